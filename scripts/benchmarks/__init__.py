@@ -1,0 +1,1 @@
+"""One module an area, each with `rows()`; `scripts/bench` runs them."""

@@ -1,0 +1,17 @@
+# Sourced by the other scripts: go to the project's root, and offer `install`.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# install [EXTRAS]: make .venv if needed and install the project, again whenever pyproject.toml changes.
+install() {
+    local stamp=".venv/installed-${1:-base}"
+    [ -x .venv/bin/python ] || "${PYTHON:-python3}" -m venv .venv
+    if ! cmp -s pyproject.toml "$stamp"; then
+        echo "Installing into .venv ..." >&2
+        .venv/bin/python -m pip install --quiet --editable ".${1:+[$1]}"
+        cp pyproject.toml "$stamp"
+    fi
+    PATH="$PWD/.venv/bin:$PATH"
+}
+
+EVERYTHING=test,torch,cluster,peers
