@@ -1,0 +1,24 @@
+"""Find where two runs of a model part, and why."""
+
+from typing import TYPE_CHECKING, Any
+
+from compare_tensors.errors import ReadError, UsageError
+
+if TYPE_CHECKING:
+    from compare_tensors.api import Report, assert_close, compare, load, record, verify_export
+
+__version__ = "0.1.0"
+__all__ = ["ReadError", "Report", "UsageError", "assert_close", "compare", "load", "record", "verify_export"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that the commands can set up the process before numpy loads.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from compare_tensors import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

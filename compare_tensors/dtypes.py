@@ -1,0 +1,83 @@
+"""Element types: their names, their kinds and how finely they store a number."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from compare_tensors.errors import UsageError
+
+NUMPY_NAMES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+NUMPY_NAMES_INEXACT = ("float16", "float32", "float64", "complex64", "complex128")
+ML_NAMES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
+# "i8" and "u8" are bytes, as in Rust and safetensors; numpy's spelling needs its byte order ("<i8").
+ALIASES = {
+    **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "long": "int64",
+    "bf16": "bfloat16",
+    "f8_e4m3": "float8_e4m3fn",
+    "f8_e5m2": "float8_e5m2",
+}
+
+
+def parse_dtype(name: DTypeLike) -> np.dtype:
+    """A dtype from any spelling in use: float32, F32, fp16, bf16, torch.int64, >f4, or a numpy type."""
+    if not isinstance(name, str):
+        name = str(name) if type(name).__module__ == "torch" else np.dtype(name)
+        if isinstance(name, np.dtype):
+            return name
+    word = name.strip().lower().removeprefix("torch.").removeprefix("np.")
+    word = ALIASES.get(word, word)
+    if word in ML_NAMES:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, word))
+    known = NUMPY_NAMES + NUMPY_NAMES_INEXACT
+    if word in known or any(word.lstrip("<>|=") == np.dtype(other).str[1:] for other in known):
+        return np.dtype(word)
+    import difflib
+
+    nearest = difflib.get_close_matches(word, known + ML_NAMES, 1) or ["float32"]
+    raise UsageError(f"unknown dtype {name!r}; did you mean {nearest[0]}?")
+
+
+@cache
+def kind_of(dtype: np.dtype) -> str:
+    """'b', 'i', 'u', 'f' or 'c', for the types of ml_dtypes too; '' for what is not a number."""
+    if dtype.type.__module__.startswith("ml_dtypes"):
+        return "f" if "float" in dtype.name else "c" if "complex" in dtype.name else dtype.name[0]
+    return dtype.kind if dtype.kind in "biufc" else ""
+
+
+def is_integral(dtype: np.dtype) -> bool:
+    return kind_of(dtype) in ("b", "i", "u")
+
+
+@dataclass(frozen=True)
+class FloatLimits:
+    epsilon: float
+    smallest: float
+    largest: float
+
+
+@cache
+def float_limits(dtype: np.dtype) -> FloatLimits:
+    """For a float or complex dtype."""
+    if dtype.type.__module__.startswith("ml_dtypes"):
+        import ml_dtypes
+
+        info = ml_dtypes.finfo(dtype)
+    else:
+        info = np.finfo(dtype.type)
+    return FloatLimits(float(info.eps), float(info.smallest_subnormal), float(info.max))
+
+
+def wide(values: np.ndarray) -> np.ndarray:
+    """As float64 or complex128: exact for everything but integers beyond 2**53."""
+    with np.errstate(all="ignore"):  # signalling NaNs
+        return values.astype(np.complex128 if kind_of(values.dtype) == "c" else np.float64, copy=False)

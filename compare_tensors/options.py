@@ -1,0 +1,105 @@
+"""Everything that a user can ask of a comparison. The command's flags and the API's keywords share these names."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from compare_tensors.errors import UsageError
+from compare_tensors.files import PathLike
+from compare_tensors.tolerance import PRECISIONS
+
+OPTIMIZATIONS = ("none", "basic", "extended", "all")
+
+
+@dataclass(frozen=True)
+class Options:
+    # Judging
+    atol: float | None = None
+    rtol: float | None = None
+    precision: str | None = None
+    # Describing a file that does not describe itself
+    dtype: Any = None
+    shape: tuple[int, ...] | None = None
+    reference_dtype: Any = None
+    reference_shape: tuple[int, ...] | None = None
+    candidate_dtype: Any = None
+    candidate_shape: tuple[int, ...] | None = None
+    # Within a tensor
+    transpose: tuple[int, ...] | None = None
+    slice: Any = None
+    mask: Any = None
+    class_axis: int | None = None
+    # Sets
+    only: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    common: bool = False
+    names: Mapping[str, str] | PathLike | None = None
+    scheduler: str | None = None
+    # Causes
+    diagnose: bool = True
+    explain: Sequence[str] = ()
+    # Models
+    inputs: Any = None
+    graph: Any = None
+    dims: Mapping[str, int] = field(default_factory=dict)
+    seed: int = 0
+    reference_provider: str | None = None
+    candidate_provider: str | None = None
+    reference_optimization: str | None = None
+    candidate_optimization: str | None = None
+    custom_ops: Sequence[str] = ()
+    trust: bool = False
+    repro: PathLike | None = None
+
+    @property
+    def tolerance_stated(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    @classmethod
+    def parse(cls, **given: Any) -> "Options":
+        """Check users' keywords, and bring the spellings that they may use to one form."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if given.pop("exact", False):
+            if given.get("atol") or given.get("rtol"):
+                raise UsageError("--exact allows no difference; leave out either it or --atol and --rtol")
+            given |= {"atol": 0.0, "rtol": 0.0}
+        for name, value in given.items():
+            given[name] = _checked(name, value)
+        return cls(**given)
+
+
+_NAMES = frozenset(option.name for option in fields(Options))
+
+
+def _checked(name: str, value: Any) -> Any:
+    flag = "--" + name.replace("_", "-")
+    if name not in _NAMES:
+        import difflib
+
+        nearest = difflib.get_close_matches(name, [*_NAMES, "exact"], 1)
+        raise UsageError(f"unknown option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
+    if name in ("atol", "rtol"):
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+            raise UsageError(f"{flag} must be a finite number, zero or more, not {value!r}")
+        return float(value)
+    if name.endswith("shape") or name == "transpose":
+        return parse_integers(value, flag, least=-64 if name == "transpose" else -1)
+    if name in ("only", "exclude", "explain", "custom_ops"):
+        return (value,) if isinstance(value, str) else tuple(map(str, value))
+    choices = PRECISIONS if name == "precision" else OPTIMIZATIONS if name.endswith("optimization") else None
+    if choices and str(value).lower() not in choices:
+        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {value!r}")
+    return str(value).lower() if choices else value
+
+
+def parse_integers(value: Any, flag: str, least: int = 0) -> tuple[int, ...]:
+    """A shape or a list of axes, as people type it: 1,3,4 or 1x3x4 or (1, 3, 4)."""
+    if isinstance(value, str):
+        words = value.lower().strip("[]() ").replace("x", " ").replace(",", " ").split()
+    else:
+        words = [str(item) for item in ([value] if isinstance(value, numbers.Integral) else value)]
+    if not all(word.removeprefix("-").isdecimal() and len(word) < 20 and int(word) >= least for word in words):
+        raise UsageError(f"{flag} takes whole numbers with commas between them, not {value!r}")
+    return tuple(map(int, words))

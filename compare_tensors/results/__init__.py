@@ -1,0 +1,83 @@
+"""What a comparison found, as frozen records. The terminal, JSON, picture and page all draw from these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from compare_tensors.stats import Stats
+from compare_tensors.tensor import Pair, Shape
+from compare_tensors.tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from compare_tensors.results.graph import GraphResult
+    from compare_tensors.results.prediction import Prediction
+    from compare_tensors.results.resize import ResizeResult
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause if it is verified, and otherwise a hint."""
+
+    cause: str
+    verified: bool
+    summary: str  # one sentence
+    params: Mapping[str, Any] = field(default_factory=dict)  # plain Python values
+    evidence: str = ""  # "Undoing it takes the largest error from 2.6 to 2.4e-7."
+    fix: str = ""  # the line of code or the flag that undoes it
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    name: str
+    verdict: str  # "match" or "differ"
+    shape_reference: Shape
+    shape_candidate: Shape
+    dtype_reference: str
+    dtype_candidate: str
+    tolerance: Tolerance
+    stats: Stats | None  # None when the shapes differ
+    percentiles: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # "abs", "ulp" -> "50" -> error
+    findings: tuple[Finding, ...] = ()
+    pattern: str = ""  # what the error looks like, when no cause is verified
+    prediction: Prediction | None = None
+    name_candidate: str | None = None  # when it is another than `name`
+    notes: tuple[str, ...] = ()
+    # Gives the values again, for pictures; None where they were not kept.
+    reopen: Callable[[], Pair] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "match"
+
+    @property
+    def identical(self) -> bool:
+        return self.stats is not None and self.stats.identical
+
+    @property
+    def severity(self) -> float:
+        """For ranking: the relative L2 error, and infinity for another shape or a stray non-finite value."""
+        stats = self.stats
+        return float("inf") if stats is None or stats.mismatched_nonfinite else stats.relative_l2 or 0.0
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: str  # "match", "differ" or "incomplete"
+    tensors: tuple[TensorResult, ...] = ()
+    reference: str = "reference"  # what to call each side
+    candidate: str = "candidate"
+    lone: bool = False  # one tensor against one, rather than sets or models
+    only_reference: tuple[str, ...] = ()
+    only_candidate: tuple[str, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    notes: tuple[str, ...] = ()  # assumptions and advice, a sentence each
+    graph: GraphResult | None = None
+    resize: ResizeResult | None = None

@@ -1,0 +1,44 @@
+"""What a comparison along a model's graph found."""
+
+from dataclasses import dataclass
+
+from compare_tensors.results import Finding, TensorResult
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a node came from in the user's PyTorch code."""
+
+    module: str = ""
+    file: str = ""
+    line: int | None = None
+    call: str = ""
+
+
+@dataclass(frozen=True)
+class Culprit:
+    nodes: tuple[str, ...]  # one node, or the smallest span that the data allows
+    op_type: str
+    findings: tuple[Finding, ...]
+    replay: TensorResult | None = None  # its output on the other side's own inputs, against that side's output
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One node in order of execution, with errors in relative L2; None where it was not measured."""
+
+    node: str
+    op_type: str
+    tensor: str
+    added: float | None
+    accumulated: float | None
+    culprit: bool = False
+
+
+@dataclass(frozen=True)
+class GraphResult:
+    nodes: int
+    checked: int
+    culprits: tuple[Culprit, ...]
+    steps: tuple[Step, ...]

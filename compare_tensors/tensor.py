@@ -1,0 +1,250 @@
+"""Tensors that are read a box at a time, wherever they live, and named sets of them."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from compare_tensors.errors import ReadError
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]  # one slice an axis, each with a start and a stop
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a tensor came from, and what its format failed to record."""
+
+    format: str = "array"
+    path: str | None = None
+    typed: bool = True  # the dtype was recorded or stated
+    shaped: bool = True  # the shape was
+    raw: bool = False  # bytes that nothing has described yet
+    nulls: bool = False  # its NaNs were JSON nulls, which stand for any non-finite value
+    significant: int | None = None  # text rounded to this many significant digits
+    decimals: int | None = None  # text rounded to this many decimals
+    notes: tuple[str, ...] = ()  # assumptions made in reading it, for the report
+
+
+class Tensor:
+    shape: Shape
+    dtype: np.dtype
+    origin: Origin
+
+    def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
+        """The values in `box`, not to be written to. They may be put in `buffer` (bytes) if it is large enough."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def order(self) -> Shape:
+        """The axes, from the slowest in storage to the fastest."""
+        return tuple(range(self.ndim))
+
+    def array(self) -> np.ndarray:
+        """All of it, in memory."""
+        return self.read(whole(self.shape))
+
+    def noting(self, *notes: str, **facts: Any) -> Self:
+        """The same values, with more notes or other facts in the origin."""
+        twin = copy.copy(self)
+        twin.origin = replace(self.origin, notes=self.origin.notes + notes, **facts)
+        return twin
+
+    def reshaped(self, shape: Sequence[int]) -> Tensor:
+        return ArrayTensor(self.array().reshape(shape), self.origin)
+
+    def transposed(self, axes: Sequence[int]) -> Tensor:
+        back = np.argsort(axes)
+        shape = tuple(self.shape[axis] for axis in axes)
+        return ComputedTensor(
+            shape, self.dtype, lambda box: self.read(tuple(box[axis] for axis in back)).transpose(axes), self.origin
+        )
+
+    def sliced(self, window: Box) -> Tensor:
+        def read(box: Box) -> np.ndarray:
+            return self.read(
+                tuple(slice(w.start + b.start, w.start + b.stop) for w, b in zip(window, box, strict=True))
+            )
+
+        return ComputedTensor(extent(window), self.dtype, read, self.origin)
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype) -> Tensor:
+        """`function` applied to each value, as it is read."""
+        return ComputedTensor(self.shape, dtype, lambda box: function(self.read(box)), self.origin)
+
+
+class ArrayTensor(Tensor):
+    def __init__(self, values: np.ndarray | np.generic, origin: Origin | None = None) -> None:
+        self.values = np.asarray(values)
+        self.shape, self.dtype, self.origin = self.values.shape, self.values.dtype, origin or _PLAIN
+
+    def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
+        return self.values[box] if box else self.values
+
+    @property
+    def order(self) -> Shape:
+        return super().order if self.values.flags.c_contiguous else _by_stride(self.values.strides)
+
+    def transposed(self, axes: Sequence[int]) -> Tensor:
+        return ArrayTensor(self.values.transpose(axes), self.origin)
+
+    def sliced(self, window: Box) -> Tensor:
+        return ArrayTensor(self.read(window), self.origin)
+
+
+class ComputedTensor(Tensor):
+    """Values that `compute(box)` makes on demand, possibly from several threads at once."""
+
+    def __init__(
+        self, shape: Sequence[int], dtype: np.dtype, compute: Callable[[Box], np.ndarray], origin: Origin | None = None
+    ) -> None:
+        self.shape, self.dtype, self.compute, self.origin = tuple(shape), np.dtype(dtype), compute, origin or _PLAIN
+
+    def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
+        return np.asarray(self.compute(box))
+
+
+class FileTensor(Tensor):
+    """Values that lie in a file as they would in memory; `strides` counts elements.
+
+    They are read, not mapped: mapped pages count as resident, and a file that shrinks would kill the process.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        offset: int,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        origin: Origin,
+        strides: Sequence[int] | None = None,
+    ) -> None:
+        self.path, self.offset, self.shape, self.dtype, self.origin = path, offset, tuple(shape), dtype, origin
+        self.strides = row_major_strides(self.shape) if strides is None else tuple(strides)
+
+    def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
+        lengths = extent(box)
+        if 0 in lengths:
+            return np.empty(lengths, self.dtype)
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                return self._gather(file, self._start(box), lengths, buffer)
+        except OSError as error:
+            raise ReadError(f"{self.path}: {error.strerror or error}") from error
+
+    def _start(self, box: Box) -> int:
+        elements = sum(part.start * stride for part, stride in zip(box, self.strides, strict=True))
+        return self.offset + elements * self.dtype.itemsize
+
+    def _gather(self, file: BinaryIO, start: int, lengths: Shape, buffer: np.ndarray | None) -> np.ndarray:
+        width = self.dtype.itemsize
+        span = width * (1 + sum((n - 1) * stride for n, stride in zip(lengths, self.strides, strict=True)))
+        if span <= max(2 * width * math.prod(lengths), 1 << 15):
+            data = buffer[:span] if buffer is not None and buffer.size >= span else np.empty(span, np.uint8)
+            self._fill(file, start, data)
+            return np.ndarray(lengths, self.dtype, data, strides=[stride * width for stride in self.strides])
+        # The box is thin in the file: read it one step of its slowest axis at a time.
+        order = self.order
+        slowest = next(axis for axis in order if lengths[axis] > 1)
+        values = np.empty([lengths[axis] for axis in order], self.dtype).transpose(np.argsort(order))
+        layer = (*lengths[:slowest], 1, *lengths[slowest + 1 :])
+        before, jump = (slice(None),) * slowest, self.strides[slowest] * width
+        for step in range(lengths[slowest]):
+            values[(*before, slice(step, step + 1))] = self._gather(file, start + step * jump, layer, buffer)
+        return values
+
+    def _fill(self, file: Any, start: int, data: np.ndarray) -> None:
+        file.seek(start)
+        rest = data.data
+        while count := file.readinto(rest):
+            if count == len(rest):
+                return
+            rest = rest[count:]
+        raise ReadError(f"{self.path}: the file shrank while it was read; let its writer finish, then try again")
+
+    @property
+    def order(self) -> Shape:
+        return _by_stride(self.strides)
+
+    def reshaped(self, shape: Sequence[int]) -> Tensor:
+        if self.strides != row_major_strides(self.shape) or math.prod(shape) != self.size:
+            return super().reshaped(shape)
+        return FileTensor(self.path, self.offset, shape, self.dtype, self.origin)
+
+    def transposed(self, axes: Sequence[int]) -> Tensor:
+        shape, strides = [self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes]
+        return FileTensor(self.path, self.offset, shape, self.dtype, self.origin, strides)
+
+    def sliced(self, window: Box) -> Tensor:
+        return FileTensor(self.path, self._start(window), extent(window), self.dtype, self.origin, self.strides)
+
+
+class TensorSet(Mapping[str, Tensor]):
+    """Named tensors, each opened when it is asked for and not kept. Opening one may raise ReadError."""
+
+    def __init__(
+        self,
+        openers: Mapping[str, Callable[[], Tensor]],
+        origin: Origin | None = None,
+        ordered: bool = False,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        self.openers, self.origin = openers, origin or _PLAIN
+        self.ordered = ordered  # the names are in the order of execution
+        self.aliases = aliases or {}  # name -> another name for it, such as the stem of its file
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.openers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.openers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.openers)
+
+    def __len__(self) -> int:
+        return len(self.openers)
+
+
+Side = Tensor | TensorSet
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two tensors that are ready to be measured."""
+
+    reference: Tensor
+    candidate: Tensor
+    mask: Tensor | None = None  # booleans of the same shape; only where it is true counts
+
+
+_PLAIN = Origin()
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def extent(box: Box) -> Shape:
+    return tuple(part.stop - part.start for part in box)
+
+
+def row_major_strides(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _by_stride(strides: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
