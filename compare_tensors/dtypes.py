@@ -81,3 +81,29 @@ def wide(values: np.ndarray) -> np.ndarray:
     """As float64 or complex128: exact for everything but integers beyond 2**53."""
     with np.errstate(all="ignore"):  # signalling NaNs
         return values.astype(np.complex128 if kind_of(values.dtype) == "c" else np.float64, copy=False)
+
+
+def difference(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+    """Candidate minus reference as float64 or complex128, with no value rounded before the subtraction."""
+    (r, r_rest), (c, c_rest) = _split(reference), _split(candidate)
+    with np.errstate(all="ignore"):
+        return c - r if r_rest is None and c_rest is None else (c - r) + (_or_zero(c_rest) - _or_zero(r_rest))
+
+
+def exceeds_float64(values: np.ndarray) -> bool:
+    if values.dtype.kind in "iu" and values.itemsize == 8:
+        return values.size > 0 and max(int(values.max()), -int(values.min())) > 2**53
+    return values.dtype.type in (np.longdouble, np.clongdouble)
+
+
+def _split(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """A float64 part, and what it cannot hold."""
+    if not exceeds_float64(values):
+        return wide(values), None
+    with np.errstate(all="ignore"):
+        rest = np.fmod(values, 2048) if values.dtype.kind in "iu" else np.nan_to_num(values - wide(values))
+    return wide(values - rest), wide(rest)
+
+
+def _or_zero(values: np.ndarray | None) -> np.ndarray | float:
+    return 0.0 if values is None else values

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, Self
 
@@ -56,6 +58,10 @@ class Tensor:
     def array(self) -> np.ndarray:
         """All of it, in memory."""
         return self.read(whole(self.shape))
+
+    def read_many(self, runs: Sequence[Box]) -> np.ndarray:
+        """Boxes that are each one unbroken run in row-major order, end to end."""
+        return np.concatenate([self.read(run) for run in runs], axis=None)
 
     def noting(self, *notes: str, **facts: Any) -> Self:
         """The same values, with more notes or other facts in the origin."""
@@ -139,9 +145,24 @@ class FileTensor(Tensor):
         lengths = extent(box)
         if 0 in lengths:
             return np.empty(lengths, self.dtype)
+        with self._opened() as file:
+            return self._gather(file, self._start(box), lengths, buffer)
+
+    def read_many(self, runs: Sequence[Box]) -> np.ndarray:
+        if self.strides != row_major_strides(self.shape):
+            return super().read_many(runs)
+        ends = [0, *itertools.accumulate(math.prod(extent(run)) * self.dtype.itemsize for run in runs)]
+        data = np.empty(ends[-1], np.uint8)
+        with self._opened() as file:
+            for run, (start, stop) in zip(runs, itertools.pairwise(ends), strict=True):
+                self._fill(file, self._start(run), data[start:stop])
+        return data.view(self.dtype)
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
         try:
             with open(self.path, "rb", buffering=0) as file:
-                return self._gather(file, self._start(box), lengths, buffer)
+                yield file
         except OSError as error:
             raise ReadError(f"{self.path}: {error.strerror or error}") from error
 

@@ -1,0 +1,212 @@
+"""The statistics of one box of a pair. Only a box that fails pays for the detail."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from compare_tensors.dtypes import difference, exceeds_float64, float_limits, is_integral, wide
+from compare_tensors.stats.arithmetic import Scratch, cosine, mean, rms, widened, working_dtype, zeroed
+from compare_tensors.stats.records import WORST, Element, NonFinite, Stats, severest_first
+from compare_tensors.tensor import Box, Pair, Shape, Tensor, extent
+from compare_tensors.tolerance import Tolerance
+
+MOST_TIES = 4096
+
+
+class Block:
+    """Both sides of a box, flat, in the order in which the reference is stored."""
+
+    def __init__(self, pair: Pair, box: Box, order: Shape, scratch: Scratch) -> None:
+        self.pair, self.box, self.order, self.scratch = pair, box, order, scratch
+        self.lengths = tuple(box[axis].stop - box[axis].start for axis in order)
+        self.size = math.prod(self.lengths)
+        self.stored_r, self.stored_c = self._flat(pair.reference, "r"), self._flat(pair.candidate, "c")
+        self.counted = None if pair.mask is None else self._flat(pair.mask, "mask")
+        self.facts: dict[str, Any] = {}
+        self.strays: np.ndarray | None = None  # where a non-finite value is not matched
+
+    def _flat(self, tensor: Tensor, name: str) -> np.ndarray:
+        buffer = self.scratch.get(f"read {name}", self.size * tensor.dtype.itemsize, np.uint8)
+        values = tensor.read(self.box, buffer).transpose(self.order)
+        if values.flags.c_contiguous:
+            return values.reshape(-1)
+        flat = self.scratch.get(f"flat {name}", self.size, values.dtype)
+        np.copyto(flat.reshape(self.lengths), values)
+        return flat
+
+    def _buffer(self, name: str, dtype: Any) -> np.ndarray:
+        return self.scratch.get(name, self.size, dtype)
+
+    def measure(self, tolerance: Tolerance, dtype: np.dtype | None = None) -> Stats:
+        dtype = dtype or working_dtype(self.stored_r.dtype, self.stored_c.dtype)
+        count = finite = self.size if self.counted is None else int(np.count_nonzero(self.counted))
+        r = widened(self.stored_r, dtype, self.scratch, "wide r")
+        if self.counted is None and self._same_bytes() and (size := rms(r, count)) < math.inf:
+            corner = tuple(part.start for part in self.box)
+            errors = {"max_abs": 0.0, "mean_abs": 0.0, "rmse": 0.0, "cosine": 1.0 if size else None}
+            return Stats(count, count, max_abs_index=corner, reference_rms=size, candidate_rms=size, **errors)  # type: ignore[arg-type]
+        c = widened(self.stored_c, dtype, self.scratch, "wide c")
+        keep = self.counted
+        if keep is not None:
+            r, c = self._only(r, c, keep)
+        error = self._error(r, c, keep)
+        largest = float(error.max())
+        if not largest < math.inf:
+            keep = self._set_aside_nonfinite(r, c)
+            finite = int(np.count_nonzero(keep))
+            r, c = self._only(r, c, keep)
+            error = self._error(r, c, keep)
+            largest = float(error.max())
+            if largest == math.inf and dtype == np.float32:
+                return self.measure(tolerance, np.dtype(np.float64))
+        if finite:
+            self._summarise(r, c, error, largest, keep, finite)
+        self._describe_mismatches(self._outside(r, error, largest, tolerance), error)
+        return Stats(count, finite, **self.facts)
+
+    def _same_bytes(self) -> bool:
+        r, c = self.stored_r, self.stored_c
+        if r.dtype != c.dtype or r[:64].tobytes() != c[:64].tobytes():
+            return False
+        word = np.uint64 if r.nbytes % 8 == 0 else np.uint8
+        r, c = r.view(word), c.view(word)
+        return bool(np.equal(r, c, out=self.scratch.get("flags", r.size, bool)).all())
+
+    def _only(self, r: np.ndarray, c: np.ndarray, keep: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return zeroed(r, keep, self._buffer("wide r", r.dtype)), zeroed(c, keep, self._buffer("wide c", c.dtype))
+
+    def _error(self, r: np.ndarray, c: np.ndarray, keep: np.ndarray | None) -> np.ndarray:
+        if exceeds_float64(self.stored_r) or exceeds_float64(self.stored_c):
+            error = np.abs(difference(self.stored_r, self.stored_c))
+            return error if keep is None else zeroed(error, keep, error)
+        error = np.subtract(c, r, out=self._buffer("error", r.dtype))
+        return np.abs(error) if r.dtype.kind == "c" else np.abs(error, out=error)
+
+    def _set_aside_nonfinite(self, r: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """Count and judge the non-finite values; return where both sides are finite."""
+        r_finite, c_finite, r_nan, c_nan = np.isfinite(r), np.isfinite(c), np.isnan(r), np.isnan(c)
+        keep = r_finite & c_finite
+        agreed = keep | (r == c) | (r_nan & c_nan)
+        if self.pair.reference.origin.nulls:
+            agreed |= r_nan & ~c_finite
+        if self.pair.candidate.origin.nulls:
+            agreed |= c_nan & ~r_finite
+        self.strays = None if agreed.all() else ~agreed
+        self.facts["reference_nonfinite"] = _census(r, r_finite, r_nan)
+        self.facts["candidate_nonfinite"] = _census(c, c_finite, c_nan)
+        return keep if self.counted is None else keep & self.counted
+
+    def _summarise(
+        self, r: np.ndarray, c: np.ndarray, error: np.ndarray, largest: float, keep: np.ndarray | None, finite: int
+    ) -> None:
+        r_rms, c_rms, rmse = rms(r, finite), rms(c, finite), rms(error, finite)
+        ties = np.equal(error, largest, out=self._buffer("flags", bool))
+        if keep is not None:
+            ties &= keep
+        if 1 < np.count_nonzero(ties) <= MOST_TIES and largest:  # float32 may have rounded different errors alike
+            places = np.flatnonzero(ties)
+            exact = np.abs(difference(self.stored_r[places], self.stored_c[places]))
+            ties[places] = exact == exact.max()
+        top = self._element(self._first(ties))
+        self.facts.update(
+            max_abs=top.error,
+            max_abs_index=top.index,
+            mean_abs=mean(error, finite),
+            rmse=rmse,
+            reference_rms=r_rms,
+            candidate_rms=c_rms,
+            cosine=cosine(r, c, r_rms, c_rms, rmse, finite),
+        )
+
+    def _outside(self, r: np.ndarray, error: np.ndarray, largest: float, tolerance: Tolerance) -> np.ndarray | None:
+        """Where finite values break the rule. Those within rounding of the limit are judged again in float64."""
+        limits = float_limits(error.dtype)
+        doubt = 4 * limits.epsilon * (largest if tolerance.rtol else tolerance.atol)
+        doubt += limits.smallest if tolerance.atol or tolerance.rtol else 0
+        if not largest or largest <= tolerance.atol - doubt:
+            return None
+        excess = error
+        if tolerance.rtol:
+            excess = np.abs(r, out=self._buffer("excess", error.dtype))
+            excess *= tolerance.rtol
+            np.subtract(error, excess, out=excess)
+            largest = float(excess.max())
+            if largest <= tolerance.atol - doubt:
+                return None
+        outside = np.greater(excess, tolerance.atol + doubt, out=self._buffer("outside", bool))
+        if doubt:
+            unsure = np.less_equal(excess, tolerance.atol - doubt, out=self._buffer("flags", bool))
+            np.equal(unsure, outside, out=unsure)  # neither surely within nor surely outside
+            if unsure.any():
+                places = np.flatnonzero(unsure & (error > 0))
+                outside[places] = ~tolerance.allows(self.stored_r[places], self.stored_c[places])
+        if not outside.any():
+            return None
+        self.facts["passing_atol"] = largest + (doubt if tolerance.rtol else 2 * limits.epsilon * largest)
+        return outside
+
+    def _describe_mismatches(self, outside: np.ndarray | None, error: np.ndarray) -> None:
+        places: list[int] = []
+        if self.strays is not None:
+            self.facts["mismatched_nonfinite"] = int(np.count_nonzero(self.strays))
+            places += np.flatnonzero(self.strays)[:WORST].tolist()
+        if outside is not None:
+            ranked = zeroed(error, outside, error)
+            while len(places) < WORST and ranked[place := int(ranked.argmax())]:
+                places.append(place)
+                ranked[place] = 0
+        wrong = self.strays if outside is None else outside if self.strays is None else outside | self.strays
+        if wrong is not None:
+            self.facts.update(
+                mismatched=int(np.count_nonzero(wrong)),
+                worst=tuple(sorted(map(self._element, places), key=severest_first)),
+                bounds=self._bounds(wrong),
+            )
+
+    def _first(self, flags: np.ndarray) -> int:
+        """The flag that comes first in row-major order, so that ties do not depend on how a tensor is stored."""
+        if self.order == tuple(range(len(self.order))) or np.count_nonzero(flags) == 1:
+            return int(flags.argmax())
+        index = np.unravel_index(
+            flags.reshape(self.lengths).transpose(np.argsort(self.order)).argmax(), extent(self.box)
+        )
+        return int(np.ravel_multi_index([index[axis] for axis in self.order], self.lengths))
+
+    def _element(self, place: int) -> Element:
+        r, c = _number(self.stored_r[place : place + 1]), _number(self.stored_c[place : place + 1])
+        if type(r) is type(c) and self.stored_r.itemsize <= 8 >= self.stored_c.itemsize:
+            error = math.hypot((c - r).real, (c - r).imag)
+        else:
+            error = float(np.abs(difference(self.stored_r[place : place + 1], self.stored_c[place : place + 1]))[0])
+        index = [0] * len(self.order)
+        for axis, length in zip(reversed(self.order), reversed(self.lengths), strict=True):
+            place, offset = divmod(place, length)
+            index[axis] = self.box[axis].start + offset
+        return Element(tuple(index), r, c, math.inf if math.isnan(error) else error)
+
+    def _bounds(self, wrong: np.ndarray) -> tuple[tuple[int, int], ...]:
+        bounds = [(0, 0)] * len(self.order)
+        for axis, length in zip(self.order, self.lengths, strict=True):
+            inner, flags, start = wrong.size // length, wrong.tobytes(), self.box[axis].start
+            bounds[axis] = start + flags.find(1) // inner, start + flags.rfind(1) // inner
+            wrong = _any_row(wrong.reshape(length, inner))
+        return tuple(bounds)
+
+
+def _number(one: np.ndarray) -> Any:
+    return (one if is_integral(one.dtype) else wide(one)).item()
+
+
+def _any_row(rows: np.ndarray) -> np.ndarray:
+    if len(rows) > 1024:  # numpy reduces many short rows slowly: take them 256 at a time first
+        body = len(rows) // 256 * 256
+        rows = np.concatenate([rows[:body].reshape(body // 256, 256, -1).any(axis=0), rows[body:]])
+    return rows[0] if len(rows) == 1 else rows.any(axis=0)
+
+
+def _census(values: np.ndarray, finite: np.ndarray, nan: np.ndarray) -> NonFinite:
+    nans = int(np.count_nonzero(nan))
+    infinite = values.size - int(np.count_nonzero(finite)) - nans
+    negative = int(np.count_nonzero((values.real == -np.inf) & ~nan)) if infinite else 0
+    return NonFinite(nans, infinite - negative, negative)

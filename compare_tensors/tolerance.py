@@ -1,0 +1,42 @@
+"""What counts as equal: the rule, and the default for each precision. docs/tolerances.md gives the reasons."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.dtypes import difference, wide
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """abs(candidate - reference) <= atol + rtol * abs(reference)"""
+
+    atol: float
+    rtol: float
+    basis: str = "stated"  # how it was chosen
+
+    def allows(self, reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+        """Value by value. NaN or the same infinity on both sides is equal."""
+        r, c = wide(reference), wide(candidate)
+        with np.errstate(all="ignore"):
+            close = np.abs(difference(reference, candidate)) <= self.atol + self.rtol * np.abs(r)
+            return np.where(np.isfinite(r) & np.isfinite(c), close, (r == c) | (np.isnan(r) & np.isnan(c)))
+
+
+@dataclass(frozen=True)
+class Precision:
+    epsilon: float
+    rtol: float
+    atol: float  # times the typical size of a reference value
+    noise: float  # what rounding leaves of a true zero, as a share of the largest value
+
+
+PRECISIONS = {
+    "fp64": Precision(2**-52, 1e-9, 1e-9, 256 * 2**-52),
+    "fp32": Precision(2**-23, 1e-3, 1e-3, 32 * 2**-23),
+    "tf32": Precision(2**-10, 1e-2, 5e-2, 2**-10),
+    "fp16": Precision(2**-10, 1e-2, 5e-2, 2**-10),
+    "bf16": Precision(2**-7, 2e-2, 1e-1, 2**-8),
+    "fp8": Precision(2**-3, 0.13, 0.13, 2**-8),
+    "int8": Precision(2**-4, 0.1, 0.5, 2**-8),
+}
