@@ -1,0 +1,112 @@
+"""Files and in-memory values as tensors. A format's module, and its library, load only when a file calls for them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from compare_tensors.dtypes import parse_dtype
+from compare_tensors.files import PathLike
+from compare_tensors.options import Options, parse_integers
+from compare_tensors.readers import detect
+from compare_tensors.tensor import Side, Tensor, TensorSet
+
+if TYPE_CHECKING:
+    from compare_tensors.tensor import Shape
+
+__all__ = ["Arrays", "load", "model_kind", "open_pair", "open_side", "reconcile", "settle"]
+
+
+def open_side(path: PathLike | Side, dtype: Any = None, shape: Sequence[int] | str | None = None) -> Side:
+    """A file or folder. Raw bytes that nothing describes come as uint8 with `origin.raw`, for `reconcile` or `settle`."""
+    if isinstance(path, Tensor | TensorSet):
+        side = path
+    elif os.path.isdir(path):
+        from compare_tensors.readers.folder import open_folder
+
+        side = open_folder(os.fspath(path))
+    else:
+        side = detect.open_file(os.fspath(path))
+    if dtype is None and shape is None:
+        return side
+    from compare_tensors.readers.describe import described
+
+    return described(side, *_parsed(dtype, shape))
+
+
+def open_pair(reference: PathLike | Side, candidate: PathLike | Side, options: Options) -> tuple[Side, Side]:
+    flags = [
+        _parsed(options.reference_dtype, options.reference_shape),
+        _parsed(options.candidate_dtype, options.candidate_shape),
+    ]
+    if options.dtype is None and options.shape is None:
+        return open_side(reference, *flags[0]), open_side(candidate, *flags[1])
+    from compare_tensors.readers.describe import described_pair
+
+    return described_pair((open_side(reference), open_side(candidate)), flags, _parsed(options.dtype, options.shape))
+
+
+def _parsed(dtype: Any, shape: Any) -> tuple[np.dtype | None, Shape | None]:
+    return None if dtype is None else parse_dtype(dtype), None if shape is None else parse_integers(
+        shape, "--shape", -1
+    )
+
+
+def reconcile(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each side the dtype and shape that only the other recorded."""
+    if all(tensor.origin.typed and tensor.origin.shaped for tensor in (reference, candidate)):
+        return reference, candidate
+    from compare_tensors.readers.reconciling import reconciled
+
+    return reconciled(reference, candidate)
+
+
+def settle(tensor: Tensor) -> Tensor:
+    """For a tensor with no other side: a ReadError if it is raw bytes that nothing describes."""
+    if not tensor.origin.raw:
+        return tensor
+    from compare_tensors.readers.reconciling import settled
+
+    return settled(tensor)
+
+
+def model_kind(path: PathLike) -> str | None:
+    """'onnx' or 'pt2' for a model that can be run, None for anything else."""
+    return detect.model_kind(os.fspath(path))
+
+
+def load(path: PathLike, dtype: Any = None, shape: Sequence[int] | str | None = None) -> np.ndarray | Arrays:
+    side = open_side(path, dtype, shape)
+    return Arrays(side) if isinstance(side, TensorSet) else _array(side)
+
+
+class Arrays(Mapping[str, np.ndarray]):
+    """Arrays by name, each read when it is asked for."""
+
+    def __init__(self, tensors: TensorSet) -> None:
+        self.tensors = tensors
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return _array(self.tensors[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} arrays in {self.tensors.origin.path}>"
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    from compare_tensors.readers.source import blaming
+
+    with blaming(tensor.origin.path or "the array"):
+        return np.require(settle(tensor).array(), requirements=["WRITEABLE", "ALIGNED"])

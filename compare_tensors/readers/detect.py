@@ -1,0 +1,96 @@
+"""Which format a file is in. Content decides; the suffix only picks who words the error for a damaged file."""
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+
+from compare_tensors.errors import ReadError
+from compare_tensors.readers.source import Found, Malformed, Source, blaming
+from compare_tensors.tensor import Side, Tensor, TensorSet
+
+Test = Callable[[Source], object]
+
+
+def _starts(*magic: bytes) -> Test:
+    return lambda source: source.head.startswith(magic)
+
+
+def _asks(module: str, hint: Test) -> Test:
+    """For a format with no magic: its module's `recognises` is consulted only if `hint` holds."""
+    return lambda source: hint(source) and _module(module).recognises(source)
+
+
+def _is_text(source: Source, length: int) -> bool:
+    return min(source.opening[:length].translate(None, b"\t\n\f\r\x1a"), default=0) >= 32
+
+
+def _is_safetensors(source: Source) -> bool:
+    return source.head[8:10] in (b'{"', b"{}", b"{ ", b"{\n") and source.head[4:8] == bytes(4)
+
+
+def _is_json(source: Source) -> object:
+    # Only the start need be text: a Triton response goes on in binary.
+    return _is_text(source, 64) and re.match(rb'\{\s*["}]|\[[\s\[]*[-\d"{\]NIitfn]', source.opening)
+
+
+def _is_stand_in(source: Source) -> bool:
+    return (
+        source.opening[:40].lower().startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"version https://git-lfs"))
+    )
+
+
+# Module, test of the content, suffixes. The first test that holds wins; then the suffix; the rest is raw.
+FORMATS: list[tuple[str, Test, tuple[str, ...]]] = [
+    ("npy", _starts(b"\x93NUMPY"), (".npy",)),
+    ("npz", _starts(b"PK\x03\x04", b"PK\x05\x06"), (".npz", ".zip", ".pt2")),
+    ("gguf", _starts(b"GGUF"), (".gguf",)),
+    ("image", _starts(b"\x89PNG\r\n", b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1"), (".png", ".jpg", ".jpeg")),
+    ("torch_file", _starts(b"\x80\x02\x8a\x0a\x6c\xfc"), (".pt", ".pth", ".ckpt")),
+    ("safetensors", _is_safetensors, (".safetensors",)),
+    ("rten", _asks("rten", lambda source: source.head[1:4] == bytes(3)), ()),
+    ("json_file", _is_json, (".json", ".jsonl")),
+    ("foreign", _is_stand_in, (".pkl", ".pickle", ".gz", ".xz", ".zst", ".tar", ".h5", ".mat", ".xlsx", ".rten")),
+    ("onnx_file", _asks("onnx_file", _starts(b"\x08", b"\x0a", b"\x10")), (".onnx", ".pb", ".tensorproto")),
+    ("table", _asks("table", lambda source: _is_text(source, 512)), (".txt", ".csv", ".tsv")),
+]
+
+
+def _module(name: str) -> ModuleType:
+    return import_module(f"compare_tensors.readers.{name}")
+
+
+def format_of(source: Source) -> str:
+    by_content = next((name for name, test, _ in FORMATS if test(source)), None)
+    return by_content or next((name for name, _, suffixes in FORMATS if source.suffix in suffixes), "raw")
+
+
+def peek(path: str) -> Found:
+    with blaming(path):
+        source = Source(path)
+        return _module(format_of(source)).read(source)
+
+
+def open_file(path: str) -> Side:
+    found = peek(path)
+    with blaming(path):
+        return found if isinstance(found, Tensor | TensorSet) else found()
+
+
+def open_tensor(path: str) -> Tensor:
+    side = open_file(path)
+    if isinstance(side, TensorSet):
+        raise ReadError(f"{path}: holds a {side.origin.format} set, which its suffix hides; rename it")
+    return side
+
+
+def model_kind(path: str) -> str | None:
+    """'onnx' or 'pt2' for a model that can be run, None for anything else."""
+    try:
+        source = Source(path)
+        name = format_of(source)
+        if name == "npz" and _module(name).is_program(source):
+            return "pt2"
+        return "onnx" if name == "onnx_file" and _module(name).is_model(source) else None
+    except (Malformed, OSError):
+        return None

@@ -1,0 +1,148 @@
+"""A folder as a set: every file below it, named by its path, less the few kinds that are known not to be tensors."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from compare_tensors.dtypes import parse_dtype
+from compare_tensors.errors import ReadError
+from compare_tensors.readers import detect, dump_folder, limits, raw
+from compare_tensors.readers.source import Malformed, Opener, blaming, check_count, distinct
+from compare_tensors.tensor import Origin, Tensor, TensorSet
+from compare_tensors.wording import listed
+
+_LONE = (".npy", ".raw", ".png", ".jpg", ".jpeg")  # never sets, so not opened until they are wanted
+_SUFFIXES = {".bin", ".dat", ".raw", *(suffix for _, _, suffixes in detect.FORMATS for suffix in suffixes)}
+_LITTER = re.compile(r"\._.*|\.ds_store|\.git.*|\.cache|\.partial-.*|__pycache__|__macosx|thumbs\.db|desktop\.ini")
+_NOT_TENSORS = re.compile(
+    r"(readme|licen[cs]e|notice|changelog)(\.txt|\.rst)?"
+    r"|.*\.(md|py|ipynb|sh|rs|js|c|cc|cpp|h|ya?ml|toml|ini|log|html?|pdf|svg|jinja|lock|model|tiktoken)"
+    r"|.*\.(onnx|onnx[._]data|pt2)"
+    r"|(.*_)?config\.json|(tokenizer|vocab|special_tokens_map|added_tokens|chat_template|trainer_state)\.json"
+    r"|(modules|config_sentence_transformers|meta|metadata|manifest)\.json"
+    r"|(vocab|merges|requirements|notes|input_list)\.txt|training_args\.bin"
+)
+_SHARD = re.compile(r".*-\d+-of-\d+")
+
+
+class _Member(NamedTuple):
+    name: str
+    file: str  # tells it from another of the same name
+    opener: Opener
+    alias: str = ""
+
+
+def open_folder(folder: str) -> TensorSet:
+    skipped: list[str] = []
+    with blaming(folder):
+        files = dict(_walk(folder, "", (), skipped))
+        notes: list[str] = []
+        indexed = list(_indexed(folder, files, notes)) if files.pop(dump_folder.INDEX, None) else []
+        members = indexed + _members(files, notes)
+        if skipped:
+            notes.append(f"left out, as not tensors: {listed(sorted(skipped))}")
+        if not members:
+            raise Malformed("; ".join(["the folder holds no tensors", *notes]))
+        uses = Counter(member.name for member in members)
+        openers = distinct((m.name if uses[m.name] == 1 else m.file, m.opener) for m in members)
+    aliases = {name: m.alias for name, m in zip(openers, members, strict=True) if m.alias not in ("", name)}
+    return TensorSet(openers, Origin("folder", folder, notes=tuple(notes)), bool(indexed), aliases)
+
+
+def _walk(folder: str, prefix: str, above: tuple[str, ...], skipped: list[str]) -> Iterator[tuple[str, str]]:
+    """(name within the set's folder, path) of each file, in natural order."""
+    real = os.path.realpath(folder)
+    if real in above:
+        skipped.append(f"{prefix} (a link back to a folder above)")
+        return
+    if len(above) > limits.NESTING:
+        raise Malformed(f"folders are nested deeper than the limit of {limits.NESTING}")
+    with blaming(folder), os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: _natural(entry.name))
+        check_count(len(entries))
+    for entry in entries:
+        name = entry.name.lower()
+        if _LITTER.fullmatch(name):
+            continue
+        if name.startswith(".") and os.path.splitext(name)[1] not in _SUFFIXES:
+            skipped.append(prefix + entry.name)
+        elif os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real), skipped)
+        elif not name.endswith(_LONE) and _NOT_TENSORS.fullmatch(name):
+            skipped.append(prefix + entry.name)
+        else:
+            yield prefix + entry.name, entry.path
+
+
+def _natural(name: str) -> tuple[list[str], str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
+
+
+def _indexed(folder: str, files: dict[str, str], notes: list[str]) -> Iterator[_Member]:
+    """The members that our own index names, which are taken out of `files`."""
+    gone = []
+    for name, file, dtype in dump_folder.read_index(folder):
+        if path := files.pop(file, None):
+            yield _Member(name, name, partial(_open_indexed, path, dtype), _stem(file))
+        else:
+            gone.append(name)
+    if gone:
+        notes.append(f"in its index, but with no file: {listed(gone)}")
+
+
+def _open_indexed(path: str, dtype: str) -> Tensor:
+    tensor = detect.open_tensor(path)
+    with blaming(path):
+        return raw.retyped(tensor, parse_dtype(dtype)) if tensor.origin.raw or tensor.origin.notes else tensor
+
+
+def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
+    sets: dict[str, TensorSet] = {}
+    lone: dict[str, _Member] = {}
+    shards: set[str] = set()
+    for file in sorted(files, key=lambda file: not file.endswith(".index.json")):  # an index speaks for its shards
+        path = files[file]
+        if os.path.normpath(path) in shards:
+            continue
+        try:
+            found = None if file.lower().endswith(_LONE) else detect.peek(path)
+        except ReadError:
+            found = None  # it fails again when it is opened, and is reported then
+        if isinstance(found, TensorSet):
+            sets[file] = found
+            shards.update(getattr(found, "shards", ()))
+            notes += (f"{file}: {note}" for note in found.origin.notes)
+        else:
+            lone[file] = _lone(file, path, getattr(found, "stored_name", ""))
+    whole = Counter(os.path.dirname(file) for file in sets if not _SHARD.fullmatch(_stem(file)))
+    members = []
+    for file in files:
+        if file in sets:
+            # The only set of a folder is the folder, so that a checkpoint has the same names however it is split.
+            home = os.path.dirname(file)
+            place = home if whole[home] == 1 or _SHARD.fullmatch(_stem(file)) else _stem(file)
+            members += (
+                _Member(f"{place}/{name}" if place else name, f"{file}/{name}", opener)
+                for name, opener in sets[file].openers.items()
+            )
+        elif file in lone:
+            members.append(lone[file])
+    return members
+
+
+def _lone(file: str, path: str, stored_name: str) -> _Member:
+    opener, stem = partial(detect.open_tensor, path), _stem(file)
+    home = file[: file.rfind("/") + 1]
+    if named := raw.trtexec_name(file):
+        return _Member(home + named[1], file, opener, stem)
+    if not stored_name or re.fullmatch(r"(in|out)put_\d+", stem[len(home) :]):  # ONNX test data goes by number
+        return _Member(stem, file, opener, stored_name and home + stored_name)
+    return _Member(home + stored_name, file, opener, stem)
+
+
+def _stem(file: str) -> str:
+    stem, suffix = os.path.splitext(file)
+    return stem if suffix.lower() in _SUFFIXES else file

@@ -1,0 +1,8 @@
+"""The sizes past which a file is refused rather than read. docs/formats.md states them."""
+
+RANK = 32
+NESTING = 64  # of containers around tensors: JSON objects, dicts, folders
+HEADER_BYTES = 100 * 2**20
+INFLATED_BYTES = 2**31  # of one compressed member or image, which has to be held in memory
+TEXT_BYTES = 2**32  # of one JSON or text file, likewise
+TENSORS = 1_000_000  # in one set

@@ -1,0 +1,168 @@
+"""Values in memory as tensors: arrays, numbers, torch tensors, and containers of them. torch is never imported here."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from compare_tensors.dtypes import kind_of, parse_dtype
+from compare_tensors.errors import UsageError
+from compare_tensors.readers import Arrays, limits
+from compare_tensors.readers.source import Malformed, Opener, check_count, checked_shape, tensor_set
+from compare_tensors.tensor import ArrayTensor, Origin, Side, Tensor, TensorSet
+from compare_tensors.wording import listed
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_IN_MEMORY = Origin()
+
+
+def as_side(value: Any) -> Side:
+    """A container becomes a set, in its own order, with dotted names for what is nested."""
+    if isinstance(value, Tensor | TensorSet):
+        return value
+    if isinstance(value, Arrays):
+        return value.tensors
+    try:
+        return side_of(value, _IN_MEMORY)
+    except Malformed as error:
+        raise UsageError(f"this {type(value).__name__} cannot be compared: {error}") from None
+
+
+def side_of(value: Any, origin: Origin) -> Side:
+    if _is_tensor(value):
+        return _tensor(value, origin)
+    if _children(value) is None:
+        raise Malformed("it is not an array, a number, or a container of them")
+    skipped: list[str] = []
+    members = list(_members(value, "", 0, origin, skipped, [0]))
+    notes = (f"left out, as not tensors: {listed(skipped)}",) if skipped else ()
+    return tensor_set(members, dataclasses.replace(origin, notes=notes), ordered=True)
+
+
+def _members(
+    value: Any, name: str, depth: int, origin: Origin, skipped: list[str], visited: list[int]
+) -> Iterator[tuple[str, Opener]]:
+    visited[0] += 1  # shared references can make a small pickle a huge tree
+    check_count(visited[0] // 2)
+    if depth > limits.NESTING:
+        raise Malformed(f"nested deeper than the limit of {limits.NESTING}, or it contains itself")
+    prefix = f"{name}." if name else ""
+    if isinstance(value, Arrays | TensorSet | np.lib.npyio.NpzFile):  # lazy, and kept so
+        lazy = value.tensors if isinstance(value, Arrays) else value
+        yield from ((prefix + key, partial(_item, lazy, key, origin)) for key in lazy)
+    elif _is_tensor(value):
+        yield name, partial(_tensor, value, origin)
+    elif (children := _children(value)) is not None:
+        for key, child in children:
+            yield from _members(child, f"{prefix}{key}", depth + 1, origin, skipped, visited)
+    elif value is not None:
+        skipped.append(name)
+
+
+def _item(mapping: Mapping[str, Any], key: str, origin: Origin) -> Tensor:
+    return _tensor(mapping[key], origin)
+
+
+def _children(value: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(value, Arrays | TensorSet | np.lib.npyio.NpzFile):
+        return []
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, list | tuple):
+        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return list(enumerate(value.unbind())) if _is_torch(value) else None
+
+
+def _is_torch(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _is_tensor(value: Any) -> bool:
+    if isinstance(value, (np.ndarray, Tensor, range, memoryview, *_NUMBERS)):
+        return True
+    if isinstance(value, list | tuple):
+        return not hasattr(value, "_fields") and _is_numbers(value)
+    if _is_torch(value):
+        return not value.is_nested
+    return not isinstance(value, Mapping | type | str | bytes) and (
+        hasattr(value, "__array__") or hasattr(value, "numpy")
+    )
+
+
+def _is_numbers(items: Any) -> bool:
+    """By the first leaf; a list of numbers with something else in it is then refused, not split."""
+    count = 1
+    for _ in range(limits.RANK + 1):
+        if not isinstance(items, list | tuple):
+            scalar = isinstance(items, _NUMBERS) or (isinstance(items, np.generic) and bool(kind_of(items.dtype)))
+            if scalar and count * 8 > limits.INFLATED_BYTES:
+                raise Malformed(f"lists of {count:,} numbers are over the limit; make them an array")
+            return scalar
+        if not items:
+            return True
+        count *= len(items)
+        if len(items) <= 64 and any(_is_torch(item) or isinstance(item, np.ndarray | Mapping) for item in items):
+            return False  # (loss, logits)
+        items = items[0]
+    return False
+
+
+def _tensor(value: Any, origin: Origin) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if _is_torch(value):
+        values = _from_torch(value)
+    elif isinstance(value, list | tuple) or type(value) in (int, float, complex, bool):
+        values = _from_lists(value)
+        origin = dataclasses.replace(origin, typed=values.dtype not in (np.float64, np.int64))
+    elif isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())) and np.ma.is_masked(value):
+        raise Malformed("its mask would be ignored; pass `x.data` with `mask=~x.mask`, or `x.filled(...)`")
+    else:
+        values = np.asarray(value if hasattr(value, "__array__") or not hasattr(value, "numpy") else value.numpy())
+    if not kind_of(values.dtype):
+        raise Malformed(f"it holds {values.dtype} values, not numbers of up to 64 bits")
+    checked_shape(values.shape)
+    return ArrayTensor(values, origin)
+
+
+def _from_lists(items: Any) -> np.ndarray:
+    try:
+        values = np.array(items)
+    except (ValueError, TypeError, RuntimeError):
+        raise Malformed("its lists are ragged (their lengths or depths differ); pad them or name each one") from None
+    if values.dtype == np.float64 and (large := np.abs(values) >= 2**53).any():
+        originals = np.array(items, object)
+        if any(isinstance(item, int) and item != float(item) for item in originals[large]):
+            if not all(isinstance(item, int) and item >= 0 for item in originals.flat):
+                raise Malformed("its large integers would be rounded beside its other values; make it an array")
+            return originals.astype(np.uint64)
+    return values
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    torch = sys.modules["torch"]
+    if tensor.is_meta:
+        raise Malformed("it is on the meta device, and has no values")
+    try:
+        tensor = tensor.detach()
+        tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor  # sharded
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor
+        if tensor.layout != torch.strided:
+            if tensor.numel() * tensor.element_size() > limits.INFLATED_BYTES:
+                raise Malformed(f"made dense it is over the limit of {limits.INFLATED_BYTES >> 30} GiB")
+            tensor = tensor.to_dense()
+        tensor = tensor.cpu().resolve_conj().resolve_neg()
+        if tensor.dtype == torch.complex32:
+            tensor = tensor.to(torch.complex64)
+        if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
+            bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
+            return tensor.view(bits).numpy().view(parse_dtype(tensor.dtype))
+        return tensor.numpy()
+    except (TypeError, RuntimeError, UsageError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Malformed(f"its {tensor.dtype} values cannot be read ({reason}); convert it to a plain tensor") from None

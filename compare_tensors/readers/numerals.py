@@ -1,0 +1,144 @@
+"""Numbers written as text with commas between them, for JSON and tables alike: exact, and fast when there are many."""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from compare_tensors.readers.source import Malformed
+from compare_tensors.wording import shortened
+
+SLICE_BYTES = 1 << 17  # the Python objects of one slice stay in the cache
+_FEW_BYTES = 1 << 11  # less than this does not repay importing orjson
+_WORDS = {b"true": True, b"false": False, b"null": None}
+
+
+class Numerals(NamedTuple):
+    values: np.ndarray  # flat: bool, int64, uint64 or float64
+    nulls: bool
+
+
+class NotANumber(Malformed):
+    def __init__(self, word: bytes) -> None:
+        self.word = word.strip()
+        text = shortened(self.word.decode(errors="replace"), 30)
+        super().__init__(f"{text!r} is not a number" if text else "a value is missing")
+
+
+def slices(text: bytes, start: int, stop: int, separator: bytes = b",") -> Iterator[bytes]:
+    while (cut := text.find(separator, start + SLICE_BYTES, stop)) >= 0:
+        yield text[start:cut]
+        start = cut + 1
+    yield text[start:stop]
+
+
+def parse(text: bytes) -> Numerals:
+    parsed = _parse_many(text) if len(text) > _FEW_BYTES else None
+    values, nulls = parsed or _parse_each(text)
+    if values.dtype.kind == "f":
+        sizes = np.abs(values)
+        if not sizes.max() < 2**53 and (b"." not in text or ((sizes >= 2**53) & (sizes < 1e21)).any()):
+            _check_integers_survive(text)
+    return Numerals(values, nulls)
+
+
+def joined(parts: list[Numerals]) -> Numerals:
+    if len(parts) == 1:
+        return parts[0]
+    arrays = [part.values for part in parts]
+    kinds = {array.dtype.kind for array in arrays}
+    if "b" in kinds and len(kinds) > 1:
+        raise Malformed("mixes true and false with numbers")
+    unsigned = kinds == {"i", "u"} and all(array.min() >= 0 for array in arrays)
+    if len(kinds) > 1 and not unsigned:
+        for array in (array for array in arrays if array.dtype.kind != "f"):
+            for integer in array[(array > 2**53) | (array < -(2**53))].tolist():
+                _check_survives(integer)
+    values = np.concatenate(arrays, dtype=np.uint64 if unsigned else None, casting="unsafe")
+    return Numerals(values, any(part.nulls for part in parts))
+
+
+def _parse_many(text: bytes) -> Numerals | None:
+    """What orjson can read, which is nearly everything; None for the rest."""
+    import orjson
+
+    if any(mark in text for mark in (b'"', b"[", b"{")):
+        return None
+    nulls = b"u" in text and b"null" in text
+    if b"r" in text or b"s" in text:  # true, false
+        return None
+    words = b"n" in text or b"N" in text
+    if words and any(letter in text for letter in (b"a", b"A", b"f", b"F")):
+        text = text.lower()
+        if b"a" in text:
+            text = text.replace(b"-nan", b"null").replace(b"nan", b"null")
+        if b"f" in text:
+            text = text.replace(b"inity", b"").replace(b"-inf", b'"-1e999"').replace(b"inf", b'"1e999"')
+    try:
+        items = orjson.loads(b"".join((b"[", text, b"]")))
+        if not items:
+            return None
+        if words:
+            return Numerals(np.array(items, np.float64), nulls)
+        code = "d" if b"." in text or b"e" in text or b"E" in text else "q"
+        return Numerals(np.frombuffer(struct.Struct(f"{len(items)}{code}").pack(*items), code), False)
+    except (ValueError, struct.error):
+        return None
+
+
+def _parse_each(text: bytes) -> Numerals:
+    words = text.split(b",")
+    if b"_" in text:  # Python would read 1_0 as ten
+        raise NotANumber(next(word for word in words if b"_" in word))
+    if b"." not in text:
+        try:
+            integers = list(map(int, words))
+            return Numerals(np.array(integers, np.uint64 if max(integers) >= 2**63 else np.int64), False)
+        except (ValueError, OverflowError):
+            pass
+    try:
+        return Numerals(np.array(list(map(float, words))), False)
+    except ValueError:
+        meanings = {word: _meaning(word) for word in dict.fromkeys(words)}
+    truths = {type(meaning) is bool for meaning in meanings.values()}
+    if len(truths) > 1:
+        raise Malformed("mixes true and false with numbers")
+    values = np.array(list(map(meanings.get, words)), bool if True in truths else np.float64)
+    return Numerals(values, None in meanings.values())
+
+
+def _meaning(word: bytes) -> float | bool | None:
+    spelled = word.strip().lower().removesuffix(b"(ind)")  # MSVC prints -nan(ind)
+    try:
+        return _WORDS[spelled] if spelled in _WORDS else float(spelled.replace("\N{MINUS SIGN}".encode(), b"-"))
+    except ValueError:
+        raise NotANumber(word) from None
+
+
+def is_number(word: bytes) -> bool:
+    try:
+        _meaning(word)
+    except NotANumber:
+        return False
+    return True
+
+
+def _check_integers_survive(text: bytes) -> None:
+    for digits in re.findall(rb"(?<![\d.])\d{16,}+(?![.eE])", text):
+        if len(digits) > 309:
+            raise Malformed(f"an integer of {len(digits):,} digits fits no type")
+        _check_survives(int(digits))
+
+
+def _check_survives(integer: int) -> None:
+    """JavaScript writes a large float as an integer: its shortest digits, then zeros. Those lose nothing."""
+    from decimal import Decimal
+
+    nearest = float(Decimal(integer))
+    if integer not in (nearest, Decimal(repr(nearest))):
+        raise Malformed(
+            f"{shortened(str(integer))} would be rounded, since no one type holds it and the other values; "
+            "save integers on their own, within 64 bits"
+        )
