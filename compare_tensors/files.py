@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeGuard
 
 from compare_tensors.errors import UsageError
 
@@ -50,3 +51,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
             shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise UsageError(f"{path}: cannot be written ({error.strerror or error}); choose another path") from error
+
+
+def is_path(value: object) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)

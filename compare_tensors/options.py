@@ -11,6 +11,14 @@ from compare_tensors.files import PathLike
 from compare_tensors.tolerance import PRECISIONS
 
 OPTIMIZATIONS = ("none", "basic", "extended", "all")
+MODEL_OPTIONS = (
+    "inputs",
+    "repro",
+    "reference_provider",
+    "candidate_provider",
+    "reference_optimization",
+    "candidate_optimization",
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Options:
     only: Sequence[str] = ()
     exclude: Sequence[str] = ()
     common: bool = False
-    names: Mapping[str, str] | PathLike | None = None
+    names: Any = None
     scheduler: str | None = None
     # Causes
     diagnose: bool = True
@@ -84,6 +92,8 @@ def _checked(name: str, value: Any) -> Any:
         if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
             raise UsageError(f"{flag} must be a finite number, zero or more, not {value!r}")
         return float(value)
+    if name in ("class_axis", "seed") and not isinstance(value, numbers.Integral):
+        raise UsageError(f"{flag} must be a whole number, not {value!r}")
     if name.endswith("shape") or name == "transpose":
         return parse_integers(value, flag, least=-64 if name == "transpose" else -1)
     if name in ("only", "exclude", "explain", "custom_ops"):

@@ -251,6 +251,16 @@ class Pair:
     candidate: Tensor
     mask: Tensor | None = None  # booleans of the same shape; only where it is true counts
 
+    def agree_nonfinite(self, r: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """Where values read from the two sides are equal, counting NaN as equal to NaN and null to any non-finite."""
+        r_nan, c_nan = np.isnan(r), np.isnan(c)
+        agreed = (r == c) | (r_nan & c_nan)
+        if self.reference.origin.nulls:
+            agreed |= r_nan & np.isinf(c)
+        if self.candidate.origin.nulls:
+            agreed |= c_nan & np.isinf(r)
+        return agreed
+
 
 _PLAIN = Origin()
 

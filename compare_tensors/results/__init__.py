@@ -74,9 +74,11 @@ class Comparison:
     tensors: tuple[TensorResult, ...] = ()
     reference: str = "reference"  # what to call each side
     candidate: str = "candidate"
+    sources: tuple[str, ...] = ()  # the files and folders that were read, which no output may replace
     lone: bool = False  # one tensor against one, rather than sets or models
     only_reference: tuple[str, ...] = ()
     only_candidate: tuple[str, ...] = ()
+    common: bool = False  # being on one side only was allowed
     unchecked: tuple[Unchecked, ...] = ()
     notes: tuple[str, ...] = ()  # assumptions and advice, a sentence each
     graph: GraphResult | None = None

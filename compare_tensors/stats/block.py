@@ -85,16 +85,12 @@ class Block:
 
     def _set_aside_nonfinite(self, r: np.ndarray, c: np.ndarray) -> np.ndarray:
         """Count and judge the non-finite values; return where both sides are finite."""
-        r_finite, c_finite, r_nan, c_nan = np.isfinite(r), np.isfinite(c), np.isnan(r), np.isnan(c)
+        r_finite, c_finite = np.isfinite(r), np.isfinite(c)
         keep = r_finite & c_finite
-        agreed = keep | (r == c) | (r_nan & c_nan)
-        if self.pair.reference.origin.nulls:
-            agreed |= r_nan & ~c_finite
-        if self.pair.candidate.origin.nulls:
-            agreed |= c_nan & ~r_finite
+        agreed = keep | self.pair.agree_nonfinite(r, c)
         self.strays = None if agreed.all() else ~agreed
-        self.facts["reference_nonfinite"] = _census(r, r_finite, r_nan)
-        self.facts["candidate_nonfinite"] = _census(c, c_finite, c_nan)
+        self.facts["reference_nonfinite"] = _census(r, r_finite)
+        self.facts["candidate_nonfinite"] = _census(c, c_finite)
         return keep if self.counted is None else keep & self.counted
 
     def _summarise(
@@ -205,7 +201,8 @@ def _any_row(rows: np.ndarray) -> np.ndarray:
     return rows[0] if len(rows) == 1 else rows.any(axis=0)
 
 
-def _census(values: np.ndarray, finite: np.ndarray, nan: np.ndarray) -> NonFinite:
+def _census(values: np.ndarray, finite: np.ndarray) -> NonFinite:
+    nan = np.isnan(values)
     nans = int(np.count_nonzero(nan))
     infinite = values.size - int(np.count_nonzero(finite)) - nans
     negative = int(np.count_nonzero((values.real == -np.inf) & ~nan)) if infinite else 0

@@ -1,0 +1,117 @@
+"""The Python API, and the choice of which kind of comparison two sides call for."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from compare_tensors import readers
+from compare_tensors.compare.window import resolved
+from compare_tensors.errors import UsageError
+from compare_tensors.files import PathLike, check_outputs, is_path
+from compare_tensors.options import MODEL_OPTIONS, Options
+from compare_tensors.readers import load
+from compare_tensors.readers.memory import as_side
+from compare_tensors.report import Report
+from compare_tensors.results import Comparison
+from compare_tensors.sets import compare_sides
+
+__all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export"]
+
+
+def compare(reference: Any, candidate: Any, **options: Any) -> Report:
+    """Compare two arrays, torch tensors, containers of them, ONNX models or paths.
+
+    The options are the command's, with underscores: `atol=1e-5`, `only=["logits"]`, `class_axis=-1`.
+    Raises ReadError for a file that cannot be read, and UsageError for a request that cannot be met.
+    """
+    parsed = Options.parse(**options)
+    sources = sources_of(reference, candidate, options)
+    check_outputs([parsed.repro], sources)
+    return Report(replace(_compare(reference, candidate, resolved(parsed)), sources=sources))
+
+
+def assert_close(actual: Any, expected: Any, **options: Any) -> None:
+    """Raise AssertionError, with the report as its message, unless `actual` matches `expected`."""
+    __tracebackhide__ = True
+    report = compare(expected, actual, **options)
+    if not report.ok:
+        raise AssertionError(report.text())
+
+
+def verify_export(
+    module: Any, args: Any, model: Any = None, *, kwargs: Mapping[str, Any] | None = None, **options: Any
+) -> Report:
+    """Compare a torch module with its ONNX export, made here if it is not given, at every tensor that they share."""
+    parsed = resolved(Options.parse(**options))
+    with _needing_torch():
+        from compare_tensors import pytorch
+
+        comparison = pytorch.verify_export(module, args, model, kwargs, parsed)
+    return Report(replace(comparison, sources=sources_of(model, None, options)))
+
+
+def record(module: Any, folder: PathLike) -> AbstractContextManager[Any]:
+    """Within the `with` block, dump each submodule's output to `folder`, in call order."""
+    with _needing_torch():
+        from compare_tensors import pytorch
+
+        return pytorch.record(module, folder)
+
+
+def sources_of(reference: Any, candidate: Any, options: Mapping[str, Any]) -> tuple[str, ...]:
+    """Every path that a request names as an input."""
+    named = [reference, candidate]
+    for key in ("graph", "mask", "names", "inputs", "custom_ops"):
+        value = options.get(key)
+        for item in value if isinstance(value, list | tuple) else [value]:
+            named += item.values() if isinstance(item, Mapping) else [item]
+            named += [item.partition("=")[2]] if isinstance(item, str) else []  # NAME=FILE
+    return tuple(os.path.abspath(path) for path in named if is_path(path) and path and os.path.exists(path))
+
+
+def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
+    kinds = [_model_kind(reference), _model_kind(candidate)]
+    sides = [
+        value if kind or is_path(value) else as_side(value)
+        for value, kind in zip((reference, candidate), kinds, strict=True)
+    ]
+    if any(kinds) or options.graph is not None:
+        if options.scheduler:
+            raise UsageError("--scheduler spreads the members of two sets; leave it out for a model")
+        if "pt2" in kinds:
+            with _needing_torch():
+                from compare_tensors.pytorch import compare_program
+
+                return compare_program(sides[0], sides[1], options)
+        from compare_tensors.graph import compare_models
+
+        return compare_models(sides[0], sides[1], options)
+    for name in MODEL_OPTIONS:
+        if getattr(options, name) is not None:
+            raise UsageError(f"--{name.replace('_', '-')} is for models; give one as a side or with --graph MODEL.onnx")
+    labels = _label(reference, "reference"), _label(candidate, "candidate")
+    return compare_sides(*readers.open_pair(sides[0], sides[1], options), labels, options)
+
+
+def _label(value: Any, role: str) -> str:
+    return os.fspath(value) if is_path(value) else role
+
+
+def _model_kind(value: Any) -> str | None:
+    if is_path(value):
+        return readers.model_kind(value)
+    onnx = sys.modules.get("onnx")
+    return "onnx" if onnx is not None and isinstance(value, onnx.ModelProto) else None
+
+
+@contextmanager
+def _needing_torch() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("torch", "onnxscript", "onnx_ir"):
+            raise
+        raise UsageError(f'this needs {error.name}; in the project\'s folder, run: pip install ".[torch]"') from None

@@ -1,0 +1,105 @@
+"""`compare-tensors`: its arguments, and nothing else."""
+
+from typing import Any
+
+import click
+
+from compare_tensors import __version__
+from compare_tensors.cli import shell
+from compare_tensors.cli.shell import PATH
+from compare_tensors.errors import UsageError
+from compare_tensors.files import check_outputs
+
+SUBCOMMANDS = {"show": "compare_tensors.cli.show:show", "dump": "compare_tensors.cli.dump:dump"}
+EXAMPLES = """\b
+Examples:
+  compare-tensors a.bin b.json                        two tensors, in any two formats
+  compare-tensors a.npy b.raw --heatmap error.png     raw bytes take the other side's type and shape
+  compare-tensors ref.safetensors port/ --common      two sets, paired by name
+  compare-tensors model.onnx dump/                    which nodes did the other runtime get wrong?
+  compare-tensors model.onnx out.npy --inputs in.npy  is this the model's output?
+  compare-tensors model.onnx model-fp16.onnx          two models, on seeded random inputs
+  compare-tensors show FILE                           what does a file hold?
+  compare-tensors dump model.onnx -o dump/            every intermediate, from onnxruntime
+
+Exit code: 0 match, 1 differ, 2 incomplete or an error.
+"""
+
+
+def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
+    return shell.with_options(
+        *(
+            click.option(f"--{side}-{name}", metavar=metavar, help=text.format(side), **settings)
+            for side in ("reference", "candidate")
+        )
+    )
+
+
+@click.command(epilog=EXAMPLES, no_args_is_help=True)
+@click.argument("reference", type=PATH, shell_complete=shell.completing(*SUBCOMMANDS))
+@click.argument("candidate", type=PATH)
+@click.option("--atol", type=float, metavar="X", help="Allow |c - r| <= atol + rtol * |r|. Given one, the other is 0.")
+@click.option("--rtol", type=float, metavar="X", help="See --atol. With neither, the tolerance follows the data.")
+@click.option("--exact", is_flag=True, help="Demand identical values.")
+@click.option("--precision", metavar="P", help="The run's arithmetic: fp64, fp32, tf32, fp16, bf16, fp8 or int8.")
+@shell.json_option
+@shell.all_option
+@shell.picture_options
+@click.option("--errors", type=PATH, metavar="OUT.npy", help="Save candidate minus reference (.npz for a set).")
+@shell.describing_options
+@_per_side("dtype", "T", "--dtype for the {} alone.")
+@_per_side("shape", "1,3,4,4", "--shape for the {} alone.")
+@click.option("--transpose", metavar="0,3,1,2", help="Permute the candidate's axes first, as numpy.transpose does.")
+@click.option("--slice", metavar="0,:128", help="Compare only this part of each tensor.")
+@click.option("--mask", type=PATH, metavar="FILE", help="Compare only where this tensor is 1.")
+@click.option("--class-axis", type=int, metavar="N", help="Say whether the prediction along this axis changes.")
+@click.option("--only", multiple=True, metavar="GLOB", help="Compare only these names. Repeatable.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these names out. Repeatable.")
+@click.option("--common", is_flag=True, help="Compare what two sets share, and let the rest pass.")
+@click.option("--names", multiple=True, metavar="R=C|FILE", help="Pair these names, or those in a JSON map.")
+@click.option("--explain", multiple=True, metavar="GLOB", help="Look for the cause in these members of a set too.")
+@click.option("--diagnose/--no-diagnose", default=True, help="Look for the cause of a difference (the default).")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread two sets over a Dask cluster.")
+@click.option("--inputs", multiple=True, type=PATH, metavar="[NAME=]FILE", help="A model's inputs. Repeatable.")
+@click.option("--graph", type=PATH, metavar="MODEL.onnx", help="The model behind two dumps.")
+@click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="A dynamic dimension's size in random inputs.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="The seed of random inputs (0).")
+@_per_side("provider", "NAME", "The onnxruntime provider that runs the {}.")
+@_per_side("optimization", "LEVEL", "Optimise the {}: none, basic, extended or all.")
+@click.option("--custom-ops", multiple=True, type=PATH, metavar="LIBRARY", help="Load onnxruntime custom operators.")
+@click.option("--trust", is_flag=True, help="Load a .pt2 even though it could run code.")
+@click.option("--repro", type=PATH, metavar="DIR", help="Save a minimal model and its data for each culprit.")
+@click.version_option(__version__, prog_name="compare-tensors")
+def compare(
+    reference: str,
+    candidate: str,
+    as_json: bool,
+    everything: bool,
+    heatmap: str | None,
+    html: str | None,
+    errors: str | None,
+    **given: Any,
+) -> None:
+    """Say whether CANDIDATE agrees with REFERENCE and, if not, where they part and why.
+
+    Each is a tensor file, a set of them (npz, safetensors, JSON, a folder, ...), an ONNX model or a torch .pt2.
+    """
+    from compare_tensors import api
+
+    options = {name: value for name, value in given.items() if value != ()}
+    options["dims"] = parse_dims(given["dims"])
+    check_outputs([heatmap, html, errors, given["repro"]], api.sources_of(reference, candidate, options))
+    shell.finish(api.compare(reference, candidate, **options), as_json, heatmap, html, everything, errors)
+
+
+def parse_dims(settings: tuple[str, ...]) -> dict[str, int]:
+    dims = {}
+    for setting in settings:
+        name, _, size = setting.rpartition("=")
+        if not (name and size.isdecimal()):
+            raise UsageError(f"--dim takes NAME=SIZE, such as batch=2, not {setting!r}")
+        dims[name] = int(size)
+    return dims
+
+
+main = shell.DefaultGroup(compare, SUBCOMMANDS)

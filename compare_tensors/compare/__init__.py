@@ -1,0 +1,44 @@
+"""One tensor against another: make the two comparable, judge them, and explain a difference."""
+
+from dataclasses import replace
+
+from compare_tensors import readers
+from compare_tensors.compare.window import windowed
+from compare_tensors.judge import judge
+from compare_tensors.options import Options
+from compare_tensors.results import TensorResult
+from compare_tensors.stats.percentiles import percentiles
+from compare_tensors.tensor import Pair, Tensor
+
+
+def prepared(reference: Tensor, candidate: Tensor, options: Options, strict: bool = False) -> Pair:
+    """`options` must have been through `window.resolved`."""
+    return windowed(*readers.reconcile(reference, candidate), options, strict)
+
+
+def compare_pair(reference: Tensor, candidate: Tensor, options: Options, name: str = "") -> TensorResult:
+    return judge(prepared(reference, candidate, options), options, name)
+
+
+def explain(result: TensorResult, options: Options) -> TensorResult:
+    """Add what takes more than the one pass: percentiles and, for a pair that differs, its cause."""
+    if result.reopen is None or result.identical:
+        return result
+    pair = result.reopen()
+    if result.stats is not None:
+        result = replace(result, percentiles=percentiles(pair))
+    if result.ok or not options.diagnose:
+        return result
+    from compare_tensors.diagnose import diagnose
+
+    return diagnose(pair, result, options)
+
+
+def with_prediction(result: TensorResult, axis: int | None) -> TensorResult:
+    """Left as it is unless the two sides have one shape, and that axis."""
+    rank = len(result.shape_reference)
+    if axis is None or result.reopen is None or not (result.stats and result.stats.count and -rank <= axis < rank):
+        return result
+    from compare_tensors.diagnose.prediction import predict
+
+    return replace(result, prediction=predict(result.reopen(), axis % rank))

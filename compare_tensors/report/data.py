@@ -1,0 +1,90 @@
+"""The report as strict JSON data. docs/json.md describes every key."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.stats import Stats
+
+SCHEMA = 1
+STATISTICS = (
+    "count",
+    "mismatched",
+    "max_abs",
+    "max_abs_index",
+    "mean_abs",
+    "rmse",
+    "relative_l2",
+    "cosine",
+    "snr_db",
+    "passing_atol",
+    "bounds",
+    "worst",
+    "reference_nonfinite",
+    "candidate_nonfinite",
+)
+
+
+def to_dict(comparison: Comparison) -> dict[str, Any]:
+    keys = ("verdict", "reference", "candidate", "tensors", "only_reference", "only_candidate", "unchecked", "notes")
+    data = {"schema": SCHEMA} | {key: getattr(comparison, key) for key in keys}
+    if comparison.graph is not None:
+        graph = {field.name: getattr(comparison.graph, field.name) for field in fields(comparison.graph)}
+        data |= {"culprits": graph.pop("culprits"), "graph": graph}
+    if comparison.resize is not None:
+        from compare_tensors.report.resize_text import extra_keys
+
+        data |= extra_keys(comparison)
+    return plain(data)
+
+
+def plain(value: Any) -> Any:
+    """Records as dicts, tuples as lists, and non-finite numbers as "nan", "inf" and "-inf"."""
+    if value is None or type(value) in (int, bool):
+        return value
+    if isinstance(value, str):  # a file name may hold bytes that are no text
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(float(value))
+    if isinstance(value, list | tuple):
+        return plain(value._asdict()) if hasattr(value, "_asdict") else [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {plain(str(key)): plain(item) for key, item in value.items()}
+    if isinstance(value, TensorResult):
+        return plain(_tensor(value))
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, complex):
+        return {"real": plain(value.real), "imag": plain(value.imag)}
+    raise TypeError(f"no JSON form for {type(value).__name__}")
+
+
+def _tensor(result: TensorResult) -> dict[str, Any]:
+    count = math.prod(result.shape_reference)
+    stats = result.stats or Stats(count, mismatched=max(count, math.prod(result.shape_candidate)))
+    return {
+        "name": result.name,
+        "name_candidate": result.name if result.name_candidate is None else result.name_candidate,
+        "verdict": result.verdict,
+        "shape_reference": result.shape_reference,
+        "shape_candidate": result.shape_candidate,
+        "dtype_reference": result.dtype_reference,
+        "dtype_candidate": result.dtype_candidate,
+        "identical": result.identical,
+        "atol": result.tolerance.atol,
+        "rtol": result.tolerance.rtol,
+        "tolerance_basis": result.tolerance.basis,
+        **{name: getattr(stats, name) for name in STATISTICS},
+        **({} if result.stats else {"reference_nonfinite": None, "candidate_nonfinite": None}),
+        "percentiles": result.percentiles or None,
+        "findings": result.findings,
+        "pattern": result.pattern or None,
+        "prediction": result.prediction,
+        "notes": result.notes,
+    }

@@ -1,0 +1,47 @@
+"""--errors: candidate minus reference, value by value, written a box at a time."""
+
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from compare_tensors.blocks import boxes
+from compare_tensors.dtypes import difference, wide
+from compare_tensors.errors import UsageError
+from compare_tensors.files import PathLike, atomic
+from compare_tensors.results import Comparison
+from compare_tensors.tensor import Pair
+
+
+def save_errors(comparison: Comparison, path: PathLike) -> None:
+    """One tensor's errors as .npy, or those of several as .npz."""
+    pairs = {result.name: result.reopen for result in comparison.tensors if result.stats and result.reopen}
+    as_set = Path(path).suffix.lower() == ".npz"
+    if not pairs:
+        raise UsageError(f"{path}: not written, as no two tensors of one shape are at hand to subtract")
+    if len(pairs) > 1 and not as_set:
+        raise UsageError(f"{path}: a .npy holds one tensor; name a .npz, or choose one with --only NAME")
+    with atomic(path) as temporary, open(temporary, "wb") as file:
+        if not as_set:
+            _write(file, *(reopen() for reopen in pairs.values()))
+            return
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, reopen in pairs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    _write(member, reopen())
+
+
+def _write(file: IO[bytes], pair: Pair) -> None:
+    """In float64, which holds the difference of any two narrower values. What is equal or masked is zero."""
+    dtype = difference(np.empty(0, pair.reference.dtype), np.empty(0, pair.candidate.dtype)).dtype
+    header = {"descr": dtype.str, "fortran_order": False, "shape": pair.reference.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for box in boxes(pair.reference.shape):
+        r, c = pair.reference.read(box), pair.candidate.read(box)
+        errors = np.array(difference(r, c), order="C", copy=None)
+        if not np.isfinite(errors).all():
+            errors[pair.agree_nonfinite(wide(r), wide(c))] = 0
+        if pair.mask is not None:
+            errors[~pair.mask.read(box)] = 0
+        file.write(errors.data)

@@ -1,0 +1,111 @@
+"""Two sets' result, on one screen whatever their size."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from compare_tensors.report.tensor_text import (
+    aligned,
+    described,
+    labelled,
+    prediction_lines,
+    summary,
+    tensor_lines,
+    tolerance_text,
+)
+from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.wording import counted, listed, number, printable, shortened
+
+WORST_SHOWN = 5
+FEW = 3
+
+
+def lines(comparison: Comparison, everything: bool) -> list[str]:
+    differing = [result for result in comparison.tensors if not result.ok]
+    others = [result for result in comparison.tensors if not differing or result is not differing[0]]
+    body = []
+    if differing:
+        first, *rest = differing
+        body += labelled("First", f"{shortened(first.name)} ({described(first)}): {summary(first)}")
+        body += [f"  {line}" for line in tensor_lines(first, brief=bool(rest))]
+        worst = sorted(rest, key=lambda result: -result.severity)[:WORST_SHOWN]
+        if not everything:
+            body += labelled("Worst" if len(rest) > len(worst) else "Also", *_rows(worst))
+            named = [result for result in rest if (result.findings or result.pattern) and result not in worst]
+            body += labelled("Named", *_rows(named[: 2 * WORST_SHOWN]))
+    if everything:
+        body += labelled("Tensors", *_rows(comparison.tensors))
+    for result in [result for result in others if result.prediction][: None if everything else FEW]:
+        body += [f"{shortened(result.name)}:", *(f"  {line}" for line in prediction_lines(result))]
+    body += _one_sided(comparison, everything) + unchecked_lines(comparison, everything)
+    notes = [*comparison.notes, *_member_notes(others, everything)]
+    body += labelled("Note", *notes)
+    if len(differing) > 1 and not everything:
+        body += labelled("More", "--all lists every tensor; --only NAME gives one in full")
+    return [f"{comparison.verdict.upper()}: {_headline(comparison, len(differing))}", *(f"  {line}" for line in body)]
+
+
+def unchecked_lines(comparison: Comparison, everything: bool) -> list[str]:
+    shown = comparison.unchecked[: None if everything else FEW]
+    rest = len(comparison.unchecked) - len(shown)
+    reasons = (printable(f"{shortened(entry.name)}: {entry.reason}") for entry in shown)
+    return labelled("Unchecked", *reasons, f"and {rest:,} more" * bool(rest))
+
+
+def _headline(comparison: Comparison, differing: int) -> str:
+    results = comparison.tensors
+    identical = sum(result.identical for result in results)
+    if differing:
+        parts = [f"{differing:,} of {counted(len(results), 'tensor')} differ{'s' * (differing == 1)}"]
+    elif identical == len(results):
+        parts = [f"{counted(identical, 'tensor')} identical"] * bool(results)
+    else:
+        loosest = max(results, key=lambda result: result.severity)
+        assert loosest.stats is not None
+        parts = [
+            f"{counted(len(results), 'tensor')} within tolerance, {len(results) - identical:,} only close",
+            f"the farthest, {shortened(loosest.name)}, is off by {number(loosest.stats.max_abs or 0)}, "
+            f"allowed {tolerance_text(loosest.tolerance)}",
+        ]
+    lonely = len(comparison.only_reference) + len(comparison.only_candidate)
+    if lonely:
+        text = f"{counted(lonely, 'tensor is', 'tensors are')} on one side only{' and left out' * comparison.common}"
+        parts.insert(len(parts) if differing or comparison.common else 0, text)
+    if comparison.unchecked:
+        parts.insert(
+            0 if comparison.verdict == "incomplete" else len(parts), f"{len(comparison.unchecked):,} unreadable"
+        )
+    return "; ".join(parts)
+
+
+def _rows(results: Sequence[TensorResult]) -> list[str]:
+    def cause(result: TensorResult) -> str:
+        return ", ".join(dict.fromkeys(finding.cause for finding in result.findings if finding.verified))
+
+    def relative(result: TensorResult) -> str:
+        return f"relative L2 {number(result.severity)}" if 0 < result.severity < float("inf") else ""
+
+    return aligned([(printable(shortened(r.name)), summary(r), relative(r), cause(r)) for r in results])
+
+
+def _one_sided(comparison: Comparison, everything: bool) -> list[str]:
+    texts = []
+    for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):
+        if names:
+            shown = [printable(name) for name in names] if everything else [printable(listed(names))]
+            texts += [f"only in the {role}: {name}" for name in shown]
+    if texts and not comparison.common:
+        texts.append("--common compares just what the two share")
+    return labelled("Unpaired", *texts)
+
+
+def _member_notes(results: Sequence[TensorResult], everything: bool) -> list[str]:
+    """Non-finite values and assumptions, each said once however many members it concerns."""
+    odd = [r.name for r in results if r.ok and r.stats and any(r.stats.reference_nonfinite)]
+    notes = [f"Both sides hold NaN or infinity, in the same places, in {listed(odd)}."] * bool(odd)
+    counts = Counter(note for result in results for note in result.notes)
+    first = {note: result.name for result in reversed(results) for note in result.notes}
+    for note, count in counts.most_common(None if everything else FEW):
+        notes.append(f"{shortened(first[note])}{f' and {count - 1:,} more' * (count > 1)}: {note}")
+    if len(counts) > FEW and not everything:
+        notes.append(f"--all shows {counted(len(counts) - FEW, 'more note')}.")
+    return notes

@@ -1,0 +1,149 @@
+"""One tensor's result, in words."""
+
+import math
+from collections.abc import Sequence
+
+from compare_tensors.results import Finding, TensorResult
+from compare_tensors.stats import Element, NonFinite, Stats
+from compare_tensors.stats.percentiles import EXACT_UP_TO
+from compare_tensors.tolerance import Tolerance
+from compare_tensors.wording import bracketed, counted, number, share
+
+LABEL_WIDTH = 11
+WORST_SHOWN = 3
+
+
+def labelled(label: str, *texts: str) -> list[str]:
+    """Lines under one label, which only the first carries. Empty texts are left out."""
+    texts = tuple(filter(None, texts))
+    return [f"{'' if at else label + ':':<{LABEL_WIDTH}}{text}" for at, text in enumerate(texts)]
+
+
+def summary(result: TensorResult) -> str:
+    """What is wrong, in one phrase."""
+    stats = result.stats
+    if stats is None:
+        return f"the shapes differ, {bracketed(result.shape_reference)} against {bracketed(result.shape_candidate)}"
+    if stats.identical:
+        return f"identical, {counted(stats.count, 'value')}"
+    if result.ok:
+        return f"only close, largest error {number(stats.max_abs or 0)} in {counted(stats.count, 'value')}"
+    worst = stats.worst[0]
+    how = "a non-finite value" if stats.mismatched_nonfinite else number(_whole_if_exact(worst))
+    where = f" at {bracketed(worst.index)}" if worst.index else ""
+    return f"{stats.mismatched:,} of {counted(stats.count, 'value')} ({share(stats.mismatched, stats.count)}); worst {how}{where}"
+
+
+def finding_lines(findings: Sequence[Finding], limit: int = 3) -> list[str]:
+    """The causes, with their proof and cure; a hint only where there is no cause."""
+    causes = [finding for finding in findings if finding.verified][:limit]
+    shown = causes or list(findings[:1])
+    evidence = dict.fromkeys(finding.evidence for finding in shown)
+    fixes = dict.fromkeys(finding.fix for finding in shown)
+    summaries = dict.fromkeys(finding.summary for finding in shown)
+    return labelled("Cause" if causes else "Hint", *summaries, *evidence) + labelled("Fix", *fixes)
+
+
+def tensor_lines(result: TensorResult, brief: bool = False) -> list[str]:
+    """What goes under the verdict of a tensor that differs."""
+    lines = finding_lines(result.findings) + labelled("Pattern", result.pattern) + prediction_lines(result)
+    stats = result.stats
+    if stats is not None:
+        lines += labelled("Allowed", tolerance_text(result.tolerance) + _would_pass(stats, result.tolerance))
+        lines += labelled("Error", *([] if not stats.max_abs else [_errors(stats), "" if brief else _spread(result)]))
+        lines += labelled("NaN, inf", nonfinite_text(stats)) + labelled("Where", _where(stats, result.shape_reference))
+        if not brief:
+            crowded = len(lines) + len(result.notes) > 10
+            lines += labelled("Worst", *_worst(stats.worst[: 1 if crowded else WORST_SHOWN]))
+    return lines + labelled("Note", *result.notes)
+
+
+def prediction_lines(result: TensorResult) -> list[str]:
+    return labelled("Classes", *result.prediction.summary.splitlines()) if result.prediction else []
+
+
+def described(result: TensorResult) -> str:
+    dtypes = " against ".join(dict.fromkeys([result.dtype_reference, result.dtype_candidate]))
+    return f"{dtypes} {bracketed(result.shape_reference)}" if result.stats else dtypes
+
+
+def tolerance_text(tolerance: Tolerance) -> str:
+    terms = [number(tolerance.atol)] * bool(tolerance.atol) + [f"{number(tolerance.rtol)} * |reference|"] * bool(
+        tolerance.rtol
+    )
+    return f"{' + '.join(terms) or '0'} ({tolerance.basis})"
+
+
+def nonfinite_text(stats: Stats) -> str:
+    ours, theirs = _census(stats.reference_nonfinite), _census(stats.candidate_nonfinite)
+    if not (ours or theirs):
+        return ""
+    if ours == theirs:
+        return f"both sides hold {ours}, in {'other' if stats.mismatched_nonfinite else 'the same'} places"
+    nulls = "" if stats.mismatched_nonfinite else ", in the same places (null stands for any of them)"
+    return f"the reference holds {ours or 'none'} and the candidate {theirs or 'none'}{nulls}"
+
+
+def _census(counts: NonFinite) -> str:
+    return ", ".join(f"{count:,} {name}" for count, name in zip(counts, ("NaN", "+inf", "-inf"), strict=True) if count)
+
+
+def _would_pass(stats: Stats, tolerance: Tolerance) -> str:
+    if stats.mismatched_nonfinite or not stats.passing_atol or not stats.passing_atol < 1e300:
+        return ""
+    step = 10.0 ** max(-300, math.floor(math.log10(stats.passing_atol)) - 1)
+    rtol = f" --rtol {tolerance.rtol!r}" if tolerance.rtol else ""
+    atol = stats.max_abs if isinstance(stats.worst[0].reference, int) and not rtol else None
+    return f"; it would take --atol {atol or math.ceil(stats.passing_atol / step) * step:.12g}{rtol}"
+
+
+def _errors(stats: Stats) -> str:
+    assert stats.max_abs and stats.mean_abs is not None and stats.rmse is not None
+    text = f"largest {number(stats.max_abs)}, mean {number(stats.mean_abs)}, RMS {number(stats.rmse)}"
+    if stats.cosine is None or stats.relative_l2 is None:
+        return f"{text}; the {'candidate' if stats.reference_rms else 'reference'} is all zeros"
+    return f"{text}; relative L2 {number(stats.relative_l2)}, cosine {stats.cosine:.6f}, SNR {stats.snr_db:.1f} dB"
+
+
+def _spread(result: TensorResult) -> str:
+    assert result.stats is not None
+    absolute, ulps = result.percentiles.get("abs"), result.percentiles.get("ulp")
+    if not absolute or not absolute["99.9"] or result.stats.count < 10:
+        return ""
+    parts = [
+        f"{name} {number(absolute[percent])}" + (f" ({number(ulps[percent])} ULP)" if ulps and ulps[percent] else "")
+        for percent, name in (("50", "median"), ("90", "p90"), ("99", "p99"))
+    ]
+    return ", ".join(parts) + (", sampled" if math.prod(result.shape_reference) > EXACT_UP_TO else "")
+
+
+def _where(stats: Stats, shape: Sequence[int]) -> str:
+    if stats.mismatched < 2 or not stats.bounds:
+        return ""
+    ranges = [
+        str(first) if first == last else ":" if last - first + 1 == length else f"{first}:{last + 1}"
+        for (first, last), length in zip(stats.bounds, shape, strict=True)
+    ]
+    everywhere = all(last - first + 1 == length for (first, last), length in zip(stats.bounds, shape, strict=True))
+    return "" if everywhere else f"all within {bracketed(ranges)}"
+
+
+def _worst(elements: Sequence[Element]) -> list[str]:
+    rows = []
+    for element in elements:
+        values = element.reference, element.candidate
+        digits = next((n for n in range(6, 18) if len({number(value, n) for value in values}) == 2), 6)
+        off = f"off by {number(_whole_if_exact(element))}" if element.error < math.inf else ""
+        reference, candidate = (number(value, digits) for value in values)
+        rows.append((bracketed(element.index), f"reference {reference}", f"candidate {candidate}", off))
+    return aligned(rows)
+
+
+def _whole_if_exact(element: Element) -> float:
+    both = isinstance(element.reference, int) and isinstance(element.candidate, int)
+    return abs(element.candidate - element.reference) if both else element.error
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

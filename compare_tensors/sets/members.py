@@ -1,0 +1,51 @@
+"""The work on one paired member of two sets: the same here and on a cluster's workers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from compare_tensors import progress
+from compare_tensors.compare import explain, prepared, with_prediction
+from compare_tensors.errors import ReadError
+from compare_tensors.judge import judge
+from compare_tensors.options import Options
+from compare_tensors.results import TensorResult, Unchecked
+from compare_tensors.tensor import Pair, TensorSet
+
+Names = tuple[str, str]  # in the reference, and in the candidate
+Outcome = TensorResult | Unchecked
+Worker = Callable[[Sequence[Names], bool], list[Outcome]]
+
+
+@dataclass(frozen=True)
+class Members:
+    reference: TensorSet
+    candidate: TensorSet
+    options: Options
+
+    def pair(self, names: Names) -> Pair:
+        return prepared(self.reference[names[0]], self.candidate[names[1]], self.options)
+
+    def outcome(self, names: Names, explained: bool) -> Outcome:
+        """It holds no values, so that a set of any size fits in memory and a result can travel."""
+        try:
+            result = with_prediction(judge(self.pair(names), self.options, names[0]), self.options.class_axis)
+            result = explain(result, self.options) if explained else result
+        except ReadError as error:
+            return Unchecked(names[0], str(error))
+        return replace(result, reopen=None, name_candidate=None if names[0] == names[1] else names[1])
+
+    def outcomes(self, pairs: Sequence[Names], explained: bool) -> list[Outcome]:
+        done = []
+        with progress.track("Explaining" if explained else "Comparing", len(pairs)) as advance:
+            for names in pairs:
+                done.append(self.outcome(names, explained))
+                advance(1)
+        return done
+
+    def reopenable(self, result: TensorResult) -> TensorResult:
+        return replace(result, reopen=partial(self.pair, names_of(result)))
+
+
+def names_of(result: TensorResult) -> Names:
+    return result.name, result.name if result.name_candidate is None else result.name_candidate
