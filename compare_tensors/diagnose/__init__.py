@@ -1,0 +1,29 @@
+"""Why two tensors differ. Each cause proposes on a sample; only the whole tensor verifies. See docs/causes.md."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_tensors.diagnose.case import Case, witnesses_of
+from compare_tensors.diagnose.pattern import describe, partial_forms
+from compare_tensors.diagnose.search import search
+from compare_tensors.diagnose.views import held
+from compare_tensors.options import Options
+from compare_tensors.results import TensorResult
+from compare_tensors.tensor import Pair
+
+__all__ = ["diagnose"]
+
+
+def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
+    """The result with its causes added; failing that, with hints and a description of the error."""
+    if result.ok or not (pair.reference.size and pair.candidate.size):
+        return result
+    pair = Pair(held(pair.reference), held(pair.candidate), pair.mask and held(pair.mask))
+    case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats))
+    with np.errstate(all="ignore"):
+        findings = search(case)
+        if not case.aligned or (findings and findings[0].verified):
+            return replace(result, findings=(*findings, *result.findings))
+        hints = findings or list(partial_forms(case))[:1]
+        return replace(result, findings=(*result.findings, *hints), pattern=describe(case))

@@ -1,0 +1,73 @@
+"""Names for the scales and offsets that turn up again and again."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from compare_tensors.tensor import Shape
+
+_SCALES = {
+    255.0: "the range of a byte",
+    127.5: "half the range of a byte",
+    256.0: "the levels of a byte",
+    32767.0: "the range of int16",
+    32768.0: "the range of int16",
+    65535.0: "the range of uint16",
+    0.18215: "the latent scale of Stable Diffusion",
+    180 / math.pi: "degrees for radians",
+    math.log(2): "ln 2",
+    math.log(10): "ln 10",
+}
+_HEAD_SIZES = (8, 16, 32, 40, 48, 64, 72, 80, 96, 128, 160, 256)
+_MODEL_WIDTHS = (384, 512, 768, 1024, 2048, 4096)
+# Mean and standard deviation of red, green and blue in [0, 1].
+_STATISTICS = {
+    "ImageNet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "CLIP": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+    "CIFAR-10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    "Caffe": ((123.68 / 255, 116.779 / 255, 103.939 / 255), (1 / 255,) * 3),
+}
+
+
+def _scales(shape: Shape) -> Iterator[tuple[float, str]]:
+    yield from _SCALES.items()
+    yield from ((math.sqrt(n), f"the square root of {n}, a common head size") for n in _HEAD_SIZES)
+    yield from ((math.sqrt(n), f"the square root of {n}, a common model width") for n in _MODEL_WIDTHS)
+    for axis, n in reversed(list(enumerate(shape))):
+        if n > 4:
+            yield math.sqrt(n), f"the square root of {n}, the length of axis {axis}"
+            yield float(n), f"the length of axis {axis}"
+            yield math.sqrt(n / (n - 1)), f"the square root of {n}/{n - 1}, as between the two estimates of a deviation"
+
+
+def familiar_scale(scale: float, slack: float, shape: Shape) -> tuple[float, str] | None:
+    """The constant, or its reciprocal, that lies within `slack` of the scale."""
+    for constant, name in _scales(shape):
+        for value in (constant, 1 / constant):
+            if abs(scale - value) <= min(slack, 2e-3 * value, abs(value - 1) / 20):
+                return value, name
+    return None
+
+
+def simplest(value: float, slack: float) -> float:
+    """The number with the fewest digits within `slack`."""
+    if abs(value) <= slack:
+        return 0.0
+    return next((short for n in range(1, 16) if abs((short := float(f"{value:.{n}g}")) - value) <= slack), value)
+
+
+def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, str] | None:
+    """For three channels with candidate = scale * reference + offset: whose statistics, and a clause that says so."""
+    sides = (("candidate", scale, offset), ("reference", 1 / scale, -offset / scale))
+    for (role, a, b), (name, statistics), order in itertools.product(sides, _STATISTICS.items(), (1, -1)):
+        mean, std = (np.array(values[::order]) for values in statistics)
+        forms = {"mean and std": (1 / std, -mean / std), "std": (1 / std, 0 * mean)}
+        forms = {"mean": forms["mean and std"]} if name == "Caffe" else forms | {"mean": (1 + 0 * std, -mean)}
+        for (part, (wanted_a, wanted_b)), unit in itertools.product(forms.items(), (1, 255)):
+            if np.allclose(a * unit, wanted_a, 1e-3, 0) and np.allclose(b, wanted_b, 2e-3, 1e-3):
+                divided = "divided by 255 and " if unit == 255 and name != "Caffe" else ""
+                reverse = ", in BGR order" if order < 0 else ""
+                return name, f"The {role} is {divided}normalised with {name}'s {part}{reverse}"
+    return None

@@ -1,0 +1,43 @@
+"""The narrow floating-point formats, as arithmetic: their values need no dtype to be recognised."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    fraction_bits: int
+    least_exponent: int
+    largest: float
+    dtype: str  # as numpy or ml_dtypes spells it; empty if neither has it
+    precision: str  # the value of --precision that allows for it
+
+    def step(self, values: np.ndarray) -> np.ndarray:
+        """The distance between neighbouring values there, for float32 or float64 input."""
+        exponent_bits = {4: np.uint32(0xFF << 23), 8: np.uint64(0x7FF << 52)}[values.itemsize]
+        binade = (np.asarray(values).view(exponent_bits.dtype) & exponent_bits).view(values.dtype)
+        return np.maximum(binade, 2.0**self.least_exponent) * 2.0**-self.fraction_bits
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        steps = values / self.step(values)
+        return ((np.rint(steps) == steps) & (np.abs(values) <= self.largest)) | ~np.isfinite(values)
+
+
+FP8_E5M2 = Format("fp8 (e5m2)", 2, -14, 57344.0, "ml_dtypes.float8_e5m2", "fp8")
+FP8_E4M3 = Format("fp8 (e4m3)", 3, -6, 448.0, "ml_dtypes.float8_e4m3fn", "fp8")
+BF16 = Format("bf16", 7, -126, (2 - 2**-7) * 2.0**127, "ml_dtypes.bfloat16", "bf16")
+FP16 = Format("fp16", 10, -14, 65504.0, "np.float16", "fp16")
+FP32 = Format("fp32", 23, -126, (2 - 2**-23) * 2.0**127, "np.float32", "fp32")
+# The coarsest first: its values are values of the finer ones too.
+FORMATS = (
+    FP8_E5M2,
+    Format("fp8 (e5m2fnuz)", 2, -15, 57344.0, "ml_dtypes.float8_e5m2fnuz", "fp8"),
+    FP8_E4M3,
+    Format("fp8 (e4m3fnuz)", 3, -7, 240.0, "ml_dtypes.float8_e4m3fnuz", "fp8"),
+    BF16,
+    FP16,
+    Format("tf32", 10, -126, (2 - 2**-10) * 2.0**127, "", "tf32"),
+    FP32,
+)

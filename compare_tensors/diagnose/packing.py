@@ -1,0 +1,130 @@
+"""The cause `packed`: one side stores the values with channels in blocks, or with padding between rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.probe import PROMISING, Probe
+from compare_tensors.diagnose.sample import ROLES, Role, opposite
+from compare_tensors.diagnose.views import replaced, reshape, transpose, window
+from compare_tensors.tensor import Shape, Tensor, row_major_strides, whole
+
+_BLOCKS = (4, 8, 16, 32, 2, 64)
+
+
+@dataclass(frozen=True)
+class _Blocked:
+    """The axis is cut into blocks, which go at position `outer`; the index within a block goes last."""
+
+    shape: Shape
+    axis: int
+    block: int
+    outer: int
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.shape[self.axis] // self.block)
+
+    @property
+    def order(self) -> list[int]:
+        rest = [axis for axis in range(len(self.shape)) if axis != self.axis]
+        return [*rest[: self.outer], self.axis, *rest[self.outer :]]
+
+    @property
+    def stored(self) -> Shape:
+        return (*(replaced(self.shape, self.axis, self.blocks)[axis] for axis in self.order), self.block)
+
+    def locate(self, indices: np.ndarray) -> np.ndarray:
+        block, within = np.divmod(indices[self.axis], self.block)
+        outer = replaced(tuple(indices), self.axis, block)
+        return np.ravel_multi_index((*(outer[axis] for axis in self.order), within), self.stored)
+
+    def step(self, case: Case, role: Role) -> Step:
+        back = np.argsort(self.order).tolist()
+        back.insert(self.axis + 1, len(self.shape))
+        length = self.shape[self.axis]
+        padded = replaced(self.shape, self.axis, self.blocks * self.block)
+        padding = f", padded from {length} to {padded[self.axis]}" if padded != self.shape else ""
+        name = f" (NC{self.block}HW{self.block})" if len(self.shape) == 4 and self.outer == 1 else ""
+        cut = f"[{':, ' * self.axis}:{length}]" if padding else ""
+
+        def unpack(tensor: Tensor) -> Tensor:
+            return window(reshape(transpose(reshape(tensor, self.stored), back), padded), whole(self.shape))
+
+        return Step(
+            "packed",
+            f"The {role} stores axis {self.axis} in blocks of {self.block}{name}{padding}.",
+            {"side": role, "axis": self.axis, "block": self.block, "stored_shape": list(self.stored)},
+            f"{role} = {role}.reshape({self.stored}).transpose({tuple(back)}).reshape({padded}){cut}",
+            case.moved(role, unpack),
+        )
+
+
+@dataclass(frozen=True)
+class _Padded:
+    """The values, seen as `rows`, lie in the leading corner of an array of the shape `stored`."""
+
+    shape: Shape
+    rows: Shape
+    stored: Shape
+
+    def locate(self, indices: np.ndarray) -> np.ndarray:
+        flat = np.array(row_major_strides(self.shape)) @ indices
+        return np.ravel_multi_index(np.unravel_index(flat, self.rows), self.stored)
+
+    def step(self, case: Case, role: Role) -> Step:
+        if self.rows == self.shape:
+            grown = enumerate(zip(self.rows, self.stored, strict=True))
+            what = " and ".join(f"axis {axis} from {n} to {m}" for axis, (n, m) in grown if n != m)
+        else:
+            what = f"each run of {self.rows[1]} values to {self.stored[1]}"
+        cut = ", ".join(":" if n == m else f":{n}" for n, m in zip(self.rows, self.stored, strict=True))
+        before = "" if case.tensor(role).shape == self.stored else f".reshape({self.stored})"
+        after = "" if self.rows == self.shape else f".reshape({self.shape})"
+        return Step(
+            "packed",
+            f"The {role} pads {what}.",
+            {"side": role, "rows": list(self.rows), "stored_shape": list(self.stored)},
+            f"{role} = {role}{before}[{cut}]{after}",
+            case.moved(role, lambda t: reshape(window(reshape(t, self.stored), whole(self.rows)), self.shape)),
+        )
+
+
+def packed(case: Case) -> Iterator[Step]:
+    for role in ROLES:
+        plain, other = case.tensor(opposite(role)), case.tensor(role)
+        layouts = list(_layouts(plain.shape, other.shape)) if plain.size <= other.size <= 64 * plain.size else []
+        if not layouts:
+            continue
+        probe = case.probe if role == "candidate" else Probe(plain, None, case.tolerance)
+        floor = max(PROMISING, probe.score_in_order(other) + 1e-3) if plain.size == other.size else PROMISING
+
+        def locate(which: np.ndarray, indices: np.ndarray, layouts: list = layouts) -> np.ndarray:
+            return np.array([layouts[i].locate(indices) for i in which])
+
+        for i, _ in probe.best(other, len(layouts), locate, keep=1, floor=floor):
+            yield layouts[i].step(case, role)
+
+
+def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded]:
+    size, room, rank = math.prod(shape), math.prod(given), len(shape)
+    if room > size:
+        if len(given) == rank and all(m >= n for n, m in zip(shape, given, strict=True)):
+            yield _Padded(shape, shape, given)
+        for axis, length in reversed(list(enumerate(shape))):
+            if room % (size // length) == 0:
+                yield _Padded(shape, shape, replaced(shape, axis, room // (size // length)))
+        for outer in sorted({math.prod(shape[:axis]) for axis in range(rank)}, reverse=True):
+            if room % outer == 0:
+                yield _Padded(shape, (outer, size // outer), (outer, room // outer))
+    places = [(axis, axis) for axis in range(min(rank - 1, 2))]
+    if rank >= 3:
+        places.append((rank - 1, int(rank > 3)))  # a channels-last tensor
+    for axis, outer in places:
+        for block in _BLOCKS:
+            layout = _Blocked(shape, axis, block, outer)
+            if math.prod(layout.stored) == room and (room > size or layout.blocks > 1):  # else it is a transpose
+                yield layout

@@ -1,0 +1,112 @@
+"""What the error looks like, for when no cause is verified."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from compare_tensors.diagnose.case import Case
+from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, opposite
+from compare_tensors.results import Finding
+from compare_tensors.wording import number, share
+
+
+def describe(case: Case) -> str:
+    stats, sample = case.stats, case.sample
+    if stats.mismatched == stats.mismatched_nonfinite:
+        return "The only mismatches are NaN or infinite values; the finite ones pass."
+    for role in ROLES:
+        values = sample.of(role)[sample.usable]
+        size = stats.candidate_rms if role == "candidate" else stats.reference_rms
+        if values.size > 4 and (values == values[0]).all() and math.isclose(size or 0, abs(values[0]), rel_tol=1e-5):
+            return f"The {role} seems to hold nothing but {number(float(values[0]), 6)}: was it ever written?"
+    density = stats.mismatched / stats.count
+    traits = [f"{'dense' if density > 0.25 else 'sparse'} ({share(stats.mismatched, stats.count)} of the values)"]
+    error, reference = sample.error[sample.usable], sample.reference[sample.usable]
+    if np.count_nonzero(sample.failing) >= 16 and error.any():
+        traits.append(_bias(error))
+        if error.size >= 32 and abs(_correlation(reference, sample.candidate[sample.usable])) < 0.1 and density > 0.25:
+            traits.append("as large as between unrelated tensors")
+        else:
+            traits += _proportion(reference, error)
+        traits += _growth(sample)
+    return f"The error is {', '.join(traits)}."
+
+
+def _correlation(x: np.ndarray, y: np.ndarray) -> float:
+    x, y = x - x.mean(), y - y.mean()
+    return float(x @ y / np.sqrt(x @ x) / np.sqrt(y @ y))
+
+
+def _bias(error: np.ndarray) -> str:
+    mean, deviation = float(error.mean()), float(error.std())
+    if abs(mean) <= deviation * max(0.1, 4 / math.sqrt(error.size)):
+        return "unbiased"
+    return f"biased (the candidate is {number(abs(mean), 2)} {'higher' if mean > 0 else 'lower'} on average)"
+
+
+def _proportion(reference: np.ndarray, error: np.ndarray) -> list[str]:
+    order = np.argsort(np.abs(reference))
+    third = len(order) // 3
+    if third < 16:
+        return []
+    sizes, errors = (
+        [np.abs(values[part]).mean() for part in (order[:third], order[-third:])] for values in (reference, error)
+    )
+    if sizes[1] < 2 * sizes[0]:
+        return []
+    if errors[1] / errors[0] > min(4, 0.6 * sizes[1] / sizes[0]) > 1.5:
+        return [f"proportional to the value (about {share(float(errors[1] / sizes[1]), 1)} of it)"]
+    return ["independent of the value"] if 0.7 < errors[1] / errors[0] < 1.4 else []
+
+
+def _energy(sample: Sample, axis: int) -> np.ndarray:
+    return np.square(sample.error).sum(tuple(other for other in range(sample.error.ndim) if other != axis))
+
+
+def _growth(sample: Sample) -> list[str]:
+    trends = []
+    for axis, length in enumerate(sample.shape):
+        if length >= 4 and sample.error.size >= 128:
+            parts = np.array_split(_energy(sample, axis), min(length, 8))
+            levels = np.sqrt([part.mean() for part in parts])
+            trend = _correlation(np.arange(len(levels), dtype=float), levels.argsort().argsort().astype(float))
+            if abs(trend) > 0.9 and levels.max() > 2.5 * levels.min():
+                trends.append(f"{'growing' if trend > 0 else 'shrinking'} along axis {axis}")
+    return trends
+
+
+def partial_forms(case: Case) -> Iterator[Finding]:
+    """Hints: the error nearly has the form of a region or a lattice."""
+    sample = case.sample
+    total = float(np.square(sample.error).sum())
+    if not 0 < total < math.inf or np.count_nonzero(sample.failing) < 32:
+        return
+    for axis, length in enumerate(sample.shape):
+        energy = _energy(sample, axis)
+        top = int(energy.argmax())
+        there = sample.failing.take(top, axis)
+        sizes = np.square(np.where(sample.usable, sample.reference, 0))
+        if (
+            length >= 3
+            and there.sum() >= 16
+            and energy[top] > 0.9 * total
+            and sizes.take(top, axis).sum() < 0.7 * sizes.sum()
+        ):
+            index = int(sample.grid[axis][top])
+            # The indices that the sample left out have their errors too.
+            whole = (case.stats.rmse or 0) ** 2 * case.stats.finite
+            explained = min(
+                float(energy[top] / total), energy[top] / there.size * case.stats.count / case.shape[axis] / whole
+            )
+            if explained > 0.5 and np.square(sample.error.take(top, axis)).max() < 0.5 * energy[top]:
+                summary = f"Most of the error lies at index {index} of axis {axis}, but the rest does not pass."
+                params = {"axis": axis, "indices": [index], "explained": float(explained)}
+                yield Finding(
+                    "slice", False, summary, params, f"It holds about {share(explained, 1)} of the squared error."
+                )
+    if case.stats.max_abs == 1 and all(all_whole(sample.of(role)[sample.usable]) for role in ROLES):
+        summary = (
+            f"No integer is more than one level from the {opposite('candidate')}'s, as when two runs round differently."
+        )
+        yield Finding("rounding", False, summary, {"explained": 1.0}, "That would account for all of the error.")

@@ -1,0 +1,144 @@
+"""Whether a difference changes the prediction: agreement of the top classes, margins and KL divergence."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.blocks import map_boxes
+from compare_tensors.diagnose.sample import real
+from compare_tensors.diagnose.views import row_boxes
+from compare_tensors.errors import UsageError
+from compare_tensors.results.prediction import Disagreement, Prediction
+from compare_tensors.tensor import Box, Pair, Tensor
+from compare_tensors.wording import bracketed, counted, number, share
+
+_TOP = 5
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class _Tally:
+    rows: int
+    same: int
+    near: int
+    overlap: float
+    kl_sum: float
+    kl_max: float
+    disagreements: list[Disagreement]
+
+
+def predict(pair: Pair, axis: int) -> Prediction:
+    """A side whose rows are non-negative and sum to one is read as probabilities, and any other as logits."""
+    shape = pair.reference.shape
+    if shape != pair.candidate.shape:
+        raise UsageError(
+            f"--class-axis needs equal shapes, not {bracketed(shape)} and {bracketed(pair.candidate.shape)}"
+        )
+    if not -len(shape) <= axis < len(shape):
+        raise UsageError(f"--class-axis {axis} is not an axis of the shape {bracketed(shape)}")
+    axis %= len(shape)
+    parts = row_boxes(shape, axis) if pair.reference.size else []
+    kinds = _kind(pair.reference, axis, parts), _kind(pair.candidate, axis, parts)
+    tallies = list(map_boxes(lambda box: _tally(pair, box, axis, kinds), parts))
+    rows = sum(tally.rows for tally in tallies)
+    if not rows:
+        return Prediction("There is no row to predict from.", axis, 0, 1.0, 1.0, 0.0, 0.0)
+    same, near = sum(tally.same for tally in tallies), sum(tally.near for tally in tallies)
+    kl_mean, kl_max = sum(tally.kl_sum for tally in tallies) / rows, max(tally.kl_max for tally in tallies)
+    surest = _surest([row for tally in tallies for row in tally.disagreements])
+    summary = (
+        f"Top-1 agrees in {same:,} of {counted(rows, 'row')} ({share(same, rows)}), top-5 in {share(near, rows)}; "
+        f"KL divergence {number(kl_mean, 2)} on average, {number(kl_max, 2)} at most."
+    )
+    if surest:
+        row = surest[0]
+        summary += (
+            f"\nThe clearest change{f', at {bracketed(row.index)},' if row.index else ''} is from class "
+            f"{row.reference_class} (margin {number(row.reference_margin)}) "
+            f"to class {row.candidate_class} (margin {number(row.candidate_margin)})."
+        )
+    overlap = sum(tally.overlap for tally in tallies) / rows
+    return Prediction(
+        summary, axis, rows, same / rows, near / rows, kl_mean, kl_max, overlap, rows - same, tuple(surest), kinds
+    )
+
+
+def _rows(tensor: Tensor, box: Box, axis: int) -> np.ndarray:
+    return np.moveaxis(tensor.read(box), axis, -1).reshape(-1, tensor.shape[axis])
+
+
+def _kind(tensor: Tensor, axis: int, parts: list[Box]) -> str:
+    def sums_to_one(box: Box) -> bool:
+        rows = real(_rows(tensor, box, axis))
+        with np.errstate(all="ignore"):
+            return not ((rows < 0).any() or (np.abs(rows.sum(1) - 1) > 0.02).any())
+
+    return "probabilities" if all(map_boxes(sums_to_one, parts)) else "logits"
+
+
+def _log_probabilities(scores: np.ndarray, kind: str) -> np.ndarray:
+    # A probability that underflowed to zero in float32 is not an infinite surprise.
+    logits = np.log(np.maximum(scores, 1e-45)) if kind == "probabilities" else scores
+    top = logits.max(1, keepdims=True)
+    moved = np.where(logits == top, 0, logits - top)
+    return moved - np.log(np.exp(moved).sum(1, keepdims=True))
+
+
+def _tally(pair: Pair, box: Box, axis: int, kinds: tuple[str, str]) -> _Tally:
+    reference, candidate = (real(_rows(tensor, box, axis)) for tensor in (pair.reference, pair.candidate))
+    with np.errstate(all="ignore"):
+        p, q = _log_probabilities(reference, kinds[0]), _log_probabilities(candidate, kinds[1])
+        kept = np.arange(len(reference))
+        if pair.mask is not None:  # a class that is masked out cannot be chosen
+            mask = _rows(pair.mask, box, axis)
+            kept = np.flatnonzero(mask.any(1))
+            reference, candidate = (np.where(mask, values, -np.inf)[kept] for values in (reference, candidate))
+            p, q = (_log_probabilities(np.where(mask, values, -np.inf)[kept], "logits") for values in (p, q))
+        broken = np.isnan(reference).any(1), np.isnan(candidate).any(1)
+        kl = np.maximum(np.where(p > -np.inf, np.exp(p) * (p - q), 0).sum(1), 0)
+        kl = np.where(broken[0] | broken[1], np.where(broken[0] == broken[1], 0, np.inf), kl)
+        row, ours, theirs = np.arange(len(kept)), reference.argmax(1), candidate.argmax(1)
+        comparable = broken[0] == broken[1]
+        same = (ours == theirs) & comparable
+        tops = _top(reference), _top(candidate)
+        margins = reference[row, ours] - reference[row, theirs], candidate[row, theirs] - candidate[row, ours]
+    lengths = [part.stop - part.start for other, part in enumerate(box) if other != axis]
+    corner = [part.start for other, part in enumerate(box) if other != axis]
+    changed = np.flatnonzero(~same)
+    disagreements = [
+        Disagreement(
+            tuple(int(start + i) for start, i in zip(corner, np.unravel_index(kept[at], lengths), strict=True)),
+            int(ours[at]),
+            int(theirs[at]),
+            float(margins[0][at]),
+            float(margins[1][at]),
+        )
+        for at in changed[np.argsort(-margins[0][changed], kind="stable")[:_LISTED]]
+    ]
+    return _Tally(
+        rows=len(kept),
+        same=int(same.sum()),
+        near=int(((tops[1][row, ours] | same) & comparable).sum()),
+        overlap=float((tops[0] & tops[1])[comparable].sum() / min(_TOP, reference.shape[1])),
+        kl_sum=float(kl.sum()),
+        kl_max=float(kl.max(initial=0)),
+        disagreements=disagreements,
+    )
+
+
+def _top(scores: np.ndarray) -> np.ndarray:
+    """Flags on the highest classes of each row. Ties go to the lower class, as in argmax."""
+    if scores.shape[1] <= _TOP:
+        return np.ones(scores.shape, bool)
+    scores = np.nan_to_num(scores, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    least = np.partition(scores, -_TOP, 1)[:, -_TOP, None]
+    above, tied = scores > least, scores == least
+    room = _TOP - above.sum(1, keepdims=True)
+    return above | (tied if (tied.sum(1, keepdims=True) == room).all() else tied & (tied.cumsum(1) <= room))
+
+
+def _surest(rows: list[Disagreement]) -> list[Disagreement]:
+    return sorted(rows, key=lambda row: math.inf if math.isnan(row.reference_margin) else -row.reference_margin)[
+        :_LISTED
+    ]

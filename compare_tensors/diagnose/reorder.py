@@ -1,0 +1,218 @@
+"""The cause `reordered`: a familiar order, found by the probe, or any order, found by matching slices."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.probe import PROMISING
+from compare_tensors.diagnose.sample import ROLES, Sample, choose_grid, opposite, real, scrambled
+from compare_tensors.diagnose.views import HELD_BYTES, take
+from compare_tensors.tensor import ArrayTensor, Shape, Tensor
+from compare_tensors.wording import bracketed, counted
+
+_LONGEST = 1 << 19  # axis that is searched for any order
+_LONGEST_CORRELATED = 1024  # the same, with another cause on top
+_LISTED = 4096  # entries of an order that go into the report
+
+
+@dataclass(frozen=True)
+class _Order:
+    """A familiar order. `groups` is 0 for a flip; otherwise the axis is dealt out as a transpose of that many rows."""
+
+    axes: Shape
+    groups: int = 0
+
+    def source(self, length: int) -> Callable[[np.ndarray], np.ndarray]:
+        if not self.groups:
+            return lambda index: length - 1 - index
+        return lambda index: index % (length // self.groups) * self.groups + index // (length // self.groups)
+
+
+def reordered(case: Case) -> Iterator[Step]:
+    if not case.aligned:
+        return
+    orders, candidate = _familiar(case.shape), case.pair.candidate
+    floor = max(PROMISING, case.probe.score_in_order(candidate) + 1e-3)
+
+    def locate(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        moved = np.repeat(indices[None], len(which), 0)
+        for row, i in zip(moved, which, strict=True):
+            for axis in orders[i].axes:
+                row[axis] = orders[i].source(case.shape[axis])(indices[axis])
+        return case.probe.flat(moved)
+
+    if floor < 1.7:
+        for i, _ in case.probe.best(candidate, len(orders), locate, floor=floor):
+            yield _familiar_step(case, orders[i], math.log2(len(orders)))
+
+
+@lru_cache(maxsize=32)
+def _familiar(shape: Shape) -> list[_Order]:
+    long = [axis for axis, length in enumerate(shape) if length > 1]
+    flips = [_Order(axes) for count in (1, 2, 3) for axes in itertools.combinations(long[-5:], count)]
+    flips += [_Order((axis,)) for axis in long[:-5]]
+    return flips + [
+        _Order((axis,), groups)
+        for axis in long
+        for groups in sorted({g for n in (2, 3, 4, 8) if shape[axis] % n == 0 for g in (n, shape[axis] // n)})
+        if 1 < groups < shape[axis]
+    ]
+
+
+def _familiar_step(case: Case, order: _Order, bits: float) -> Step:
+    axis, length = order.axes[0], case.shape[order.axes[0]]
+
+    def move(tensor: Tensor) -> Tensor:
+        for axis in order.axes:
+            tensor = take(tensor, axis, order.source(case.shape[axis]))
+        return tensor
+
+    if order.groups:
+        rotary = " (the two layouts of rotary embeddings)" if 2 in (order.groups, length // order.groups) else ""
+        summary = f"Axis {axis} is interleaved: {order.groups} runs of {length // order.groups} are dealt out{rotary}."
+        params = {"axis": axis, "kind": "interleaved", "groups": order.groups}
+        indices = f"np.arange({length}).reshape({length // order.groups}, {order.groups}).T.ravel()"
+        fix = f"candidate = np.take(candidate, {indices}, axis={axis})"
+    else:
+        if len(order.axes) > 1:
+            summary = f"Axes {' and '.join(map(str, order.axes))} are reversed."
+        else:
+            summary = f"Channels on axis {axis} are reversed (BGR)." if length == 3 else f"Axis {axis} is reversed."
+        params = {"axis": axis, "kind": "reversed", "axes": list(order.axes)}
+        fix = f"candidate = np.flip(candidate, axis={order.axes if len(order.axes) > 1 else axis})"
+    return Step("reordered", summary, params, fix, case.moved("candidate", move), bits)
+
+
+def permuted(case: Case) -> Iterator[Step]:
+    """Any order of one axis, provided that each slice holds enough values to say where it came from."""
+    if not case.aligned:
+        return
+    size = case.pair.reference.size
+    for axis, length in enumerate(case.shape):
+        if not 2 < length <= min(size // 3, _LONGEST):
+            continue
+        lines = 64 if length <= _LONGEST_CORRELATED else 2
+        sample = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, lines, axis), case.tolerance)
+        reference, candidate = (np.sort(values, axis) for values in (sample.reference, sample.candidate))
+        if case.tolerance.allows(reference, candidate).mean() > 0.98 and case.pair.mask is None:
+            grid = choose_grid(case.shape, case.mismatches, min(4096, max(8, 2**20 // length)), axis)
+            order = _matched(Sample.draw(case.pair, grid, case.tolerance), axis)
+        else:
+            order = _correlated(sample, axis) if length <= _LONGEST_CORRELATED else None
+        if order is not None and (order != np.arange(length)).any():
+            yield _permutation_step(case, axis, order)
+
+
+def _slices(values: np.ndarray, axis: int) -> np.ndarray:
+    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+
+
+def _matched(sample: Sample, axis: int) -> np.ndarray:
+    """Pair equal slices: sort both sides by a random projection, then mend the ranks that drift has swapped."""
+    reference, candidate = _slices(sample.reference, axis), _slices(sample.candidate, axis)
+    order = np.arange(len(reference))
+    ours = theirs = np.flatnonzero(_slices(sample.failing, axis).any(1))
+    sizes = np.abs(reference[np.isfinite(reference) & (reference != 0)][:4096])
+    unit = np.quantile(sizes, 0.25) if sizes.size else 1.0
+    directions = scrambled(8 * reference.shape[1]).reshape(-1, 8) - 0.5
+    a, b = (
+        np.nan_to_num(np.arcsinh(x / unit), nan=99, posinf=98, neginf=-98) @ directions for x in (reference, candidate)
+    )
+    for turn in range(4):
+        ours, theirs = ours[np.argsort(a[ours, turn])], theirs[np.argsort(b[theirs, turn])]
+        order[ours] = theirs
+        unsettled = ~sample.tolerance.allows(reference[ours], candidate[theirs]).all(1)
+        ours, theirs = ours[unsettled], theirs[unsettled]
+        if not ours.size or (turn and unsettled.mean() > 0.99 and ours.size > 512):
+            return order
+    if ours.size <= 512:
+        distances = np.square(a[ours, None] - b[theirs]).sum(2)
+        for row in np.argsort(distances.min(1)):
+            nearest = distances[row].argmin()
+            order[ours[row]], distances[:, nearest] = theirs[nearest], np.inf
+    return order
+
+
+def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
+    """Pair slices that are alike up to a scale and an offset."""
+    if sample.usable.size < 12 * sample.shape[axis]:
+        return None
+    usable = _slices(sample.usable, axis).all(0)
+    if usable.sum() < 12:
+        return None
+    rows = []
+    for values in (sample.reference, sample.candidate):
+        centred = _slices(values, axis)[:, usable]
+        centred = centred - centred.mean(1, keepdims=True)
+        rows.append(np.nan_to_num(centred / np.sqrt(np.square(centred).sum(1, keepdims=True))).astype(np.float32))
+    alive = [np.flatnonzero(side.any(1)) for side in rows]
+    if len(alive[0]) != len(alive[1]) or len(alive[0]) < 2:
+        return None
+    if (rows[0][alive[0][:8]] @ rows[1].T).max(1).mean() < 0.75:
+        return None
+    likeness = rows[0][alive[0]] @ rows[1].T
+    likeness[np.arange(len(alive[0])), alive[0]] += 1e-5
+    order = np.full(len(rows[0]), -1)
+    order[alive[0]] = likeness.argmax(1)
+    unused = np.setdiff1d(np.arange(len(order)), order)
+    if len(unused) != len(order) - len(alive[0]):
+        return None
+    order[order < 0] = unused
+    return order
+
+
+def _permutation_step(case: Case, axis: int, order: np.ndarray) -> Step:
+    length = len(order)
+    moved = np.flatnonzero(order != np.arange(length))
+    params = {"axis": axis, "kind": "permuted", "moved": len(moved)}
+    if length <= _LISTED:
+        params["order"] = order.tolist()
+    if length <= 32:
+        fix = f"candidate = np.take(candidate, {order.tolist()}, axis={axis})"
+    else:
+        fix = f"candidate = np.take(candidate, order, axis={axis})  # order is in params" if "order" in params else ""
+    if (np.diff(order) % length == 1).all():
+        how = "has its halves swapped" if 2 * order[0] == length else f"is rotated by {order[0]}"
+        fix = f"candidate = np.roll(candidate, {-order[0]}, axis={axis})"
+    elif len(moved) == 2:
+        how = f"has entries {moved[0]} and {moved[1]} swapped"
+    elif length <= 8:
+        how = f"is in the order {bracketed(np.argsort(order).tolist())}"
+    else:
+        how = f"is in another order: {len(moved):,} of its {counted(length, 'entry', 'entries')} have moved"
+    seen = int(np.isin(case.sample.grid[axis], moved).sum())
+    result = case.moved("candidate", lambda tensor: take(tensor, axis, order.__getitem__))
+    return Step("reordered", f"Axis {axis} {how}.", params, fix, result, seen * math.log2(length), 4 + seen // 2)
+
+
+def sorted_values(case: Case) -> Iterator[Step]:
+    """Each row sorted by itself. Sorting makes any two large draws alike, so only near-identity counts."""
+    if not case.aligned or case.is_complex or case.pair.mask is not None:
+        return
+    for role, axis in itertools.product(ROLES, range(len(case.shape))):
+        other = case.tensor(opposite(role))
+        if case.sample.shape[axis] < 4 or other.size * other.dtype.itemsize > HELD_BYTES:
+            continue
+        rises = np.diff(case.sample.of(role), axis=axis)
+        descending = bool((rises < 0).any())
+        if (rises > 0).any() == descending:
+            continue
+        values = other.array()
+        values = np.sort(values if values.dtype.isbuiltin == 1 else real(values), axis)
+        ordered = ArrayTensor(np.flip(values, axis) if descending else values, other.origin)
+        result = case.moved(opposite(role), lambda _, ordered=ordered: ordered)  # type: ignore[misc]
+        if result.sample.misfit < 1e-8:
+            call = f"np.sort({opposite(role)}, axis={axis})"
+            yield Step(
+                "reordered",
+                f"The {role} is sorted along axis {axis}{', largest first' if descending else ''}.",
+                {"axis": axis, "kind": "sorted", "side": role, "descending": descending},
+                f"{opposite(role)} = " + (f"np.flip({call}, axis={axis})" if descending else call),
+                result,
+                bits=16,
+            )

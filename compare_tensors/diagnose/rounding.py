@@ -1,0 +1,68 @@
+"""The cause `rounding`: two sets of integers, one truncated and one rounded."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from compare_tensors.diagnose.case import LEAST_BITS, Case
+from compare_tensors.diagnose.sample import ROLES, Role, all_whole, information, opposite
+from compare_tensors.diagnose.views import everywhere
+from compare_tensors.results import Finding
+from compare_tensors.stats.arithmetic import working_dtype
+from compare_tensors.wording import share
+
+
+def rounding(case: Case) -> Iterator[Finding]:
+    sample = case.sample
+    if case.is_complex or math.isinf(sample.excess) or np.abs(sample.error).max() != 1:
+        return
+    if not (all_whole(sample.reference[sample.usable]) and all_whole(sample.candidate[sample.usable])):
+        return
+    differs = sample.error != 0
+    telling = sample.usable & (differs | (sample.reference != 0))
+    # Half of the values lose a level; every one of them is an offset, and a patch of them is a region.
+    if differs.sum() < LEAST_BITS or not 0.15 <= differs.sum() / telling.sum() <= 0.8 or _patchy(differs, telling):
+        return
+    if information(sample.reference, np.ones(sample.shape), sample.counted, sample.novel) < LEAST_BITS:
+        return
+    for role in ROLES:
+        for manner in ("truncated", "down"):
+            if _lower(manner, sample.of(role), sample.of(opposite(role)))[sample.usable].all() and _all_lower(
+                case, role, manner
+            ):
+                how = "truncated" if manner == "truncated" else "rounded down"
+                yield Finding(
+                    "rounding",
+                    True,
+                    f"The {role}'s integers were {how} where the {opposite(role)}'s were rounded to the nearest.",
+                    {"side": role, "rounding": manner},
+                    f"About {share(int(differs.sum()), int(sample.usable.sum()))} of the values are one level "
+                    f"{'nearer zero' if manner == 'truncated' else 'lower'}, and the rest are equal.",
+                )
+                return
+
+
+def _lower(manner: str, cut: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+    lost = np.sign(rounded) if manner == "truncated" else 1
+    return (np.rint(cut) == cut) & ((cut == rounded) | (rounded - cut == lost)) | (np.isnan(cut) & np.isnan(rounded))
+
+
+def _all_lower(case: Case, role: Role, manner: str) -> bool:
+    dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)
+    return everywhere(
+        lambda cut, rounded: _lower(manner, cut.astype(dtype), rounded.astype(dtype)),
+        case.pair.mask,
+        case.tensor(role),
+        case.tensor(opposite(role)),
+    )
+
+
+def _patchy(differs: np.ndarray, telling: np.ndarray) -> bool:
+    """Whether most of the differences lie in slices that differ throughout."""
+    for axis in range(differs.ndim):
+        others = tuple(other for other in range(differs.ndim) if other != axis)
+        counts, totals = differs.sum(others), telling.sum(others)
+        if counts[(counts == totals) & (totals >= 8)].sum() > 0.5 * counts.sum():
+            return True
+    return differs.ndim == 1 and np.count_nonzero(np.diff(differs[telling])) < 5

@@ -1,0 +1,180 @@
+"""The search for the shortest chain of causes that holds up, and the rules that keep chance out of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compare_tensors.diagnose.activation import activation
+from compare_tensors.diagnose.affine import affine
+from compare_tensors.diagnose.axes import axis_order, reshaped
+from compare_tensors.diagnose.case import LEAST_BITS, Case, Step
+from compare_tensors.diagnose.lattice import precision, quantized
+from compare_tensors.diagnose.overflow import overflow
+from compare_tensors.diagnose.packing import packed
+from compare_tensors.diagnose.regions import regions
+from compare_tensors.diagnose.reinterpret import wrong_dtype
+from compare_tensors.diagnose.reorder import permuted, reordered, sorted_values
+from compare_tensors.diagnose.rounding import rounding
+from compare_tensors.diagnose.shift import shifted
+from compare_tensors.results import Finding
+from compare_tensors.wording import number, share
+
+Proposer = Callable[[Case], Iterator[Step]]
+Form = Callable[[Case], Iterator[Finding]]
+
+# A chain takes its steps from these stages, in this order. Within a stage, the more specific cause comes first.
+SHAPE: tuple[Proposer, ...] = (reshaped, packed, axis_order, wrong_dtype)
+ORDER: tuple[Proposer, ...] = (reordered, sorted_values, shifted, permuted)
+VALUE: tuple[Proposer, ...] = (overflow, activation, affine)
+# A chain ends when the ordinary comparison passes, or in one of these.
+FORMS: tuple[Form, ...] = (precision, quantized, rounding, regions)
+
+_LONGEST_CHAIN = 4
+_WIDEST = 6  # chains of one length that are followed further
+_ALL = {1: "it", 2: "both"}
+
+
+@dataclass(frozen=True)
+class Chain:
+    start: Case
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def case(self) -> Case:
+        return self.steps[-1].result if self.steps else self.start
+
+    @property
+    def causes(self) -> set[str]:
+        return {step.cause for step in self.steps}
+
+    def extensions(self) -> Iterator[Chain]:
+        case, causes = self.case, self.causes
+        proposers: tuple[Proposer, ...] = ()
+        if not self.steps:
+            proposers += SHAPE
+        if causes <= {"reshaped", "packed", "axis-order"}:
+            proposers += ORDER if case.aligned else (shifted,)
+        if causes == {"wrong-dtype"}:
+            proposers += (axis_order,)
+        if case.aligned:
+            proposers += tuple(p for p in VALUE if p.__name__ not in causes and (p is affine or "affine" not in causes))
+        for propose in proposers:
+            for step in propose(case):
+                if (
+                    not case.aligned
+                    or np.count_nonzero(case.sample.failing & case.sample.novel) >= step.repairs
+                    or not step.repairs
+                ):
+                    yield Chain(self.start, (*self.steps, *step.after, step))
+
+    def improves(self, factor: float) -> bool:
+        """A fit can nudge noise under the limit by luck; a real cause takes most of the error away."""
+        before = [self.start, *(step.result for step in self.steps[-2:-1])]
+        after = self.case.sample
+        return all(
+            after.excess <= factor * case.sample.excess < math.inf
+            or after.misfit <= factor**2 * case.sample.misfit < math.inf
+            or after.excess < case.sample.excess == math.inf
+            for case in before
+            if case.aligned
+        )
+
+    def is_credible(self) -> bool:
+        if not self.steps or self.causes == {"reshaped"}:
+            return True
+        return self.improves(0.4) and self.case.sample.information() >= LEAST_BITS + sum(s.bits for s in self.steps)
+
+    def findings(self, verified: bool = True, evidence: str = "", **params: float) -> list[Finding]:
+        findings = [Finding(s.cause, verified, s.summary, {**s.params, **params}, fix=s.fix) for s in self.steps]
+        return [*findings[:-1], replace(findings[-1], evidence=evidence)] if findings else []
+
+    def proof(self) -> str:
+        what = _ALL.get(len(self.steps), "all of these")
+        if self.steps[-1].cause == "overflow":
+            return "Every other value passes."
+        after = number(float(self.case.stats.max_abs or 0), 2)
+        before = self.start.stats.max_abs if self.start.aligned and not self.start.stats.mismatched_nonfinite else None
+        if before is None:
+            return f"Accounting for {what}, the comparison passes, with a largest error of {after}."
+        return f"Accounting for {what} takes the largest error from {number(float(before), 2)} to {after}."
+
+
+def search(start: Case) -> list[Finding]:
+    """The verified causes, or else a hint, or nothing."""
+    level, tried = [Chain(start)], []
+    for length in range(_LONGEST_CHAIN):
+        following: list[Chain] = []
+        fallback: list[Finding] = []
+        for chain in level:
+            for longer in chain.extensions():
+                if not longer.case.passes:
+                    following.append(longer)
+                elif longer.is_credible():
+                    findings = longer.findings(evidence=longer.proof())
+                    if not _is_doubtful(longer.steps[-1]):
+                        return findings
+                    fallback = fallback or findings
+                    following.append(longer)
+            if fallback:
+                return _preferred(chain, fallback, following)
+        for chain in level:
+            if findings := _ending_in_a_form(chain):
+                return findings
+        tried += following
+        level = sorted(following, key=lambda chain: chain.case.sample.misfit)[: _WIDEST if length < 2 else 2]
+    return _hint(start, tried)
+
+
+def _is_doubtful(step: Step) -> bool:
+    """It holds, but something simpler may: a ramp that is offset is also shifted, and one channel is also a slice."""
+    return (step.cause == "affine" and step.partial) or (step.cause == "shifted" and not step.params["wraps"])
+
+
+def _preferred(chain: Chain, findings: list[Finding], following: list[Chain]) -> list[Finding]:
+    return (_ending_in_a_form(chain, (regions,)) if findings[-1].cause == "affine" else []) or findings
+
+
+def _ending_in_a_form(chain: Chain, forms: tuple[Form, ...] = FORMS) -> list[Finding]:
+    if not chain.case.aligned:
+        return []
+    for form in forms:
+        if form is regions and chain.steps and not _mostly_mended(chain):
+            continue
+        finding = next(form(chain.case), None)
+        if finding and (form is regions or chain.is_credible()):
+            steps = chain.findings()
+            codes = finding.cause == "quantized" and chain.causes == {"affine"} and "constant" not in steps[0].params
+            return [finding, *steps] if codes else [*steps, finding]
+    return []
+
+
+def _mostly_mended(chain: Chain) -> bool:
+    """Before a region, the steps must have mended values outside it that nothing else would have."""
+    sample = chain.case.sample
+    if "shifted" in chain.causes or sample.information(~sample.failing) < LEAST_BITS + sum(s.bits for s in chain.steps):
+        return False
+    before = chain.steps[-2].result if len(chain.steps) > 1 else chain.start
+    if not before.aligned:
+        return True
+    return bool(sample.failing.mean() <= 0.6 * before.sample.failing.mean() and before.sample.failing.mean() > 0.2)
+
+
+def _hint(start: Case, chains: list[Chain]) -> list[Finding]:
+    """The chain that leaves the least of the error, if that is little. A longer one must earn each step."""
+    before = min(start.sample.misfit, 2.0) if start.aligned else 2.0
+    best, least = None, min(0.5 * before, 0.5)
+    for chain in chains:
+        sample = chain.case.sample
+        if sample.misfit < least and sample.novel.sum() >= 16 + sum(4 * step.repairs for step in chain.steps):
+            best, least = chain, 0.5 * sample.misfit
+    if best is None:
+        return []
+    explained = 1 - best.case.sample.misfit / before
+    what = _ALL.get(len(best.steps), "all of these")
+    amount = share(min(explained, 0.999), 1)
+    evidence = f"Accounting for {what} removes about {amount} of the squared error, but that does not prove it."
+    return best.findings(False, evidence, explained=explained)

@@ -1,0 +1,216 @@
+"""Tensors derived from others without being computed: read a box at a time to verify, or at points to propose."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from compare_tensors.blocks import boxes, map_boxes
+from compare_tensors.tensor import (
+    ArrayTensor,
+    Box,
+    ComputedTensor,
+    FileTensor,
+    Shape,
+    Tensor,
+    extent,
+    row_major_strides,
+    whole,
+)
+
+Points = tuple[np.ndarray, ...]  # one array of indices an axis; they broadcast together
+
+HELD_BYTES = 1 << 26  # a tensor up to this size is worth having in memory
+_TILE = 2048  # values read around a point of a tensor that can only be read by boxes
+
+
+class Derived(ComputedTensor):
+    def __init__(
+        self,
+        source: Tensor,
+        shape: Sequence[int],
+        compute: Callable[[Box], np.ndarray],
+        at: Callable[[Points], np.ndarray],
+        dtype: np.dtype | None = None,
+    ) -> None:
+        super().__init__(shape, source.dtype if dtype is None else dtype, compute, source.origin)
+        self.at = at
+
+    def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
+        with np.errstate(all="ignore"):  # a worker thread does not inherit the caller's setting
+            return super().read(box)
+
+
+def held(tensor: Tensor) -> Tensor:
+    """In memory, if it is small enough."""
+    if isinstance(tensor, ArrayTensor) or tensor.size * tensor.dtype.itemsize > HELD_BYTES:
+        return tensor
+    return ArrayTensor(tensor.array(), tensor.origin)
+
+
+def gather(tensor: Tensor, points: Points) -> np.ndarray:
+    if isinstance(tensor, ArrayTensor):
+        return tensor.values[points]
+    if isinstance(tensor, Derived):
+        return tensor.at(points)
+    tile, room = [1] * tensor.ndim, _TILE
+    for axis in reversed(tensor.order):
+        tile[axis] = max(1, min(tensor.shape[axis], room))
+        room //= tile[axis]
+    indices = [index.ravel() for index in np.broadcast_arrays(*points)]
+    tiles = np.ravel_multi_index([index // n for index, n in zip(indices, tile, strict=True)], tensor.shape)
+    by_tile = np.argsort(tiles, kind="stable")
+    values = np.empty(tiles.size, tensor.dtype)
+    for members in np.split(by_tile, np.flatnonzero(np.diff(tiles[by_tile])) + 1):
+        starts = [int(index[members[0]]) // n * n for index, n in zip(indices, tile, strict=True)]
+        box = tuple(slice(s, min(s + n, end)) for s, n, end in zip(starts, tile, tensor.shape, strict=True))
+        values[members] = tensor.read(box)[tuple(i[members] - s for i, s in zip(indices, starts, strict=True))]
+    return values.reshape(np.broadcast_shapes(*(index.shape for index in points)))
+
+
+def gather_flat(tensor: Tensor, positions: np.ndarray) -> np.ndarray:
+    if isinstance(tensor, ArrayTensor) and tensor.values.flags.c_contiguous:
+        return tensor.values.reshape(-1)[positions]
+    return gather(tensor, np.unravel_index(positions.ravel(), tensor.shape)).reshape(positions.shape)
+
+
+def read_flat(tensor: Tensor, start: int, stop: int) -> np.ndarray:
+    """A run of values in row-major order."""
+    parts = [tensor.read(box).reshape(-1) for box in _covering(tensor.shape, start, stop)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _covering(shape: Shape, start: int, stop: int) -> Iterator[Box]:
+    if len(shape) <= 1:
+        yield (slice(start, stop),)[: len(shape)]
+        return
+    inner = math.prod(shape[1:])
+    while start < stop:
+        row, within = divmod(start, inner)
+        rows = 0 if within else (stop - start) // inner
+        if rows:
+            yield (slice(row, row + rows), *whole(shape[1:]))
+            start += rows * inner
+        else:
+            end = min(inner, stop - row * inner)
+            yield from ((slice(row, row + 1), *box) for box in _covering(shape[1:], within, end))
+            start = row * inner + end
+
+
+def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    shape = tuple(shape)
+    if shape == tensor.shape:
+        return tensor
+    if isinstance(tensor, ArrayTensor) and (tensor.values.flags.c_contiguous or tensor.values.nbytes <= HELD_BYTES):
+        return tensor.reshaped(shape)
+    if isinstance(tensor, FileTensor) and tensor.strides == row_major_strides(tensor.shape):
+        return tensor.reshaped(shape)
+    strides = row_major_strides(shape)
+
+    def read(box: Box) -> np.ndarray:
+        lengths = extent(box)
+        start = sum(part.start * stride for part, stride in zip(box, strides, strict=True))
+        span = 1 + sum((n - 1) * stride for n, stride in zip(lengths, strides, strict=True))
+        if span <= max(4 * math.prod(lengths), 1 << 14):
+            run = np.ascontiguousarray(read_flat(tensor, start, start + span))
+            return np.lib.stride_tricks.as_strided(run, lengths, [stride * run.itemsize for stride in strides])
+        axis = next(axis for axis, n in enumerate(lengths) if n > 1)
+        layers = range(box[axis].start, box[axis].stop)
+        return np.concatenate([read(replaced(box, axis, slice(i, i + 1))) for i in layers], axis)
+
+    def at(points: Points) -> np.ndarray:
+        return gather_flat(tensor, np.asarray(sum(i * stride for i, stride in zip(points, strides, strict=True))))
+
+    return Derived(tensor, shape, read, at)
+
+
+def transpose(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    moved = tensor.transposed(axes)
+    if not isinstance(tensor, Derived):
+        return moved
+    back = np.argsort(axes)
+    return Derived(tensor, moved.shape, moved.read, lambda points: tensor.at(tuple(points[axis] for axis in back)))
+
+
+def window(tensor: Tensor, box: Box) -> Tensor:
+    part = tensor.sliced(box)
+    if not isinstance(tensor, Derived):
+        return part
+    return Derived(
+        tensor,
+        part.shape,
+        part.read,
+        lambda points: tensor.at(tuple(i + b.start for i, b in zip(points, box, strict=True))),
+    )
+
+
+def take(tensor: Tensor, axis: int, source_of: Callable[[np.ndarray], np.ndarray]) -> Tensor:
+    """Index i along `axis` holds what was at source_of(i)."""
+
+    def read(box: Box) -> np.ndarray:
+        wanted = source_of(np.arange(box[axis].start, box[axis].stop))
+        ascending = np.sort(wanted)
+        gaps = np.flatnonzero(np.diff(ascending) > 4) + 1
+        if isinstance(tensor, ArrayTensor) or not gaps.size:
+            run = tensor.read(replaced(box, axis, slice(int(ascending[0]), int(ascending[-1]) + 1)))
+            return run[(slice(None),) * axis + (wanted - ascending[0],)]
+        runs = [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(ascending, gaps)]
+        values = np.concatenate([tensor.read(replaced(box, axis, run)) for run in runs], axis)
+        present = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+        return values.take(np.searchsorted(present, wanted), axis)
+
+    return Derived(
+        tensor, tensor.shape, read, lambda points: gather(tensor, replaced(points, axis, source_of(points[axis])))
+    )
+
+
+def apply(function: Callable[..., np.ndarray], dtype: np.dtype, *operands: Tensor) -> Tensor:
+    """An elementwise function. The first operand has the full shape, and the others broadcast to it."""
+
+    def read(box: Box) -> np.ndarray:
+        parts = (
+            t.read(tuple(b if n > 1 else slice(0, 1) for b, n in zip(box, t.shape, strict=True))) for t in operands
+        )
+        return function(*parts).astype(dtype, copy=False)
+
+    def at(points: Points) -> np.ndarray:
+        parts = (gather(t, tuple(np.minimum(i, n - 1) for i, n in zip(points, t.shape, strict=True))) for t in operands)
+        return function(*parts).astype(dtype, copy=False)
+
+    return Derived(operands[0], operands[0].shape, read, at, dtype)
+
+
+def row_boxes(shape: Shape, axis: int) -> list[Box]:
+    """Blocks that hold whole rows along `axis`."""
+    rows = boxes(replaced(shape, axis, 1), tuple(range(len(shape))), budget=max(1, 2**18 // shape[axis]))
+    return [replaced(box, axis, slice(0, shape[axis])) for box in rows]
+
+
+def reduce(function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, tensor: Tensor, axis: int) -> Tensor:
+    """One number for each row along `axis`, which keeps length one."""
+
+    def read(box: Box) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return function(tensor.read(replaced(box, axis, slice(0, tensor.shape[axis]))))
+
+    shape = replaced(tensor.shape, axis, 1)
+    if math.prod(shape) * dtype.itemsize > HELD_BYTES:
+        return ComputedTensor(shape, dtype, read)
+    values, blocks = np.empty(shape, dtype), row_boxes(tensor.shape, axis)
+    for box, part in zip(blocks, map_boxes(read, blocks), strict=True):
+        values[replaced(box, axis, slice(0, 1))] = part
+    return ArrayTensor(values)
+
+
+def everywhere(holds: Callable[..., np.ndarray], mask: Tensor | None, *operands: Tensor) -> bool:
+    """Whether an elementwise condition holds wherever `mask` is true. It gives up early."""
+    verdicts = apply(holds, np.dtype(bool), *operands)
+
+    def in_box(box: Box) -> bool:
+        return bool((verdicts.read(box) if mask is None else verdicts.read(box) | ~mask.read(box)).all())
+
+    return all(map_boxes(in_box, boxes(verdicts.shape, *(tensor.order for tensor in operands[:2]))))
+
+
+def replaced(items: tuple, axis: int, item: object) -> tuple:
+    return (*items[:axis], item, *items[axis + 1 :])
