@@ -1,0 +1,73 @@
+"""The ONNX side: whatever the user gave for it, or an export made here."""
+
+import logging
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+import torch
+from torch.utils._pytree import tree_map_only
+
+from compare_tensors.errors import UsageError
+from compare_tensors.graph.model import Model, load_model
+from compare_tensors.pytorch.nesting import tensors
+from compare_tensors.pytorch.reference import Example
+
+LABEL = "the export"
+FITS_ONE_FILE = 3 << 29  # bytes of weights; protobuf ends at 2 GiB
+
+
+@contextmanager
+def opened(model: Any) -> Iterator[Model]:
+    """A path, a ModelProto or an ONNXProgram."""
+    if isinstance(model, str | os.PathLike | onnx.ModelProto):
+        yield load_model(model, LABEL)
+    elif not isinstance(model, torch.onnx.ONNXProgram):
+        raise UsageError(f"model must be a path, an onnx.ModelProto or an ONNXProgram, not a {type(model).__name__}")
+    elif sum(weight.const_value.nbytes for weight in model.model.graph.initializers.values()) < FITS_ONE_FILE:
+        yield load_model(model.model_proto, LABEL)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(path := os.path.join(folder, "export.onnx"), external_data=True)
+            saved = load_model(path)
+            yield Model(saved.proto, LABEL, saved.path)
+
+
+def export(module: torch.nn.Module, examples: Sequence[Example]) -> Any:
+    """Traced on the first example. An axis is dynamic where the examples' lengths differ."""
+    # Distinct copies: the exporter takes one tensor that is passed twice for a single input.
+    first = examples[0].copied()
+    args, kwargs = tree_map_only(torch.Tensor, torch.clone, (first.args, dict(first.kwargs)))
+    others = [tensors((example.args, example.kwargs)) for example in examples[1:]]
+    dynamic = torch.export.ShapesCollection()
+    for path, tensor in tensors((args, kwargs)).items():
+        shapes = [other[path].shape for other in others if path in other and other[path].ndim == tensor.ndim]
+        if axes := [axis for axis, length in enumerate(tensor.shape) if any(s[axis] != length for s in shapes)]:
+            dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    try:
+        with _quietly():
+            shapes = dynamic.dynamic_shapes(module, args, kwargs) if len(dynamic) else None
+            return torch.onnx.export(module, args, kwargs=kwargs, dynamic_shapes=shapes, dynamo=True, verbose=False)
+    except ImportError as error:
+        raise UsageError(f"exporting needs {error.name}: pip install 'compare-tensors[torch]'") from error
+    except Exception as error:  # the exporter runs the user's code
+        reason = re.sub(r"\x1b\[\d+m", "", str(error.__cause__ or error)).strip().partition("\n")[0]
+        raise UsageError(
+            f"torch.onnx.export fails ({reason:.300}); export it yourself, and pass that as model="
+        ) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,268 @@
+"""Which tensor of a torch run each ONNX tensor stands for.
+
+Names cannot tell: optimisers fuse and rename, two exports reuse a name for different tensors, and the older exporter
+has none. So the model is run node by node, and a tensor whose values torch also made is paired and replaced by torch's.
+After a faulty node nothing pairs. Then one of torch's tensors is put in place of that node's output, and is kept if
+later nodes agree with torch again. Nothing is judged here: the pairs become a dump, which the replay judges.
+"""
+
+import heapq
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from compare_tensors.dtypes import kind_of
+from compare_tensors.graph.executor import Executor, is_array
+from compare_tensors.graph.network import Node
+from compare_tensors.graph.runtime import RunError
+from compare_tensors.pytorch.lookup import Lookup, onnx_shape, same_values
+from compare_tensors.pytorch.nesting import as_onnx_array
+from compare_tensors.pytorch.trace import Trace, Value
+
+FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is looked for
+TRIAL_NODES = 16  # how far a stand-in is followed
+TRIALS = 4  # stand-ins of the same shape for one tensor, and as many of another
+NEAR = 0.1
+SMALLEST_CONSTANT = 8  # smaller ones are shapes and scalars, which agree by chance
+
+# Operators that an export makes of one torch operator, with a part of that operator's name. They pair by their place
+# alone, so that faults that follow one another or meet in one node come apart.
+COUNTERPARTS = {
+    "Resize": "upsample_",
+    "Upsample": "upsample_",
+    "GridSample": "grid_sampler",
+    "AveragePool": "avg_pool",
+    "MaxPool": "max_pool",
+    "Pad": "_pad",
+    "LayerNormalization": "layer_norm",
+    "Gelu": "gelu",
+    "Softmax": "_softmax",
+    "LogSoftmax": "_log_softmax",
+    "DepthToSpace": "pixel_shuffle",
+}
+
+
+def pair_tensors(
+    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]
+) -> dict[str, Value]:
+    """`ends` are the pairs that are known: the model's inputs and outputs."""
+    return _Walk(executor, trace, ends, feeds).finish()
+
+
+class _Walk:
+    def __init__(self, executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]) -> None:
+        self.executor, self.network, self.trace, self.lookup = executor, executor.network, trace, Lookup(trace)
+        self.pairs = dict(ends)
+        self.values = dict(feeds)  # torch's where paired, the model's own elsewhere
+        self.taken = {value for value in ends.values() if value.call is None}
+        self.anchors = {name: ends[name] for name in feeds if name in ends}  # the latest pair upstream
+        self.depths: dict[str, int] = {}  # unpaired nodes since
+        self.done: set[Node] = set()
+        self.settled: set[Node] = set()  # something that they led to agreed with torch
+        self.tried: set[str] = set()
+        self.horizon = FIRST_HORIZON
+
+    def finish(self) -> dict[str, Value]:
+        while True:
+            held_back = self._advance()
+            if repair := next(self._counterparts(), None) or next(self._stand_ins(), None):
+                self._repair(*repair)
+            elif held_back:
+                self.horizon *= 4
+            else:
+                return self.pairs
+
+    def _advance(self) -> bool:
+        """Run every node that can run; tell whether the horizon held one back."""
+        held_back = False
+        for node in self.network.nodes:
+            if node in self.done or not self._is_ready(node, self.values):
+                continue
+            depth = (
+                0 if self._is_constant(node) else 1 + max((self.depths.get(name, 0) for name in node.reads), default=0)
+            )
+            if depth > self.horizon:
+                held_back = True
+                continue
+            self.done.add(node)
+            anchor = self._anchor(node)
+            outputs = self._run(node, self.values)
+            self.values |= outputs
+            for name in node.outputs:
+                self.depths[name] = depth
+                if anchor is not None and not self._is_constant(node):
+                    self.anchors[name] = anchor
+                if twins := self._twins(outputs.get(name), anchor, self._is_constant(node)):
+                    self.taken.update(twins)
+                    self._settle(node)
+                if twins or name in self.pairs:
+                    self._adopt(name, self.pairs.get(name) or twins[0])
+        return held_back
+
+    def _is_ready(self, node: Node, values: Mapping[str, Any]) -> bool:
+        return all(not name or name in values or name in self.network.weights for name in node.reads)
+
+    def _is_constant(self, node: Node) -> bool:
+        return self.network.is_fixed(node) or node.outputs[0] in self.network.measures
+
+    def _anchor(self, node: Node) -> Value | None:
+        anchors = (self.anchors[name] for name in node.reads if name in self.anchors)
+        return max(anchors, key=lambda value: value.position, default=None)
+
+    def _run(self, node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            outputs = self.executor.run(node.proto, self.executor.arguments(node, values) or [])
+        except RunError:
+            return {}  # the replay reports it
+        return dict(zip(node.outputs, outputs, strict=True))
+
+    def _twins(self, array: Any, anchor: Value | None, constant: bool = False) -> list[Value]:
+        """Torch's tensors with these values, the likeliest first: the earliest that was made from the anchor."""
+        if not is_array(array) or (constant and array.size < SMALLEST_CONSTANT):
+            return []
+        twins = [likeness.value for likeness in self.lookup.rank(array) if likeness.alike]
+        twins.sort(key=lambda value: (not _descends(value, anchor), value is anchor))
+        for position, value in enumerate(twins[:TRIALS]):
+            if same_values(as_onnx_array(value.tensor), array):
+                return twins[position:]
+        return []
+
+    def _adopt(self, name: str, value: Value) -> None:
+        self.pairs[name], self.depths[name] = value, 0
+        self.taken.add(value)
+        if value.lineage & self.trace.inputs:
+            self.anchors[name] = value
+        self.values[name] = self._typed(name, value)
+
+    def _typed(self, name: str, value: Value) -> np.ndarray:
+        array, own = as_onnx_array(value.tensor), self.values.get(name)
+        dtype = own.dtype if is_array(own) else self.network.declared(name).dtype  # type: ignore[union-attr]
+        with np.errstate(all="ignore"):
+            return array.astype(dtype or array.dtype, copy=False)
+
+    def _settle(self, node: Node) -> None:
+        pending = [node]
+        while pending:
+            if (node := pending.pop()) not in self.settled and not self._is_constant(node):
+                self.settled.add(node)
+                unpaired = (name for name in node.reads if name not in self.pairs)
+                pending += filter(None, map(self.network.producer.get, unpaired))
+
+    def _unpaired(self) -> Iterator[tuple[Node, str]]:
+        for node in self.network.nodes:
+            if node in self.done:
+                yield from ((node, name) for name in node.outputs if name not in self.pairs)
+
+    def _counterparts(self) -> Iterator[tuple[str, Value]]:
+        """Pairs of the same operator on the same values."""
+        for node, name in self._unpaired():
+            if node.op_type not in COUNTERPARTS or name != node.outputs[0] or (key := f"{name} by place") in self.tried:
+                continue
+            self.tried.add(key)
+            operand, own = (self.executor.arguments(node, self.values) or [None])[0], self.values.get(name)
+            values = [
+                value
+                for value in self.trace.values
+                if value.call and COUNTERPARTS[node.op_type] in value.call.name and value not in self.taken
+                if value.parents and value.tensor.is_floating_point() and value.tensor.ndim == np.ndim(operand)
+                if _is_first_result(value, self.trace) and _same_operand(value.parents[0], operand)
+            ]
+            if values and is_array(own):
+                distances = {likeness.value: likeness.distance for likeness in self.lookup.rank(own)}  # type: ignore[arg-type]
+                values.sort(key=lambda value: (_apart(value, np.shape(own)), distances.get(value, 0.0)))
+            if values and (own is None or _apart(values[0], np.shape(own)) <= 1):
+                yield name, values[0]
+
+    def _stand_ins(self) -> Iterator[tuple[str, Value]]:
+        """Pairs that later nodes bear out."""
+        for node, name in self._unpaired():
+            if node in self.settled or self._is_constant(node) or name in self.tried:
+                continue
+            self.tried.add(name)
+            for value in self._plausible(node, name):
+                if self._leads_back(name, value):
+                    yield name, value
+
+    def _plausible(self, node: Node, name: str) -> list[Value]:
+        own, anchor = self.values.get(name), self._anchor(node)
+        if own is not None and not is_array(own):
+            return []
+
+        def is_free(value: Value) -> bool:
+            fits = (
+                own is None
+                or value.tensor.is_floating_point() == (kind_of(own.dtype) == "f")
+                or value.tensor.is_complex()
+            )
+            return fits and value not in self.taken and value.call is not None and _descends(value, anchor)
+
+        ranked = [
+            likeness for likeness in (self.lookup.rank(own) if own is not None else []) if is_free(likeness.value)
+        ]
+        nearest = [min(ranked, key=lambda likeness: likeness.distance)] if ranked else []
+        same = [likeness for likeness in nearest if likeness.distance < NEAR] + ranked[:TRIALS]
+        shapes = [
+            shape for shape in self.lookup.by_shape if own is None or (len(shape) == own.ndim and shape != own.shape)
+        ]
+        other = (value for shape in shapes for value in self.lookup.by_shape[shape] if is_free(value))
+        earliest = heapq.nsmallest(TRIALS, other, key=lambda value: value.position)
+        return list(dict.fromkeys([*(likeness.value for likeness in same), *earliest]))
+
+    def _leads_back(self, name: str, value: Value) -> bool:
+        """With `value` in the place of `name`, does a later node make something that torch made of `value`?"""
+        values: MutableMapping[str, Any] = ChainMap({name: self._typed(name, value)}, self.values)
+        pending = {node.index for node in self.network.consumers[name]}
+        for _ in range(TRIAL_NODES):
+            ready = (index for index in sorted(pending) if self._is_ready(self.network.nodes[index], values))
+            if (index := next(ready, None)) is None:
+                break
+            pending.remove(index)
+            node = self.network.nodes[index]
+            for output, array in self._run(node, values).items():
+                if not self._is_constant(node) and _is_telling(array, values[name]):
+                    twins = self._twins(array, value)
+                    if twins and twins[0] is not value and _descends(twins[0], value):
+                        return True
+                if output not in self.pairs:
+                    values[output] = array
+                    pending.update(consumer.index for consumer in self.network.consumers[output])
+        return False
+
+    def _repair(self, name: str, value: Value) -> None:
+        """Take the pair, and forget whatever was worked out from the model's own values there."""
+        self._adopt(name, value)
+        self._settle(self.network.producer[name])
+        pending = list(self.network.consumers[name])
+        while pending:
+            if (node := pending.pop()) in self.done:
+                self.done.remove(node)
+                for output in node.outputs:
+                    if output not in self.pairs:
+                        self.values.pop(output, None)
+                        self.tried -= {output, f"{output} by place"}
+                        pending += self.network.consumers[output]
+
+
+def _descends(value: Value, ancestor: Value | None) -> bool:
+    return ancestor is None or bool(value.lineage >> ancestor.position & 1)
+
+
+def _is_first_result(value: Value, trace: Trace) -> bool:
+    return trace.values[value.position - 1].call is not value.call
+
+
+def _same_operand(value: Value, operand: Any) -> bool:
+    return onnx_shape(value.tensor) == np.shape(operand) and same_values(as_onnx_array(value.tensor), operand)
+
+
+def _apart(value: Value, shape: tuple[int, ...]) -> int:
+    return max((abs(a - b) for a, b in zip(value.tensor.shape, shape, strict=False)), default=0)
+
+
+def _is_telling(array: Any, stand_in: np.ndarray) -> bool:
+    """A copy of the stand-in, or a tensor of one value, would agree with torch whatever had been put in."""
+    if not is_array(array) or np.array_equal(array, stand_in):
+        return False
+    return array.size == 1 or (array.size > 0 and bool(np.any(array != array.flat[0])))

@@ -1,0 +1,200 @@
+"""Running the graph of a .pt2 archive, one tensor operator at a time, with no Python taken from the file."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.pytorch.archive import Archive, distrusted, dtype_numbered
+from compare_tensors.results.graph import Source
+from compare_tensors.wording import bracketed, printable
+
+Json = Mapping[str, Any]
+
+_SIZE_OPERATORS = "eq ne le ge lt gt neg pos mul add sub floordiv mod pow truediv and_ or_ lshift rshift getitem"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"_operator.{name}": getattr(operator, name) for name in _SIZE_OPERATORS.split()},
+    **{f"math.{name}": getattr(math, name) for name in ("trunc", "ceil", "floor")},
+    **{f"torch.sym_{name}": getattr(torch, f"sym_{name}") for name in ("not", "int", "float", "ite", "max", "min")},
+    "torch._sym_sqrt": math.sqrt,
+    "torch.sym_sqrt": math.sqrt,
+    # It insists on the device of the export, and everything here runs on the CPU.
+    "torch.ops.aten._assert_tensor_metadata.default": lambda *args, **kwargs: None,
+}
+_REACHES_OUTSIDE = ("from_file", "_print")
+_MEMORY_FORMATS = (None, torch.contiguous_format, torch.channels_last, torch.channels_last_3d, torch.preserve_format)
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
+_IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]")
+
+
+class Program(torch.nn.Module):
+    """Takes the user's inputs flattened, and returns the user's outputs flattened, by name."""
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__()
+        self.archive, self.graph = archive, archive.graph_module["graph"]
+        self.node: Json = {}  # the one that is running
+        self.bound: dict[str, Any] = {}
+        self.input_names: list[str] = []
+        signature = archive.graph_module["signature"]
+        for kind, spec in map(_only, signature["input_specs"]):
+            if kind == "user_input":
+                self.input_names += _names(spec["arg"])
+            elif kind in ("parameter", "buffer", "tensor_constant"):
+                self.bound[spec["arg"]["name"]] = archive.weights[spec[f"{kind}_name"]]
+            elif kind != "constant_input":
+                raise ReadError(f"{archive.label}: it takes a {printable(kind)}; use ct.verify_export on the module")
+        self.returned = [spec["arg"] for kind, spec in map(_only, signature["output_specs"]) if kind == "user_output"]
+        self.functions: dict[str, Callable[..., Any]] = {}
+        self._resolve(self.graph)
+        self.training = False
+
+    def forward(self, **inputs: Any) -> dict[str, Any]:
+        for name, given in inputs.items():
+            self._check_input(name, given)
+        values = self._run(self.graph, self.bound | inputs)
+        return {
+            f"{next(iter(_names(output)), 'output')}#{position}": self._decoded(output, values)
+            for position, output in enumerate(self.returned)
+        }
+
+    def locate(self) -> Source:
+        metadata = self.node.get("metadata", {})
+        frames = _FRAME.findall(metadata.get("stack_trace", "")) or [("", 0)]
+        file, line = next((frame for frame in reversed(frames) if not _IN_TORCH.search(frame[0])), frames[-1])
+        innermost = metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")
+        return Source(innermost[1] if len(innermost) > 2 else "", file, int(line) or None)
+
+    def _check_input(self, name: str, given: Any) -> None:
+        if (facts := self.graph["tensor_values"].get(name)) is None:
+            return
+        sizes, dtype = [size.get("as_int", "any") for size in facts["sizes"]], dtype_numbered(facts["dtype"])
+        fits = len(sizes) == given.ndim and all(size in ("any", n) for size, n in zip(sizes, given.shape, strict=True))
+        if not fits or given.dtype != dtype:
+            raise UsageError(
+                f"{self.archive.label}: its input {printable(name)} is {dtype} {bracketed(sizes)}, "
+                f"not {given.dtype} {bracketed(given.shape)}; check --inputs"
+            )
+
+    def _resolve(self, graph: Json) -> None:
+        """Look up every operator before any runs, so that a refusal comes first."""
+        for node in graph["nodes"]:
+            if node["target"] not in self.functions:
+                self.functions[node["target"]] = self._function(node["target"])
+            for argument in node["inputs"]:
+                if "as_graph" in argument["arg"]:
+                    self._resolve(argument["arg"]["as_graph"]["graph"])
+
+    def _function(self, target: str) -> Callable[..., Any]:
+        if (
+            known := _FUNCTIONS.get(target) or _CONTROL.get(target.removeprefix("torch.ops.higher_order."))
+        ) is not None:
+            return known
+        label, found = self.archive.label, None
+        if parts := re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", target):
+            namespace, name, overload = parts.groups()
+            found = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
+            if isinstance(found, torch._ops.OpOverload):
+                # Without a kernel it is one of TorchScript's builtins, and those can write files.
+                computes = torch._C._dispatch_has_kernel(found.name()) or name.startswith("sym_")
+                if self.archive.trusted or (
+                    namespace in ("aten", "prims") and computes and name not in _REACHES_OUTSIDE
+                ):
+                    return found
+                raise distrusted(label, f"it calls {target}")
+        raise ReadError(
+            f"{label}: it calls {printable(target):.100}, which is not a tensor operator known here; use ct.verify_export on the module"
+        )
+
+    def _run(self, graph: Json, values: dict[str, Any]) -> dict[str, Any]:
+        for node in graph["nodes"]:
+            given = [(entry, self._decoded(entry["arg"], values)) for entry in node["inputs"]]
+            self.node = node
+            result = self.functions[node["target"]](
+                *(value for entry, value in given if entry.get("kind") != 2),
+                **{entry["name"]: value for entry, value in given if entry.get("kind") == 2},
+            )
+            names = [name for output in node["outputs"] for name in _names(output) or [""]]
+            results = torch.utils._pytree.tree_leaves(result)
+            values.update(zip(names, results, strict=False))
+        return values
+
+    def _body(self, graph: Json, *operands: Any) -> list[Any]:
+        names = [next(iter(_names(entry)), "") for entry in graph["inputs"]]
+        values = self._run(graph, dict(zip(names, operands, strict=True)))
+        return [self._decoded(output, values) for output in graph["outputs"]]
+
+    def _decoded(self, argument: Json, values: Mapping[str, Any]) -> Any:
+        kind, content = _only(argument)
+        match kind.removeprefix("as_"):
+            case "none":
+                return None
+            case "name":
+                return values[content]
+            case "tensor":
+                return values[content["name"]]
+            case "tensors":
+                return [values[item["name"]] for item in content]
+            case "sym_int" | "sym_bool" | "sym_float" | "optional_tensor":
+                return self._decoded(content, values)
+            case "sym_ints" | "sym_bools" | "sym_floats" | "optional_tensors":
+                return [self._decoded(item, values) for item in content]
+            case "float":
+                return float(content)  # "Infinity" and "NaN" are strings
+            case "floats":
+                return [float(item) for item in content]
+            case "int" | "ints" | "bool" | "bools" | "string" | "strings" | "int_lists" | "float_lists":
+                return content
+            case "complex":
+                return complex(float(content["real"]), float(content["imag"]))
+            case "scalar_type":
+                return dtype_numbered(content)
+            case "memory_format":
+                return _MEMORY_FORMATS[content]
+            case "layout" if content == 7:
+                return torch.strided
+            case "device":
+                return torch.device("cpu")
+            case "graph":
+                return partial(self._body, content["graph"])
+        raise ReadError(
+            f"{self.archive.label}: it has an argument {printable(kind)}; use ct.verify_export on the module"
+        )
+
+
+def _only(union: Json) -> tuple[str, Any]:
+    (member,) = union.items()
+    return member
+
+
+def _names(argument: Any) -> list[str]:
+    """The values that an argument refers to."""
+    if isinstance(argument, list):
+        return [name for item in argument for name in _names(item)]
+    if not isinstance(argument, dict):
+        return []
+    return [argument[key] for key in ("name", "as_name") if key in argument] or _names(list(argument.values()))
+
+
+def _under_autocast(device: str, dtype: Any, enabled: bool, cache: Any, body: Any, *operands: Any) -> Any:
+    with torch.autocast("cpu", dtype, enabled):
+        return body(*operands)
+
+
+def _while_loop(condition: Any, body: Any, carried: Sequence[Any], fixed: Sequence[Any]) -> Sequence[Any]:
+    while condition(*carried, *fixed)[0]:
+        carried = body(*carried, *fixed)
+    return carried
+
+
+_CONTROL: dict[str, Callable[..., Any]] = {
+    "cond": lambda predicate, yes, no, operands: (yes if predicate else no)(*operands),
+    "while_loop": _while_loop,
+    "wrap_with_autocast": _under_autocast,
+    "wrap_with_set_grad_enabled": lambda enabled, body, *operands: body(*operands),
+}

@@ -1,0 +1,76 @@
+"""`ct.record`: each submodule's output, written to a folder as the module runs."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from compare_tensors.errors import UsageError
+from compare_tensors.files import PathLike
+from compare_tensors.pytorch.nesting import subscripted, tensors
+from compare_tensors.readers import dump_folder
+from compare_tensors.readers.memory import as_side
+
+ROOT = "output"
+COMPILED = "_orig_mod"  # torch.compile's wrapper keeps the module under this name
+
+
+@contextmanager
+def record(module: torch.nn.Module, folder: PathLike) -> Iterator[None]:
+    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise UsageError(f"record needs a torch.nn.Module that is not scripted, not a {type(module).__name__}")
+    with dump_folder.writer(folder) as add, ExitStack() as hooks:
+        recorder = _Recorder(add)
+        hooks.callback(_forget_compiled_code)
+        for name, part in _named_parts(module):
+            hooks.enter_context(part.register_forward_hook(recorder.hook(name)))
+        _forget_compiled_code()
+        yield
+        recorder.flush()
+        if not recorder.calls:
+            raise UsageError(f"{folder}: nothing was recorded; call the module inside the `with` block")
+
+
+class _Recorder:
+    def __init__(self, add: Callable[[str, Any], None]) -> None:
+        self.add = add
+        self.calls: Counter[str] = Counter()
+        self.pending: list[tuple[str, dict[Any, torch.Tensor]]] = []
+
+    def hook(self, name: str) -> Callable[..., None]:
+        def keep(part: torch.nn.Module, inputs: Any, output: Any) -> None:
+            # Copying and appending is all that torch.compile can do without breaking its graph.
+            self.pending.append((name, {path: tensor.detach().clone() for path, tensor in tensors(output).items()}))
+            if not torch.compiler.is_compiling():
+                self.flush()
+
+        return keep
+
+    def flush(self) -> None:
+        for name, outputs in self.pending:
+            self.calls[name] += 1
+            call = name if self.calls[name] == 1 else f"{name}#{self.calls[name]}"
+            for path, tensor in outputs.items():
+                side: Any = as_side(tensor.to_padded_tensor(0.0) if tensor.is_nested else tensor)
+                self.add(subscripted(call, path), side.array())
+        self.pending.clear()
+
+
+def _named_parts(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
+    """Under the same names whether or not the module, or a part of it, is compiled."""
+    parts = [
+        (".".join(step for step in path.split(".") if step != COMPILED), part)
+        for path, part in module.named_modules()
+        if COMPILED not in part._modules and not isinstance(part, torch.jit.ScriptModule)
+    ]
+    root = f"({ROOT})" if any(name == ROOT for name, _ in parts) else ROOT
+    return [(name or root, part) for name, part in parts]
+
+
+def _forget_compiled_code() -> None:
+    """Code that was compiled without the hooks would not call them, and code compiled with them would go on."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
