@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from compare_tensors.diagnose.axes import too_small_to_search
 from compare_tensors.diagnose.case import Case, witnesses_of
 from compare_tensors.diagnose.pattern import describe, partial_forms
 from compare_tensors.diagnose.search import search
@@ -17,8 +18,10 @@ __all__ = ["diagnose"]
 
 def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
     """The result with its causes added; failing that, with hints and a description of the error."""
-    if result.ok or not (pair.reference.size and pair.candidate.size):
+    if result.ok:
         return result
+    if min(pair.reference.size, pair.candidate.size) <= 1:
+        return replace(result, findings=(*too_small_to_search(pair, options), *result.findings))
     pair = Pair(held(pair.reference), held(pair.candidate), pair.mask and held(pair.mask))
     case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats))
     with np.errstate(all="ignore"):

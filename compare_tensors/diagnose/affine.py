@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.constants import familiar_normalisation, familiar_scale, simplest
+from compare_tensors.diagnose.constants import familiar_normalisation, familiar_scale, simplest, simplest_scale
 from compare_tensors.diagnose.sample import MASK_LEVEL, Role, Sample, all_whole, real
 from compare_tensors.diagnose.views import apply, replaced
 from compare_tensors.dtypes import is_integral
@@ -39,7 +39,9 @@ class _Line:
 
 def affine(case: Case) -> Iterator[Step]:
     sample = case.sample
-    count = int(np.count_nonzero(sample.usable))
+    values = np.sort(sample.reference[sample.usable])
+    # A background that most values share, as after a ReLU, constrains a fit no more than one value does.
+    count = int(np.count_nonzero(values != values[values.size // 2])) + 1 if values.size else 0
     sizes = np.abs(sample.reference[sample.usable & (sample.reference != 0)])
     if sizes.size < 2:
         return
@@ -59,7 +61,7 @@ def affine(case: Case) -> Iterator[Step]:
         return line.residual / (1 - line.parameters / count)
 
     # Errors of a few units in the last place are no reason to prefer more parameters.
-    enough = 1.5 * min(map(left, lines)) + 1e-12 * float(sums[()][5].sum())
+    enough = 2 * min(map(left, lines)) + 1e-10 * float(sums[()][5].sum())
     line = min((line for line in lines if left(line) <= enough), key=lambda line: line.parameters, default=None)
     if line is None or not left(line) < 0.5 * before:
         return
@@ -154,7 +156,7 @@ def _tidied(line: _Line, sums: np.ndarray, count: int, shape: Shape) -> _Line:
     if line.form != "offset":
         slack = 4 * noise / np.sqrt(xx - x * x / w * (line.form == "both")) + 2e-7 * abs(scale)
         familiar = familiar_scale(scale, slack, shape)
-        scale = familiar[0] if familiar else simplest(scale, min(slack, 1e-3 * abs(scale)))
+        scale = familiar[0] if familiar else simplest_scale(scale, min(slack, 2e-3 * abs(scale)))
     offset = 0.0 if line.form == "scale" else float((y - scale * x) / w)
     offset = simplest(offset, 4 * noise / math.sqrt(w) + 1e-7 * abs(offset))
     return replace(line, scale=np.full_like(line.scale, scale), offset=np.full_like(line.offset, offset))

@@ -10,7 +10,11 @@ import numpy as np
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PROMISING
 from compare_tensors.diagnose.views import reshape, transpose
-from compare_tensors.tensor import ArrayTensor, Shape, Tensor, row_major_strides
+from compare_tensors.judge import choose_tolerance
+from compare_tensors.options import Options
+from compare_tensors.results import Finding
+from compare_tensors.stats import within
+from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor, row_major_strides
 from compare_tensors.wording import bracketed
 
 _LAYOUTS = {
@@ -27,21 +31,24 @@ _LAYOUTS = {
 
 
 def reshaped(case: Case) -> Iterator[Step]:
-    reference, candidate = case.pair.reference, case.pair.candidate
-    if not case.aligned and reference.size == candidate.size:
-        yield reshaping(case, reference.shape, candidate.shape)
+    if not case.aligned and case.pair.reference.size == case.pair.candidate.size:
+        told = _reshaping(case.pair)
+        result = case.moved("candidate", lambda tensor: reshape(tensor, case.shape))
+        yield Step(told.cause, told.summary, told.params, told.fix, result, bits=0, repairs=0)
 
 
-def reshaping(case: Case, shape: Shape, given: Shape) -> Step:
-    return Step(
-        "reshaped",
-        f"The values are in the same order, with the shape {bracketed(given)} for {bracketed(shape)}.",
-        {"shape": list(shape)},
-        f"candidate = candidate.reshape({shape})",
-        case.moved("candidate", lambda tensor: reshape(tensor, case.shape)),
-        bits=0,
-        repairs=0,
-    )
+def too_small_to_search(pair: Pair, options: Options) -> list[Finding]:
+    """Of one value or none, nothing can be said but that it is the same in another shape."""
+    if pair.reference.shape == pair.candidate.shape or not pair.reference.size == pair.candidate.size == 1:
+        return []
+    flat = Pair(reshape(pair.reference, (1,)), reshape(pair.candidate, (1,)))
+    return [_reshaping(pair)] if within(flat, choose_tolerance(flat, options)) else []
+
+
+def _reshaping(pair: Pair) -> Finding:
+    shape, given = pair.reference.shape, pair.candidate.shape
+    summary = f"The values are in the same order, with the shape {bracketed(given)} for {bracketed(shape)}."
+    return Finding("reshaped", True, summary, {"shape": list(shape)}, fix=f"candidate = candidate.reshape({shape})")
 
 
 def axis_order(case: Case) -> Iterator[Step]:

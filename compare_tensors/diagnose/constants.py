@@ -58,6 +58,14 @@ def simplest(value: float, slack: float) -> float:
     return next((short for n in range(1, 16) if abs((short := float(f"{value:.{n}g}")) - value) <= slack), value)
 
 
+def simplest_scale(scale: float, slack: float) -> float:
+    """The same for a factor, which may have been written as a divisor."""
+    if not scale:
+        return scale
+    factor, divisor = simplest(scale, slack), simplest(1 / scale, slack / scale / scale)
+    return 1 / divisor if divisor and len(f"{divisor:.15g}") < len(f"{factor:.15g}") - 1 else factor
+
+
 def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, str] | None:
     """For three channels with candidate = scale * reference + offset: whose statistics, and a clause that says so."""
     sides = (("candidate", scale, offset), ("reference", 1 / scale, -offset / scale))

@@ -118,9 +118,8 @@ def search(start: Case) -> list[Finding]:
                     if not _is_doubtful(longer.steps[-1]):
                         return findings
                     fallback = fallback or findings
-                    following.append(longer)
             if fallback:
-                return _preferred(chain, fallback, following)
+                return (fallback[-1].cause == "affine" and _ending_in_a_form(chain, (regions,))) or fallback
         for chain in level:
             if findings := _ending_in_a_form(chain):
                 return findings
@@ -132,10 +131,6 @@ def search(start: Case) -> list[Finding]:
 def _is_doubtful(step: Step) -> bool:
     """It holds, but something simpler may: a ramp that is offset is also shifted, and one channel is also a slice."""
     return (step.cause == "affine" and step.partial) or (step.cause == "shifted" and not step.params["wraps"])
-
-
-def _preferred(chain: Chain, findings: list[Finding], following: list[Chain]) -> list[Finding]:
-    return (_ending_in_a_form(chain, (regions,)) if findings[-1].cause == "affine" else []) or findings
 
 
 def _ending_in_a_form(chain: Chain, forms: tuple[Form, ...] = FORMS) -> list[Finding]:
