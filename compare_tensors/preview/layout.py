@@ -1,0 +1,79 @@
+"""How a tensor of any rank is seen as a stack of planes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.tensor import Box, Shape
+from compare_tensors.wording import bracketed
+
+COLOUR_CHANNELS = 4  # a last axis this short, after two longer ones, holds channels
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes that run down and across a plane; a vector has no `down`, and a single value neither."""
+
+    shape: Shape
+    down: int | None
+    across: int | None
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Layout":
+        axes: list[int | None] = [None, None, *(long := [axis for axis, length in enumerate(shape) if length > 1])]
+        if len(long) > 2 and _channels_last([shape[axis] for axis in long[-3:]], batched=len(shape) > 3):
+            axes.pop()
+        return cls(shape, axes[-2], axes[-1])
+
+    @property
+    def stack(self) -> Shape:
+        """The axes that pick a plane."""
+        return tuple(axis for axis in range(len(self.shape)) if axis not in (self.down, self.across))
+
+    @property
+    def planes(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.stack)
+
+    def window(self, box: Box) -> tuple[range, range]:
+        """The rows and columns that a box covers."""
+        rows, columns = (slice(0, 1) if axis is None else box[axis] for axis in (self.down, self.across))
+        return range(rows.start, rows.stop), range(columns.start, columns.stop)
+
+    def numbers(self, box: Box) -> np.ndarray:
+        """The numbers of the planes that a box touches, in the order of `stacked`."""
+        numbers = np.zeros(1, np.int64)
+        for axis in self.stack:
+            numbers = np.add.outer(numbers * self.shape[axis], np.arange(box[axis].start, box[axis].stop)).ravel()
+        return numbers
+
+    def stacked(self, values: np.ndarray) -> np.ndarray:
+        """A box's values as [plane, row, column]."""
+        face = (self.down, self.across)
+        lengths = [1 if axis is None else values.shape[axis] for axis in face]
+        return values.transpose([*self.stack, *(axis for axis in face if axis is not None)]).reshape(-1, *lengths)
+
+    def index(self, plane: int, row: int = 0, column: int = 0) -> Shape:
+        index = [row if axis == self.down else column for axis in range(len(self.shape))]
+        for axis in reversed(self.stack):
+            plane, index[axis] = divmod(plane, self.shape[axis])
+        return tuple(index)
+
+    def label(self, plane: int) -> str:
+        """As it would be typed: [0, 17, :, :]."""
+        return bracketed([at if axis in self.stack else ":" for axis, at in enumerate(self.index(plane))])
+
+
+def _channels_last(lengths: list[int], batched: bool) -> bool:
+    first, middle, last = lengths
+    if min(first, middle) <= COLOUR_CHANNELS:
+        return False
+    if last <= COLOUR_CHANNELS:
+        return middle > 2 * last
+    # Images are roughly square. Without a batch axis, a long last axis is more often [batch, token, feature].
+    squarer = first == middle != last or 1.5 * _elongation(first, middle) < _elongation(middle, last)
+    return squarer and (batched or last < middle)
+
+
+def _elongation(one: int, other: int) -> float:
+    return max(one, other) / min(one, other)

@@ -1,0 +1,85 @@
+"""One integer a value that says how much it deserves to be seen, so that a plain maximum finds the worst.
+
+From the top: two bits of standing, the leading bits of the absolute error, a bit for ties, and room for a position.
+The bits of non-negative floats sort as the floats do.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.blocks import boxes
+from compare_tensors.dtypes import difference, wide
+from compare_tensors.tensor import Box, Pair, Shape
+from compare_tensors.tolerance import Tolerance
+
+MASKED, PASSING, SHARED_NAN, FAILING = range(4)
+POSITION = np.uint64(2**20 - 1)  # a box holds fewer values than this
+EXPONENTS = 2048  # of float64; the last is that of infinity, which also stands for an unmatched NaN
+_STANDING_SHIFT = 62
+_EXPONENT_SHIFT = 51
+_NAMED = np.uint64(2**20)
+_ERROR = np.uint64(2**_STANDING_SHIFT - 2**21)
+
+
+@dataclass(frozen=True)
+class Ranked:
+    reference: np.ndarray
+    candidate: np.ndarray
+    ranks: np.ndarray
+
+
+@dataclass(frozen=True)
+class Ranker:
+    pair: Pair
+    tolerance: Tolerance
+    named: Shape | None = None  # the element that the report calls the worst, which therefore wins ties
+
+    def boxes(self) -> list[Box]:
+        return boxes(self.pair.reference.shape, self.pair.reference.order, self.pair.candidate.order)
+
+    def rank(self, box: Box) -> Ranked:
+        pair = self.pair
+        reference, candidate = pair.reference.read(box), pair.candidate.read(box)
+        with np.errstate(all="ignore"):
+            ranks = self._ranks(np.ravel(reference), np.ravel(candidate)).reshape(reference.shape)
+        if self.named is not None:
+            within = [(at - part.start, part.stop - part.start) for at, part in zip(self.named, box, strict=True)]
+            if all(0 <= at < length for at, length in within):
+                ranks[tuple(at for at, _ in within)] |= _NAMED
+        if pair.mask is not None:
+            ranks *= pair.mask.read(box).astype(bool, copy=False)
+        return Ranked(reference, candidate, ranks)
+
+    def _ranks(self, reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+        errors = np.abs(difference(reference, candidate))
+        largest = errors.max()
+        standings = np.full(errors.shape, PASSING, np.uint8)
+        if not largest <= self.tolerance.atol:
+            standings += ~self.tolerance.allows(reference, candidate) * np.uint8(FAILING - PASSING)
+        if not largest < np.inf:
+            odd = np.flatnonzero(~np.isfinite(errors))
+            left, right = wide(reference[odd]), wide(candidate[odd])
+            agreed = self.pair.agree_nonfinite(left, right)
+            errors[odd] = np.where(agreed, 0, np.inf)
+            standings[odd] = np.where(agreed, np.where(np.isnan(left), SHARED_NAN, PASSING), FAILING)
+        ranks = errors.view(np.uint64)
+        ranks >>= 1
+        ranks &= _ERROR
+        ranks |= np.left_shift(standings, _STANDING_SHIFT, dtype=np.uint64)
+        return ranks
+
+
+def standing(ranks: np.ndarray) -> np.ndarray:
+    return (ranks >> _STANDING_SHIFT).astype(np.uint8)
+
+
+def error(ranks: np.ndarray) -> np.ndarray:
+    """The absolute error, to nine digits."""
+    return ((ranks & _ERROR) << 1).view(np.float64)
+
+
+def tally(ranks: np.ndarray) -> np.ndarray:
+    """Counts by [standing, exponent of the error]."""
+    bins = (ranks >> _EXPONENT_SHIFT).view(np.int64).ravel("K")
+    return np.bincount(bins, minlength=4 * EXPONENTS).reshape(4, EXPONENTS)

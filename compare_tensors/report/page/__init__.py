@@ -1,0 +1,110 @@
+"""`--html`: one page that works offline, and the same page within a notebook."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from compare_tensors.preview import shades
+from compare_tensors.report.page import content, values
+from compare_tensors.report.text import lines
+from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
+from compare_tensors.report.visual.palette import DARK, LIGHT
+from compare_tensors.report.visual.views import NoPicture, subjects
+from compare_tensors.results import Comparison
+from compare_tensors.wording import printable
+
+PAGE_BYTES = 8_000_000
+NOTEBOOK_BYTES = 1_000_000  # a notebook keeps a copy for each cell that shows a report
+MOST_TABLE_ROWS = 2000
+SCRIPTS = ("base.js", "chart.js", "cells.js", "viewer.js", "table.js", "main.js")
+THEMES = {"light": LIGHT, "dark": DARK}
+
+
+def render(comparison: Comparison) -> str:
+    return _page(comparison, PAGE_BYTES, embedded=False)
+
+
+def notebook(comparison: Comparison) -> str:
+    """The terminal's text, which needs no script, and for a difference the page in a frame of its own."""
+    page = _page(comparison, NOTEBOOK_BYTES, embedded=True) if comparison.verdict == "differ" else ""
+    template = _templates().get_template("notebook.html")
+    return template.render(comparison=comparison, lines=lines(comparison), page=Markup.escape(page), inks=LIGHT.inks)
+
+
+def _page(comparison: Comparison, budget: int, embedded: bool) -> str:
+    entries, positions = content.entries(comparison)
+    shown = [subject.result for subject in subjects(comparison)]
+    order = [positions[id(result)] for result in shown]
+    script = "\n".join(_source(name) for name in SCRIPTS)
+    manifest = values.packed(_manifest(comparison, entries, order))
+    parcels, reasons = {}, {}
+    for at, parcel in zip(order, values.parcels(shown, max(budget - len(manifest), budget // 10)), strict=True):
+        if isinstance(parcel, NoPicture):
+            reasons[str(at)] = printable(str(parcel))
+        else:
+            parcels[at] = Markup(parcel)
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            comparison=comparison,
+            headline=lines(comparison)[0],
+            causes=content.causes(comparison, positions),
+            listing=sum("unlisted" not in entry for entry in entries)
+            > (comparison.lone or comparison.resize is not None),
+            limits={"causes": content.MOST_CAUSES, "places": content.MOST_PLACES, "rows": MOST_TABLE_ROWS},
+            embedded=embedded,
+            themes=THEMES,
+            style=Markup(_source("page.css")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            manifest=Markup(manifest),
+            reasons=Markup(values.packed(reasons)),
+            parcels=parcels,
+        )
+    )
+
+
+def _manifest(comparison: Comparison, entries: list[content.Entry], order: list[int]) -> dict[str, Any]:
+    trend, resize = trend_chart(comparison), comparison.resize
+    return {
+        "entries": entries,
+        "first": order[0] if order else 0 if entries else None,
+        "trend": trend and values.chart_data(trend),
+        "steps": content.steps(comparison, entries),
+        "coordinates": [
+            values.chart_data(chart)
+            for axis in (resize.coordinates if resize else ())
+            for chart in coordinate_charts(axis)
+        ],
+        "shades": {name: getattr(shades, name) for name in ("RAMP", "FIRST_FAILING", "NAN", "INFINITE", "MASKED")},
+        "palettes": {
+            name: {"value": theme.value_colours(), "error": theme.error_colours()} for name, theme in THEMES.items()
+        },
+    }
+
+
+def _source(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(_source),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def _as_text(value: Any) -> Any:
+    """Beyond escaping: control characters, direction overrides and lone surrogates are spelled out."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,181 @@
+"""Each chart as plain data, with coordinates from 0 to 1, so that the picture and the page draw the same one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compare_tensors.preview import Preview, ranks
+from compare_tensors.preview.survey import Histogram
+from compare_tensors.report.visual import axes
+from compare_tensors.report.visual.axes import Tick
+from compare_tensors.results import Comparison
+from compare_tensors.results.graph import Step
+from compare_tensors.results.resize import Coordinates
+from compare_tensors.wording import counted, number, printable, shortened
+
+MOST_MARKS = 5
+MOST_COORDINATES = 400
+_LOG10_2 = math.log10(2)
+
+
+@dataclass(frozen=True)
+class Series:
+    kind: str  # "line", "dots", "diamonds", "stems" or "bars"
+    ink: str
+    label: str
+    x: np.ndarray
+    y: np.ndarray
+    width: float = 0.0  # of a bar
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    x_ticks: tuple[Tick, ...]
+    y_ticks: tuple[Tick, ...]
+    series: tuple[Series, ...]
+    marks: tuple[
+        tuple[float, float, str], ...
+    ] = ()  # labelled points; each label has a line above the plot, in this order
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "series", tuple(series for series in self.series if len(series.x)))
+
+
+def histogram_chart(histogram: Histogram) -> Chart:
+    beside = ((histogram.equal, "equal"), (histogram.nonfinite, "off by NaN or infinity"))
+    note = ", ".join(f"{count:,} {what}" for count, what in beside if count)
+    chart = Chart("Histogram of errors", "absolute error", (), (), (), note=note and f"not drawn: {note}")
+    if not histogram.passing:
+        return replace(chart, x_label="", note=note or "no value counts")
+    failing = np.array(histogram.failing)
+    totals = failing + histogram.passing
+    edges = (histogram.first + histogram.octaves * np.arange(len(totals) + 1)) * _LOG10_2
+    spare = max(0.0, 3 - (edges[-1] - edges[0])) / 2
+    across, up = axes.decades(edges[0] - spare, edges[-1] + spare), axes.counts(int(totals.max()))
+    edges = across.place(edges)
+    width = float(edges[1] - edges[0])
+
+    def bars(ink: str, label: str, counts: np.ndarray, shown: np.ndarray) -> Series:
+        return Series("bars", ink, label, edges[:-1][shown] + width / 2, up.place(counts[shown]), width)
+
+    series = (
+        bars("quiet", "within tolerance", totals, totals > failing),
+        bars("differ", "outside", failing, failing > 0),
+    )
+    return replace(chart, x_ticks=across.ticks, y_ticks=up.ticks, series=series)
+
+
+def profile_chart(preview: Preview) -> Chart | None:
+    """The largest error of each channel or slice, if there are several."""
+    layout, found = preview.layout, preview.survey
+    if layout.planes == 1:
+        return None
+    errors, failing = ranks.error(found.profile), ranks.standing(found.profile) == ranks.FAILING
+    across, up = axes.positions(0, layout.planes), axes.error_sizes(errors)
+    x, y = across.place(np.arange(len(errors)) * found.profile_step), up.place(errors)
+    long = [str(axis) for axis in layout.stack if layout.shape[axis] > 1]
+    return Chart(
+        "Largest error of each slice",
+        f"axis {long[0]}" if len(long) == 1 else f"axes {', '.join(long)}, flattened",
+        across.ticks,
+        up.ticks,
+        (
+            Series("stems", "quiet", "within tolerance", x[~failing], y[~failing]),
+            Series("stems", "differ", "outside", x[failing], y[failing]),
+        ),
+        note=f"the worst of every {found.profile_step:,}" if found.profile_step > 1 else "",
+    )
+
+
+def trend_chart(comparison: Comparison) -> Chart | None:
+    """Error along the graph, or else against position in the set."""
+    if comparison.graph and comparison.graph.steps:
+        return _graph_chart(comparison.graph.steps)
+    return _set_chart(comparison) if len(comparison.tensors) > 1 else None
+
+
+def _graph_chart(steps: Sequence[Step]) -> Chart:
+    def measured(values: list[float | None]) -> tuple[np.ndarray, np.ndarray]:
+        at = [position for position, value in enumerate(values) if value is not None]
+        return np.array(at, np.int64), np.array([values[position] for position in at], np.float64)
+
+    added_at, added = measured([step.added for step in steps])
+    carried_at, carried = measured([step.accumulated for step in steps])
+    guilty = [position for position, step in enumerate(steps) if step.culprit]
+    # A culprit that has no figure changed the shape, or made nothing to measure.
+    blame = [next(e for e in (steps[at].added, steps[at].accumulated, math.inf) if e is not None) for at in guilty]
+    across, up = axes.positions(0, len(steps), 10), axes.error_sizes([*added, *carried, *blame], "∞")
+    x, y = across.place(guilty), up.place(blame)
+    return Chart(
+        "Relative L2 error along the graph",
+        "node, in order of execution",
+        across.ticks,
+        up.ticks,
+        (
+            Series("stems", "quiet", "added by the node", across.place(added_at), up.place(added)),
+            Series("line", "accent", "accumulated", across.place(carried_at), up.place(carried)),
+            Series("diamonds", "differ", "culprit", x, y),
+        ),
+        _marks([(x[n], y[n], steps[at].node) for n, at in enumerate(guilty[:MOST_MARKS])]),
+    )
+
+
+def _set_chart(comparison: Comparison) -> Chart:
+    tensors = comparison.tensors
+    errors, ok = np.array([result.severity for result in tensors]), np.array([result.ok for result in tensors])
+    across, up = axes.positions(0, len(tensors), 10), axes.error_sizes(errors, "∞")
+    x, y = across.place(np.arange(len(tensors))), up.place(errors)
+    differing = np.flatnonzero(~ok).tolist()
+    named = {max(differing, key=errors.__getitem__): "worst: ", differing[0]: "first: "} if differing else {}
+    return Chart(
+        "Relative L2 error of each tensor",
+        "position in the set",
+        across.ticks,
+        up.ticks,
+        (Series("dots", "quiet", "matches", x[ok], y[ok]), Series("diamonds", "differ", "differs", x[~ok], y[~ok])),
+        _marks([(x[at], y[at], role * (len(named) > 1) + tensors[at].name) for at, role in named.items()]),
+        note="" if np.isfinite(errors).all() else "∞: another shape, NaN or infinity",
+    )
+
+
+def _marks(points: list[tuple[float, float, str]]) -> tuple[tuple[float, float, str], ...]:
+    """A label runs from its point towards the middle, so the outermost go highest and no leader crosses one."""
+    ordered = sorted(points, key=lambda point: -abs(point[0] - 0.5))
+    return tuple((float(x), float(y), shortened(printable(label), 56)) for x, y, label in ordered)
+
+
+def coordinate_charts(coordinates: Coordinates) -> list[Chart]:
+    """Where each output index samples the input and, given both, how far that is from where it should."""
+    expected, measured = (np.array(side or (), np.float64) for side in (coordinates.expected, coordinates.measured))
+    across = axes.positions(0, max(len(expected), len(measured), 1))
+
+    def chart(title: str, *curves: tuple[str, str, str, np.ndarray], note: str = "") -> Chart:
+        values = np.concatenate([curve[-1] for curve in curves])
+        values = values[np.isfinite(values)]
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+        spare = max(0.0, 1 - (high - low)) / 2  # rounding noise is not blown up to fill the chart
+        up, series = axes.linear(low - spare, high + spare), []
+        for kind, ink, label, sources in curves:
+            at = np.flatnonzero(np.isfinite(sources))
+            at = at[:: len(at) // MOST_COORDINATES + 1]
+            series.append(Series(kind, ink, label, across.place(at), up.place(sources[at])))
+        return Chart(title, "output index", across.ticks, up.ticks, tuple(series), note=note)
+
+    axis = f"Axis {coordinates.axis}"
+    both = ("line", "accent", "expected", expected), ("dots", "differ", "measured", measured)
+    charts = [chart(f"{axis}: source coordinate", *both)]
+    common = min(len(expected), len(measured))
+    gap = measured[:common] - expected[:common]
+    if np.isfinite(gap).any():
+        largest = float(np.abs(gap[np.isfinite(gap)]).max())
+        note = f"up to {number(largest)} input pixels"
+        if len(expected) != len(measured):
+            note = f"{counted(len(measured), 'output')} for {len(expected):,} expected; {note}"
+        curves = ("line", "accent", "", np.zeros(common)), ("dots", "differ", "", gap)
+        charts.append(chart(f"{axis}: measured minus expected", *curves, note=note))
+    return charts

@@ -1,0 +1,150 @@
+from dataclasses import replace
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+
+from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.report.heatmap import save_heatmap
+from compare_tensors.report.heatmap.sheet import Sheet
+from compare_tensors.report.text import lines
+from compare_tensors.results import Comparison
+from tests.pictures import records
+from tests.pictures.cases import AWKWARD, RAMP, changed
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+MAGENTA, DARKEST_RED = (0xFF, 0x2F, 0xE0), (0x4D, 0x0A, 0x12)
+
+
+@pytest.fixture
+def draw(tmp_path, monkeypatch):
+    """Gives the picture's pixels, and all that is written on it."""
+
+    def draw_comparison(comparison):
+        written, write = [], Sheet.save
+
+        def save(sheet, *arguments):
+            written.extend(text.get_text() for text in sheet.figure.texts)
+            write(sheet, *arguments)
+
+        monkeypatch.setattr(Sheet, "save", save)
+        save_heatmap(comparison, tmp_path / "out.png")
+        with Image.open(tmp_path / "out.png") as image:
+            return np.asarray(image), " ".join(written)
+
+    return draw_comparison
+
+
+def where(pixels, colour):
+    return np.argwhere((pixels == colour).all(axis=2))
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_any_pair_is_drawn_under_the_terminal_s_verdict(draw, case):
+    comparison = records.lone(*AWKWARD[case])
+    _, text = draw(comparison)
+    assert text.startswith(lines(comparison)[0])
+    assert ("The tensors are empty." if case == "empty" else "Candidate") in text
+
+
+def test_one_bad_pixel_of_a_huge_tensor_shows_where_it_lies(draw):
+    reference = np.zeros((3000, 3000), np.float32)
+    candidate = reference.copy()
+    candidate[2250, 750] = 1
+    pixels, text = draw(records.lone(reference, candidate))
+    panel = where(pixels[:680, 1100:], (0xF7, 0xF8, 0xFA))
+    corner, side = panel.min(axis=0), np.ptp(panel[:, 1])
+    speck = where(pixels[: corner[0] + side, 1100:], DARKEST_RED)
+    assert len(speck) >= 4
+    assert (speck.mean(axis=0) - corner) / side == pytest.approx([0.75, 0.25], abs=0.01)
+    assert "Worst at [2250, 750]: reference 0.0, candidate 1.0." in text
+    assert "Downsampled" in text
+
+
+def test_nan_has_a_colour_that_nothing_else_has(draw):
+    assert not len(where(draw(records.lone(RAMP, changed(RAMP)))[0], MAGENTA))
+    thirds = where(draw(records.lone(RAMP, changed(RAMP, np.nan)))[0], MAGENTA)[:, 1] * 3 // 1640
+    assert set(thirds) == {1, 2}  # the candidate and the error
+
+
+@pytest.mark.parametrize(("axes", "label"), [((0, 1, 2, 3), "[0, 41, :, :]"), ((0, 2, 3, 1), "[0, :, :, 41]")])
+def test_the_worst_channel_is_shown_and_named(draw, axes, label):
+    reference = np.zeros((1, 64, 20, 20))
+    candidate = reference.copy()
+    candidate[0, 7], candidate[0, 41, 3, 3] = 1, 2
+    _, text = draw(records.lone(reference.transpose(axes), candidate.transpose(axes)))
+    assert f"Slice {label}, the worst of 64." in text
+
+
+def test_names_stay_text_whatever_the_user_s_style(draw):
+    comparison = records.named({records.HOSTILE: (RAMP, changed(RAMP)), "b" * 5000: (RAMP, RAMP)}, reference="$a^$")
+    with matplotlib.rc_context({"text.usetex": True, "font.family": "no such font"}):
+        _, text = draw(comparison)
+        assert matplotlib.rcParams["text.usetex"]
+    assert r"$\frac{$" in text
+    assert r"\u4e2d\u6587 имя" in text
+    assert text.isprintable()
+
+
+def test_a_set_names_the_first_and_the_worst(draw):
+    _, text = draw(
+        records.named({"a": (RAMP, RAMP), "b": (RAMP, RAMP + 9), "c": (RAMP, RAMP[0]), "d": (RAMP, RAMP + 1)})
+    )
+    assert all(part in text for part in ("position in the set", "first: b", "worst: c", "∞"))
+
+
+def test_a_graph_shows_both_errors_and_the_first_culprit_s_replay(draw):
+    _, text = draw(records.graph(50))
+    assert all(part in text for part in ("added by the node", "accumulated", "node30, node45 (Resize): The scale"))
+    assert "node30, replayed on the same inputs" in text
+
+
+def test_a_resize_shows_expected_against_measured(draw):
+    _, text = draw(records.resize())
+    assert all(part in text for part in ("Axis 2: source coordinate", "expected", "measured", "Axis 3"))
+    assert "up to 11.2 input pixels" in text  # at i = 7: 14.5 for 3.25
+
+
+def test_nothing_paired_is_still_a_picture(draw):
+    _, text = draw(Comparison("differ", only_reference=("lost",), only_candidate=("new",)))
+    assert "1 tensor only in the reference: lost" in text
+
+
+def test_values_that_are_gone_are_said_to_be(draw):
+    def vanished():
+        raise ReadError("a.npy: No such file or directory")
+
+    comparison = records.lone(RAMP, changed(RAMP))
+    for reopen, reason in ((None, "were not kept"), (vanished, "a.npy: No such file")):
+        assert reason in draw(replace(comparison, tensors=(replace(comparison.tensors[0], reopen=reopen),)))[1]
+
+
+def test_a_path_that_cannot_be_written_is_named(tmp_path):
+    with pytest.raises(UsageError, match=r"out\.png: cannot be written"):
+        save_heatmap(records.lone(RAMP, RAMP), tmp_path / "missing" / "out.png")
+
+
+def test_values_that_changed_after_the_verdict_are_not_drawn_under_it(draw):
+    candidate = changed(RAMP)
+    comparison = records.lone(RAMP, candidate)
+    candidate[...] = RAMP
+    assert "have changed since they were compared" in draw(comparison)[1]
+
+
+def test_of_equal_errors_the_picture_names_the_one_that_the_terminal_does(draw):
+    reference = np.zeros((20, 20, 3))
+    candidate = reference.copy()
+    candidate[2, 2, 2] = candidate[9, 9, 0] = 1
+    comparison = records.lone(reference, candidate)
+    assert "[2, 2, 2]" in "".join(lines(comparison))
+    assert "Worst at [2, 2, 2]" in draw(comparison)[1]
+
+
+def test_a_json_null_that_stands_for_an_infinity_is_no_mismatch(run, tmp_path):
+    np.save(tmp_path / "a.npy", np.array([1, np.inf, 3], np.float32))
+    (tmp_path / "b.json").write_text("[1, null, 3]")
+    run("compare-tensors", "a.npy", "b.json", "--heatmap", "out.png", code=0)
+    with Image.open(tmp_path / "out.png") as image:
+        assert set(where(np.asarray(image), MAGENTA)[:, 1] * 3 // 1640) == {1}  # the candidate, and not the error
