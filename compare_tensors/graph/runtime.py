@@ -34,6 +34,15 @@ _FATAL_ONLY = 4
 class RunError(UsageError):
     """onnxruntime would not load or run a model. The message is its reason, without its source locations."""
 
+    @property
+    def lacks_operator(self) -> bool:
+        return any(words in str(self) for words in ("not a registered", "No Op registered", "No opset import"))
+
+    @property
+    def lacks_kernel(self) -> bool:
+        """The operator exists, but not for these element types."""
+        return any(words in str(self) for words in ("find an implementation", "Type Error"))
+
 
 @dataclass(frozen=True)
 class Runtime:

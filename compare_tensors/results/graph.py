@@ -22,6 +22,8 @@ class Culprit:
     findings: tuple[Finding, ...]
     replay: TensorResult | None = None  # its output on the other side's own inputs, against that side's output
     source: Source | None = None
+    span: int = 1  # how many nodes it may be; `nodes` may name one by more, such as the function that it is in
+    dump_next: tuple[str, ...] = ()  # tensors that would narrow a span down
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,5 @@ class GraphResult:
     checked: int
     culprits: tuple[Culprit, ...]
     steps: tuple[Step, ...]
+    outputs: tuple[str, ...] = ()  # those of the comparison's tensors that are the model's outputs
+    precision: str = "fp32"  # the coarsest at which a node was judged

@@ -1,0 +1,249 @@
+"""From the tensors that differ in replay to the nodes at fault: excuse what is no fault, and explain the rest."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from compare_tensors import progress
+from compare_tensors.graph import excuses, findings, linear, resizes, stated, variants
+from compare_tensors.graph.network import Node
+from compare_tensors.graph.noise import epsilon
+from compare_tensors.graph.search import Explanation, Search
+from compare_tensors.graph.span import Edit, Hypothesis, Span
+from compare_tensors.graph.walk import Sighting, Trace
+from compare_tensors.results import Finding, TensorResult
+from compare_tensors.wording import listed, printable
+
+QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
+QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
+PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
+KEPT_BYTES = 256 << 20  # of culprits' values, for pictures
+# A tensor that passes after one of these says little about the nodes before it.
+SELECTIVE = ("Slice", "Split", "Gather", "Shape", "Size", "ReduceM", "TopK", "Arg", "Where", "Softmax", "Norm")
+
+
+@dataclass(frozen=True)
+class Fault:
+    nodes: tuple[Node, ...]  # none for an input
+    tensor: str  # where it was seen
+    findings: tuple[Finding, ...]
+    replay: TensorResult
+    also: tuple[str, ...] = ()  # other names in the model for the same place
+    narrowed: bool = False  # a verified cause singled it out
+    trace: Trace | None = None  # in which it can be replayed
+
+
+def find_faults(trace: Trace) -> list[Fault]:
+    suspects = [sighting for sighting in trace.sightings.values() if sighting.added and not sighting.added.identical]
+    judge = _Judge(trace)
+    faults: list[Fault] = []
+    with progress.track("Explaining", len(suspects)) as advance:
+        for sighting in suspects:
+            faults += judge.faults_at(sighting)
+            advance(1)
+    return _merged(faults)
+
+
+def is_gross(sighting: Sighting) -> bool:
+    """Whether the ordinary comparison condemns it. Under quantisation that takes more: no threshold is safe there."""
+    added = sighting.added
+    if added is None or added.ok:
+        return False
+    return sighting.precision != "int8" or added.tolerance.basis == "stated" or added.severity > QUANTIZATION_FAULT
+
+
+class _Judge:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.evidence = trace, trace.evidence
+        self.known: dict[Node, list[Edit]] = {}  # verified at an earlier tensor
+        self.fruitless: Counter[str] = Counter()
+        self.kept_bytes = 0
+
+    def faults_at(self, sighting: Sighting) -> Iterator[Fault]:
+        trace, name, gross = self.trace, sighting.name, is_gross(sighting)
+        assert sighting.added is not None
+        if name not in trace.network.producer:
+            if gross:
+                result = self._diagnosed(trace.judge(trace.given_by_user(name), sighting.tensor, name, "fp32"))
+                yield Fault((), name, (findings.other_inputs(name), *result.findings), result)
+            return
+        if not gross and not self._may_be_subtle(sighting):
+            return
+        span = trace.replayable(name)
+        if span.baseline is None:
+            return
+        upstream = [trace.sightings[read] for read in span.given if read in trace.sightings]
+        if sighting.overflow is not None:
+            if not any(each.overflow is not None for each in upstream):
+                yield self._fault(sighting, span, self._overflowing(span), [findings.overflow(sighting.overflow)])
+            return
+        if gross and excuses.is_excused(trace, sighting, span):
+            if trace.options.tolerance_stated or span.skip is not None:
+                return
+            gross = False
+        other = self.evidence.executor
+        if not gross and other is None and len(span.core) > 1 and span.is_quiet:
+            return
+        inherits_shape = sighting.added.stats is None and any(each.reshaped for each in upstream)
+        counterpart = None if other is None else stated.Counterpart(trace, other, name)
+        found = self._explanation(sighting, span, counterpart, gross) if trace.options.diagnose or not gross else None
+        if found is not None and not (inherits_shape and any(edit.cause != "attribute" for edit in found.edits)):
+            yield from self._explained(sighting, span, found, counterpart)
+        elif not inherits_shape:
+            yield from self._unexplained(sighting, span, counterpart, gross)
+
+    def _may_be_subtle(self, sighting: Sighting) -> bool:
+        if self.trace.options.tolerance_stated or sighting.added is None:
+            return False
+        if sighting.added.severity > QUIET * epsilon(sighting.precision):
+            return True
+        other = self.evidence.executor
+        if other is None or sighting.precision != "fp32":
+            return False
+        counterpart = stated.Counterpart(self.trace, other, sighting.name)
+        return any(isinstance(edit.theirs, float) for edit in counterpart.attribute_edits()) or (any(
+            node.op_type == "Add" and not self.trace.network.fixed.isdisjoint(node.reads) for node in counterpart.ours
+        ) and not counterpart.only_ours and not counterpart.only_theirs)  # fmt: skip
+
+    def _explanation(
+        self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
+    ) -> Explanation | None:
+        search = Search(span, subtle=not gross)
+        known = tuple(edit for node in span.nodes for edit in self.known.get(node, ()))
+        hypotheses = counterpart.hypotheses(span) if counterpart else [stated.dumped_weights(self.trace, span)]
+        for hypothesis in (known, *hypotheses):
+            if found := search.stated(hypothesis):
+                return found
+        op_type = span.core[-1].op_type
+        is_quiet = span.before.l2 <= QUIET * epsilon(sighting.precision) or (len(span.core) > 1 and span.is_quiet)
+        if (is_quiet and not gross) or self.fruitless[op_type] >= PATIENCE:
+            return None
+        found = search.inferred(known)
+        self.fruitless[op_type] += gross and found is None and op_type != "Resize"
+        return found
+
+    def _explained(
+        self, sighting: Sighting, span: Span, found: Explanation, counterpart: stated.Counterpart | None
+    ) -> Iterator[Fault]:
+        edits: Hypothesis = found.edits
+        if any(edit.cause == "weights" and edit.stated for edit in edits):  # the skipped nodes were folded into them
+            edits = tuple(edit for edit in edits if edit.theirs != "Identity")
+        proof = findings.proof(span.before, found.after)
+        for node in sorted({edit.node for edit in edits}, key=lambda node: node.index):
+            self.known[node] = [edit for edit in found.edits if edit.node is node]
+            here = [_as_attribute(edit, counterpart) for edit in edits if edit.node is node]
+            constants = [self.trace.network.constant_nodes.get(edit.name) for edit in here if edit.cause == "weights"]
+            also = tuple(filter(None, (*(edit.inner for edit in here), *constants)))
+            # A factor could have been applied by any linear node of the span.
+            is_loose = node.op_type in ("Mul", "Div") and any(e.cause == "weights" and not e.stated for e in here)
+            nodes = self._uncleared(span) if is_loose else [node]
+            causes = [findings.from_edit(edit, self.evidence, proof) for edit in here]
+            yield replace(self._fault(sighting, span, nodes, causes), also=also, narrowed=len(nodes) == 1)
+
+    def _unexplained(
+        self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
+    ) -> Iterator[Fault]:
+        if self.trace.options.diagnose and (gross or span.before.l2 > span.noise().l2):
+            for nodes, causes in resizes.explain(span, self.evidence):
+                yield replace(self._fault(sighting, span, nodes, causes), narrowed=True)
+                gross = False
+        if not gross:
+            return
+        causes = self._extra_nodes(span, counterpart) if counterpart else []
+        if not causes and self.trace.options.diagnose:
+            causes = linear.other_weights(span, self.evidence)
+        fault = self._fault(sighting, span, self._uncleared(span), causes)
+        if self.fruitless[span.core[-1].op_type] <= PATIENCE and span.baseline is not None:
+            result = self._diagnosed(self.trace.judge(span.baseline, sighting.tensor, span.target, sighting.precision))
+            ranked = sorted((*causes, *result.findings), key=lambda finding: not finding.verified)
+            fault = replace(fault, findings=tuple(ranked), replay=replace(result, reopen=fault.replay.reopen))
+            self.fruitless[span.core[-1].op_type] += self.fruitless[span.core[-1].op_type] == PATIENCE
+        yield fault
+
+    def _extra_nodes(self, span: Span, counterpart: stated.Counterpart) -> list[Finding]:
+        theirs = counterpart.extra_nodes(span)
+        found = theirs and Search(theirs, False).stated(tuple(map(variants.skipped, counterpart.only_theirs)))
+        if not theirs or not found:
+            return []
+        extra = [f"{printable(edit.node.op_type)} ({printable(edit.node.name)})" for edit in found.edits]
+        kinds = [edit.node.op_type for edit in found.edits]
+        edit = Edit(span.core[-1], "operator", kinds[0], None, kinds[0], f"also runs {listed(extra)}", stated=True)
+        return [findings.from_edit(edit, self.evidence, findings.proof(theirs.before, found.after))]
+
+    def _overflowing(self, span: Span) -> list[Node]:
+        """The first node of the span whose values are too large."""
+        first: list[str] = []
+
+        def watch(name: str, values: np.ndarray) -> np.ndarray:
+            is_inner = name not in span.given and name not in span.network.masks and name not in span.network.fixed
+            if is_inner and values.dtype.kind == "f" and not (np.abs(values) <= 65504).all():
+                first.append(name)
+            return values
+
+        span.replay(watch=watch)
+        return [span.network.producer[first[0]]] if first else span.core
+
+    def _fault(self, sighting: Sighting, span: Span, nodes: Sequence[Node], causes: Sequence[Finding]) -> Fault:
+        assert span.baseline is not None and sighting.added is not None
+        result = sighting.added
+        if self.kept_bytes < KEPT_BYTES:
+            self.kept_bytes += 2 * span.baseline.nbytes
+            result = self.trace.judge(span.baseline, sighting.tensor, sighting.name, sighting.precision)
+        return Fault(
+            tuple(nodes), sighting.name, tuple(causes), replace(result, findings=tuple(causes)), trace=self.trace
+        )
+
+    def _diagnosed(self, result: TensorResult) -> TensorResult:
+        if result.ok or result.reopen is None or not self.trace.options.diagnose:
+            return result
+        from compare_tensors.diagnose import diagnose
+
+        return diagnose(result.reopen(), result, self.trace.options)
+
+    def _uncleared(self, span: Span) -> list[Node]:
+        nodes = [node for node in span.core if node.outputs[0] not in span.network.measures] or span.core
+        nodes = span.core if span.baseline is None or span.baseline.shape != span.wanted.shape else nodes
+        return nodes if len(nodes) == 1 else [node for node in nodes[:-1] if node not in self._cleared] + nodes[-1:]
+
+    @cached_property
+    def _cleared(self) -> set[Node]:
+        """Nodes whose unseen output flows whole into a tensor that passes."""
+        sightings, network = self.trace.sightings, self.trace.network
+        cleared: set[Node] = set()
+        passing = {
+            name
+            for name, each in sightings.items()
+            if each.added and each.added.severity <= 30 * epsilon("fp32") and each.tensor.dtype.kind == "f"
+        }
+        for node in reversed(network.nodes):
+            if not passing.isdisjoint(node.outputs) and not any(word in node.op_type for word in SELECTIVE):
+                cleared.add(node)
+                passing.update(name for name in node.reads if name not in sightings)
+        return cleared
+
+
+def _as_attribute(edit: Edit, counterpart: stated.Counterpart | None) -> Edit:
+    """A constant of ours may be an attribute of the other model's fused node."""
+    is_fitted = edit.cause == "weights" and isinstance(edit.theirs, float) and not edit.stated
+    if counterpart and is_fitted and (name := counterpart.attribute_called(edit.theirs)):
+        return replace(edit, cause="attribute", name=name, stated=True)
+    return edit
+
+
+def _merged(faults: Sequence[Fault]) -> list[Fault]:
+    """Faults that share a node are one: the data cannot tell one shared cause from two separate ones."""
+    merged: list[Fault | None] = []
+    holder: dict[tuple[Node, bool], int] = {}
+    for fault in faults:
+        earlier = sorted({holder[node, fault.narrowed] for node in fault.nodes if (node, fault.narrowed) in holder})
+        for position in reversed(earlier):
+            if (other := merged[position]) is not None:
+                nodes = tuple(sorted({*other.nodes, *fault.nodes}, key=lambda node: node.index))
+                fault = replace(other, nodes=nodes, findings=other.findings or fault.findings)
+                merged[position] = None
+        holder |= {(node, fault.narrowed): len(merged) for node in fault.nodes}
+        merged.append(fault)
+    return sorted(filter(None, merged), key=lambda fault: fault.nodes[0].index if fault.nodes else -1)

@@ -1,0 +1,69 @@
+"""Writing out every tensor of a model's run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors import progress
+from compare_tensors.errors import UsageError
+from compare_tensors.files import PathLike
+from compare_tensors.graph import arithmetic, jobs
+from compare_tensors.graph.executor import Values, is_array
+from compare_tensors.graph.network import Node
+from compare_tensors.graph.runtime import RunError, Value
+from compare_tensors.options import Options
+from compare_tensors.readers.dump_folder import writer
+from compare_tensors.sets.names import selected
+from compare_tensors.wording import counted, listed, printable
+
+
+@dataclass(frozen=True)
+class Dumped:
+    tensors: int
+    size: int  # bytes
+    notes: tuple[str, ...]
+    is_complete: bool  # every node ran
+
+
+def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
+    """The inputs, then each node's outputs in order, under the model's own names."""
+    executor = jobs.open_executor(model, options, "reference")
+    network = executor.network
+    jobs.check_selection(network, options)
+    (inputs, notes), *more = jobs.input_sets(executor, options)
+    if more:
+        raise UsageError(f"a dump holds one run, but --inputs holds {len(more) + 1} sets; dump each in turn")
+    failures: list[str] = []
+    sizes: list[int] = []
+    left_out: list[str] = []
+    sources, ran = arithmetic.NonFiniteSources(network), 0
+
+    def note_failure(node: Node, arguments: list[Value], error: RunError) -> Values:
+        failures.append(f"{printable(node.name)} did not run: {arithmetic.why_not_run(node, error)}.")
+        return {}
+
+    with writer(path) as add, progress.track("Running", len(network.nodes)) as advance:
+
+        def keep(name: str, values: np.ndarray) -> None:
+            add(name, values)
+            sizes.append(values.nbytes)
+
+        for name, values in inputs.items():
+            keep(name, values)
+        for node, outputs in executor.stepwise(inputs, note_failure):
+            sources.see(node, inputs, outputs)
+            ran += bool(outputs)
+            for name in (name for name in outputs if selected(name, options)):
+                if not is_array(outputs[name]):
+                    left_out.append(printable(name))
+                elif name not in network.fixed or name in network.outputs:
+                    keep(name, outputs[name])
+            advance(1)
+        if failures and not ran:
+            raise UsageError(f"{network.label}: {failures[0]}")
+        for name in network.weights.keys() & network.outputs:
+            keep(name, network.weight(name))
+    if failures:
+        failures = [*failures[:3], f"That leaves out {counted(len(network.nodes) - ran, 'node')}."]
+    skipped = [f"Left out, as not tensors of numbers: {listed(left_out)}."] if left_out else []
+    return Dumped(len(sizes), sum(sizes), (*failures, *sources.notes(), *skipped, *notes), not failures)

@@ -1,0 +1,67 @@
+"""Differences beyond the tolerance that are still no fault of the node."""
+
+import numpy as np
+
+from compare_tensors.graph import operators
+from compare_tensors.graph.arithmetic import is_tainted
+from compare_tensors.graph.executor import is_float
+from compare_tensors.graph.noise import epsilon
+from compare_tensors.graph.span import Span
+from compare_tensors.graph.walk import Sighting, Trace
+
+NEAR_A_STEP = 8  # rounding errors
+
+
+def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
+    """Also marks, in `span.skip`, the positions that NaN or infinity in its inputs reach."""
+    calm, wanted = span.baseline, span.wanted
+    if calm is None or calm.shape != wanted.shape:
+        return False
+
+    def passes(skip: np.ndarray) -> bool:
+        with np.errstate(all="ignore"):
+            rest = np.where(skip, wanted.astype(np.float64), calm.astype(np.float64))
+        return trace.judge(rest, sighting.tensor, sighting.name, sighting.precision).ok
+
+    if (reached := _reach_of_non_finite(span, calm)) is not None:
+        span.disregard(reached)
+        if passes(reached):
+            return True
+    if trace.options.tolerance_stated:
+        return False
+    if is_float(calm) and sighting.precision != "int8":
+        noise = span.noise()
+        if span.before.l2 <= noise.l2 and span.before.peak <= noise.peak:
+            return True
+    stepped = any(node.op_type in operators.STEPPED or operators.is_quantized(node.op_type) for node in span.core)
+    return stepped and sighting.precision != "int8" and passes(_on_a_step(span, calm))
+
+
+def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:
+    """Runtimes differ in what Relu, Max or a pool makes of NaN. Whichever made the NaN is named instead."""
+    tainted = {name for name, value in span.given.items() if is_tainted(value, name in span.network.masks)}
+    if not tainted:
+        return None
+    reached = ~np.isfinite(calm) if is_float(calm) else np.zeros(calm.shape, bool)
+    for stand_in in (-1e4, 0.0, 1e4):
+
+        def mended(name: str, values: np.ndarray, stand_in: float = stand_in) -> np.ndarray:
+            return np.where(np.isfinite(values), values, values.dtype.type(stand_in)) if name in tainted else values
+
+        other = span.replay(watch=mended)
+        reached = reached | (True if other is None or other.shape != calm.shape else other != calm)
+    return np.asarray(reached)
+
+
+def _on_a_step(span: Span, calm: np.ndarray) -> np.ndarray:
+    """Where a rounding error can tip a comparison, a floor or a quantiser to what the other side has."""
+    step = NEAR_A_STEP * epsilon(span.precision)
+    low, high = calm, calm
+    for amount in (step, -step, 2 * step, -2 * step):
+        other = span.replay(watch=span.shaking(amount, salt=int(abs(amount) > step)))
+        if other is not None and other.shape == calm.shape:
+            low, high = np.minimum(low, other), np.maximum(high, other)
+    if is_float(calm):
+        margin = high - low
+        low, high = low - margin, high + margin
+    return np.asarray((low <= span.wanted) & (span.wanted <= high))

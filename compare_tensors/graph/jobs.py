@@ -1,0 +1,176 @@
+"""The three kinds of pair: a model and a dump, two models, and two dumps of one model."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from compare_tensors import readers
+from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.files import is_path
+from compare_tensors.graph import conclude, counterpart, dumps, invented, repro, two_dumps
+from compare_tensors.graph.conclude import Run
+from compare_tensors.graph.executor import Executor, Values
+from compare_tensors.graph.inputs import given_inputs
+from compare_tensors.graph.model import load_model
+from compare_tensors.graph.network import Network
+from compare_tensors.graph.runtime import Runtime, provider_named
+from compare_tensors.graph.untouched import Whole, judge_outputs
+from compare_tensors.options import Options
+from compare_tensors.results import Comparison
+from compare_tensors.sets.names import matches_any, selected
+from compare_tensors.tensor import Side
+from compare_tensors.wording import listed, printable
+
+ROLES = ("reference", "candidate")
+
+
+def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
+    sides = reference, candidate
+    is_model = [_is_model(side) for side in sides]
+    labels = [os.fspath(side) if is_path(side) else role for side, role in zip(sides, ROLES, strict=True)]
+    repro.check_folder(options.repro)
+    if options.graph is not None:
+        if any(is_model):
+            raise UsageError("--graph names the model behind two dumps; leave it out when a side is a model itself")
+        executor = open_executor(options.graph, options, "reference")
+        opened = readers.open_pair(reference, candidate, options)
+        runs = [_against_dump(executor, opened[at], labels[at], options, not at, False) for at in (0, 1)]
+        return _finished([two_dumps.combined(*runs)], options, (labels[0], labels[1]))
+    if all(is_model):
+        return two_models(
+            open_executor(reference, options, ROLES[0]), open_executor(candidate, options, ROLES[1]), options
+        )
+    at = is_model.index(False)
+    executor = open_executor(sides[1 - at], options, ROLES[1 - at])
+    dtype, shape = (getattr(options, f"{ROLES[at]}_{flag}") or getattr(options, flag) for flag in ("dtype", "shape"))
+    return against_dumps(executor, [readers.open_side(sides[at], dtype, shape)], options, labels[at], not at)
+
+
+def open_executor(source: Any, options: Options, role: str) -> Executor:
+    """A path or an onnx.ModelProto, to be run with the provider chosen for the reference or the candidate."""
+    provider = provider_named(getattr(options, f"{role}_provider"))
+    return Executor(Network(load_model(source, role)), Runtime(provider, custom_ops=options.custom_ops))
+
+
+def against_dumps(
+    executor: Executor, runs: Sequence[Side], options: Options, label: str, dump_is_reference: bool
+) -> Comparison:
+    """One dump for each set of inputs."""
+    return _finished([_against_dump(executor, dump, label, options, dump_is_reference) for dump in runs], options)
+
+
+def input_sets(executor: Executor, options: Options) -> list[tuple[Values, list[str]]]:
+    """--inputs, with random values for what it leaves out, and notes that say so."""
+    given = given_inputs(executor.network, options.inputs) or [{}]
+    return [invented.completed(executor, inputs, options) for inputs in given]
+
+
+def two_models(reference: Executor, candidate: Executor, options: Options) -> Comparison:
+    levels = [options.reference_optimization, options.candidate_optimization]
+    # Culprits are named in the graph that the user has, so the one that onnxruntime rewrites is the evidence.
+    flipped = levels[0] not in (None, "none") and levels[1] in (None, "none")
+    (ours, theirs), levels = (reference, candidate)[:: -1 if flipped else 1], levels[:: -1 if flipped else 1]
+    check_selection(ours.network, options)
+    ends, notes = counterpart.paired_ends(ours.network, theirs.network, options, flipped)
+    hints = {name: theirs.network.inputs[key] for name, key in ends.items() if key in theirs.network.inputs}
+    more = {key: declared for key, declared in theirs.network.inputs.items() if key not in ends.values()}
+    runs = []
+    with counterpart.optimized(theirs, levels[1]) as rewritten:
+        for given in given_inputs(ours.network, options.inputs, more) or [{}]:
+            inputs, invention = invented.completed(ours, given, options, hints)
+            their_inputs = counterpart.their_inputs(theirs.network, ends, inputs)
+            inputs = {name: inputs[name] for name in ours.network.inputs}
+            evidence = counterpart.model_evidence(ours, rewritten, ends, their_inputs, options, flipped)
+            run = conclude.examine(ours, evidence, inputs, options)
+            judge_outputs(run, Whole(ours, inputs, levels[0]), Whole(theirs, their_inputs, levels[1]))
+            _account_for_outputs(run, theirs.network, ends)
+            run.notes += notes + invention
+            runs.append(run)
+        return _finished(runs, options)
+
+
+def _is_model(side: Any) -> bool:
+    return isinstance(side, onnx.ModelProto) or (is_path(side) and readers.model_kind(side) == "onnx")
+
+
+def _against_dump(
+    executor: Executor, dump: Side, label: str, options: Options, is_reference: bool, is_alone: bool = True
+) -> Run:
+    network = executor.network
+    check_selection(network, options)
+    evidence = dumps.dump_evidence(network, dump, label, options, is_reference)
+    given, *more = given_inputs(network, options.inputs) or [{}]
+    if more:
+        raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
+    inputs = dumps.dumped_inputs(network, evidence) | given
+    run = conclude.examine(executor, evidence, inputs, options)
+    trace = run.trace
+    computed = [each for each in trace.sightings.values() if each.name not in network.inputs]
+    taken = trace.names.keys() | evidence.pairs.values()
+    run.only_other = tuple(key for key in evidence.spare if key not in taken and selected(key, options))
+    missing = [printable(name) for name in network.inputs if name not in inputs]
+    if missing and is_alone and not any(each.added for each in computed) and (computed or trace.unreadable):
+        raise UsageError(
+            f"{label} does not hold the model's input {listed(missing)}, and a dump is never judged against "
+            "invented inputs; give the run's own with --inputs"
+        )
+    if not computed:
+        if trace.unreadable:
+            raise ReadError(next(iter(trace.unreadable.values())))
+        raise UsageError(
+            f"{label} shares no tensor with {network.label}{' but its inputs' * bool(trace.sightings)}: it has "
+            f"{listed(list(evidence.tensors))}, and the model makes {listed(list(network.producer))}; "
+            "pair them with --names REFERENCE=CANDIDATE"
+        )
+    if is_alone and not any(each.added or each.unchecked for each in computed):
+        raise UsageError(f"--only and --exclude leave none of the tensors that {label} shares with the model")
+    _account_for_strays(run)
+    if is_alone:
+        judge_outputs(run, Whole(executor, inputs, getattr(options, f"{ROLES[is_reference]}_optimization")))
+    return run
+
+
+def _account_for_strays(run: Run) -> None:
+    """A tensor that found no partner may be one that differs, if it has the shape of one that nothing vouches for."""
+    trace = run.trace
+    producer = trace.network.producer
+    open_shapes = {shape for name, (shape, _) in trace.unpaired.items() if producer[name] not in trace.covered}
+    strays = set(run.only_other)
+    suspicious = [key for shape in open_shapes for key in trace.evidence.twins.by_shape.get(shape, ()) if key in strays]
+    for key in suspicious:
+        run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
+    for key in strays:
+        try:
+            trace.evidence.tensors[key]
+        except ReadError as error:
+            run.unchecked[key] = str(error)
+    if by_values := [key for key in trace.evidence.spare if key in trace.names]:
+        run.notes.append(f"Paired by their values: {listed([printable(key) for key in by_values])}.")
+
+
+def _account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> None:
+    trace = run.trace
+    ours, options = trace.network, trace.options
+    wanted = [name for name in ours.outputs if selected(name, options)]
+    run.only_model = tuple(name for name in wanted if name not in ends)
+    run.only_other = tuple(key for key in theirs.outputs if key not in ends.values() and selected(key, options))
+    run.lacks_output = bool(run.only_model or run.only_other) and not options.common
+    for name in wanted:
+        if name in ends and name not in trace.sightings and name not in run.unchecked:
+            invented_at = [theirs.producer[key].name for key in trace.evidence.invented if key in theirs.producer]
+            reasons = dict(zip(invented_at, trace.evidence.invented.values(), strict=False))
+            run.unchecked |= reasons or {name: "it is not a tensor of numbers"}
+
+
+def check_selection(network: Network, options: Options) -> None:
+    for pattern in options.only:
+        if not any(matches_any(name, [pattern]) for name in (*network.inputs, *network.producer)):
+            raise UsageError(f"--only {pattern!r} matches no tensor of {network.label}")
+
+
+def _finished(runs: Sequence[Run], options: Options, labels: tuple[str, str] | None = None) -> Comparison:
+    if options.repro is not None:
+        runs[0].notes.append(repro.write(runs, options.repro))
+    return conclude.comparison(runs, options, labels)

@@ -1,0 +1,226 @@
+"""Looking for the edits that bring a span's error down to replay noise."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.graph import variants
+from compare_tensors.graph.noise import MASKED, Miss, epsilon
+from compare_tensors.graph.span import Edit, Hypothesis, Span
+
+WORK = 1_500_000_000  # values computed in the search for one span's cause
+ROUNDS = 3  # independent faults in one span
+LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
+LEAST_FITTED = 4  # values, for one fitted number to be no coincidence
+# A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
+APPROXIMATION = 1e-5
+LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    edits: Hypothesis
+    after: Miss
+
+
+@dataclass(frozen=True)
+class Knob:
+    """The same dial on one node, or on all nodes of one operator, since a runtime's fault is in all of them."""
+
+    dials: tuple[variants.Dial, ...]
+
+    def at(self, value: float) -> Hypothesis:
+        return tuple(dial.edit(value) for dial in self.dials)
+
+
+class Search:
+    def __init__(self, span: Span, subtle: bool) -> None:
+        """`subtle`: the span passes the ordinary tolerance."""
+        self.span, self.subtle = span, subtle
+        self.limit = span.work + (WORK // 8 if subtle else WORK)
+        self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
+
+    def stated(self, edits: Hypothesis) -> Explanation | None:
+        """Those of the other model's differences that matter, if together they reproduce it."""
+        after = self._miss(edits) if edits else None
+        if after is None or not self._settles(edits, after):
+            return None
+        found = self._minimal(edits, after)
+        return found if self._counts(found) else None
+
+    def inferred(self, known: Hypothesis = ()) -> Explanation | None:
+        applied, error = known, self._miss(known) if known else self.span.before
+        for _ in range(ROUNDS):
+            best, best_error = None, error.l2 * 0.95
+            for edits in self._proposals(applied, error):
+                after = self._miss(applied + edits)
+                if self._settles(applied + edits, after):
+                    if self._counts(found := self._minimal(applied + edits, after)):
+                        return found
+                elif after.l2 < best_error:
+                    best, best_error = (edits, after), after.l2
+            if best is None:
+                break
+            applied, error = applied + best[0], best[1]
+        return None if self.subtle else self._combined()
+
+    def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
+        used = {(edit.node, edit.inner, edit.name) for edit in applied}
+
+        def is_new(edits: Hypothesis) -> bool:
+            return not any((edit.node, edit.inner, edit.name) in used for edit in edits)
+
+        choices = [edit for node in self.nodes for edit in variants.choices(self.span, node, self.subtle)]
+        dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
+        knobs = [Knob(group) for group in _grouped(dials, [_kind(dial.edit(0.0)) for dial in dials])]
+        for cause in ("attribute", "weights", "operator", "inputs"):
+            edits = [edit for edit in choices if edit.cause == cause]
+            groups = _grouped(edits, [_kind(edit) for edit in edits])
+            fitted = (
+                self._fitted(knob, applied)
+                for knob in knobs
+                if knob.at(0.0)[0].cause == cause and is_new(knob.at(0.0)) and error.l2 < math.inf
+            )
+            for proposal in itertools.chain(
+                filter(_is_likely, groups), fitted, itertools.filterfalse(_is_likely, groups)
+            ):
+                if self.span.work > self.limit:
+                    return
+                if proposal and is_new(proposal):
+                    yield proposal
+
+    def _combined(self) -> Explanation | None:
+        """Two or three attributes of one node, of which none helps alone."""
+        for node in self.nodes:
+            by_name: dict[str, list[Edit]] = {}
+            for edit in variants.choices(self.span, node, False):
+                if edit.cause == "attribute":
+                    by_name.setdefault(f"{edit.inner}.{edit.name}", []).append(edit)
+            for count in (2, 3) if node.op_type == "Resize" else (2,):
+                for names in itertools.combinations(by_name, count):
+                    for edits in itertools.product(*(by_name[name][:12] for name in names)):
+                        if self.span.work > self.limit:
+                            return None
+                        if self._settles(edits, after := self._miss(edits)):
+                            return self._minimal(edits, after)
+        return None
+
+    def _miss(self, edits: Hypothesis) -> Miss:
+        return self.span.miss(self.span.replay(edits))
+
+    def _settles(self, edits: Hypothesis, after: Miss) -> bool:
+        before = self.span.before
+        if after.l2 == math.inf or after.l2 > min(before.l2 / LEAST_GAIN, 0.5):
+            return False
+        if after.l2 == 0:
+            return before.l2 > 0
+        noise = self.span.noise(edits)
+        if after.l2 <= noise.l2 and after.peak <= noise.peak:
+            return True
+        close = after.l2 <= min(APPROXIMATION, before.l2 / 100) and after.peak <= 30 * APPROXIMATION
+        return close and not any(isinstance(edit.theirs, float) and not _is_round(edit.theirs) for edit in edits)
+
+    def _counts(self, found: Explanation) -> bool:
+        """An error that noise could have made is a fault only if a telling number explains it."""
+        if not self.subtle or self.span.before.l2 > self.span.noise().l2:
+            return True
+        tight = found.after.l2 <= self.span.noise().l2 / self.span.growth
+        return tight and all(
+            isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
+            for edit in found.edits
+        )
+
+    def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
+        for edit in edits if len(edits) > 1 else ():
+            rest = tuple(other for other in edits if other is not edit)
+            if rest and (without := self._miss(rest)).l2 <= 1.5 * after.l2 and self._settles(rest, without):
+                edits, after = rest, without
+        return Explanation(edits, after)
+
+    def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:
+        """Least squares by the secant method, then the shortest number that fits as well."""
+        span, start = self.span, knob.dials[0].value
+        if span.wanted.size < LEAST_FITTED or span.wanted.dtype.kind in "biuc" or span.work > self.limit:
+            return ()
+
+        def residual(value: float) -> np.ndarray | None:
+            values = span.replay(applied + knob.at(value))
+            if values is None or values.shape != span.wanted.shape:
+                return None
+            with np.errstate(all="ignore"):
+                error = span.wanted.astype(np.float64) - values.astype(np.float64)
+            counted = np.isfinite(error) & (span.wanted > MASKED if span.target in span.network.masks else True)
+            return np.where(counted if span.skip is None else counted & ~span.skip, error, 0.0).ravel()
+
+        near, near_error = start, residual(start)
+        far = start + (1e-4 if abs(start) < 1e-4 and start else start / 8 or 1e-2)
+        far_error = residual(far)
+        if near_error is None or far_error is None:
+            return ()
+        first = _squared(near_error)
+        for attempt in range(10):
+            slope = (near_error - far_error) / (far - near)
+            if not (steepness := _squared(slope)):
+                break
+            step = float(np.einsum("i,i", near_error, slope)) / steepness
+            if attempt == 0 and step * step * steepness < 0.02 * first:
+                return ()
+            value = max(near + step, 0.0) if 0 < start < 1e-2 else near + step
+            if not math.isfinite(value) or abs(value - near) <= 1e-7 * abs(near) or value == far:
+                break
+            if (error := residual(value)) is None:
+                break
+            is_better = _squared(error) < _squared(near_error)
+            (near, near_error), (far, far_error) = (
+                ((value, error), (near, near_error)) if is_better else ((near, near_error), (value, error))
+            )
+        if near == start or _squared(near_error) > 0.9 * first:
+            return ()
+        good = 2 * _squared(near_error) + (epsilon("fp32") / 2) ** 2 * _squared(_finite(span.wanted)) * 0.25
+        for value in _shortened(near):
+            if value != start and (error := residual(value)) is not None and _squared(error) <= min(good, first / 2):
+                return knob.at(value)
+        return knob.at(near)
+
+
+def _is_likely(edits: Hypothesis) -> bool:
+    return any(word in edits[0].node.op_type for word in LIKELY_FIRST)
+
+
+def _kind(edit: Edit) -> str:
+    named = edit.cause != "weights"
+    return repr((edit.node.op_type, edit.cause, named and edit.name, edit.ours, edit.theirs, named and edit.phrase))
+
+
+def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
+    """Those of one kind together, and then each alone."""
+    groups: dict[str, list] = {}
+    for item, kind in zip(items, kinds, strict=True):
+        groups.setdefault(kind, []).append(item)
+    return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]
+
+
+def _shortened(value: float) -> list[float]:
+    decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
+    return list(dict.fromkeys([float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8)), 0.0]))
+
+
+def _is_round(value: float) -> bool:
+    return float(f"{value:.2g}") == value
+
+
+def _is_decade(value: float) -> bool:
+    return value == 0 or (0 < value < 0.1 and f"{value:e}".startswith("1.000000"))
+
+
+def _squared(values: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.einsum("i,i", values, values))
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    wide = values.astype(np.float64).ravel()
+    return wide[np.isfinite(wide) & (wide > MASKED)]

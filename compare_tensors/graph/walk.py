@@ -1,0 +1,314 @@
+"""One pass along the graph. Each node runs on the model's own values, and again on the other side's.
+
+Where the other side has a tensor, the replay goes on from that; where it has none, from what was just replayed.
+So the error that a tensor shows in replay was added since the last tensors that both sides have.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from compare_tensors import progress
+from compare_tensors.errors import UsageError
+from compare_tensors.graph import arithmetic, ties
+from compare_tensors.graph.adoption import Adopter, Reading
+from compare_tensors.graph.evidence import Evidence, sketch
+from compare_tensors.graph.executor import Executor, Values, is_array, is_float, is_random, last_uses
+from compare_tensors.graph.network import Node
+from compare_tensors.graph.noise import MASKED, coarsest, epsilon
+from compare_tensors.graph.runtime import RunError, Value
+from compare_tensors.graph.span import Span
+from compare_tensors.judge import judge
+from compare_tensors.options import Options
+from compare_tensors.results import TensorResult, Unchecked
+from compare_tensors.sets.names import selected
+from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor
+from compare_tensors.wording import printable
+
+KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
+RANDOM_REASON = "its output is random, so it cannot be replayed"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A tensor that both sides have."""
+
+    name: str
+    key: str
+    tensor: Tensor  # the other side's, in the model's layout
+    values: Callable[[], np.ndarray]  # the same, as the model's nodes take it
+    added: TensorResult | None = None  # against the replay; None if there was none, or it is not to be judged
+    accumulated: TensorResult | None = None  # against the model's own run
+    precision: str = "fp32"
+    reshaped: bool = False  # its shape is not the one in the model's own run
+    overflow: float | None = None  # the largest value, if one side's float16 could not hold it
+    unchecked: Unchecked | None = None
+
+
+@dataclass
+class Trace:
+    executor: Executor
+    evidence: Evidence
+    options: Options
+    inputs: Values
+    sightings: dict[str, Sighting] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # key -> the name that last took it
+    unreadable: dict[str, str] = field(default_factory=dict)  # name -> reason
+    covered: set[Node] = field(default_factory=set)  # nodes that some replayed tensor vouches for
+    unpaired: dict[str, tuple[Shape, np.ndarray]] = field(default_factory=dict)  # name -> shape and sketch
+    outputs: Values = field(default_factory=dict)  # of the model's own run
+    has_ties: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.network = self.executor.network
+        self.network_precision = arithmetic.model_precision(self.network)
+        self._at = cache(lambda precision: replace(self.options, precision=self.options.precision or precision))
+
+    def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
+        if name in self.network.masks and ours.shape == theirs.shape and is_float(ours) and ours.size:
+            ours = _with_their_masks(ours, theirs)
+        return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), self._at(precision), name)
+
+    def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:
+        """The nodes between a tensor and the last ones that both sides have, and those."""
+        fixed = self.network.fixed
+        return self.network.upstream(
+            [name], lambda read: read in self.sightings and (read in fixed or not through(read))
+        )
+
+    def their_span(self, key: str) -> tuple[list[Node], list[str]]:
+        """The same in the other side's model, if it has one."""
+        other = self.evidence.executor
+        return ([], []) if other is None else other.network.upstream([key], self.names.__contains__)
+
+    def replayable(self, name: str, through: Callable[[str], bool] = lambda _: False) -> Span:
+        nodes, frontier = self.span(name, through)
+        sighting = self.sightings[name]
+        seen = [self.sightings[read] for read in (*frontier, name) if read in self.sightings]
+        precision = sighting.precision
+        given = {read: self.given(read) for read in frontier}
+        origins = {each.name: each.tensor.origin for each in seen}
+        wanted = sighting.values()
+        wanted = sighting.tensor.array() if is_float(wanted) else wanted
+        return Span(self.executor, nodes, given, name, wanted, precision, origins)
+
+    def given_by_user(self, name: str) -> np.ndarray:
+        return self.inputs[name] if name in self.inputs else self.network.weight(name)
+
+    def given(self, name: str) -> Value:
+        """A tensor at the start of a span."""
+        return self.sightings[name].values() if name in self.sightings else self.inputs[name]
+
+
+def walk(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Trace:
+    walker = _Walker(Trace(executor, evidence, options, dict(inputs)))
+    nodes = executor.network.nodes
+    spent = last_uses(nodes)
+    with progress.track("Replaying nodes", len(nodes)) as advance:
+        for node in nodes:
+            walker.visit(node)
+            for name in spent[node.index]:
+                walker.own.pop(name, None)
+                walker.replayed.pop(name, None)
+            advance(1)
+    return walker.finished()
+
+
+class _Walker:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.network, self.evidence = trace, trace.network, trace.evidence
+        self.own, self.replayed = dict(trace.inputs), dict(trace.inputs)
+        self.adopter = Adopter(self.network, self.evidence)
+        self.blocked: dict[str, tuple[str, str]] = {}  # tensor with no replay -> what is to blame, and why
+        self.precision = "fp32"  # the coarsest so far
+        self.kept_bytes = 0
+        self.sources = arithmetic.NonFiniteSources(self.network)
+        self.is_output = set(self.network.outputs)
+        for name in self.network.inputs:
+            if name not in trace.inputs:
+                self.blocked[name] = "", f"it needs the input {printable(name)}; give that with --inputs"
+            elif name in self.evidence.pairs:
+                self._observe(name, None, [])
+        for name in self.is_output & self.network.weights.keys():
+            self.own[name] = self.replayed[name] = trace.outputs[name] = self.network.weight(name)
+            self._observe(name, None, [])
+
+    def visit(self, node: Node) -> None:
+        executor = self.trace.executor
+        arguments = executor.arguments(node, self.replayed)
+        outputs: Values = {}
+        if arguments is None:
+            blame = next(self.blocked[name] for name in node.reads if name in self.blocked)
+        elif is_random(node, arguments):
+            blame = node.name, RANDOM_REASON
+        else:
+            try:
+                outputs = dict(zip(node.outputs, executor.run(node.proto, arguments), strict=True))
+            except RunError as error:
+                blame = node.name, self._why_not(node, error)
+        own = outputs if self._in_step(node) else self._run_own(node, arguments)
+        self.sources.see(node, self.own, own)
+        self.own |= own
+        self.replayed |= outputs
+        for name in node.outputs:
+            if name not in outputs:
+                self.blocked[name] = blame
+            if name in self.is_output and name in own:
+                self.trace.outputs[name] = own[name]
+            self._observe(name, node, arguments or [])
+
+    def finished(self) -> Trace:
+        self.trace.notes += self.sources.notes() + self.adopter.notes
+        return self.trace
+
+    def _in_step(self, node: Node) -> bool:
+        return all(self.own.get(name) is self.replayed.get(name) for name in node.reads)
+
+    def _run_own(self, node: Node, replay_arguments: list[Value] | None) -> Values:
+        weights = self.network.weights
+        loaded = {
+            name: value for name, value in zip(node.reads, replay_arguments or (), strict=False) if name in weights
+        }
+        known = loaded | {name: self.own[name] for name in node.reads if name in self.own}
+        arguments = self.trace.executor.arguments(node, known)
+        with suppress(RunError):
+            if arguments is not None and not is_random(node, arguments):
+                return dict(zip(node.outputs, self.trace.executor.run(node.proto, arguments), strict=True))
+        return {}
+
+    def _why_not(self, node: Node, error: RunError) -> str:
+        seen = (self.trace.sightings.get(name) for name in self.trace.span(node.outputs[0])[1])
+        if any(sighting is not None and sighting.reshaped for sighting in seen):
+            return "a shape changed before it, and it cannot run on the new one"
+        return arithmetic.why_not_run(node, error)
+
+    def _observe(self, name: str, node: Node | None, arguments: list[Value]) -> None:
+        ours, trace = self.replayed.get(name), self.trace
+        if ours is not None and not is_array(ours):
+            if name in self.evidence.pairs and name in self.is_output:
+                trace.unreadable[name] = "it is not a tensor of numbers"
+            return
+        try:
+            reading = self._reading(name, ours)
+        except UsageError as error:
+            trace.unreadable[name] = str(error)
+            return
+        if reading is None:
+            if ours is not None and self.evidence.spare and name not in self.network.fixed and is_float(ours):
+                trace.unpaired[name] = ours.shape, sketch(ours)
+            return
+        blame = self.blocked.pop(name, None) or self._invention(name, reading.key)
+        wanted = selected(name, trace.options)
+        if blame is not None or ours is None:
+            unchecked = Unchecked(blame[0] or node.name, blame[1]) if blame and node and wanted else None
+            sighting = Sighting(name, reading.key, reading.tensor, reading.again, unchecked=unchecked)
+            self.own[name] = reading.values
+        else:
+            sighting = self._measured(name, node, arguments, ours, reading)
+            sighting = sighting if wanted else replace(sighting, added=None, accumulated=None)
+            if wanted:
+                self._cover(name)
+        trace.sightings[name], trace.names[reading.key] = sighting, name
+        self.replayed[name] = reading.values
+
+    def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
+        evidence = self.evidence
+        if name in evidence.refused:
+            return None
+        key = evidence.pairs.get(name)
+        reading = None if key is None else self.adopter.read(name, key, ours)
+        settled = key is not None and name not in evidence.guessed
+        if settled or ours is None or not evidence.spare or name in self.network.fixed or name in self.is_output:
+            return reading
+        if reading is not None and reading.values is ours:
+            return reading
+        return self.adopter.twin(name, ours, reading, self.trace.names) or reading
+
+    def _invention(self, name: str, key: str) -> tuple[str, str] | None:
+        """Whether the other side made this from values that stand in for a node that it could not run."""
+        invented = self.evidence.invented
+        for node in self.trace.their_span(key)[0] if invented else ():
+            if node.outputs[0] in invented:
+                return node.name, invented[node.outputs[0]]
+        return None
+
+    def _measured(
+        self, name: str, node: Node | None, arguments: list[Value], ours: np.ndarray, reading: Reading
+    ) -> Sighting:
+        trace, own = self.trace, self.own.get(name)
+        precision = "fp32" if reading.values is ours else arithmetic.precision_at(trace, name, reading)
+        self.precision = coarsest((self.precision, precision))
+        theirs = reading.loaded
+        if reading.values is not ours and node is not None and self._is_tie(node, name, arguments, reading, precision):
+            trace.notes.append(
+                f"{printable(node.name)} ({node.op_type}) breaks a tie the other way, which is no fault."
+            )
+            own = reading.values if own is not None and np.array_equal(own, ours) else own
+            ours, trace.has_ties = reading.values, True
+            self.own[name] = own
+            if name in trace.outputs:
+                trace.outputs[name] = own
+        added = trace.judge(reading.comparable(ours), theirs, name, precision)
+        if own is None:
+            self.own[name], accumulated = reading.values, None
+        elif own is ours and epsilon(precision) == epsilon(self.precision):
+            accumulated = added
+        else:
+            accumulated = trace.judge(reading.comparable(own), theirs, name, self.precision)
+        return Sighting(
+            name,
+            reading.key,
+            reading.tensor,
+            reading.again,
+            replace(added, reopen=None),
+            accumulated and self._lightened(accumulated, reading),
+            precision,
+            reshaped=own is None or own.shape != reading.values.shape,
+            overflow=arithmetic.overflow(accumulated or added, precision) if name not in self.network.masks else None,
+        )
+
+    def _is_tie(self, node: Node, name: str, arguments: list[Value], reading: Reading, precision: str) -> bool:
+        if node.op_type not in ties.CHOOSERS:
+            return False
+        attributes = self.network.attributes(node.proto)
+        if (other := self.evidence.executor) is not None:
+            twin = other.network.producer.get(reading.key)
+            if twin is not None and other.network.attributes(twin.proto) != attributes:
+                return False
+        exact = precision == "fp32" and (node.reads[0] in self.trace.sightings or node.reads[0] in self.trace.inputs)
+        slack = 0.0 if exact else 16 * epsilon(precision)
+        return ties.is_tie(node, attributes, name, arguments[0], self.replayed[name], reading.values, slack)
+
+    def _lightened(self, result: TensorResult, reading: Reading) -> TensorResult:
+        """Values are kept for pictures only where they are likely to be looked at."""
+        result = replace(result, name_candidate=reading.key if reading.key != result.name else None)
+        if result.name in self.is_output:
+            return result
+        if not result.ok and self.kept_bytes + 2 * reading.values.nbytes <= KEPT_FOR_PICTURES:
+            self.kept_bytes += 2 * reading.values.nbytes
+            return result
+        return replace(result, reopen=None)
+
+    def _cover(self, name: str) -> None:
+        """Shape reads no values, so it vouches for nothing before it."""
+        covered, producer, seen = self.trace.covered, self.network.producer, self.trace.sightings
+        pending = [producer[name]] if name in producer else []
+        while pending:
+            if (node := pending.pop()) not in covered:
+                covered.add(node)
+                if node.op_type not in ("Shape", "Size"):
+                    pending += [producer[read] for read in node.reads if read in producer and read not in seen]
+
+
+def _with_their_masks(ours: np.ndarray, theirs: Tensor) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        if ours.min() > MASKED:
+            return ours
+        values = theirs.array()
+        both = (ours <= MASKED) & (values <= MASKED)
+        common = ours.dtype if ours.dtype == values.dtype else np.dtype(np.float32)
+        return np.where(both, values.astype(common), ours.astype(common))
