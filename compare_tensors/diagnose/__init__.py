@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_tensors.diagnose.axes import too_small_to_search
 from compare_tensors.diagnose.case import Case, witnesses_of
-from compare_tensors.diagnose.pattern import describe, partial_forms
+from compare_tensors.diagnose.pattern import describe, partial_forms, same_values
 from compare_tensors.diagnose.search import search
 from compare_tensors.diagnose.views import held
 from compare_tensors.options import Options
@@ -26,7 +26,7 @@ def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult
     case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats))
     with np.errstate(all="ignore"):
         findings = search(case)
-        if not case.aligned or (findings and findings[0].verified):
+        if findings and findings[0].verified:
             return replace(result, findings=(*findings, *result.findings))
-        hints = findings or list(partial_forms(case))[:1]
-        return replace(result, findings=(*result.findings, *hints), pattern=describe(case))
+        hints = list(same_values(case)) or findings or (list(partial_forms(case))[:1] if case.aligned else [])
+        return replace(result, findings=(*result.findings, *hints), pattern=describe(case) if case.aligned else "")

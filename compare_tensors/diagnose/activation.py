@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.constants import familiar_scale, simplest
-from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, opposite, real
-from compare_tensors.diagnose.views import apply, reduce
+from compare_tensors.diagnose.clip import cuts_enough
+from compare_tensors.diagnose.constants import familiar_scale, simplest_scale
+from compare_tensors.diagnose.formats import FORMATS, Format
+from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, all_whole, opposite, real
+from compare_tensors.diagnose.views import everywhere, mapped, reduce
 from compare_tensors.stats.arithmetic import working_dtype
-from compare_tensors.tensor import Box, Tensor
+from compare_tensors.tensor import Tensor
 from compare_tensors.wording import number
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -21,91 +22,198 @@ _LONGEST_ROW = 1 << 24
 
 
 @dataclass(frozen=True)
-class _Elementwise:
+class _Activation:
     name: str
-    function: Function
-    code: str
-    inverse: Function | None = None
+    code: str  # in terms of {x}
+    of: Callable[[Tensor], Tensor]
+    # How far the result can move when each input moves by a step of this format.
+    reach: Callable[[Tensor, Tensor, Format], Tensor]
+    axis: int | None = None
 
 
-_ELEMENTWISE = (
-    _Elementwise("ReLU", lambda x: np.maximum(x, 0), "np.maximum({x}, 0)"),
-    _Elementwise("sigmoid", lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + np.exp(-{x}))", lambda y: np.log(y / (1 - y))),
-    _Elementwise("tanh", np.tanh, "np.tanh({x})", np.arctanh),
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def _elementwise(name: str, code: str, function: Function) -> _Activation:
+    def reach(source: Tensor, _: Tensor, form: Format) -> Tensor:
+        return mapped(source, lambda x: np.nan_to_num(np.abs(function(x - np.sign(x) * form.step(x)) - function(x))))
+
+    return _Activation(name, code, lambda source: mapped(source, function), reach)
+
+
+# Each with its function and its inverse.
+_ELEMENTWISE: tuple[tuple[str, str, Function, Function | None], ...] = (
+    ("ReLU", "np.maximum({x}, 0)", lambda x: np.maximum(x, 0), None),
+    ("sigmoid", "1 / (1 + np.exp(-{x}))", _sigmoid, lambda y: np.log(y / (1 - y))),
+    ("tanh", "np.tanh({x})", np.tanh, np.arctanh),
 )
+
+
+def _softmax(name: str, axis: int) -> _Activation:
+    def tops(source: Tensor) -> Tensor:
+        dtype = working_dtype(source.dtype)
+        return reduce(lambda x, axis: x.astype(dtype, copy=False).max(axis, keepdims=True), dtype, source, axis)
+
+    def of(source: Tensor) -> Tensor:
+        dtype = working_dtype(source.dtype)
+
+        def log_sum(x: np.ndarray, axis: int) -> np.ndarray:
+            x = x.astype(dtype, copy=False)
+            return np.log(np.exp(x - x.max(axis, keepdims=True)).sum(axis, keepdims=True, dtype=np.float64))
+
+        # The maximum and the sum stay apart: added together, a mask of -1e9 would swallow the sum.
+        last = np.exp if name == "softmax" else np.asarray
+        return mapped(
+            source, lambda x, top, rest: last(x - top - rest), tops(source), reduce(log_sum, dtype, source, axis)
+        )
+
+    def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
+        def moved(x: np.ndarray, top: np.ndarray, y: np.ndarray) -> np.ndarray:
+            both = form.step(x) + form.step(np.abs(top) + 1)
+            return np.nan_to_num(y * np.expm1(np.minimum(both, 1)) if name == "softmax" else both, posinf=0)
+
+        return mapped(source, moved, tops(source), result)
+
+    moved, total = f"{{x}} - {{x}}.max({axis}, keepdims=True)", f"sum({axis}, keepdims=True)"
+    if name == "softmax":
+        return _Activation(name, f"(e := np.exp({moved})) / e.{total}", of, reach, axis)
+    return _Activation(name, f"(z := {moved}) - np.log(np.exp(z).{total})", of, reach, axis)
+
+
+def _l2_norm(axis: int) -> _Activation:
+    def of(source: Tensor) -> Tensor:
+        def norm(x: np.ndarray, axis: int) -> np.ndarray:
+            return np.maximum(np.sqrt(np.square(real(x)).sum(axis, keepdims=True)), 1e-30)
+
+        return mapped(source, np.divide, reduce(norm, working_dtype(source.dtype), source, axis))
+
+    def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
+        return mapped(source, lambda x, y: np.nan_to_num(2 * np.abs(y / x) * form.step(x)), result)
+
+    return _Activation(
+        "L2 norm", f"{{x}} / np.linalg.norm({{x}}, axis={axis}, keepdims=True).clip(1e-30)", of, reach, axis
+    )
 
 
 def activation(case: Case) -> Iterator[Step]:
     if case.is_complex:
         return
     for role in ROLES:  # the side that has the activation
-        yield from _along_rows(case, role)
-        yield from _elementwise(case, role)
-        yield from _clip(case, role)
+        for kind, scale in (*_along_rows(case, role), *_value_by_value(case, role)):
+            if scale == 1:
+                yield (step := _step(case, role, kind))
+                yield from _after_rounding(case, role, kind, step)
+            else:
+                first = _temperature(case, role, scale)
+                yield replace(_step(first.result, role, kind), after=(first,))
 
 
-def _step(case: Case, role: Role, name: str, tensor: Tensor, code: str, detail: str = "", **params: object) -> Step:
+def _step(case: Case, role: Role, kind: _Activation) -> Step:
+    source, along = opposite(role), kind.axis is not None
     return Step(
         "activation",
-        f"The {role} has an extra {name}{detail}.",
-        {"function": name.lower().replace(" ", "-"), "side": role, **params},
-        f"{opposite(role)} = {code.format(x=opposite(role))}",
-        case.changed(opposite(role), tensor),
-        repairs=3,
+        f"The {role} has an extra {kind.name}{f' along axis {kind.axis}' * along}.",
+        {"function": kind.name.lower().replace(" ", "-"), "side": role} | ({"axis": kind.axis} if along else {}),
+        f"{source} = {kind.code.format(x=source)}",
+        case.changed(source, kind.of(case.tensor(source))),
+        repairs=0 if kind.name == "ReLU" else 3,
     )
 
 
-def _mapped(tensor: Tensor, function: Callable[..., np.ndarray], *others: Tensor) -> Tensor:
-    dtype = working_dtype(tensor.dtype)
-    return apply(lambda values, *rest: function(values.astype(dtype, copy=False), *rest), dtype, tensor, *others)
-
-
-def _scaled(case: Case, role: Role, scale: float) -> tuple[Case, list[Step]]:
-    """A temperature: the side that lacks the activation is multiplied first."""
+def _temperature(case: Case, role: Role, scale: float) -> Step:
+    """The side that lacks the activation is multiplied first."""
     familiar = familiar_scale(scale, 1e-4 * abs(scale), case.shape)
-    divisor = 1 / familiar[0] if familiar else simplest(1 / scale, 3e-6 / abs(scale))
-    source = opposite(role)
-    result = case.changed(source, _mapped(case.tensor(source), lambda x: x / divisor))
-    params = {"axes": [], "scale": 1 / divisor, "offset": 0.0, "before": "activation"}
-    how = f"divided by {number(divisor, 6)}" if abs(divisor) > 1 else f"multiplied by {number(1 / divisor, 6)}"
-    summary = f"The {role}'s values were {how}{f' ({familiar[1]})' if familiar else ''} before its activation."
-    return result, [Step("affine", summary, params, f"{source} = {source} / {divisor:.9g}", result, bits=12)]
+    scale, source = familiar[0] if familiar else simplest_scale(scale, 3e-6 * abs(scale)), opposite(role)
+    divides = len(number(1 / scale, 6)) < len(number(scale, 6)) + (abs(scale) < 1)
+    how = f"divided by {number(1 / scale, 6)}" if divides else f"multiplied by {number(scale, 6)}"
+    return Step(
+        "affine",
+        f"The {role}'s values were {how}{f' ({familiar[1]})' if familiar else ''} before its activation.",
+        {"axes": [], "scale": scale, "offset": 0.0, "before": "activation"},
+        f"{source} = {source} " + (f"/ {1 / scale:.9g}" if divides else f"* {scale:.9g}"),
+        case.changed(source, mapped(case.tensor(source), lambda x: x * scale)),
+        bits=12,
+    )
+
+
+def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> Iterator[Step]:
+    """A lower precision before the activation, which leaves its results on no lattice."""
+    left, source = step.result.sample, opposite(role)
+    if left.misfit > 0.02 or not left.failing.any() or kind.name == "ReLU":
+        return
+    tensor, values = case.tensor(source), case.sample.of(source)[case.sample.counted]
+    stored = next((form for form in FORMATS[:-1] if form.holds(values).all()), None)
+    if stored:
+        if not all_whole(values) and everywhere(stored.holds, case.pair.mask, mapped(tensor, np.asarray)):
+            summary, params = f"The {source} was rounded to {stored.name}.", {"format": stored.name, "side": source}
+            mended = _within_reach(step.result, role, kind, tensor, stored)
+            yield Step("precision", summary, params, f"--precision {stored.precision}", mended, after=(step,))
+        return
+    # The side with the activation may have started from rounded values; rounding ours alike then gives its results.
+    for form in FORMATS[:-1]:
+        if form.dtype and 2.0**-12 < left.misfit * 4.0**form.fraction_bits < 2.0**6:
+            first = Step(
+                "precision",
+                f"The {role}'s values were rounded to {form.name} before its activation.",
+                {"format": form.name, "side": role, "before": "activation"},
+                f"{source} = {source}.astype({form.dtype}).astype({source}.dtype)",
+                case.changed(source, mapped(tensor, form.nearest)),
+            )
+            second = _step(first.result, role, kind)
+            errors = [np.abs(sample.error).mean() for sample in (second.result.sample, left)]
+            if errors[0] < errors[1] / 10:  # but for the few values that drift took across a tie
+                if not second.result.passes:
+                    first = replace(first, fix=f"--precision {form.precision}")
+                    second = replace(second, result=_within_reach(second.result, role, kind, tensor, form))
+                yield replace(second, after=(first,))
+                return
+
+
+def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, form: Format) -> Case:
+    """The case without as much of each error as one step of the format, before the activation, accounts for."""
+    result = case.tensor(opposite(role))
+
+    def nearer(y: np.ndarray, target: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        return y + np.nan_to_num(target.astype(y.dtype) - y).clip(-reach, reach)
+
+    near = mapped(result, nearer, case.tensor(role), kind.reach(before, result, form))
+    return replace(case.with_pair(replace(case.pair, **{opposite(role): near})), forgiving=True)
 
 
 def _unexplained(x: np.ndarray, y: np.ndarray) -> float:
     """The share of the variance of y that no line through x accounts for."""
-    x, y = x - x.mean(), y - y.mean()
+    x, y = x - x.sum() / x.size, y - y.sum() / y.size
     share = 1 - np.square(x @ y) / (x @ x) / (y @ y)
     return max(float(share), 1e-14) if math.isfinite(share) else 1.0
 
 
-def _elementwise(case: Case, role: Role) -> Iterator[Step]:
+def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
     sample, source = case.sample, opposite(role)
-    usable = sample.counted & np.isfinite(sample.of(role)) & ~np.isnan(sample.of(source))
-    usable &= ~sample.blanked
-    thin = slice(None, None, 1 + int(usable.sum()) // 1024)
-    x, y = sample.of(source)[usable][thin], sample.of(role)[usable][thin]
-    if x.size < 3:
+    usable = sample.counted & np.isfinite(sample.of(role)) & ~np.isnan(sample.of(source)) & ~sample.blanked
+    x, y = sample.of(source)[usable], sample.of(role)[usable]
+    if x.size < 3 or not ((y > y.min()) & (y < y.max())).any():  # any function takes two values to two others
         return
     before, error_before = _unexplained(x, y), np.square(x - y).sum()
-    for kind in _ELEMENTWISE:
-        result = kind.function(x)
-        # A scale or an offset may follow it, so a straight line is enough.
+    for name, code, function, inverse in _ELEMENTWISE:
+        result = function(x)
         left = _unexplained(result, y)
-        if left < 0.1 * before or (left < 0.1 and np.square(result - y).sum() < 0.1 * error_before):
-            yield _step(case, role, kind.name, _mapped(case.tensor(source), kind.function), kind.code)
-        if kind.inverse and left > 1e-9 and -1 <= y.min() <= y.max() <= 1:
-            inside = np.abs(inner := kind.inverse(y)) < 3
+        # A scale or an offset may follow it, so a straight line is enough.
+        fits = left < 0.1 * before or (left < 0.1 and np.square(result - y).sum() < 0.1 * error_before)
+        if fits and (inverse or (cuts_enough(x, y, result) and np.count_nonzero(x < 0) > 1)):
+            yield _elementwise(name, code, function), 1.0
+        if inverse and left > 1e-9 and -1 <= y.min() <= y.max() <= 1:
+            inside = (np.abs(inner := inverse(y)) < 3) & np.isfinite(x)
             if inside.sum() >= 8 and _unexplained(x[inside], inner[inside]) < 1e-3 * min(before, left):
-                scaled, first = _scaled(case, role, float(x[inside] @ inner[inside] / (x[inside] @ x[inside])))
-                step = _step(scaled, role, kind.name, _mapped(scaled.tensor(source), kind.function), kind.code)
-                yield replace(step, after=tuple(first))
+                scale = float(x[inside] @ inner[inside] / (x[inside] @ x[inside]))
+                if 0 < abs(scale) < math.inf:
+                    yield _elementwise(name, code, function), scale
 
 
-def _along_rows(case: Case, role: Role) -> Iterator[Step]:
+def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
     """Each of these can be recognised from part of a row: the row's sum only moves or scales it."""
-    sample, source = case.sample, opposite(role)
-    x, y = sample.of(source), sample.of(role)
+    sample = case.sample
+    x, y = sample.of(opposite(role)), sample.of(role)
     known = y[sample.counted & ~np.isnan(y)]
     if known.size < 3 or known.max() > 1.01:
         return
@@ -114,20 +222,36 @@ def _along_rows(case: Case, role: Role) -> Iterator[Step]:
         if not 1 < case.shape[axis] <= _LONGEST_ROW:
             continue
         complete = sample.shape[axis] == case.shape[axis] and case.pair.mask is None
+        slopes = {}
         if lowest >= 0 and _adds_up(y, axis, complete):
-            yield from _softmax(case, role, axis, "softmax", _slope(x, np.log(y), y * usable, axis))
+            slopes["softmax"] = _slope(x, np.log(y), y * usable, axis)
         if known.max() <= 1e-6 and _adds_up(np.exp(y), axis, complete):
-            yield from _softmax(case, role, axis, "log-softmax", _slope(x, y, 1.0 * (usable & (y > MASK_LEVEL)), axis))
-        if lowest >= -1.01 and _adds_up(y * y, axis, complete):
+            slopes["log-softmax"] = _slope(x, y, 1.0 * (usable & (y > MASK_LEVEL)), axis)
+        for name, slope in slopes.items():
+            if abs(slope - 1) < 0.1 or (math.isnan(slope) and _same_peaks(x, y, axis)):
+                yield _softmax(name, axis), 1.0
+            if abs(slope - 1) > 1e-4:
+                yield _softmax(name, axis), slope
+        # A row with one value in it has the norm one whatever that value is.
+        if (
+            lowest >= -1.01
+            and _adds_up(y * y, axis, complete)
+            and np.count_nonzero((np.abs(known) < 0.99) & (np.abs(known) > 1e-4)) >= 3
+        ):
             a, b = np.where(sample.usable, x, 0), np.where(sample.usable, y, 0)
-            aligned = np.nansum(np.square((a * b).sum(axis)) / (a * a).sum(axis))
-            if aligned > 0.98 * np.square(b).sum() > 0:
-                yield _normalised(case, role, axis)
+            if np.nansum(np.square((a * b).sum(axis)) / (a * a).sum(axis)) > 0.98 * np.square(b).sum() > 0:
+                yield _l2_norm(axis), 1.0
+
+
+def _same_peaks(x: np.ndarray, y: np.ndarray, axis: int) -> bool:
+    """For a softmax that is saturated or coarsely rounded, and so leaves no slope to measure."""
+    live = y.max(axis) > y.min(axis)
+    return bool(live.any() and (x.argmax(axis) == y.argmax(axis))[live].mean() > 0.8)
 
 
 def _adds_up(parts: np.ndarray, axis: int, complete: bool) -> bool:
     totals = parts.sum(axis)
-    return not ((totals > 1.15).any() or (complete and ((totals < 0.8) & (totals != 0)).mean() > 0.1))
+    return not ((totals > 1.15).any() or (complete and ((totals < 0.7) & (totals != 0)).mean() > 0.1))
 
 
 def _slope(x: np.ndarray, logarithms: np.ndarray, weights: np.ndarray, axis: int) -> float:
@@ -137,110 +261,6 @@ def _slope(x: np.ndarray, logarithms: np.ndarray, weights: np.ndarray, axis: int
     total = np.maximum(weights.sum(axis, keepdims=True), 1e-300)
     a, b = (values - (weights * values).sum(axis, keepdims=True) / total for values in (x, logarithms))
     ab, aa, bb = (weights * a * b).sum(), (weights * a * a).sum(), (weights * b * b).sum()
-    return float(ab / aa) if ab * ab > 0.9 * aa * bb else math.nan
-
-
-def _softmax(case: Case, role: Role, axis: int, name: str, slope: float) -> Iterator[Step]:
-    if abs(slope - 1) < 0.05:
-        yield _softmax_step(case, role, axis, name)
-    if abs(slope - 1) > 1e-4:
-        scaled, first = _scaled(case, role, slope)
-        yield replace(_softmax_step(scaled, role, axis, name), after=tuple(first))
-
-
-def _softmax_step(case: Case, role: Role, axis: int, name: str) -> Step:
-    source = case.tensor(opposite(role))
-    dtype = working_dtype(source.dtype)
-
-    def log_sum(values: np.ndarray) -> np.ndarray:
-        values = values.astype(dtype, copy=False)
-        return np.log(np.exp(values - values.max(axis, keepdims=True)).sum(axis, keepdims=True, dtype=np.float64))
-
-    # The maximum and the sum stay apart: added together, a mask of -1e9 would swallow the sum.
-    tops = reduce(lambda values: values.astype(dtype, copy=False).max(axis, keepdims=True), dtype, source, axis)
-    sums = reduce(log_sum, dtype, source, axis)
-    code = f"{{x}} - np.logaddexp.reduce({{x}}, axis={axis}, keepdims=True)"
-    if name == "softmax":
-        tensor, code = _mapped(source, lambda x, top, rest: np.exp(x - top - rest), tops, sums), f"np.exp({code})"
-    else:
-        tensor = _mapped(source, lambda x, top, rest: x - top - rest, tops, sums)
-    return _step(case, role, name, tensor, code, f" along axis {axis}", axis=axis)
-
-
-def _normalised(case: Case, role: Role, axis: int) -> Step:
-    source = case.tensor(opposite(role))
-    dtype = working_dtype(source.dtype)
-
-    def norm(values: np.ndarray) -> np.ndarray:
-        return np.maximum(np.sqrt(np.square(real(values)).sum(axis, keepdims=True)), 1e-30)
-
-    tensor = _mapped(source, np.divide, reduce(norm, dtype, source, axis))
-    code = f"{{x}} / np.linalg.norm({{x}}, axis={axis}, keepdims=True).clip(1e-30)"
-    return _step(case, role, "L2 norm", tensor, code, f" along axis {axis}", axis=axis)
-
-
-def _clip(case: Case, role: Role) -> Iterator[Step]:
-    sample, source = case.sample, opposite(role)
-    usable = sample.counted & np.isfinite(sample.of(role)) & ~np.isnan(sample.of(source))
-    x, y = sample.of(source)[usable], sample.of(role)[usable]
-    if x.size < 4:
-        return
-    error = np.abs(x - y)
-    inner = (y > y.min()) & (y < y.max())
-    noise = float(error[inner].max(initial=0))
-    beyond = np.abs(x - x.clip(y.min(), y.max()))
-    if not (
-        beyond.max() > 2 * noise
-        and (error - beyond).max(where=np.isfinite(x), initial=0) <= 1.5 * noise + 1e-6 * (y.max() - y.min())
-    ):
-        return
-    if noise > 0.2 * (y.max() - y.min()):
-        return
-    lowest, highest = _range(case.tensor(role), case.pair.mask)
-    below, above = _beyond(case, source, lowest - noise, highest + noise)
-    # One value cut short is any outlier. It is a clip if several stop at the same bound, or at a familiar one.
-    if any(0 < count < 3 and bound not in (0, 1, -1, 6, 255) for count, bound in ((below, lowest), (above, highest))):
-        if max(below, above) < 3:
-            return
-    elif below + above < 2:
-        return
-    low, high = lowest if below else -math.inf, highest if above else math.inf
-    tensor = _mapped(case.tensor(source), lambda values: values.clip(low, high))
-    bounds = {"min": low if below else None, "max": high if above else None}
-    if (low, high) == (0, math.inf):
-        step = _step(case, role, "ReLU", tensor, _ELEMENTWISE[0].code)
-    else:
-        detail = " and".join(
-            f" {word} {number(b, 6)}"
-            for word, b in zip(("below at", "above at"), bounds.values(), strict=True)
-            if b is not None
-        )
-        code = f"np.clip({{x}}, {', '.join('None' if b is None else f'{b:.9g}' for b in bounds.values())})"
-        step = _step(case, role, "clip", tensor, code, "," + detail + " (ReLU6)" * ((low, high) == (0, 6)), **bounds)
-    yield replace(step, repairs=0, bits=12)
-
-
-def _range(tensor: Tensor, mask: Tensor | None) -> tuple[float, float]:
-    def range_in(box: Box) -> tuple[float, float]:
-        values = tensor.read(box).astype(working_dtype(tensor.dtype), copy=False)
-        values = values if mask is None else values[mask.read(box)]
-        return float(np.fmin.reduce(values, None, initial=np.inf)), float(np.fmax.reduce(values, None, initial=-np.inf))
-
-    lows, highs = zip(*map_boxes(range_in, boxes(tensor.shape, tensor.order)), strict=True)
-    return min(lows), max(highs)
-
-
-def _beyond(case: Case, role: Role, low: float, high: float) -> tuple[int, int]:
-    tensor, mask = case.tensor(role), case.pair.mask
-    low, high = (
-        low - case.tolerance.rtol * abs(low) - case.tolerance.atol,
-        high + case.tolerance.rtol * abs(high) + case.tolerance.atol,
-    )
-
-    def count_in(box: Box) -> tuple[int, int]:
-        values = tensor.read(box).astype(working_dtype(tensor.dtype), copy=False)
-        values = values if mask is None else values[mask.read(box)]
-        return int(np.count_nonzero(values < low)), int(np.count_nonzero(values > high))
-
-    below, above = zip(*map_boxes(count_in, boxes(tensor.shape, tensor.order)), strict=True)
-    return sum(below), sum(above)
+    if not ab * ab > 0.9 * aa * bb > 0:
+        return math.nan
+    return 1.0 if (ab - aa) ** 2 < 0.1 * (aa * bb - ab * ab) else float(ab / aa)  # one, if it fits about as well

@@ -70,7 +70,7 @@ def affine(case: Case) -> Iterator[Step]:
         return
     seen = _changed(line).sum() * line.parameters // line.scale.size
     if not line.varies:
-        line = _tidied(line, sums[()].ravel(), count, case.shape)
+        line = _tidied(line, sums[()].ravel(), count, case)
     elif sample.shape != case.shape:
         if line.residual > 0.05 * spread and case.pair.reference.size > 1 << 24:
             return  # at most a hint, which is not worth a pass over a huge tensor
@@ -149,17 +149,36 @@ def _changed(line: _Line) -> np.ndarray:
     return (np.abs(line.scale - 1) > 1e-4) | (np.abs(line.offset) > 1e-3 * np.abs(line.offset).max())
 
 
-def _tidied(line: _Line, sums: np.ndarray, count: int, shape: Shape) -> _Line:
+def _tidied(line: _Line, sums: np.ndarray, count: int, case: Case) -> _Line:
     """With familiar or short numbers, where the data cannot tell them from the fitted ones."""
     w, x, y, xx = sums[:4]
-    scale, noise = line.scale.item(), math.sqrt(line.residual / count)
+    scale, noise, rounding = line.scale.item(), 4 * math.sqrt(line.residual / count), 2e-7
+    if 0 < case.tolerance.rtol < 1e-7:  # double precision: the residual is then only the sums' own rounding
+        noise, rounding = 0.0, 1e-13
     if line.form != "offset":
-        slack = 4 * noise / np.sqrt(xx - x * x / w * (line.form == "both")) + 2e-7 * abs(scale)
-        familiar = familiar_scale(scale, slack, shape)
+        slack = noise / np.sqrt(xx - x * x / w * (line.form == "both")) + rounding * abs(scale)
+        familiar = familiar_scale(scale, slack, case.shape)
         scale = familiar[0] if familiar else simplest_scale(scale, min(slack, 2e-3 * abs(scale)))
     offset = 0.0 if line.form == "scale" else float((y - scale * x) / w)
-    offset = simplest(offset, 4 * noise / math.sqrt(w) + 1e-7 * abs(offset))
+    offset = simplest(offset, noise / math.sqrt(w) + rounding * abs(offset))
     return replace(line, scale=np.full_like(line.scale, scale), offset=np.full_like(line.offset, offset))
+
+
+def mostly_scaled(case: Case) -> Iterator[Step]:
+    """A scale that most values share exactly. A wrong region elsewhere would pull a least-squares fit away from it."""
+    sample = case.sample
+    telling = sample.usable & (sample.reference != 0) & (sample.candidate != 0)
+    ratios = np.sort(sample.candidate[telling] / sample.reference[telling])
+    if ratios.size >= 16:
+        scale = float(ratios[ratios.size // 2])
+        agreeing = np.count_nonzero(np.abs(ratios - scale) < 1e-4 * abs(scale))
+        if abs(scale - 1) > 0.01 and ratios.size / 2 < agreeing < 0.999 * np.count_nonzero(
+            sample.usable & (sample.error != 0)
+        ):
+            familiar = familiar_scale(scale, 1e-5 * abs(scale), case.shape)
+            scale = familiar[0] if familiar else simplest_scale(scale, 1e-6 * abs(scale))
+            unit = np.ones((1,) * len(case.shape))
+            yield next(_steps(case, _Line((), "scale", scale * unit, 0 * unit, 0.0), 1))
 
 
 def _steps(case: Case, line: _Line, seen: int) -> Iterator[Step]:
@@ -193,9 +212,12 @@ def _transformed(case: Case, line: _Line, role: Role, rounded: bool) -> tuple[Te
     ):
         dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)
 
+    multiplies, factors = _as_written(line, role)
+    operation = np.multiply if multiplies else np.divide
+
     def function(values: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> np.ndarray:
         values = values.astype(dtype, copy=False)
-        result = (values - offset) / scale if role == "candidate" else values * scale + offset
+        result = operation(values - offset, scale) if role == "candidate" else operation(values, scale) + offset
         if rounded:
             result = np.where(np.abs(result - np.rint(result)) < 0.1, np.rint(result), result)
         return result
@@ -204,12 +226,18 @@ def _transformed(case: Case, line: _Line, role: Role, rounded: bool) -> tuple[Te
         kept = (values <= MASK_LEVEL) & (np.abs(values - other) <= 0.01 * np.abs(other))
         return np.where(kept, other, function(values, scale, offset))
 
-    constants = [ArrayTensor(values.astype(np.finfo(dtype).dtype)) for values in (line.scale, line.offset)]
+    constants = [ArrayTensor(values.astype(np.finfo(dtype).dtype)) for values in (factors, line.offset)]
     other = case.pair.reference if role == "candidate" else case.pair.candidate
     tensor = (
         apply(sparing_masks, dtype, source, other, *constants) if blanks else apply(function, dtype, source, *constants)
     )
     return tensor, _fix(line, role, is_integral(source.dtype), rounded, bool(blanks))
+
+
+def _as_written(line: _Line, role: Role) -> tuple[bool, np.ndarray]:
+    """Whether to multiply or divide, and by what: x / 255 is what was written, and rounds unlike x * 0.0039..."""
+    inverted = not line.varies and len(f"{1 / line.scale.item():.13g}") < len(f"{line.scale.item():.13g}")
+    return (role == "reference") != inverted, 1 / line.scale if inverted else line.scale
 
 
 def _fix(line: _Line, role: Role, integral: bool, rounded: bool, blanks: bool) -> str:
@@ -218,22 +246,16 @@ def _fix(line: _Line, role: Role, integral: bool, rounded: bool, blanks: bool) -
 
     def spelled(values: np.ndarray, name: str) -> str:
         if not line.varies:
-            return f"{values.item():.9g}"
-        listed = f"[{', '.join(f'{value:.8g}' for value in values.ravel())}]" if values.size <= 4 else name
-        return f"np.reshape({listed}, {values.shape[line.varies[0] :]})"
+            return f"{values.item():.13g}"
+        listed = f"[{', '.join(f'{value:.7g}' for value in values.ravel())}]" if values.size <= 4 else name
+        shape = values.shape[line.varies[0] :]
+        return f"np.reshape({listed}, {shape})" if len(shape) > 1 else f"np.array({listed})"
 
+    multiplies, factors = _as_written(line, role)
+    scaling = f" {'*' if multiplies else '/'} {spelled(factors, 'scale')}" * bool((factors != 1).any())
+    offset = f" {'+' if role == 'reference' else '-'} {spelled(line.offset, 'offset')}" * bool(line.offset.any())
     text = f"{role}.astype(float)" if integral else role
-    scale, offset = spelled(line.scale, "scale"), spelled(line.offset, "offset")
-    scaled, moved = (line.scale != 1).any(), line.offset.any()
-    if role == "reference":
-        text += f" * {scale}" * bool(scaled) + f" + {offset}" * bool(moved)
-    else:
-        text = text if not moved else f"({text} - {offset})" if scaled else f"{text} - {offset}"
-        reciprocal = 1 / line.scale.flat[0]
-        if not line.varies and abs(reciprocal) > 1 and len(f"{reciprocal:.9g}") < len(scale):
-            text += f" * {reciprocal:.9g}"
-        elif scaled:
-            text += f" / {scale}"
+    text = f"({text}{offset}){scaling}" if role == "candidate" and scaling and offset else f"{text}{scaling}{offset}"
     text = text.replace(" - -", " + ").replace(" + -", " - ")
     text = f"np.rint({text})" if rounded else text
     text = f"np.where({role} <= {MASK_LEVEL:g}, {role}, {text})" if blanks else text

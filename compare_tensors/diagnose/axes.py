@@ -72,7 +72,7 @@ def axis_order(case: Case) -> Iterator[Step]:
     # The shapes themselves may say which order it is; then it is worth trying even with other causes on top.
     lengths = [n for n in candidate.shape if n > 1]
     fits = len(lengths) == sum(n > 1 for n in reference.shape)
-    admitted = ours[(np.array(reference.shape)[ours[:, : len(lengths)]] == lengths).all(1) & fits]
+    admitted = ours[(np.array(reference.shape)[ours] == lengths).all(1)] if fits else ours[:0]
     found = case.probe.best(
         candidate, len(admitted), lambda which, at: in_transposed_reference(admitted[which], at), floor=-1
     )

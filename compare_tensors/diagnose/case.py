@@ -30,6 +30,7 @@ class Case:
     options: Options
     measured: Stats | None = None  # if the caller has measured it already
     witnesses: tuple[Shape, ...] = ()  # positions that every sample must hold
+    forgiving: bool = False  # errors within a step of a lattice have been taken out of the values
 
     @property
     def shape(self) -> Shape:

@@ -20,6 +20,10 @@ class Format:
         binade = (np.asarray(values).view(exponent_bits.dtype) & exponent_bits).view(values.dtype)
         return np.maximum(binade, 2.0**self.least_exponent) * 2.0**-self.fraction_bits
 
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        step = self.step(values)
+        return np.where(np.isfinite(values), np.rint(values / step) * step, values)
+
     def holds(self, values: np.ndarray) -> np.ndarray:
         steps = values / self.step(values)
         return ((np.rint(steps) == steps) & (np.abs(values) <= self.largest)) | ~np.isfinite(values)

@@ -8,7 +8,7 @@ import numpy as np
 
 from compare_tensors.diagnose.case import LEAST_BITS, Case
 from compare_tensors.diagnose.formats import FORMATS, Format
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, information, opposite
+from compare_tensors.diagnose.sample import ROLES, Role, Sample, all_whole, choose_grid, information, opposite
 from compare_tensors.diagnose.views import everywhere, replaced
 from compare_tensors.results import Finding
 from compare_tensors.stats.arithmetic import working_dtype
@@ -34,7 +34,7 @@ def _manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.ndarray) 
     inner = coarse != 0  # much data crowds around zero
     errors, signs = ((coarse - fine) / step)[inner], np.sign(fine[inner])
     count = errors.size
-    if count < (8 if role == "candidate" else 64):
+    if count < (64 if role == "reference" else 24 if all_whole(coarse) else 8):
         return None
     if np.abs(errors - np.rint(errors)).mean() < 0.24 - min(0.1, 0.4 / math.sqrt(count)):
         return None
@@ -144,7 +144,7 @@ def _rows(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.
 
 def quantized(case: Case) -> Iterator[Finding]:
     sample = case.sample
-    if case.is_complex or sample.misfit > 0.3 or math.isinf(sample.excess) or sample.usable.sum() < 12:
+    if case.is_complex or sample.misfit > 0.7 or math.isinf(sample.excess) or sample.usable.sum() < 12:
         return
     size = case.pair.reference.size
     channels = [axis for axis, n in enumerate(case.shape) if 1 < n <= min(size // 8, _MOST_CHANNELS)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.clip import cuts_enough
 from compare_tensors.diagnose.formats import FORMATS
 from compare_tensors.diagnose.sample import ROLES, Role, all_whole, opposite
 from compare_tensors.diagnose.views import apply
@@ -68,6 +69,8 @@ def overflow(case: Case) -> Iterator[Step]:
 
 
 def _telling(limits: _Range, how: str, true: np.ndarray, stored: np.ndarray) -> bool:
+    if how == "saturates" and not cuts_enough(true, stored, true.clip(limits.low, limits.high)):
+        return False
     if limits.integral:  # zero for every negative value is a ReLU
         return (how == "wraps" or limits.low < 0 or true.max() > limits.high) and all_whole(stored)
     if how == "saturates":

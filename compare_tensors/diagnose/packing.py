@@ -10,7 +10,7 @@ from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PROMISING, Probe
 from compare_tensors.diagnose.sample import ROLES, Role, opposite
 from compare_tensors.diagnose.views import replaced, reshape, transpose, window
-from compare_tensors.tensor import Shape, Tensor, row_major_strides, whole
+from compare_tensors.tensor import Pair, Shape, Tensor, row_major_strides, whole
 
 _BLOCKS = (4, 8, 16, 32, 2, 64)
 
@@ -93,6 +93,41 @@ class _Padded:
         )
 
 
+@dataclass(frozen=True)
+class _Skewed:
+    """Padded rows that were read as if they were not: each starts later, and the last ones are lost."""
+
+    shape: Shape
+    length: int
+    pitch: int
+
+    def locate(self, indices: np.ndarray) -> np.ndarray:
+        row, within = np.divmod(np.array(row_major_strides(self.shape)) @ indices, self.length)
+        return np.where(row < math.prod(self.shape) // self.pitch, row * self.pitch + within, -1)
+
+    def step(self, case: Case, role: Role) -> Step:
+        size, other = math.prod(self.shape), opposite(role)
+        rows = size // self.pitch
+
+        def rows_of(tensor: Tensor, pitch: int) -> Tensor:
+            line = window(reshape(tensor, (size,)), (slice(0, rows * pitch),))
+            return window(reshape(line, (rows, pitch)), whole((rows, self.length)))
+
+        pitches = (self.pitch, self.length) if role == "reference" else (self.length, self.pitch)
+        mask = case.pair.mask and rows_of(case.pair.mask, pitches[0])
+        return Step(
+            "packed",
+            f"The {role}'s rows of {self.length} values lie {self.pitch} apart, but were read as if they had no padding.",
+            {"side": role, "rows": [rows, self.length], "stored_shape": [rows, self.pitch]},
+            f"{role}, {other} = {role}.ravel()[:{rows * self.pitch}].reshape(-1, {self.pitch})[:, :{self.length}], "
+            f"{other}.reshape(-1, {self.length})[:{rows}]",
+            case.with_pair(
+                Pair(rows_of(case.pair.reference, pitches[0]), rows_of(case.pair.candidate, pitches[1]), mask)
+            ),
+            bits=8,
+        )
+
+
 def packed(case: Case) -> Iterator[Step]:
     for role in ROLES:
         plain, other = case.tensor(opposite(role)), case.tensor(role)
@@ -109,7 +144,7 @@ def packed(case: Case) -> Iterator[Step]:
             yield layouts[i].step(case, role)
 
 
-def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded]:
+def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded | _Skewed]:
     size, room, rank = math.prod(shape), math.prod(given), len(shape)
     if room > size:
         if len(given) == rank and all(m >= n for n, m in zip(shape, given, strict=True)):
@@ -120,11 +155,18 @@ def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded]:
         for outer in sorted({math.prod(shape[:axis]) for axis in range(rank)}, reverse=True):
             if room % outer == 0:
                 yield _Padded(shape, (outer, size // outer), (outer, room // outer))
+    if shape == given:
+        for length in {math.prod(shape[-count:]) for count in (1, 2)}:
+            pitches = {-(-length // alignment) * alignment for alignment in (*_BLOCKS, 128, 256)}
+            yield from (_Skewed(shape, length, p) for p in sorted(pitches) if length < p <= min(2 * length, size // 3))
     places = [(axis, axis) for axis in range(min(rank - 1, 2))]
     if rank >= 3:
         places.append((rank - 1, int(rank > 3)))  # a channels-last tensor
     for axis, outer in places:
         for block in _BLOCKS:
             layout = _Blocked(shape, axis, block, outer)
-            if math.prod(layout.stored) == room and (room > size or layout.blocks > 1):  # else it is a transpose
+            # Without padding, one block is a transpose, and blocks of the last axis are attention heads.
+            if math.prod(layout.stored) == room and (
+                room > size or (layout.blocks > 1 and (rank == 4 or axis == outer))
+            ):
                 yield layout

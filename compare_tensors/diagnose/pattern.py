@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from compare_tensors.diagnose.case import Case
-from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, opposite
+from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, real
 from compare_tensors.results import Finding
 from compare_tensors.wording import number, share
 
@@ -76,6 +76,21 @@ def _growth(sample: Sample) -> list[str]:
     return trends
 
 
+def same_values(case: Case) -> Iterator[Finding]:
+    """A hint: sorted, the two sides agree. That takes a parameter for every value, so it proves no cause."""
+    sides = case.pair.reference, case.pair.candidate
+    if sides[0].size != sides[1].size or sides[0].size > 1 << 20 or case.is_complex or case.pair.mask:
+        return
+    if case.aligned and not math.isclose(case.stats.reference_rms or 0, case.stats.candidate_rms or 0, rel_tol=1e-4):
+        return
+    reference, candidate = (np.sort(real(side.array()), None) for side in sides)
+    if np.unique(reference[:: 1 + reference.size // 1024]).size >= 8 and np.allclose(
+        candidate, reference, 1e-4, 1e-6 * np.nanstd(reference), True
+    ):
+        summary = "The two sides hold the same values, in an order that follows no pattern known here."
+        yield Finding("reordered", False, summary, {"explained": 1.0}, "Sorting both removes all of the error.")
+
+
 def partial_forms(case: Case) -> Iterator[Finding]:
     """Hints: the error nearly has the form of a region or a lattice."""
     sample = case.sample
@@ -105,8 +120,6 @@ def partial_forms(case: Case) -> Iterator[Finding]:
                 yield Finding(
                     "slice", False, summary, params, f"It holds about {share(explained, 1)} of the squared error."
                 )
-    if case.stats.max_abs == 1 and all(all_whole(sample.of(role)[sample.usable]) for role in ROLES):
-        summary = (
-            f"No integer is more than one level from the {opposite('candidate')}'s, as when two runs round differently."
-        )
+    if case.stats.max_abs == 1 and sample.misfit < 0.05 and all(all_whole(sample.of(role)[sample.usable]) for role in ROLES):
+        summary = "No integer is more than one level from the reference's, as when two runs round differently."
         yield Finding("rounding", False, summary, {"explained": 1.0}, "That would account for all of the error.")

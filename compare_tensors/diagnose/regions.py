@@ -40,7 +40,7 @@ def _scattered(sample: Sample) -> bool:
     """Mismatches in the core of the sample, at nearly every index: no region has that form, so no pass is needed."""
     failing = sample.failing
     touched = (failing.any(_others(failing.ndim, axis)).mean() for axis in range(failing.ndim))
-    core = tuple(slice(n // 3, n - n // 3) if n > 4 else slice(None) for n in failing.shape)
+    core = tuple(slice(n // 3, n - n // 3) if n > 3 else slice(None) for n in failing.shape)
     return all(share == 1 for share in touched) and bool(failing[core].any())
 
 
@@ -191,7 +191,7 @@ def _spatial(shape: Shape) -> Shape:
         lengths = [shape[axis] for axis in axes]
         return max(lengths) / min(lengths)
 
-    return last if unevenness(last) * 1.3 < unevenness(first) and shape[-1] != shape[-2] else first
+    return last if unevenness(last) * (1.3 if unevenness(last) > 1 else 1) < unevenness(first) else first
 
 
 def _edges(count: np.ndarray) -> tuple[int, int]:
@@ -204,7 +204,8 @@ def _edges(count: np.ndarray) -> tuple[int, int]:
     if count.max() < 1.3 * middle.max():
         return 0, 0
     raised = count > 0 if not middle.any() else raised
-    before, after = (int(np.flatnonzero(end[:reach]).max(initial=-1)) + 1 for end in (raised, raised[::-1]))
+    ends = (raised[:reach], raised[::-1][:reach])
+    before, after = (int(np.flatnonzero(end).max(initial=-1)) + 1 if end[0] else 0 for end in ends)
     return before, after
 
 
@@ -213,7 +214,9 @@ def _border(case: Case, counts: list[np.ndarray]) -> Finding | None:
     choices = [_spatial(shape), *(tuple(range(a, a + n)) for n in (2, 3) for a in (rank - n, rank - n - 1) if a >= 0)]
     for axes, extra in itertools.product(dict.fromkeys(choices), (0, 1, 3)):
         widths = {axis: edges for axis in axes if any(edges := _edges(counts[axis]))}
-        if not widths or (axes != choices[0] and len(widths) == 1 and not all(*widths.values())):
+        if not widths or (
+            axes != choices[0] and len(widths) == 1 and not (all(*widths.values()) and shape[min(widths)] >= 16)
+        ):
             continue
         if axes != choices[0] and 0 in widths and rank > 3 or (extra and len(widths) == 1):
             continue

@@ -52,13 +52,18 @@ class _Reading:
 def wrong_dtype(case: Case) -> Iterator[Step]:
     if case.is_complex:
         return
-    runs = {role: _runs(case.tensor(role)) for role in ROLES}
+    near = int(np.ravel_multi_index(case.mismatches[0], case.shape)) if case.aligned and case.mismatches else 0
+    runs = {role: real(gather_flat(case.tensor(role), _positions(case.tensor(role).size, near))) for role in ROLES}
     types = {role: _types(runs[role], case.tensor(role).dtype) for role in ROLES}
     found = []
     for role in ROLES:
         garbled, sound = case.tensor(role), case.tensor(opposite(role))
         # The true type may be narrower than the other side's, as when bf16 bits are read as fp16.
-        narrow = ["float16", "bfloat16"] if any(_WIDTHS.get(name) == 2 for name in types[role]) else []
+        halves = (
+            any(_WIDTHS.get(name) == 2 for name in types[role])
+            or garbled.size * garbled.dtype.itemsize == 2 * sound.size
+        )
+        narrow = ["float16", "bfloat16"] if halves else []
         narrow += ["float8_e4m3fn", "float8_e5m2"] if garbled.dtype.itemsize == 1 and sound.dtype.kind == "f" else []
         for taken, true in itertools.product(types[role], dict.fromkeys([*types[opposite(role)], *narrow, "float64"])):
             widths = [_WIDTHS.get(name) or parse_dtype(name).itemsize for name in (taken, true)]
@@ -67,7 +72,7 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
                 continue
             for swapped in (False, True)[taken == true : 1 + (widths[1] > 1 and widths[0] == widths[1])]:
                 reading = _Reading(parse_dtype(taken), parse_dtype(true), swapped)
-                if score := _agreement(reading, garbled, sound, min(count, sound.size)):
+                if score := _agreement(reading, garbled, sound, min(count, sound.size), near):
                     found.append((score - 0.1 * swapped, role, reading, min(count, sound.size)))
     # A reinterpretation is its own inverse, so the side to blame is the one whose values look less like data.
     found.sort(key=lambda entry: (-round(entry[0], 1), -_wildness(runs[entry[1]])))
@@ -75,14 +80,11 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
         yield _step(case, role, reading, count)
 
 
-def _starts(count: int) -> np.ndarray:
-    """Four runs, spread out, each starting at a multiple of eight."""
+def _positions(count: int, near: int) -> np.ndarray:
+    """A few runs of values: one around `near`, and the rest spread out."""
     run = min(_RUN, count)
-    return (np.arange(4 if count > run else 1) * (count - run) // 3 // 8 * 8)[:, None] + np.arange(run)
-
-
-def _runs(tensor: Tensor) -> np.ndarray:
-    return real(gather_flat(tensor, _starts(tensor.size)))
+    starts = np.append(np.arange(4) * (count - run) // 3, min(max(near - run // 2, 0), count - run))
+    return np.unique(starts)[:, None] + np.arange(run)
 
 
 def _types(values: np.ndarray, dtype: np.dtype) -> list[str]:
@@ -100,12 +102,12 @@ def _types(values: np.ndarray, dtype: np.dtype) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _agreement(reading: _Reading, garbled: Tensor, sound: Tensor, count: int) -> float:
+def _agreement(reading: _Reading, garbled: Tensor, sound: Tensor, count: int, near: int) -> float:
     """The share of the telling values that come out nearly right; zero unless it is most of them."""
     count -= count % max(1, reading.taken.itemsize // reading.true.itemsize)
     if not count:
         return 0.0
-    positions = _starts(count)
+    positions = _positions(count, near)
     wanted, got = real(gather_flat(sound, positions)), real(gather_flat(reading.tensor(garbled, count), positions))
     telling = (wanted != 0) | (got != 0)
     slack = 0.13 if reading.true.name in ML_NAMES else 0.01

@@ -137,9 +137,9 @@ class Sample:
     @cached_property
     def excess(self) -> float:
         """The largest error in units of what is allowed."""
-        if (self.failing & ~self.usable & ~self.blanked).any():
+        if (self.failing & ~np.isfinite(self.candidate - self.reference)).any():
             return math.inf
-        return float((np.abs(self.error) / np.maximum(self.allowed, 1e-100)).max())
+        return float((np.abs(self.error) / np.fmax(self.allowed, 1e-100)).max())
 
     @cached_property
     def novel(self) -> np.ndarray:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_tensors.diagnose.activation import activation
-from compare_tensors.diagnose.affine import affine
+from compare_tensors.diagnose.affine import affine, mostly_scaled
 from compare_tensors.diagnose.axes import axis_order, reshaped
 from compare_tensors.diagnose.case import LEAST_BITS, Case, Step
+from compare_tensors.diagnose.clip import clipped
 from compare_tensors.diagnose.lattice import precision, quantized
 from compare_tensors.diagnose.overflow import overflow
 from compare_tensors.diagnose.packing import packed
@@ -29,7 +30,13 @@ Form = Callable[[Case], Iterator[Finding]]
 # A chain takes its steps from these stages, in this order. Within a stage, the more specific cause comes first.
 SHAPE: tuple[Proposer, ...] = (reshaped, packed, axis_order, wrong_dtype)
 ORDER: tuple[Proposer, ...] = (reordered, sorted_values, shifted, permuted)
-VALUE: tuple[Proposer, ...] = (overflow, activation, affine)
+VALUE: dict[Proposer, str] = {
+    overflow: "overflow",
+    activation: "activation",
+    clipped: "activation",
+    affine: "affine",
+    mostly_scaled: "affine",
+}
 # A chain ends when the ordinary comparison passes, or in one of these.
 FORMS: tuple[Form, ...] = (precision, quantized, rounding, regions)
 
@@ -38,7 +45,7 @@ _WIDEST = 6  # chains of one length that are followed further
 _ALL = {1: "it", 2: "both"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     start: Case
     steps: tuple[Step, ...] = ()
@@ -60,8 +67,8 @@ class Chain:
             proposers += ORDER if case.aligned else (shifted,)
         if causes == {"wrong-dtype"}:
             proposers += (axis_order,)
-        if case.aligned:
-            proposers += tuple(p for p in VALUE if p.__name__ not in causes and (p is affine or "affine" not in causes))
+        if case.aligned and not causes & {"affine", "precision"}:
+            proposers += tuple(propose for propose, cause in VALUE.items() if cause not in causes)
         for propose in proposers:
             for step in propose(case):
                 if (
@@ -76,7 +83,7 @@ class Chain:
         before = [self.start, *(step.result for step in self.steps[-2:-1])]
         after = self.case.sample
         return all(
-            after.excess <= factor * case.sample.excess < math.inf
+            (after.excess <= factor * case.sample.excess < math.inf and self.steps[-1].cause != "affine")
             or after.misfit <= factor**2 * case.sample.misfit < math.inf
             or after.excess < case.sample.excess == math.inf
             for case in before
@@ -96,6 +103,8 @@ class Chain:
         what = _ALL.get(len(self.steps), "all of these")
         if self.steps[-1].cause == "overflow":
             return "Every other value passes."
+        if self.case.forgiving:
+            return "Each value is within what one step of that format, before the activation, makes of it."
         after = number(float(self.case.stats.max_abs or 0), 2)
         before = self.start.stats.max_abs if self.start.aligned and not self.start.stats.mismatched_nonfinite else None
         if before is None:
@@ -124,7 +133,8 @@ def search(start: Case) -> list[Finding]:
             if findings := _ending_in_a_form(chain):
                 return findings
         tried += following
-        level = sorted(following, key=lambda chain: chain.case.sample.misfit)[: _WIDEST if length < 2 else 2]
+        closest = sorted(following, key=lambda chain: chain.case.sample.misfit)[: _WIDEST if length < 2 else 2]
+        level = [chain for chain in following if chain in closest]
     return _hint(start, tried)
 
 

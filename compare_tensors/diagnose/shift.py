@@ -14,7 +14,7 @@ from compare_tensors.diagnose.views import replaced, reshape, take, window
 from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
 from compare_tensors.wording import counted
 
-_REACH, _REACH_OF_TWO, _REACH_FLAT = 8, 4, 32
+_REACH, _REACH_OF_TWO, _REACH_FLAT = 16, 4, 32
 
 
 def shifted(case: Case) -> Iterator[Step]:

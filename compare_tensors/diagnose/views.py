@@ -1,11 +1,14 @@
 """Tensors derived from others without being computed: read a box at a time to verify, or at points to propose."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
+from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import (
     ArrayTensor,
     Box,
@@ -180,26 +183,47 @@ def apply(function: Callable[..., np.ndarray], dtype: np.dtype, *operands: Tenso
     return Derived(operands[0], operands[0].shape, read, at, dtype)
 
 
+def mapped(tensor: Tensor, function: Callable[..., np.ndarray], *others: Tensor) -> Tensor:
+    """The same, with the first operand and the result in a float type that holds its values."""
+    dtype = working_dtype(tensor.dtype)
+    return apply(lambda values, *rest: function(values.astype(dtype, copy=False), *rest), dtype, tensor, *others)
+
+
 def row_boxes(shape: Shape, axis: int) -> list[Box]:
     """Blocks that hold whole rows along `axis`."""
     rows = boxes(replaced(shape, axis, 1), tuple(range(len(shape))), budget=max(1, 2**18 // shape[axis]))
     return [replaced(box, axis, slice(0, shape[axis])) for box in rows]
 
 
-def reduce(function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, tensor: Tensor, axis: int) -> Tensor:
-    """One number for each row along `axis`, which keeps length one."""
+def reduce(function: Callable[[np.ndarray, int], np.ndarray], dtype: np.dtype, tensor: Tensor, axis: int) -> Tensor:
+    """One number for each row along `axis`, which keeps length one. Nothing is computed before it is needed."""
+    length, shape, lock = tensor.shape[axis], replaced(tensor.shape, axis, 1), threading.Lock()
+
+    def of_rows(box: Box) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return function(tensor.read(replaced(box, axis, slice(0, length))), axis).astype(dtype, copy=False)
+
+    @cache
+    def every_row() -> np.ndarray:
+        values, blocks = np.empty(shape, dtype), row_boxes(tensor.shape, axis)
+        for box, part in zip(blocks, map_boxes(of_rows, blocks), strict=True):
+            values[replaced(box, axis, slice(0, 1))] = part
+        return values
 
     def read(box: Box) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return function(tensor.read(replaced(box, axis, slice(0, tensor.shape[axis]))))
+        if math.prod(shape) * dtype.itemsize > HELD_BYTES:
+            return of_rows(box)
+        with lock:
+            return every_row()[box]
 
-    shape = replaced(tensor.shape, axis, 1)
-    if math.prod(shape) * dtype.itemsize > HELD_BYTES:
-        return ComputedTensor(shape, dtype, read)
-    values, blocks = np.empty(shape, dtype), row_boxes(tensor.shape, axis)
-    for box, part in zip(blocks, map_boxes(read, blocks), strict=True):
-        values[replaced(box, axis, slice(0, 1))] = part
-    return ArrayTensor(values)
+    def at(points: Points) -> np.ndarray:
+        rows = np.broadcast_arrays(*replaced(points, axis, np.zeros((1,) * points[axis].ndim, np.intp)))
+        if rows[0].size * length > min(tensor.size // 16, 1 << 20) and math.prod(shape) * dtype.itemsize <= HELD_BYTES:
+            return every_row()[tuple(rows)]
+        along = replaced(tuple(index[..., None] for index in rows), axis, np.arange(length))
+        return function(gather(tensor, along), -1)[..., 0].astype(dtype, copy=False)
+
+    return Derived(tensor, shape, read, at, dtype)
 
 
 def everywhere(holds: Callable[..., np.ndarray], mask: Tensor | None, *operands: Tensor) -> bool:

@@ -178,8 +178,9 @@ FAULTS = {
     "softmax, bf16": ("activation precision", lambda x: through(softmax(x), ml_dtypes.bfloat16)),
     "sigmoid, bf16": ("activation precision", lambda x: through(sigmoid(x), ml_dtypes.bfloat16)),
     "scaled, bf16": ("affine precision", lambda x: through(x * 3, ml_dtypes.bfloat16)),
+    "e4m3, softmax": ("precision activation", lambda x: softmax(through(x, ml_dtypes.float8_e4m3fn))),
     "temperature": ("affine activation", lambda x: softmax(x / np.float32(0.7))),
-    "sigmoid, times 6": ("activation affine", lambda x: sigmoid(x * 1) * 6),
+    "sigmoid, times 6": ("activation affine", lambda x: sigmoid(x) * 6),
 }
 
 

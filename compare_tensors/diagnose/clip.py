@@ -1,0 +1,92 @@
+"""A clip or a ReLU, which are reported as the cause `activation`."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from compare_tensors.blocks import boxes, map_boxes
+from compare_tensors.diagnose.case import LEAST_BITS, Case, Step
+from compare_tensors.diagnose.sample import ROLES, Role, opposite
+from compare_tensors.diagnose.views import mapped
+from compare_tensors.stats.arithmetic import working_dtype
+from compare_tensors.tensor import Box
+from compare_tensors.wording import number
+
+Result = TypeVar("Result")
+
+_FAMILIAR = (0, 1, -1, 6, 255)
+
+
+def clipped(case: Case) -> Iterator[Step]:
+    if case.is_complex:
+        return
+    sample = case.sample
+    for role in ROLES:  # the side that is clipped
+        source = opposite(role)
+        usable = sample.counted & ~np.isnan(sample.of(role)) & ~np.isnan(sample.of(source))
+        x, y = sample.of(source)[usable], sample.of(role)[usable]
+        finite = y[np.isfinite(y)]
+        if finite.size < 4 or not ((y > y.min()) & (y < y.max())).any():
+            continue
+        span, noise = np.ptp(finite), float(np.nanmax(np.abs(x - y)[(y > y.min()) & (y < y.max())], initial=0))
+        cut = x.clip(y.min(), y.max())
+        if not (np.nanmax(np.abs(x - cut)) > 2 * noise and noise <= 0.2 * span):
+            continue
+        if np.nanmax(np.abs(cut - y)) <= 1.5 * noise + 1e-4 * span and cuts_enough(x, y, cut, noise):
+            yield from _with_bounds(case, role, noise)
+
+
+def cuts_enough(x: np.ndarray, y: np.ndarray, cut: np.ndarray, noise: float = 0.0) -> bool:
+    """Data that is saturated already strays beyond its bound through any noise; then only many values will do."""
+    beyond = np.abs(x - cut) > noise
+    count = np.count_nonzero(beyond)
+    return bool(count >= LEAST_BITS or count >= 0.7 * np.count_nonzero(np.isin(y, y[beyond][:20])) > 0)
+
+
+def _over_boxes(case: Case, role: Role, function: Callable[[np.ndarray], Result]) -> list[Result]:
+    tensor, mask = case.tensor(role), case.pair.mask
+
+    def in_box(box: Box) -> Result:
+        values = tensor.read(box).astype(working_dtype(tensor.dtype), copy=False)
+        return function(values if mask is None else values[mask.read(box)])
+
+    return list(map_boxes(in_box, boxes(tensor.shape, tensor.order)))
+
+
+def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
+    source, tolerance = opposite(role), case.tolerance
+    ends = np.array(
+        _over_boxes(
+            case, role, lambda v: (np.fmin.reduce(v, None, initial=np.inf), np.fmax.reduce(v, None, initial=-np.inf))
+        )
+    )
+    low, high = float(ends[:, 0].min()), float(ends[:, 1].max())
+    under, over = (
+        b + sign * max(noise, tolerance.atol + tolerance.rtol * abs(b)) for sign, b in ((-1, low), (1, high))
+    )
+    below, above = np.sum(
+        _over_boxes(case, source, lambda v: (np.count_nonzero(v < under), np.count_nonzero(v > over))), 0
+    )
+    low, high = low if below else -math.inf, high if above else math.inf
+    # One value cut short is any outlier. It is a clip if several stop at the same bound, or two at a familiar one.
+    if max(below, above) < 3 and not (below + above >= 2 and all(math.isinf(b) or b in _FAMILIAR for b in (low, high))):
+        return
+    bounds = {"min": low if below else None, "max": high if above else None}
+    if (low, high) == (0, math.inf):
+        name, code = "ReLU", f"np.maximum({source}, 0)"
+    else:
+        ends_named = zip(("below", "above"), bounds.values(), strict=True)
+        name = "clip, " + " and ".join(f"{word} at {number(b, 6)}" for word, b in ends_named if b is not None)
+        name += " (ReLU6)" * ((low, high) == (0, 6))
+        code = f"np.clip({source}, {', '.join('None' if b is None else f'{b:.9g}' for b in bounds.values())})"
+    yield Step(
+        "activation",
+        f"The {role} has an extra {name}.",
+        {"function": "relu" if name == "ReLU" else "clip", "side": role, **bounds},
+        f"{source} = {code}",
+        case.changed(source, mapped(case.tensor(source), lambda values: values.clip(low, high))),
+        bits=12,
+        repairs=0,
+    )
