@@ -21,7 +21,7 @@ __all__ = ["Arrays", "load", "model_kind", "open_pair", "open_side", "reconcile"
 
 
 def open_side(path: PathLike | Side, dtype: Any = None, shape: Sequence[int] | str | None = None) -> Side:
-    """A file or folder. Raw bytes that nothing describes come as uint8 with `origin.raw`, for `reconcile` or `settle`."""
+    """A file or folder. Raw bytes that nothing describes come as uint8, with `origin.raw` set."""
     if isinstance(path, Tensor | TensorSet):
         side = path
     elif os.path.isdir(path):

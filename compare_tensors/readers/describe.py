@@ -108,7 +108,7 @@ def _resolved(shape: Shape, count: int) -> Shape:
 
 
 def converted(tensor: Tensor, dtype: np.dtype) -> Tensor:
-    """Numbers from text in the type stated for them. Floats round to it; nothing is truncated, wrapped or overflowed."""
+    """Numbers from text in a given type. Floats round to it; nothing is truncated, wrapped or overflowed."""
     values = tensor.array()
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)

@@ -118,7 +118,7 @@ def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
         else:
             lone[file] = _lone(file, path, getattr(found, "stored_name", ""))
     whole = Counter(os.path.dirname(file) for file in sets if not _SHARD.fullmatch(_stem(file)))
-    members = []
+    members: list[_Member] = []
     for file in files:
         if file in sets:
             # The only set of a folder is the folder, so that a checkpoint has the same names however it is split.

@@ -14,7 +14,7 @@ import numpy as np
 
 from compare_tensors.readers import limits, numerals
 from compare_tensors.readers.numerals import NotANumber, Numerals
-from compare_tensors.readers.source import Malformed, check_count, checked_shape
+from compare_tensors.readers.source import Malformed, check_count, checked_shape, unique_keys
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import shortened
 
@@ -127,15 +127,6 @@ def parse_document(text: bytes) -> tuple[Any, int]:
         raise Malformed(f"not valid JSON ({error.msg.lower()}, at {near!r}); save it again") from None
     except ValueError:
         raise Malformed("holds an integer too long for any type") from None
-
-
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        seen = {name: position for position, (name, _) in enumerate(pairs)}
-        twice = next(name for position, (name, _) in enumerate(pairs) if seen[name] != position)
-        raise Malformed(f"the key {shortened(twice)!r} is there twice, so one value would hide the other; rename one")
-    return members
 
 
 def _scan(text: bytes) -> tuple[list[Array], bytes, int]:

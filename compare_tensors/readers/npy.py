@@ -30,8 +30,8 @@ class Header(NamedTuple):
         elif self.opaque:
             origin = replace(origin, notes=("read as bfloat16, which numpy saves as a nameless 2-byte type",))
         if len(head) == size:
-            order = "F" if self.fortran else "C"
-            return ArrayTensor(np.ndarray(self.shape, self.dtype, head, self.length, order=order), origin)
+            values = np.ndarray(self.shape, self.dtype, head, self.length, order="F" if self.fortran else "C")
+            return ArrayTensor(values, origin)
         strides = row_major_strides(self.shape[::-1])[::-1] if self.fortran else None
         return FileTensor(path, offset + self.length, self.shape, self.dtype, origin, strides)
 

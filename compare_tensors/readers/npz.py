@@ -20,8 +20,6 @@ def read(source: Source) -> Found:
     if _is_program(entries):
         raise Malformed("a torch program, not tensors; compare it with its ONNX export or with a dump")
     if any(entry.filename.endswith("/data.pkl") for entry in entries):
-        for entry in entries:
-            _check_inflation(entry)
         return import_module("compare_tensors.readers.torch_file").read(source)
     if entries and not any(entry.filename.endswith(".npy") for entry in entries):
         raise Malformed("a zip file with no .npy in it; unpack it, or save the tensors with numpy.savez")
@@ -48,7 +46,7 @@ def _entries(source: Source) -> list[zipfile.ZipInfo]:
         return [entry for entry in archive.infolist() if entry.file_size or not entry.filename.endswith("/")]
 
 
-def _check_inflation(entry: zipfile.ZipInfo) -> None:
+def check_inflation(entry: zipfile.ZipInfo) -> None:
     if entry.compress_type != zipfile.ZIP_STORED and entry.file_size > limits.INFLATED_BYTES:
         raise Malformed(
             f"inflates to {entry.file_size:,} bytes, over the limit of {limits.INFLATED_BYTES >> 30} GiB; "
@@ -58,7 +56,7 @@ def _check_inflation(entry: zipfile.ZipInfo) -> None:
 
 def _member(source: Source, entry: zipfile.ZipInfo, origin: Origin) -> Tensor:
     # ZipFile.open would do, but it needs the archive held open, or its directory parsed again for each member.
-    _check_inflation(entry)
+    check_inflation(entry)
     if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Malformed("encrypted, or compressed in a way that numpy never uses; save it with numpy.savez")
     with open(source.path, "rb") as file:

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -126,6 +127,15 @@ def distinct(members: Iterable[tuple[str, Opener]]) -> dict[str, Opener]:
         openers[name] = opener
         check_count(len(openers))
     return openers
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        seen = {name: position for position, (name, _) in enumerate(pairs)}
+        twice = next(name for position, (name, _) in enumerate(pairs) if seen[name] != position)
+        raise Malformed(f"the key {shortened(twice)!r} is there twice, so one value would hide the other; rename one")
+    return members
 
 
 def check_count(count: int) -> None:

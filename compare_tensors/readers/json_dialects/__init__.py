@@ -1,1 +1,1 @@
-"""The JSON that particular tools write. Each module's `read(document, file)` gives a set, or None if it is not its own."""
+"""The JSON that particular tools write, each read as a set. json_file.DIALECTS says which is which."""

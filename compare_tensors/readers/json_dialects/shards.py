@@ -1,0 +1,51 @@
+"""The index of a sharded checkpoint: which file holds each tensor."""
+
+import os
+from functools import partial
+from typing import Any
+
+from compare_tensors.errors import ReadError
+from compare_tensors.readers import detect
+from compare_tensors.readers.source import Malformed, Opener, Source, beside, blaming, tensor_set
+from compare_tensors.tensor import Origin, Tensor, TensorSet
+
+
+class Sharded(TensorSet):
+    shards: list[str]  # which a folder then need not read again
+
+
+def read(document: dict[str, Any], source: Source) -> TensorSet:
+    places = {name: str(file) for name, file in document["weight_map"].items()}
+    paths = {file: beside(source.path, file) for file in dict.fromkeys(places.values())}
+    shards = {file: _open_shard(path) for file, path in paths.items()}
+    members: list[tuple[str, Opener]] = [
+        (name, partial(_member, shards[file], name, file)) for name, file in places.items()
+    ]
+    for file, shard in shards.items():  # what the index forgot is still part of the checkpoint
+        if isinstance(shard, TensorSet):
+            members += ((name, opener) for name, opener in shard.openers.items() if places.get(name) != file)
+    tensors = tensor_set(members, Origin("sharded checkpoint", source.path))
+    sharded = Sharded(tensors.openers, tensors.origin)
+    sharded.shards = [os.path.normpath(path) for path in paths.values()]
+    return sharded
+
+
+def _open_shard(path: str) -> TensorSet | str:
+    """The shard, or why it cannot be read."""
+    try:
+        with blaming(path):
+            is_json = detect.format_of(Source(path)) == "json_file"  # it could be this very index
+            shard = None if is_json else detect.peek(path)
+            if not isinstance(shard, TensorSet):
+                raise Malformed("not a shard of a checkpoint; download it again")
+            return shard
+    except ReadError as error:
+        return str(error)
+
+
+def _member(shard: TensorSet | str, name: str, file: str) -> Tensor:
+    if isinstance(shard, str):
+        raise ReadError(shard)
+    if name not in shard:
+        raise Malformed(f"the index puts it in {file}, which does not hold it; download both again")
+    return shard[name]

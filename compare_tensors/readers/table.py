@@ -1,0 +1,213 @@
+"""Rows of numbers as text: savetxt, CSV, MNN's dumps, one value a line. They record neither dtype nor full shape."""
+
+import csv
+import re
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from compare_tensors.readers import numerals
+from compare_tensors.readers.numerals import NotANumber, Numerals
+from compare_tensors.readers.rounding import evident_rounding
+from compare_tensors.readers.source import Found, Malformed, Source
+from compare_tensors.tensor import ArrayTensor, Origin, Tensor
+from compare_tensors.wording import counted, shortened
+
+_COMMENTS = (b"#", b"//", b"%")
+_MOST_TITLE_LINES = 100
+_NOT_SEPARATORS = bytes(set(range(256)) - set(b",\n"))
+_POINTS = "write decimal points"
+
+
+def recognises(source: Source) -> bool:
+    if source.suffix in (".txt", ".csv", ".tsv"):
+        return True
+    if source.suffix == ".json":  # a bare number is a scalar there
+        return False
+    lines = source.opening.splitlines()
+    if source.size > len(source.head) and lines:
+        lines[-1] = lines[-1].rstrip(b"0123456789.eE+-naif")
+    words = [word for line in lines[-3:] if not line.startswith(_COMMENTS) for word in _words(line)]
+    numbers = sum(map(numerals.is_number, words))
+    # Raw bytes can be printable by chance, so a file named as raw has to look like more than one number.
+    return 2 * numbers > len(words) and (numbers > 1 or source.suffix not in (".raw", ".bin") or b"." in words[0])
+
+
+def read(source: Source) -> Found:
+    return partial(_read, source)
+
+
+def _read(source: Source) -> Tensor:
+    text = source.text()
+    if b"\r" in text:
+        text = text.translate(None, b"\r") if b"\n" in text else text.replace(b"\r", b"\n")
+    start, titles = _first_row(text)
+    stop = len(text)
+    while text[stop - 1] in b" \t\n\x1a":
+        stop -= 1
+    layout = _Layout(text, start, stop)
+    if titles:
+        layout.check_header(titles[-1])
+    parts = [layout.parse(piece) for piece in numerals.slices(text, start, stop, layout.cut)]
+    values, nulls = numerals.joined([part for part in parts if part.values.size])
+    notes = [f"skipped {counted(len(titles), 'line')} of title or header"] if titles else []
+    if layout.columns > 1 and values.size > layout.columns and layout.cut == b"\n":
+        values = values.reshape(-1, layout.columns)
+    digits = (text, start, stop)
+    if layout.decimal_commas:
+        notes.append("its commas were read as decimal points")
+        digits = (text.replace(b",", b"."), start, stop)
+    significant, decimals = evident_rounding(*digits)
+    origin = Origin("text", source.path, typed=False, shaped=False, nulls=nulls, notes=tuple(notes))
+    return ArrayTensor(values, replace(origin, significant=significant, decimals=decimals))
+
+
+def _words(line: bytes) -> list[bytes]:
+    return line[:4096].translate(bytes.maketrans(b',;"|', b"    ")).split()[:200]
+
+
+def _first_row(text: bytes) -> tuple[int, list[bytes]]:
+    """Where the values start, and the lines of words above them."""
+    titles: list[bytes] = []
+    for line in re.finditer(rb"[^\n]+", text):
+        words = _words(line[0].partition(b"#")[0])
+        if not words or words[0].startswith(_COMMENTS):
+            continue
+        numbers = list(map(numerals.is_number, words))
+        if all(numbers) and not _numbers_the_columns(text, line):
+            return line.start(), titles
+        # A row with a bad value, or with a label, must not pass for a title.
+        fractions = sum(number and b"." in word for number, word in zip(numbers, words, strict=True))
+        if not all(numbers) and (2 * fractions >= len(words) or (numbers[0] and 2 * sum(numbers) >= len(words))):
+            raise _located(text, NotANumber(words[numbers.index(False)]), line.start())
+        titles.append(line[0])
+        if len(titles) > _MOST_TITLE_LINES:
+            break
+    raise Malformed("holds no rows of plain numbers; save the values alone, with no labels, brackets or '...'")
+
+
+def _numbers_the_columns(text: bytes, line: re.Match[bytes]) -> bool:
+    """pandas heads unnamed columns 0, 1, 2; over fractions, that is no row of values."""
+    words = _words(line[0])[:100]
+    below = _words(text[line.end() : line.end() + 4096].lstrip().partition(b"\n")[0])[:100]
+    counts_up = len(words) > 1 and words == [b"%d" % k for k in range(len(words))]
+    return counts_up and len(below) >= len(words) and all(b"." in word or word.isalpha() for word in below[1:])
+
+
+def _located(text: bytes, error: NotANumber, start: int) -> Malformed:
+    place = text.find(error.word, start)
+    line = text.count(b"\n", 0, place) + 1
+    where = f"line {line:,}: " if error.word and place >= 0 else ""
+    advice = "keep only plain numbers, with no labels, units or brackets" if error.word else "write nan in empty cells"
+    return Malformed(f"{where}{error}; {advice}")
+
+
+class _Layout:
+    """How the values are separated, judged from the first rows and then held to for the rest."""
+
+    def __init__(self, text: bytes, start: int, stop: int) -> None:
+        self.text, self.start, self.columns = text, start, 0
+        sample = re.sub(rb"(?m)(#|//|^%).*", b"", text[start : min(stop, start + (1 << 14))])
+        outside_quotes = re.sub(rb'"[^"\n]*"', b"0", sample)
+        spaced = re.search(rb"[\w.] +[-+\w.]", outside_quotes) or re.search(rb"[\w.]\t+[-+\w.]", outside_quotes)
+        marks = [mark for mark in (b";", b"|") if re.search(re.escape(mark) + rb'[ \t]*[-+\w."]', outside_quotes)]
+        if marks or spaced or b"," not in outside_quotes:
+            self.separator = marks[0] if marks else b"\t" if b"\t" in outside_quotes.strip() else b" "
+            self.decimal_commas = b"," in sample or text.find(b",", start, stop) >= 0 > text.find(b"#", start, stop)
+        elif re.search(rb"(?m)^[-+]?\d+,0\d|^-0,\d", sample) and not re.search(rb'[."]|,.*,|,-', sample):
+            self.separator, self.decimal_commas = b" ", True  # one a line: no integer is written 05 or -0
+        else:
+            self.separator, self.decimal_commas = b",", sample.count(b",") > outside_quotes.count(b",")
+            if b"." not in sample and re.search(rb"\d,0\d+(?:,|$)", outside_quotes, re.MULTILINE):
+                raise Malformed(f"its commas seem both to separate values and to mark decimals; {_POINTS}")
+        if self.decimal_commas:
+            _check_decimal_commas(sample)
+        # One very long line is cut at its separators instead.
+        one_line = text.find(b"\n", start, stop) < 0 and not re.search(rb'["#/]', sample)
+        self.cut = self.separator if one_line else b"\n"
+        marks_now = self.separator + (b"," if self.decimal_commas else b"")
+        self.to_commas = bytes.maketrans(marks_now, b",."[: len(marks_now)]) if marks_now != b",," else None
+
+    def check_header(self, line: bytes) -> None:
+        first = line.split(self.separator)[0].strip(b' "').lower()
+        if self.separator != b" " and self.separator in line and first in (b"", b"index", b"idx", b"unnamed: 0"):
+            raise Malformed("its first column numbers the rows; save it without, as pandas does with index=False")
+
+    def parse(self, piece: bytes) -> Numerals:
+        if self.decimal_commas and b"." in piece and b"#" not in piece:
+            raise Malformed(f"its numbers have both points and commas; {_POINTS}, with no separator for thousands")
+        if self.to_commas:
+            try:
+                return self._regular(piece if self.separator == b"," else piece.translate(self.to_commas))
+            except Malformed:
+                pass
+        try:
+            rows = self._tidied(piece)
+            return self._regular(rows) if rows else Numerals(np.empty(0), False)
+        except NotANumber as error:
+            raise _located(self.text, error, self.start) from None
+
+    def _regular(self, rows: bytes) -> Numerals:
+        """Values with one comma between them, and nothing else on the lines."""
+        separators = rows.translate(None, _NOT_SEPARATORS) + b"\n"
+        columns = self.columns or separators.index(b"\n") + 1
+        row = b"," * (columns - 1) + b"\n"
+        if self.cut == b"\n" and separators != row * (len(separators) // columns):
+            numerals.parse(rows.replace(b"\n", b","))  # a stray word explains more than a count does
+            odd = next(line for line in rows.split(b"\n") if line.count(b",") != columns - 1)
+            shown = shortened(odd.decode(errors="replace"), 30)
+            raise Malformed(
+                f"its rows are ragged: the first has {counted(columns, 'value')}, but {shown!r} has "
+                f"{odd.count(b',') + 1:,}; it may be cut off, or need its shape line removed"
+            )
+        parsed = numerals.parse(rows.replace(b"\n", b","))
+        self.columns = columns
+        return parsed
+
+    def _tidied(self, piece: bytes) -> bytes:
+        """Less comments, empty rows, padding, quotes, and separators that end a line."""
+        lines = piece.split(b"\n")
+        if b"#" in piece or b"/" in piece or b"%" in piece:
+            lines = [line.partition(b"#")[0] for line in lines if not line.lstrip().startswith(_COMMENTS)]
+        if self.separator in b" \t":
+            if self.separator == b"\t" and re.search(rb"\t\t+[^\s]", piece) and not self.columns:
+                raise NotANumber(b"")
+            rows = [line.split() for line in (lines if b'"' not in piece else (x.replace(b'"', b"") for x in lines))]
+        elif b'"' in piece:
+            texts = (line.decode(errors="replace") for line in lines)
+            try:
+                cells = list(csv.reader(texts, delimiter=self.separator.decode(), skipinitialspace=True))
+            except csv.Error:
+                raise Malformed("a quote is never closed; save it again") from None
+            rows = [[cell.encode() for cell in row] for row in cells]
+            rows = [row[:-1] if row and not row[-1].strip() else row for row in rows if b"".join(row).strip()]
+        else:
+            rows = [line.rstrip(self.separator + b" \t").split(self.separator) for line in lines]
+        if not self.decimal_commas and self.separator != b"," and any(b"," in line for line in lines):
+            raise Malformed("some rows use commas and others do not; use one separator throughout")
+        joined = b"\n".join(filter(None, map(b";".join, rows)))
+        return joined.rstrip(b";").translate(bytes.maketrans(b";,", b",."))
+
+
+def _check_decimal_commas(sample: bytes) -> None:
+    if re.search(rb"\d,\d+,\d|,\s|,-", sample + b"0"):
+        raise Malformed(f"its commas neither separate all values nor mark decimals; {_POINTS} and use one separator")
+    with_commas = re.findall(rb"\d+,\d+(?:[eE])?", sample)
+    if with_commas and all(re.fullmatch(rb"[1-9]\d{0,2},\d{3}", word) for word in with_commas):
+        raise Malformed(f"{with_commas[0].decode()} could be a fraction or thousands; {_POINTS}, and no other marks")
+
+
+def check_surplus(tensor: Tensor, expected: int) -> None:
+    """When a table has too many values, refuse it if the surplus looks like something other than values."""
+    table = tensor.array().reshape(len(tensor.array()), -1)
+    rows, columns = table.shape
+    for headed in (0, 1) if np.array_equal(table[0], np.arange(columns)) else (0,):
+        index = table[headed:, 0]
+        if headed and (rows - 1) * columns == expected:
+            raise Malformed("its first row seems to number the columns; save it without, as with header=False")
+        numbered = index.size > 1 and index[0] in (0, 1) and np.array_equal(index, index[0] + np.arange(index.size))
+        if numbered and index.size * (columns - 1) == expected:
+            raise Malformed("its first column seems to number the rows; save it without, as with index=False")
+    if tensor.size == 2 * expected and tensor.dtype.kind == "i" and (tensor.array().flat[1::2] >= 0).all():
+        raise Malformed(f"it has twice the other side's count of values; if its commas mark decimals, {_POINTS}")

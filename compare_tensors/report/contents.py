@@ -1,0 +1,206 @@
+"""What one file holds, for `show`: each tensor's shape, type and range, as data and as text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from compare_tensors import progress, readers
+from compare_tensors.blocks import boxes, map_boxes
+from compare_tensors.dtypes import kind_of, wide
+from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.options import Options
+from compare_tensors.report.data import plain
+from compare_tensors.sets.names import natural, selected
+from compare_tensors.tensor import Shape, Side, Tensor, TensorSet
+from compare_tensors.wording import bracketed, counted, listed, number, printable, shortened
+
+SCREEN_ROWS, SCREEN_NOTES = 14, 4
+_FEW_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The range and mean are of the finite values, and of magnitudes for a complex tensor."""
+
+    name: str
+    shape: Shape = ()
+    dtype: str = ""
+    count: int = 0
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    nan: int = 0
+    posinf: int = 0
+    neginf: int = 0
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+    @property
+    def is_remarkable(self) -> bool:
+        return bool(self.error or self.nan or self.posinf or self.neginf)
+
+
+@dataclass(frozen=True)
+class Contents:
+    path: str
+    format: str
+    tensors: tuple[Entry, ...]
+    notes: tuple[str, ...] = ()
+    is_set: bool = False
+    first_values: tuple[complex, ...] = ()
+
+
+def survey(path: str, side: Side, options: Options) -> Contents:
+    if isinstance(side, Tensor):
+        tensor = readers.settle(side)
+        first = tensor.read(_row_start(tensor)).ravel().tolist() if tensor.size else []
+        return Contents(path, tensor.origin.format, (_entry(path, tensor),), first_values=tuple(first))
+    names = list(side) if side.ordered else sorted(side, key=natural)
+    chosen = [name for name in names if selected(name, options, side.aliases.get(name, name))]
+    if not chosen:
+        raise UsageError(f"{path}: --only and --exclude leave nothing; its names are {listed(names)}")
+    entries = []
+    with progress.track("Reading", len(chosen)) as advance:
+        for name in chosen:
+            entries.append(_member(side, name))
+            advance(1)
+    return Contents(path, side.origin.format, tuple(entries), side.origin.notes, is_set=True)
+
+
+def _row_start(tensor: Tensor) -> tuple[slice, ...]:
+    """The first few values in row-major order."""
+    lengths, room = [], _FEW_VALUES
+    for length in reversed(tensor.shape):
+        lengths.append(min(length, room))
+        room = max(1, room // length)
+    return tuple(slice(0, length) for length in reversed(lengths))
+
+
+def _member(tensors: TensorSet, name: str) -> Entry:
+    try:
+        return _entry(name, readers.settle(tensors[name]))
+    except ReadError as error:
+        return Entry(name, error=str(error))
+
+
+def _entry(name: str, tensor: Tensor) -> Entry:
+    parts = list(map_boxes(lambda box: _measured(tensor.read(box)), boxes(tensor.shape, tensor.order)))
+    ranged = [part for part in parts if part.count]
+    origin, finite = tensor.origin, sum(part.count for part in parts)
+    facts = {
+        "records no dtype": not origin.typed,
+        "records no shape": not origin.shaped,
+        "its NaNs are nulls, which may have been infinities": origin.nulls,
+        f"rounded to {origin.significant} digits": origin.significant,
+        f"rounded to {origin.decimals} decimals": origin.decimals,
+    }
+    return Entry(
+        name,
+        tensor.shape,
+        tensor.dtype.name,
+        tensor.size,
+        min((part.min for part in ranged if part.min is not None), default=None),
+        max((part.max for part in ranged if part.max is not None), default=None),
+        math.fsum((part.mean or 0) * (part.count / finite) for part in ranged) if finite else None,
+        sum(part.nan for part in parts),
+        sum(part.posinf for part in parts),
+        sum(part.neginf for part in parts),
+        (*origin.notes, *(fact for fact, holds in facts.items() if holds)),
+    )
+
+
+def _measured(values: np.ndarray) -> Entry:
+    """One box; `count` is of its finite values."""
+    kind, part = kind_of(values.dtype), Entry("")
+    with np.errstate(all="ignore"):
+        if kind == "c":
+            values = np.abs(wide(values))
+        elif values.itemsize < 4 and values.dtype.kind not in "iu":
+            values = values.astype(np.float32 if kind == "f" else np.int16)
+        low, high = values.min().item(), values.max().item()
+        if not (math.isfinite(low) and math.isfinite(high)):
+            nan, posinf, neginf = (int(np.count_nonzero(test(values))) for test in (np.isnan, np.isposinf, np.isneginf))
+            part, values = Entry("", nan=nan, posinf=posinf, neginf=neginf), values[np.isfinite(values)]
+            if not values.size:
+                return part
+            low, high = values.min().item(), values.max().item()
+        mean = float(values.mean(dtype=np.float64))
+        if not math.isfinite(mean):  # the sum overflowed
+            mean = float((values / values.size).sum())
+    return replace(part, count=values.size, min=low, max=high, mean=mean)
+
+
+def to_dict(contents: Contents) -> dict[str, Any]:
+    tensors = [{"name": entry.name, "error": entry.error} if entry.error else entry for entry in contents.tensors]
+    data = {"path": printable(contents.path), "format": contents.format, "tensors": tensors, "notes": contents.notes}
+    return {"schema": 1, **plain(data)}
+
+
+def lines(contents: Contents, everything: bool = False) -> list[str]:
+    if not contents.is_set:
+        (entry,) = contents.tensors
+        values = ", ".join(number(value, 6) for value in contents.first_values)
+        more = ", ..." if entry.count > len(contents.first_values) else ""
+        return [
+            f"{contents.path}: {contents.format}, {entry.dtype} {bracketed(entry.shape)}",
+            f"  {counted(entry.count, 'value')}{', ' + _values(entry) if entry.count else ''}",
+            *([f"  {values}{more}"] if values else []),
+            *(f"  note: {note}" for note in entry.notes),
+        ]
+    entries = contents.tensors
+    shown = entries if everything else _one_screen(entries)
+    notes = list(dict.fromkeys([*contents.notes, *(note for entry in entries for note in entry.notes)]))
+    rest = [f"  ... and {len(entries) - len(shown):,} more; see --all, or --only GLOB"] * (len(shown) < len(entries))
+    return [
+        f"{contents.path}: {contents.format}, {_totals(entries)}",
+        *_table(shown, everything),
+        *rest,
+        *(f"  note: {_with_owners(note, entries)}" for note in (notes if everything else notes[:SCREEN_NOTES])),
+    ]
+
+
+def _with_owners(note: str, entries: Sequence[Entry]) -> str:
+    owners = [entry.name for entry in entries if note in entry.notes]
+    return f"{listed(owners, 2)}: {note}" if 0 < len(owners) < len(entries) else note
+
+
+def _one_screen(entries: Sequence[Entry]) -> list[Entry]:
+    """The first few, and the first of those with something wrong, wherever they are."""
+    remarkable = [place for place, entry in enumerate(entries) if entry.is_remarkable][: SCREEN_ROWS // 2]
+    places = list(dict.fromkeys([*remarkable, *range(min(SCREEN_ROWS, len(entries)))]))[:SCREEN_ROWS]
+    return [entries[place] for place in sorted(places)]
+
+
+def _totals(entries: Sequence[Entry]) -> str:
+    unreadable = sum(entry.error is not None for entry in entries)
+    nonfinite = sum(entry.is_remarkable for entry in entries) - unreadable
+    totals = [counted(len(entries), "tensor"), counted(sum(entry.count for entry in entries), "value")]
+    totals += [f"{nonfinite:,} with NaN or inf"] * bool(nonfinite) + [f"{unreadable:,} unreadable"] * bool(unreadable)
+    return ", ".join(totals)
+
+
+def _table(entries: Sequence[Entry], whole_names: bool) -> list[str]:
+    names = [printable(entry.name if whole_names else shortened(entry.name, 44)) for entry in entries]
+    kinds = [f"{entry.dtype} {bracketed(entry.shape)}" if not entry.error else "unreadable" for entry in entries]
+    name_width, kind_width = (min(60, max(map(len, column))) for column in (names, kinds))
+    return [
+        f"  {name:{name_width}}  {kind:{kind_width}}  {entry.error or _values(entry)}".rstrip()
+        for name, kind, entry in zip(names, kinds, entries, strict=True)
+    ]
+
+
+def _values(entry: Entry) -> str:
+    facts = [
+        f"{count:,} {word}"
+        for word, count in (("NaN", entry.nan), ("inf", entry.posinf), ("-inf", entry.neginf))
+        if count
+    ]
+    if entry.min is None or entry.max is None or entry.mean is None:
+        return ", ".join(facts)
+    span = f"{number(entry.min)} to {number(entry.max)}, mean {number(entry.mean)}"
+    if entry.min == entry.max:
+        span = ("all " if entry.count > 1 and not facts else "") + number(entry.min)
+    return ", ".join([("magnitude " if "complex" in entry.dtype else "") + span, *facts])
