@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from compare_tensors import readers
-from compare_tensors.compare.window import resolved
+from compare_tensors.single.window import resolved
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, check_outputs, is_path
 from compare_tensors.options import MODEL_OPTIONS, Options

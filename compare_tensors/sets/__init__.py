@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from compare_tensors.compare import explain, prepared, with_prediction
+from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.errors import UsageError
 from compare_tensors.judge import judge
 from compare_tensors.options import Options

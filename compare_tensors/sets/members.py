@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from compare_tensors import progress
-from compare_tensors.compare import explain, prepared, with_prediction
+from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.errors import ReadError
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
