@@ -247,7 +247,7 @@ def _fix(line: _Line, role: Role, integral: bool, rounded: bool, blanks: bool) -
     def spelled(values: np.ndarray, name: str) -> str:
         if not line.varies:
             return f"{values.item():.13g}"
-        listed = f"[{', '.join(f'{value:.7g}' for value in values.ravel())}]" if values.size <= 4 else name
+        listed = f"[{', '.join(f'{value:.6g}' for value in values.ravel())}]" if values.size <= 4 else name
         shape = values.shape[line.varies[0] :]
         return f"np.reshape({listed}, {shape})" if len(shape) > 1 else f"np.array({listed})"
 
@@ -256,6 +256,9 @@ def _fix(line: _Line, role: Role, integral: bool, rounded: bool, blanks: bool) -
     offset = f" {'+' if role == 'reference' else '-'} {spelled(line.offset, 'offset')}" * bool(line.offset.any())
     text = f"{role}.astype(float)" if integral else role
     text = f"({text}{offset}){scaling}" if role == "candidate" and scaling and offset else f"{text}{scaling}{offset}"
+    if line.scale.size == 3 and role == "candidate" and scaling and offset and (line.offset < 0).all():
+        # In this form the numbers of a normalisation are its std and mean.
+        text = f"{role} * {spelled(1 / line.scale, '')} + {spelled(-line.offset / line.scale, '')}"
     text = text.replace(" - -", " + ").replace(" + -", " - ")
     text = f"np.rint({text})" if rounded else text
     text = f"np.where({role} <= {MASK_LEVEL:g}, {role}, {text})" if blanks else text
@@ -281,7 +284,8 @@ def _described(line: _Line, shape: Shape) -> tuple[str, dict]:
     if line.scale.size <= _LISTED:
         params |= {"scale": line.scale.ravel().tolist(), "offset": line.offset.ravel().tolist()}
     if line.scale.size == 3 and (known := familiar_normalisation(line.scale.ravel(), line.offset.ravel())):
-        return f"{known[1]}, along axis {line.varies[0]}.", params | {"constant": known[0]}
+        summary = f"Along axis {line.varies[0]}, the {known[1]} is {known[2]}."
+        return summary, params | {"constant": known[0], "side": known[1]}
 
     def span(values: np.ndarray) -> str:
         if values.size <= 4:

@@ -67,7 +67,7 @@ def axis_order(case: Case) -> Iterator[Step]:
     def in_transposed_candidate(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
         flat, strides = case.probe.flat(indices), _strides(candidate.shape, theirs[which])
         steps = zip(strides.T, candidate.shape, row_major_strides(candidate.shape), strict=True)
-        return sum(flat // stride[:, None] % length * step for stride, length, step in steps if length > 1)
+        return np.asarray(sum(flat // stride[:, None] % n * step for stride, n, step in steps if n > 1))
 
     # The shapes themselves may say which order it is; then it is worth trying even with other causes on top.
     lengths = [n for n in candidate.shape if n > 1]
@@ -76,7 +76,7 @@ def axis_order(case: Case) -> Iterator[Step]:
     found = case.probe.best(
         candidate, len(admitted), lambda which, at: in_transposed_reference(admitted[which], at), floor=-1
     )
-    if found and found[0][1] > 1.6 or not (len(ours) or len(theirs)):
+    if (found and found[0][1] > 1.6) or not (len(ours) or len(theirs)):
         others: list[tuple[float, bool, np.ndarray]] = []
     else:
         best = case.probe.best(candidate, len(ours), lambda w, at: in_transposed_reference(ours[w], at), floor=floor)

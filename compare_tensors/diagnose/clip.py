@@ -55,6 +55,10 @@ def _over_boxes(case: Case, role: Role, function: Callable[[np.ndarray], Result]
     return list(map_boxes(in_box, boxes(tensor.shape, tensor.order)))
 
 
+def _spelled(bound: float) -> str:
+    return str(np.float32(bound) if float(np.float32(bound)) == bound else bound)
+
+
 def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
     source, tolerance = opposite(role), case.tolerance
     ends = np.array(
@@ -80,7 +84,7 @@ def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
         ends_named = zip(("below", "above"), bounds.values(), strict=True)
         name = "clip, " + " and ".join(f"{word} at {number(b, 6)}" for word, b in ends_named if b is not None)
         name += " (ReLU6)" * ((low, high) == (0, 6))
-        code = f"np.clip({source}, {', '.join('None' if b is None else f'{b:.9g}' for b in bounds.values())})"
+        code = f"np.clip({source}, {', '.join('None' if b is None else _spelled(b) for b in bounds.values())})"
     yield Step(
         "activation",
         f"The {role} has an extra {name}.",

@@ -66,8 +66,8 @@ def simplest_scale(scale: float, slack: float) -> float:
     return 1 / divisor if divisor and len(f"{divisor:.15g}") < len(f"{factor:.15g}") - 1 else factor
 
 
-def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, str] | None:
-    """For three channels with candidate = scale * reference + offset: whose statistics, and a clause that says so."""
+def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, str, str] | None:
+    """For three channels with candidate = scale * reference + offset: the statistics, the side, and a clause."""
     sides = (("candidate", scale, offset), ("reference", 1 / scale, -offset / scale))
     for (role, a, b), (name, statistics), order in itertools.product(sides, _STATISTICS.items(), (1, -1)):
         mean, std = (np.array(values[::order]) for values in statistics)
@@ -76,6 +76,6 @@ def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, 
         for (part, (wanted_a, wanted_b)), unit in itertools.product(forms.items(), (1, 255)):
             if np.allclose(a * unit, wanted_a, 1e-3, 0) and np.allclose(b, wanted_b, 2e-3, 1e-3):
                 divided = "divided by 255 and " if unit == 255 and name != "Caffe" else ""
-                reverse = ", in BGR order" if order < 0 else ""
-                return name, f"The {role} is {divided}normalised with {name}'s {part}{reverse}"
+                reverse = ", applied to the channels in reverse order" if order < 0 else ""
+                return name, role, f"{divided}normalised with {name}'s {part}{reverse}"
     return None

@@ -16,8 +16,8 @@ class Format:
 
     def step(self, values: np.ndarray) -> np.ndarray:
         """The distance between neighbouring values there, for float32 or float64 input."""
-        exponent_bits = {4: np.uint32(0xFF << 23), 8: np.uint64(0x7FF << 52)}[values.itemsize]
-        binade = (np.asarray(values).view(exponent_bits.dtype) & exponent_bits).view(values.dtype)
+        exponent_bits = 0xFF << 23 if values.itemsize == 4 else 0x7FF << 52
+        binade = (values.view(f"u{values.itemsize}") & exponent_bits).view(values.dtype)
         return np.maximum(binade, 2.0**self.least_exponent) * 2.0**-self.fraction_bits
 
     def nearest(self, values: np.ndarray) -> np.ndarray:

@@ -1,24 +1,13 @@
-"""The causes `precision` and `quantized`: one side lies on a lattice, each value within a step of the other side's."""
+"""What `precision` and `quantized` share: telling values that were rounded from noise around a lattice."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_tensors.diagnose.case import LEAST_BITS, Case
-from compare_tensors.diagnose.formats import FORMATS, Format
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, all_whole, choose_grid, information, opposite
-from compare_tensors.diagnose.views import everywhere, replaced
-from compare_tensors.results import Finding
-from compare_tensors.stats.arithmetic import working_dtype
-from compare_tensors.tensor import ArrayTensor
-from compare_tensors.wording import number
+from compare_tensors.diagnose.sample import Role, Sample, all_whole, information
 
-_DRIFT = 2e-5  # of a typical value: what float32 arithmetic may have added before the rounding
-_OFF_LATTICE = 0.02  # of a step: the same, after it
-_MOST_CHANNELS = 1 << 16
-_MANNERS = {
+MANNERS = {
     "nearest": "rounded",
     "truncated": "truncated",
     "down": "rounded down",
@@ -27,7 +16,7 @@ _MANNERS = {
 }
 
 
-def _manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.ndarray) -> str | None:
+def rounding_manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.ndarray) -> str | None:
     """How `fine` was rounded, if it was. Noise on a lattice stays near it; values before rounding fill the gaps."""
     _, once = np.unique(fine, return_index=True)
     coarse, fine, step = coarse[once], fine[once], step[once]
@@ -45,190 +34,15 @@ def _manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.ndarray) 
     return "noisy" if role == "candidate" and count >= 256 and np.abs(errors).mean() < 0.33 else None
 
 
-def _informative(sample: Sample, step: np.ndarray) -> bool:
+def is_informative(sample: Sample, step: np.ndarray) -> bool:
     """Whether being within a step says anything: on a lattice of two values, it does not."""
     return information(sample.reference, np.maximum(step, sample.allowed), sample.counted, sample.novel) >= LEAST_BITS
 
 
-def precision(case: Case) -> Iterator[Finding]:
-    sample = case.sample
-    usable = sample.usable
-    if case.is_complex or not usable.any() or math.isinf(sample.excess):
-        return
-    if (np.abs(sample.error) > 0.26 * np.abs(sample.reference) + 2**-9 + sample.allowed).any():
-        return
-    drift = _DRIFT * float(np.abs(sample.reference[usable]).mean())
-    for role in ROLES:
-        coarse, fine = sample.of(role)[usable], sample.of(opposite(role))[usable]
-        for form in FORMATS:
-            if not (form.holds(coarse[:16]).all() and form.holds(coarse).all()):
-                continue
-            step = form.step(fine)
-            clear = step > (10 * drift if form.fraction_bits < 20 else 0)
-            manner = _manner(role, coarse[clear], fine[clear], step[clear])
-            if manner and _informative(sample, form.step(sample.reference)) and _all_rounded(case, role, form, drift):
-                exact = manner == "nearest" and form.dtype
-                yield Finding(
-                    "precision",
-                    True,
-                    f"The {role} was {_MANNERS[manner]} to {form.name}.",
-                    {"format": form.name, "side": role, "rounding": manner},
-                    f"Every value of it is a {form.name} value, within one step of the {opposite(role)}'s.",
-                    f"{opposite(role)} = {opposite(role)}.astype({form.dtype})" * bool(exact)
-                    + f"{'  # or ' * bool(exact)}--precision {form.precision}",
-                )
-                return
-
-
-def _all_rounded(case: Case, role: Role, form: Format, drift: float) -> bool:
-    dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)
-
-    def holds(coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
-        coarse, fine = coarse.astype(dtype, copy=False), fine.astype(dtype, copy=False)
-        near = (np.abs(coarse - fine) <= 1.05 * form.step(fine) + drift) & np.isfinite(fine)
-        return form.holds(coarse) & _or_allowed(near, case, role, coarse, fine)
-
-    return everywhere(holds, case.pair.mask, case.tensor(role), case.tensor(opposite(role)))
-
-
-def _or_allowed(near: np.ndarray, case: Case, role: Role, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
+def or_allowed(near: np.ndarray, case: Case, role: Role, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
     if not near.all():
         far = ~near
         near[far] = case.tolerance.allows(
             *((coarse[far], fine[far]) if role == "reference" else (fine[far], coarse[far]))
         )
     return near
-
-
-@dataclass(frozen=True)
-class _Lattice:
-    """origin + step * k, for each row. The step is NaN where a row holds only one value."""
-
-    step: np.ndarray
-    origin: np.ndarray
-    levels: np.ndarray
-
-    @classmethod
-    def through(cls, coarse: np.ndarray, fine: np.ndarray) -> "_Lattice | None":
-        """For arrays of [rows, values], NaN where a value does not count."""
-        error = np.fmax.reduce(np.abs(coarse - fine), 1, keepdims=True, initial=0)
-        values = np.sort(coarse, 1)
-        origin, size = values[:, :1], np.fmax.reduce(np.abs(values), 1, keepdims=True, initial=0)
-        gaps = np.diff(values, axis=1)
-        gaps = np.where(gaps > error / 8 + 1e-5 * size, gaps, 0)
-        least = np.where(gaps > 0, gaps, np.inf).min(1, keepdims=True)
-        step = np.full(origin.shape, np.nan)
-        for parts in range(1, 9):  # few values may leave no two on neighbouring levels
-            rows = np.flatnonzero(np.isnan(step) & np.isfinite(least) & (least / parts >= 0.9 * error))
-            if not rows.size:
-                break
-            unit = least[rows] / parts
-            near = np.where(gaps[rows] < 20 * unit, gaps[rows], 0)
-            unit = near.sum(1, keepdims=True) / np.rint(near / unit).sum(1, keepdims=True)
-            unit = gaps[rows].sum(1, keepdims=True) / np.rint(gaps[rows] / unit).sum(1, keepdims=True)
-            codes = (values[rows] - origin[rows]) / unit
-            fits = ~(np.abs(codes - np.rint(codes)) > _OFF_LATTICE).any(1)
-            step[rows[fits]] = unit[fits]
-        if (np.isnan(step) & np.isfinite(least)).any() or np.isnan(step).all():
-            return None
-        return cls(step, np.nan_to_num(origin), (gaps > 0).sum(1) + 1)
-
-
-def _rows(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
-    def rows(values: np.ndarray) -> np.ndarray:
-        values = np.where(sample.usable, values, np.nan)
-        return values.reshape(1, -1) if axis is None else np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
-
-    return rows(sample.of(role)), rows(sample.of(opposite(role)))
-
-
-def quantized(case: Case) -> Iterator[Finding]:
-    sample = case.sample
-    if case.is_complex or sample.misfit > 0.7 or math.isinf(sample.excess) or sample.usable.sum() < 12:
-        return
-    size = case.pair.reference.size
-    channels = [axis for axis, n in enumerate(case.shape) if 1 < n <= min(size // 8, _MOST_CHANNELS)]
-    for role in ROLES:
-        for axis in (None, *channels):
-            source = sample
-            if axis is not None:
-                # The grid holds few values of each channel, so a fuller look at some channels decides.
-                if _Lattice.through(*(rows[:4] for rows in _rows(sample, role, axis))) is None:
-                    continue
-                each = min(8192, max(256, 2**20 // case.shape[axis]))
-                source = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, each, axis), case.tolerance)
-            lattice = _Lattice.through(*_rows(source, role, axis))
-            if lattice and (finding := _verified(case, source, role, axis, lattice)):
-                yield finding
-                return
-
-
-def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice: _Lattice) -> Finding | None:
-    known = np.isfinite(lattice.step)
-    step = np.where(known, lattice.step, np.median(lattice.step[known]))
-    if np.median(lattice.levels[known.ravel()]) < 3 or source.usable.sum() < 8 * step.size + 4:
-        return None
-    shape = (1,) * len(case.shape) if axis is None else replaced((1,) * len(case.shape), axis, step.size)
-    step, origin = step.reshape(shape), lattice.origin.reshape(shape)
-    sample = case.sample
-    steps = np.broadcast_to(step if axis is None else step.take(sample.grid[axis], axis), sample.shape)
-    coarse, fine = sample.of(role)[sample.usable], sample.of(opposite(role))[sample.usable]
-    manner = _manner(role, coarse, fine, steps[sample.usable])
-    if not (manner and _informative(sample, steps)):
-        return None
-    dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)
-
-    def holds(coarse: np.ndarray, fine: np.ndarray, step: np.ndarray, origin: np.ndarray) -> np.ndarray:
-        coarse, fine = coarse.astype(dtype, copy=False), fine.astype(dtype, copy=False)
-        codes = (coarse - origin) / step
-        near = (np.abs(codes - np.rint(codes)) <= 3 * _OFF_LATTICE) & (np.abs(coarse - fine) <= 1.02 * step)
-        if not near.all():  # a mask or a NaN that both sides hold lies on no lattice
-            near |= ~(coarse > -9e3) & _or_allowed(np.zeros_like(near), case, role, coarse, fine)
-            near |= np.isinf(coarse) & (coarse == fine)
-        return near
-
-    constants = [ArrayTensor(values.astype(dtype)) for values in (step, origin)]
-    if not everywhere(holds, case.pair.mask, case.tensor(role), case.tensor(opposite(role)), *constants):
-        return None
-    return _quantization(source, role, axis, step, origin, manner)
-
-
-def _quantization(
-    source: Sample, role: Role, axis: int | None, step: np.ndarray, origin: np.ndarray, manner: str
-) -> Finding:
-    values, other = _rows(source, role, axis)[0], opposite(role)
-    steps, origins = step.reshape(-1, 1), origin.reshape(-1, 1)
-    zero = -origins / steps  # the code of zero, if the lowest value has the code 0
-    on_zero = np.abs(zero - np.rint(zero)) < 0.05
-    zero = np.where(on_zero, np.rint(zero), zero) + 0.0
-    top = np.rint(np.fmax.reduce((values - origins) / steps, 1, keepdims=True, initial=0))
-    bits = max(1, math.ceil(math.log2(top.max() + 1)))
-    # The values fix the zero point only up to the codes left unused: it is 0 if that fits, signed or not.
-    reach = 2 ** max(8, bits)
-    plain = on_zero & (((zero <= reach / 2) & (top - zero < reach / 2)) | ((zero <= 0) & (top - zero < reach)))
-    zero_point = np.zeros_like(zero) if plain.all() else zero
-    params: dict = {"side": role, "rounding": manner, "bits": bits, "axis": axis}
-    evidence = f"Every value of it lies on that lattice, within one step of the {other}'s."
-    if axis is not None:
-        if steps.size <= 4096:
-            params |= {"scale": steps.ravel().tolist(), "zero_point": zero_point.ravel().tolist()}
-        scales = f"scales from {number(float(steps.min()))} to {number(float(steps.max()))}"
-        summary = f"The {role} is quantized for each index of axis {axis}, in {bits} bits, with {scales}."
-        return Finding("quantized", True, summary, params, evidence)
-    scale, point = float(f"{step.item():.7g}"), zero_point.item()
-    params |= {"scale": scale, "zero_point": int(point) if on_zero.all() else point}
-    function = {"nearest": "rint", "truncated": "trunc", "down": "floor", "up": "ceil"}.get(manner)
-    if on_zero.all():
-        code = f"np.{function}({other})" if scale == 1 else f"np.{function}({other} / {scale:.7g}) * {scale:.7g}"
-    else:
-        code = f"(np.{function}({other} / {scale:.7g} + {point:.6f}) - {point:.6f}) * {scale:.7g}"
-    fix = f"{other} = {code}" if function and (on_zero.all() or manner != "truncated") else ""
-    if scale == 1 and on_zero.all() and manner in ("truncated", "down", "up"):
-        summary = f"The {role} holds the {other}'s values {_MANNERS[manner]} to integers."
-        return Finding("rounding", True, summary, {"side": role, "rounding": manner}, evidence, fix)
-    how = "" if _MANNERS[manner] == "rounded" else f", {_MANNERS[manner]}"
-    summary = (
-        f"The {role} is quantized in {bits} bits, with scale {number(scale, 5)} "
-        f"and zero point {number(params['zero_point'])}{how}."
-    )
-    return Finding("quantized", True, summary, params, evidence, fix)

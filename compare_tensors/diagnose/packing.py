@@ -9,7 +9,7 @@ import numpy as np
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PROMISING, Probe
 from compare_tensors.diagnose.sample import ROLES, Role, opposite
-from compare_tensors.diagnose.views import replaced, reshape, transpose, window
+from compare_tensors.diagnose.views import flat_part, replaced, reshape, transpose, window
 from compare_tensors.tensor import Pair, Shape, Tensor, row_major_strides, whole
 
 _BLOCKS = (4, 8, 16, 32, 2, 64)
@@ -73,7 +73,7 @@ class _Padded:
 
     def locate(self, indices: np.ndarray) -> np.ndarray:
         flat = np.array(row_major_strides(self.shape)) @ indices
-        return np.ravel_multi_index(np.unravel_index(flat, self.rows), self.stored)
+        return np.array(row_major_strides(self.stored)) @ np.unravel_index(flat, self.rows)
 
     def step(self, case: Case, role: Role) -> Step:
         if self.rows == self.shape:
@@ -110,8 +110,7 @@ class _Skewed:
         rows = size // self.pitch
 
         def rows_of(tensor: Tensor, pitch: int) -> Tensor:
-            line = window(reshape(tensor, (size,)), (slice(0, rows * pitch),))
-            return window(reshape(line, (rows, pitch)), whole((rows, self.length)))
+            return window(reshape(flat_part(tensor, 0, rows * pitch), (rows, pitch)), whole((rows, self.length)))
 
         pitches = (self.pitch, self.length) if role == "reference" else (self.length, self.pitch)
         mask = case.pair.mask and rows_of(case.pair.mask, pitches[0])

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from compare_tensors.diagnose.case import Case
-from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, real
+from compare_tensors.diagnose.formats import FORMATS
+from compare_tensors.diagnose.quantized import Lattice
+from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, opposite, real
 from compare_tensors.results import Finding
 from compare_tensors.wording import number, share
 
@@ -19,7 +21,7 @@ def describe(case: Case) -> str:
         values = sample.of(role)[sample.usable]
         size = stats.candidate_rms if role == "candidate" else stats.reference_rms
         if values.size > 4 and (values == values[0]).all() and math.isclose(size or 0, abs(values[0]), rel_tol=1e-5):
-            return f"The {role} seems to hold nothing but {number(float(values[0]), 6)}: was it ever written?"
+            return f"The {role} seems to hold nothing but {number(float(values[0]) + 0.0, 6)}: was it ever written?"
     density = stats.mismatched / stats.count
     traits = [f"{'dense' if density > 0.25 else 'sparse'} ({share(stats.mismatched, stats.count)} of the values)"]
     error, reference = sample.error[sample.usable], sample.reference[sample.usable]
@@ -91,12 +93,45 @@ def same_values(case: Case) -> Iterator[Finding]:
         yield Finding("reordered", False, summary, {"explained": 1.0}, "Sorting both removes all of the error.")
 
 
+def _on_a_lattice(case: Case) -> Iterator[Finding]:
+    """A whole run in a lower precision ends on its lattice, but many steps away."""
+    sample = case.sample
+    for role in ROLES if sample.misfit < 0.05 else ():
+        coarse, fine = sample.of(role)[sample.usable], sample.of(opposite(role))[sample.usable]
+        if np.unique(coarse[:1024]).size < 16 or all_whole(coarse) or case.tensor(role).dtype.itemsize < 4:
+            continue
+        lattice = Lattice.through(coarse[None], coarse[None])
+        form = next((form for form in FORMATS[:-1] if form.holds(coarse).all() and not form.holds(fine).all()), None)
+        if lattice and 4 * lattice.levels.item() < coarse.size:
+            steps, cause, precision = np.full(coarse.shape, lattice.step.item()), "quantized", "int8"
+            what = f"lie on a lattice with the step {number(lattice.step.item(), 5)}"
+        elif form:
+            steps, cause, precision, what = (
+                form.step(coarse),
+                "precision",
+                form.precision,
+                f"are all exact in {form.name}",
+            )
+        else:
+            continue
+        explained = min(0.99, float(np.square(steps[coarse != 0]).sum() / 12 / np.square(coarse - fine).sum()))
+        yield Finding(
+            cause,
+            False,
+            f"The {role}'s values {what}, as if its whole run were in that precision.",
+            {"side": role, "explained": explained},
+            f"The last rounding alone accounts for about {share(explained, 1)} of the squared error.",
+            f"--precision {precision}",
+        )
+
+
 def partial_forms(case: Case) -> Iterator[Finding]:
     """Hints: the error nearly has the form of a region or a lattice."""
     sample = case.sample
     total = float(np.square(sample.error).sum())
     if not 0 < total < math.inf or np.count_nonzero(sample.failing) < 32:
         return
+    yield from _on_a_lattice(case)
     for axis, length in enumerate(sample.shape):
         energy = _energy(sample, axis)
         top = int(energy.argmax())
@@ -120,6 +155,10 @@ def partial_forms(case: Case) -> Iterator[Finding]:
                 yield Finding(
                     "slice", False, summary, params, f"It holds about {share(explained, 1)} of the squared error."
                 )
-    if case.stats.max_abs == 1 and sample.misfit < 0.05 and all(all_whole(sample.of(role)[sample.usable]) for role in ROLES):
+    if (
+        case.stats.max_abs == 1
+        and sample.misfit < 0.05
+        and all(all_whole(sample.of(role)[sample.usable]) for role in ROLES)
+    ):
         summary = "No integer is more than one level from the reference's, as when two runs round differently."
         yield Finding("rounding", False, summary, {"explained": 1.0}, "That would account for all of the error.")

@@ -38,7 +38,7 @@ def predict(pair: Pair, axis: int) -> Prediction:
     if not -len(shape) <= axis < len(shape):
         raise UsageError(f"--class-axis {axis} is not an axis of the shape {bracketed(shape)}")
     axis %= len(shape)
-    parts = row_boxes(shape, axis) if pair.reference.size else []
+    parts = row_boxes(pair.reference, axis) if pair.reference.size else []
     kinds = _kind(pair.reference, axis, parts), _kind(pair.candidate, axis, parts)
     tallies = list(map_boxes(lambda box: _tally(pair, box, axis, kinds), parts))
     rows = sum(tally.rows for tally in tallies)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +11,15 @@ from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.case import LEAST_BITS, Case
 from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, opposite, real
 from compare_tensors.diagnose.shift import spelled
-from compare_tensors.diagnose.views import everywhere, gather_flat, read_flat, replaced, reshape, window
+from compare_tensors.diagnose.views import (
+    both,
+    everywhere,
+    flat_part,
+    gather_flat,
+    read_flat,
+    replaced,
+    window,
+)
 from compare_tensors.results import Finding
 from compare_tensors.stats import within
 from compare_tensors.stats.arithmetic import working_dtype
@@ -82,17 +90,13 @@ def _mismatches_by_index(case: Case) -> list[np.ndarray] | None:
     return totals
 
 
-def _part(pair: Pair, box: Box) -> Pair:
-    return Pair(window(pair.reference, box), window(pair.candidate, box), pair.mask and window(pair.mask, box))
-
-
 def _draw(case: Case, pair: Pair) -> Sample:
     return Sample.draw(pair, choose_grid(pair.reference.shape), case.tolerance)
 
 
-def _stands_out(sample: Sample, inside: np.ndarray) -> bool:
+def _stands_out(sample: Sample, inside: np.ndarray, bits: float = 0.0) -> bool:
     """The rest must hold real data, and be right by a margin: noise also fails first where the values are largest."""
-    if sample.information(~inside) < LEAST_BITS or (sample.novel & ~inside).sum() < 4:
+    if sample.information(~inside) < LEAST_BITS + bits or (sample.novel & ~inside).sum() < 4:
         return False
     if (sample.failing & inside & ~sample.usable).any():
         return True
@@ -108,7 +112,7 @@ def _on_grid(sample: Sample, axis: int, flags: np.ndarray) -> np.ndarray:
     return flags[sample.grid[axis]].reshape(replaced((1,) * len(sample.grid), axis, -1))
 
 
-def _rest_passes(case: Case, region: float) -> str:
+def _rest_passes(region: float) -> str:
     return f"The other {share(1 - region, 1)} of the values pass."
 
 
@@ -130,7 +134,7 @@ def _unwritten_tail(case: Case) -> Iterator[Finding]:
     for role in ROLES:
         tensor = case.tensor(role)
         last = real(gather_flat(tensor, np.arange(max(0, size - 3), size)))
-        value = float(last[-1])
+        value = float(last[-1]) + 0.0
         if not _is(last, value).all() or not _is(case.sample.of(role)[case.sample.failing], value).all():
             continue
         start = size
@@ -142,8 +146,8 @@ def _unwritten_tail(case: Case) -> Iterator[Finding]:
                 break
         if start < max(0.005 * size, min(32, size / 4)):
             continue
-        flat = Pair(*(t and reshape(t, (size,)) for t in (case.pair.reference, case.pair.candidate, case.pair.mask)))
-        head, tail = _part(flat, (slice(0, start),)), _draw(case, _part(flat, (slice(start, size),)))
+        head = both(case.pair, partial(flat_part, start=0, stop=start))
+        tail = _draw(case, both(case.pair, partial(flat_part, start=start, stop=size)))
         lost = tail.of(opposite(role))[tail.failing]
         if lost.size < (3 if value == 0 else 4) or (value != 0 and np.unique(lost).size < 2):
             continue
@@ -174,7 +178,7 @@ def _unwritten_along(case: Case, counts: list[np.ndarray]) -> Finding | None:
                 True,
                 f"The {role} is right up to index {start} of axis {axis}, and holds {_filler(value)} from there on.",
                 {"side": role, "axis": axis, "start": start, "value": value},
-                _rest_passes(case, 1 - start / len(count)),
+                _rest_passes(1 - start / len(count)),
             )
     return None
 
@@ -218,7 +222,7 @@ def _border(case: Case, counts: list[np.ndarray]) -> Finding | None:
             axes != choices[0] and len(widths) == 1 and not (all(*widths.values()) and shape[min(widths)] >= 16)
         ):
             continue
-        if axes != choices[0] and 0 in widths and rank > 3 or (extra and len(widths) == 1):
+        if (axes != choices[0] and 0 in widths and rank > 3) or (extra and len(widths) == 1):
             continue
         widths = {axis: (a and a + extra, b and b + extra) for axis, (a, b) in widths.items()}
         core = tuple(slice(widths.get(a, (0, 0))[0], n - widths.get(a, (0, 0))[1]) for a, n in enumerate(shape))
@@ -233,7 +237,7 @@ def _border(case: Case, counts: list[np.ndarray]) -> Finding | None:
             inside |= _on_grid(sample, axis, (index < core[axis].start) | (index >= core[axis].stop))
         if (sample.failing & ~inside).any() or not _stands_out(sample, inside):
             continue
-        if within(_part(case.pair, core), case.tolerance):
+        if within(both(case.pair, partial(window, box=core)), case.tolerance):
             ends = (
                 " and ".join(f"{word} {n}" for word, n in zip(("first", "last"), edges, strict=True) if n)
                 + f" of axis {axis}"
@@ -248,7 +252,7 @@ def _border(case: Case, counts: list[np.ndarray]) -> Finding | None:
                     "widths": [list(edges) for edges in widths.values()],
                     "width": max(map(max, widths.values())),
                 },
-                _rest_passes(case, 1 - rest) + f" They are {spelled(core, shape)}.",
+                f"The other {share(rest, 1)} of the values, {spelled(core, shape)}, pass.",
             )
     return None
 
@@ -280,20 +284,24 @@ def _slice(case: Case, counts: list[np.ndarray]) -> Finding | None:
     inside = np.ones(sample.shape, bool)
     for axis in wrong:
         inside &= _on_grid(sample, axis, counts[axis] > 0)
-    # Scattered errors also leave most indices untouched, but they do not fill those that they touch.
-    if counts[0].sum() < 4 * math.prod(map(len, wrong.values())) or not _stands_out(sample, inside):
+    seen = sum(int(np.isin(sample.grid[a], found).sum()) * math.log2(shape[a]) for a, found in wrong.items())
+    if not all(_few_and_full(counts[axis], found) for axis, found in wrong.items()) or not _stands_out(
+        sample, inside, seen
+    ):
         return None
-    axis, found = next(iter(wrong.items()))
     places = (
         f"{'index' if len(found) == 1 else 'indices'} {listed(list(map(str, found.tolist()[:4096])), 8)} of axis {axis}"
         for axis, found in wrong.items()
     )
-    params = {"axis": axis, "indices": found[:4096].tolist()}
-    params |= {"within": {"axis": a, "indices": f[:4096].tolist()} for a, f in list(wrong.items())[1:]}
-    finding = Finding(
-        "slice", True, f"The values are wrong only at {' and '.join(places)}.", params, _rest_passes(case, region)
-    )
-    return replace(finding, summary=finding.summary[:-1] + _what_is_there(sample, inside) + ".")
+    params, *more = ({"axis": axis, "indices": found[:4096].tolist()} for axis, found in wrong.items())
+    summary = f"The values are wrong only at {' and '.join(places)}{_what_is_there(sample, inside)}."
+    return Finding("slice", True, summary, params | ({"within": more[0]} if more else {}), _rest_passes(region))
+
+
+def _few_and_full(count: np.ndarray, found: np.ndarray) -> bool:
+    """Scattered errors also leave most indices untouched, but they do not fill those that they touch."""
+    few = len(found) <= max(16, len(count) // 4) or len(np.unique(np.diff(found))) == 1
+    return few and bool(count[found].min() >= max(4, 0.02 * count.max()))
 
 
 def _what_is_there(sample: Sample, inside: np.ndarray) -> str:

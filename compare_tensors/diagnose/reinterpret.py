@@ -2,19 +2,19 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.formats import BF16, FP16, FP32
 from compare_tensors.diagnose.sample import ROLES, Role, all_whole, opposite, real
-from compare_tensors.diagnose.views import Derived, Points, gather_flat, read_flat, reshape, window
+from compare_tensors.diagnose.views import Derived, Points, both, flat_part, gather_flat, read_flat, reshape
 from compare_tensors.dtypes import ML_NAMES, kind_of, parse_dtype
-from compare_tensors.tensor import Box, Pair, Tensor
+from compare_tensors.tensor import Box, Tensor
 
 _RUN = 64  # values in each of the runs on which a reading is tried
-_INTEGERS = {name: np.iinfo(name) for name in ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")}
+_INTEGERS = {name: np.iinfo(name) for name in ("uint8", "int8", "int16", "uint16", "int32", "uint32", "int64")}
 _WIDTHS = {name: limits.bits // 8 for name, limits in _INTEGERS.items()}
 _WIDTHS |= {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "float8_e4m3fn": 1, "float8_e5m2": 1}
 
@@ -46,7 +46,7 @@ class _Reading:
             values = self.undo(gather_flat(source, units[:, None] * taken + np.arange(taken)))
             return values[np.arange(units.size), within].reshape(points[0].shape)
 
-        return Derived(source, (count,), read, at, self.true)
+        return Derived(source, (count,), read, at, self.true, order=(0,))
 
 
 def wrong_dtype(case: Case) -> Iterator[Step]:
@@ -58,6 +58,9 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
     found = []
     for role in ROLES:
         garbled, sound = case.tensor(role), case.tensor(opposite(role))
+        floats = kind_of(garbled.dtype) == kind_of(sound.dtype) == "f"
+        if floats and _wildness(runs[opposite(role)]) > _wildness(runs[role]) + 16:
+            continue  # among garbage of every magnitude, a tolerance means nothing
         # The true type may be narrower than the other side's, as when bf16 bits are read as fp16.
         halves = (
             any(_WIDTHS.get(name) == 2 for name in types[role])
@@ -74,8 +77,8 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
                 reading = _Reading(parse_dtype(taken), parse_dtype(true), swapped)
                 if score := _agreement(reading, garbled, sound, min(count, sound.size), near):
                     found.append((score - 0.1 * swapped, role, reading, min(count, sound.size)))
-    # A reinterpretation is its own inverse, so the side to blame is the one whose values look less like data.
-    found.sort(key=lambda entry: (-round(entry[0], 1), -_wildness(runs[entry[1]])))
+    # A reinterpretation is its own inverse, so the candidate is blamed unless the reference looks far less like data.
+    found.sort(key=lambda entry: (-round(entry[0], 1), -_wildness(runs[entry[1]]) - 8 * (entry[1] == "candidate")))
     for _, role, reading, count in found[:2]:
         yield _step(case, role, reading, count)
 
@@ -131,15 +134,14 @@ def _step(case: Case, role: Role, reading: _Reading, count: int) -> Step:
         cut = f"[:{count}]" * (garbled.size * reading.taken.itemsize > count * reading.true.itemsize)
         same = garbled.shape == sound.shape and not cut
         fix = f"{role} = " + (code.replace(".ravel()", "") if same else f"{code}{cut}.reshape({sound.shape})")
-        result = case.with_pair(Pair(**{role: reshape(line, sound.shape), opposite(role): sound}, mask=case.pair.mask))
+        pair = replace(case.pair, **{role: reshape(line, sound.shape)})
     else:  # as many values were read as there are, so only the first part of the bytes
         fix = f"{role}, {opposite(role)} = {code}, {opposite(role)}.ravel()[:{count}]"
-        first, mask = (t and window(reshape(t, (t.size,)), (slice(0, count),)) for t in (sound, case.pair.mask))
-        result = case.with_pair(Pair(**{role: line, opposite(role): first}, mask=mask))
+        pair = replace(both(case.pair, lambda tensor: flat_part(tensor, 0, count)), **{role: line})
     if reading.taken == reading.true:
         summary = f"The {role}'s {reading.true.name} values are in the other byte order."
     else:
         order = ", in the other byte order" * reading.swapped
         summary = f"The {role} holds {reading.true.name} bytes that were read as {reading.taken.name}{order}."
     params = {"side": role, "dtype": reading.true.name, "read_as": reading.taken.name, "byteswapped": reading.swapped}
-    return Step("wrong-dtype", summary, params, fix, result.rejudged(), bits=6)
+    return Step("wrong-dtype", summary, params, fix, case.with_pair(pair).rejudged(), bits=6)

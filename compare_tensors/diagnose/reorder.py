@@ -96,6 +96,7 @@ def permuted(case: Case) -> Iterator[Step]:
     for axis, length in enumerate(case.shape):
         if not 2 < length <= min(size // 3, _LONGEST):
             continue
+        order: np.ndarray | None
         lines = 64 if length <= _LONGEST_CORRELATED else 2
         sample = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, lines, axis), case.tolerance)
         reference, candidate = (np.sort(values, axis) for values in (sample.reference, sample.candidate))
@@ -179,6 +180,8 @@ def _permutation_step(case: Case, axis: int, order: np.ndarray) -> Step:
     if (np.diff(order) % length == 1).all():
         how = "has its halves swapped" if 2 * order[0] == length else f"is rotated by {order[0]}"
         fix = f"candidate = np.roll(candidate, {-order[0]}, axis={axis})"
+    elif order.tolist() in ([2, 1, 0], [2, 1, 0, 3]):
+        how = "has red and blue swapped (BGR)"
     elif len(moved) == 2:
         how = f"has entries {moved[0]} and {moved[1]} swapped"
     elif length <= 8:

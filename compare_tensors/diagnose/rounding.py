@@ -65,4 +65,4 @@ def _patchy(differs: np.ndarray, telling: np.ndarray) -> bool:
         counts, totals = differs.sum(others), telling.sum(others)
         if counts[(counts == totals) & (totals >= 8)].sum() > 0.5 * counts.sum():
             return True
-    return differs.ndim == 1 and np.count_nonzero(np.diff(differs[telling])) < 5
+    return differs.ndim == 1 and int(np.count_nonzero(np.diff(differs[telling]))) < 5

@@ -13,9 +13,10 @@ from compare_tensors.diagnose.affine import affine, mostly_scaled
 from compare_tensors.diagnose.axes import axis_order, reshaped
 from compare_tensors.diagnose.case import LEAST_BITS, Case, Step
 from compare_tensors.diagnose.clip import clipped
-from compare_tensors.diagnose.lattice import precision, quantized
 from compare_tensors.diagnose.overflow import overflow
 from compare_tensors.diagnose.packing import packed
+from compare_tensors.diagnose.precision import precision
+from compare_tensors.diagnose.quantized import as_codes, quantized
 from compare_tensors.diagnose.regions import regions
 from compare_tensors.diagnose.reinterpret import wrong_dtype
 from compare_tensors.diagnose.reorder import permuted, reordered, sorted_values
@@ -106,10 +107,11 @@ class Chain:
         if self.case.forgiving:
             return "Each value is within what one step of that format, before the activation, makes of it."
         after = number(float(self.case.stats.max_abs or 0), 2)
+        verb = "Accounting for" if self.causes & {"activation", "precision", "overflow"} else "Undoing"
         before = self.start.stats.max_abs if self.start.aligned and not self.start.stats.mismatched_nonfinite else None
         if before is None:
-            return f"Accounting for {what}, the comparison passes, with a largest error of {after}."
-        return f"Accounting for {what} takes the largest error from {number(float(before), 2)} to {after}."
+            return f"{verb} {what} makes the comparison pass, with a largest error of {after}."
+        return f"{verb} {what} takes the largest error from {number(float(before), 2)} to {after}."
 
 
 def search(start: Case) -> list[Finding]:
@@ -150,10 +152,12 @@ def _ending_in_a_form(chain: Chain, forms: tuple[Form, ...] = FORMS) -> list[Fin
         if form is regions and chain.steps and not _mostly_mended(chain):
             continue
         finding = next(form(chain.case), None)
+        if finding and finding.cause == "slice" and any(s.cause == "affine" and s.params["axes"] for s in chain.steps):
+            continue  # one outlier spoils the fit of its whole channel
         if finding and (form is regions or chain.is_credible()):
             steps = chain.findings()
-            codes = finding.cause == "quantized" and chain.causes == {"affine"} and "constant" not in steps[0].params
-            return [finding, *steps] if codes else [*steps, finding]
+            codes = as_codes(steps[-1], finding) if steps else None
+            return [*steps[:-1], codes] if codes else [*steps, finding]
     return []
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PROMISING
 from compare_tensors.diagnose.sample import Sample, choose_grid
-from compare_tensors.diagnose.views import replaced, reshape, take, window
+from compare_tensors.diagnose.views import both, replaced, reshape, take, window
 from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
 from compare_tensors.wording import counted
 
@@ -114,9 +114,7 @@ def _moved(case: Case, offsets: list[int], bits: float) -> Step:
 
 
 def _slid(case: Case, offset: int, bits: float) -> Step:
-    reference, candidate, mask = case.pair.reference, case.pair.candidate, case.pair.mask
-    line = (reference.size,)
-    flat = Pair(reshape(reference, line), reshape(candidate, line), mask and reshape(mask, line))
+    flat = both(case.pair, lambda tensor: reshape(tensor, (tensor.size,)))
     pair, fix = _overlap(flat, [offset], ".ravel()")
     return Step(
         "shifted",

@@ -14,6 +14,7 @@ from compare_tensors.tensor import (
     Box,
     ComputedTensor,
     FileTensor,
+    Pair,
     Shape,
     Tensor,
     extent,
@@ -35,9 +36,14 @@ class Derived(ComputedTensor):
         compute: Callable[[Box], np.ndarray],
         at: Callable[[Points], np.ndarray],
         dtype: np.dtype | None = None,
+        order: Sequence[int] | None = None,
     ) -> None:
         super().__init__(shape, source.dtype if dtype is None else dtype, compute, source.origin)
-        self.at = at
+        self.at, self._order = at, tuple(source.order if order is None else order)
+
+    @property
+    def order(self) -> Shape:
+        return self._order
 
     def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):  # a worker thread does not inherit the caller's setting
@@ -124,15 +130,25 @@ def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     def at(points: Points) -> np.ndarray:
         return gather_flat(tensor, np.asarray(sum(i * stride for i, stride in zip(points, strides, strict=True))))
 
-    return Derived(tensor, shape, read, at)
+    return Derived(tensor, shape, read, at, order=range(len(shape)))
+
+
+def flat_part(tensor: Tensor, start: int, stop: int) -> Tensor:
+    return window(reshape(tensor, (tensor.size,)), (slice(start, stop),))
+
+
+def both(pair: Pair, move: Callable[[Tensor], Tensor]) -> Pair:
+    """The same move on both sides, and on the mask."""
+    return Pair(move(pair.reference), move(pair.candidate), pair.mask and move(pair.mask))
 
 
 def transpose(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     moved = tensor.transposed(axes)
     if not isinstance(tensor, Derived):
         return moved
-    back = np.argsort(axes)
-    return Derived(tensor, moved.shape, moved.read, lambda points: tensor.at(tuple(points[axis] for axis in back)))
+    back = np.argsort(axes).tolist()
+    order = [back[axis] for axis in tensor.order]
+    return Derived(tensor, moved.shape, moved.read, lambda at: tensor.at(tuple(at[axis] for axis in back)), order=order)
 
 
 def window(tensor: Tensor, box: Box) -> Tensor:
@@ -189,9 +205,10 @@ def mapped(tensor: Tensor, function: Callable[..., np.ndarray], *others: Tensor)
     return apply(lambda values, *rest: function(values.astype(dtype, copy=False), *rest), dtype, tensor, *others)
 
 
-def row_boxes(shape: Shape, axis: int) -> list[Box]:
+def row_boxes(tensor: Tensor, axis: int) -> list[Box]:
     """Blocks that hold whole rows along `axis`."""
-    rows = boxes(replaced(shape, axis, 1), tuple(range(len(shape))), budget=max(1, 2**18 // shape[axis]))
+    shape = tensor.shape
+    rows = boxes(replaced(shape, axis, 1), tensor.order, budget=max(1, 2**18 // shape[axis]))
     return [replaced(box, axis, slice(0, shape[axis])) for box in rows]
 
 
@@ -205,7 +222,7 @@ def reduce(function: Callable[[np.ndarray, int], np.ndarray], dtype: np.dtype, t
 
     @cache
     def every_row() -> np.ndarray:
-        values, blocks = np.empty(shape, dtype), row_boxes(tensor.shape, axis)
+        values, blocks = np.empty(shape, dtype), row_boxes(tensor, axis)
         for box, part in zip(blocks, map_boxes(of_rows, blocks), strict=True):
             values[replaced(box, axis, slice(0, 1))] = part
         return values

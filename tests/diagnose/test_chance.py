@@ -33,7 +33,14 @@ DISTRIBUTIONS = {
     "masked": lambda rng, shape: np.where(rng.random(shape) < 0.4, -np.inf, rng.standard_normal(shape)),
 }
 DTYPES = [np.float32] * 5 + [np.float64, np.float16, ml_dtypes.bfloat16, np.int32, np.uint8, bool]
-OPTIONS = [{}] * 4 + [{"exact": True}, {"atol": 1e-5}, {"atol": 1e-2}, {"atol": 0.3}, {"rtol": 0.05}, {"precision": "bf16"}]
+OPTIONS = [{}] * 4 + [
+    {"exact": True},
+    {"atol": 1e-5},
+    {"atol": 1e-2},
+    {"atol": 0.3},
+    {"rtol": 0.05},
+    {"precision": "bf16"},
+]
 
 
 def pick(rng, choices):
@@ -50,7 +57,9 @@ def unrelated(rng, shapes=SHAPES):
     first = pick(rng, kinds)
     second = first if rng.random() < 0.6 else pick(rng, kinds)
     other = shape if rng.random() < 0.8 else pick(rng, [shape[::-1], (int(np.prod(shape)),), pick(rng, shapes)])
-    return stored(first(rng, shape), dtype), stored(second(rng, other), dtype if rng.random() < 0.8 else pick(rng, DTYPES))
+    return stored(first(rng, shape), dtype), stored(
+        second(rng, other), dtype if rng.random() < 0.8 else pick(rng, DTYPES)
+    )
 
 
 def noisy(rng, shapes=SHAPES):
