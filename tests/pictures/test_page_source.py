@@ -98,3 +98,10 @@ def test_a_notebook_shows_the_text_and_keeps_scripts_inside_a_sandbox():
 
 def test_a_match_takes_a_notebook_only_its_text():
     assert [tag for tag, _ in Parsed(notebook(records.lone(RAMP, RAMP))).tags] == ["div", "pre", "b"]
+
+
+def test_an_unexplained_span_says_so_and_what_to_dump_next():
+    comparison = records.graph(40, faults=(5,))
+    span = replace(comparison.graph.culprits[0], nodes=tuple("abcde"), span=5, findings=(), dump_next=("c_out",))
+    text = Parsed(render(replace(comparison, graph=replace(comparison.graph, culprits=(span,))))).text
+    assert all(part in text for part in ("A span of 5 nodes", "a … e", "unexplained", "also dump c_out"))

@@ -27,8 +27,7 @@ def save_heatmap(comparison: Comparison, path: PathLike) -> None:
             draw_charts(sheet, [chart], 300)
         if comparison.resize:
             _draw_coordinates(sheet, comparison.resize)
-        candidates = subjects(comparison)
-        if subject := next((one for one in candidates if one.result.reopen), candidates[0] if candidates else None):
+        for subject in subjects(comparison)[:1]:
             _draw_subject(sheet, comparison, subject)
         if sheet.top == start and details:  # nothing to draw, as for an audit: the words are the picture
             sheet.rule()
@@ -61,7 +60,7 @@ def _draw_verdict(sheet: Sheet, comparison: Comparison, headline: str) -> None:
 
 
 def _cause(findings: Sequence[Finding]) -> str:
-    return " ".join(finding.summary for finding in findings if finding.verified)
+    return "; ".join(finding.summary.removesuffix(".") for finding in findings if finding.verified)
 
 
 def _draw_coordinates(sheet: Sheet, resize: ResizeResult) -> None:

@@ -9,7 +9,7 @@ from compare_tensors.report.tensor_text import tolerance_text
 from compare_tensors.report.visual.views import described
 from compare_tensors.results import Comparison, Finding, TensorResult
 from compare_tensors.results.graph import Culprit, Source
-from compare_tensors.wording import bracketed, counted, listed, number, printable, share
+from compare_tensors.wording import bracketed, counted, listed, number, printable, share, shortened
 
 MOST_CAUSES = 40
 MOST_PLACES = 24  # named under one cause
@@ -24,6 +24,7 @@ class Cause:
     findings: tuple[Finding, ...]
     places: list[tuple[str, int | None]] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
+    dump_next: list[str] = field(default_factory=list)
 
 
 def causes(comparison: Comparison, positions: dict[int, int]) -> list[Cause]:
@@ -31,14 +32,15 @@ def causes(comparison: Comparison, positions: dict[int, int]) -> list[Cause]:
     groups: dict[tuple[str, ...], Cause] = {}
 
     def group(kind: str, findings: tuple[Finding, ...]) -> Cause:
-        return groups.setdefault((kind, *(finding.summary for finding in findings)), Cause(kind, findings))
+        return groups.setdefault((kind, *(one.summary + one.fix for one in findings)), Cause(kind, findings))
 
     if comparison.resize and comparison.resize.findings:
         group("", comparison.resize.findings)
         return list(groups.values())
     culprits = comparison.graph.culprits if comparison.graph else ()
     for culprit in culprits:
-        cause = group(culprit.op_type, culprit.findings)
+        cause = group(culprit.op_type if culprit.span == 1 else f"A span of {culprit.span:,} nodes", culprit.findings)
+        cause.dump_next.extend(culprit.dump_next)
         cause.places.append((_nodes(culprit), positions.get(id(culprit.replay))))
         if culprit.source and culprit.source not in cause.sources:
             cause.sources.append(culprit.source)
@@ -50,17 +52,19 @@ def causes(comparison: Comparison, positions: dict[int, int]) -> list[Cause]:
 
 
 def _nodes(culprit: Culprit) -> str:
-    return listed(culprit.nodes, 3)
+    nodes = culprit.nodes
+    return listed(nodes, 3) if len(nodes) <= 3 else f"{shortened(nodes[0])} … {shortened(nodes[-1])}"
 
 
 def entries(comparison: Comparison) -> tuple[list[Entry], dict[int, int]]:
     """The tensors in order, the names that were not compared, then culprits' replays; and where each result went."""
     graph = comparison.graph
-    steps = {step.tensor: step for step in graph.steps} if graph else {}
+    steps = {step.tensor: (at, step) for at, step in enumerate(graph.steps)} if graph else {}
     found = [_entry(result, with_findings=not comparison.lone) for result in comparison.tensors]
     positions = {id(result): at for at, result in enumerate(comparison.tensors)}
     for result, entry in zip(comparison.tensors, found, strict=True):
-        if step := steps.get(result.name):
+        if result.name in steps:
+            entry["step"], step = steps[result.name]
             entry |= {"node": printable(f"{step.op_type} {step.node}"), "added": _figure(step.added)}
             entry["status"] = "culprit" if step.culprit else entry["status"]
     for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):

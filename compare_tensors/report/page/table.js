@@ -9,17 +9,18 @@ const COLUMNS = [
   { key: "name", title: "Name", kind: "name", rising: true },
   { key: "node", title: "Node", kind: "node", rising: true },
   { key: "status", title: "Status", rising: true },
+  { key: "cause", title: "Cause", kind: "cause-name", rising: true },
   { key: "shape", title: "Shape", kind: "shape" },
   { key: "outside", title: "Outside", kind: "number" },
   { key: "largest", title: "Largest error", kind: "number" },
   { key: "relative", title: "Relative L2", kind: "number" },
   { key: "added", title: "Added", kind: "number" },
-  { key: "cause", title: "Cause", rising: true },
 ];
 
 class Table {
   constructor(entries, choose) {
-    this.rows = entries.map((entry, at) => ({ ...entry, at, position: [at, String(at)] })).filter((row) => !row.unlisted);
+    const position = (entry, at) => [at, String((manifest.steps ? entry.step : at) ?? "")]; // as on the overview
+    this.rows = entries.map((entry, at) => ({ ...entry, at, position: position(entry, at) })).filter((row) => !row.unlisted);
     this.columns = COLUMNS.filter(({ key }) => this.rows.some((row) => row[key]));
     Object.assign(this, { choose, body: byId("table").tBodies[0], column: COLUMNS[0], rising: true, chosen: null });
     this.headers = this.columns.map((column) => html("th", { scope: "col", class: column.kind === "number" && "number" },
@@ -86,7 +87,7 @@ class Table {
     const made = this.body.rows.length;
     const cell = (row, { key, kind }) => {
       const value = Array.isArray(row[key]) ? row[key][1] : row[key];
-      return html("td", { class: kind, title: value?.length > 30 && value }, key === "status" ? statusBadge(value) : value);
+      return html("td", { class: kind, title: value?.length > 16 && value }, key === "status" ? statusBadge(value) : value);
     };
     this.body.append(...this.shown.slice(made, Math.max(made, through) + ROWS_AT_ONCE).map((row) =>
       html("tr", { "data-entry": row.at, tabindex: -1, "aria-current": row.at === this.chosen },

@@ -49,7 +49,7 @@ LIGHT = Theme(
         "infinite": "#35b6d9",
         "masked": "#7d8594",
     },
-    passing=("#f7f8fa", "#cdd2db"),
+    passing=("#f7f8fa", "#b7bfcc"),
     failing=("#fca636", "#e8590c", "#b01d1d", "#4d0a12"),
 )
 DARK = Theme(

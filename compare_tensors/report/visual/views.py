@@ -42,16 +42,19 @@ class Panel:
 
 
 def subjects(comparison: Comparison) -> list[Subject]:
-    """The most telling first: culprits' replays, the first tensor that differs, then the others from the worst."""
-    culprits = comparison.graph.culprits if comparison.graph else ()
-    replays = [Subject(culprit.replay, at) for at, culprit in enumerate(culprits) if culprit.replay]
+    """The most telling first: culprits' replays, the first tensor that differs, outputs, then the rest from the worst."""
+    graph = comparison.graph
+    replays = [Subject(one.replay, at) for at, one in enumerate(graph.culprits if graph else ()) if one.replay]
+    replays.sort(key=lambda subject: subject.result.ok)  # a fault within the tolerance makes a faint picture
+    outputs = set(graph.outputs if graph else ())
     differing = [result for result in comparison.tensors if not result.ok]
-    differing[1:] = sorted(differing[1:], key=lambda result: -result.severity)
+    differing[1:] = sorted(differing[1:], key=lambda result: (result.name not in outputs, -result.severity))
     matching = [result for result in comparison.tensors if result.ok and result.reopen]
     if len(comparison.tensors) > 1:
         matching = [] if differing else [result for result in matching if not result.identical]
     matching.sort(key=lambda result: -result.severity)
-    return replays + [Subject(result) for result in differing + matching[:CLOSE_MATCHES]]
+    found = replays + [Subject(result) for result in differing + matching[:CLOSE_MATCHES]]
+    return sorted(found, key=lambda subject: subject.result.reopen is None)
 
 
 def views(result: TensorResult, limits: Limits) -> list[View]:
