@@ -1,7 +1,7 @@
 """Which of the module's arguments and results are which of the model's inputs and outputs."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -53,14 +53,17 @@ def feeds(network: Network, bound: Mapping[str, Path], leaves: Mapping[Path, Any
     return {name: np.array(array, network.inputs[name].dtype, order="C") for name, array in arrays.items()}
 
 
-def bind_outputs(network: Network, results: Mapping[Path, Any], own: Mapping[str, Any]) -> dict[Path, str]:
-    """Result -> output name. By name if every name is there, else in order. `own` has the model's values, if it ran."""
+def bind_outputs(
+    network: Network, results: Mapping[Path, Any], run: Callable[[], Mapping[str, Any]]
+) -> dict[Path, str]:
+    """Result -> output name. By name if every name is there, else in order, else by the values that `run` gives."""
     names = [value.name for value in network.model.proto.graph.output]
     keyed = {str(path[-1]): path for path in results if path}
     if len(keyed) == len(results) and (set(names) <= set(keyed) or set(keyed) <= set(names)):
         return {keyed[name]: name for name in names if name in keyed}
     if len(names) == len(results):
         return dict(zip(results, names, strict=True))
+    own = run()
     bound: dict[Path, str] = {}
     for name in names:
         shape = np.shape(own[name]) if isinstance(own.get(name), np.ndarray) else None

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_map_only
 
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.model import Model, load_model
+from compare_tensors.pytorch.examples import Example
 from compare_tensors.pytorch.nesting import tensors
-from compare_tensors.pytorch.reference import Example
 
 LABEL = "the export"
 FITS_ONE_FILE = 3 << 29  # bytes of weights; protobuf ends at 2 GiB

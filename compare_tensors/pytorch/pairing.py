@@ -9,6 +9,7 @@ later nodes agree with torch again. Nothing is judged here: the pairs become a d
 import heapq
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,19 @@ COUNTERPARTS = {
 }
 
 
-def pair_tensors(
-    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]
-) -> dict[str, Value]:
+@dataclass(frozen=True)
+class Pairing:
+    pairs: Mapping[str, Value]
+    values: Mapping[str, Any] = field(default_factory=dict)  # the same, and the inputs, as the model's nodes take them
+    failures: Mapping[Node, RunError] = field(default_factory=dict)  # nodes that would not run
+
+
+def pair_tensors(executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]) -> Pairing:
     """`ends` are the pairs that are known: the model's inputs and outputs."""
-    return _Walk(executor, trace, ends, feeds).finish()
+    walk = _Walk(executor, trace, ends, feeds)
+    walk.finish()
+    values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}
+    return Pairing(walk.pairs, values, walk.failures)
 
 
 class _Walk:
@@ -62,9 +71,10 @@ class _Walk:
         self.done: set[Node] = set()
         self.settled: set[Node] = set()  # something that they led to agreed with torch
         self.tried: set[str] = set()
+        self.failures: dict[Node, RunError] = {}
         self.horizon = FIRST_HORIZON
 
-    def finish(self) -> dict[str, Value]:
+    def finish(self) -> None:
         while True:
             held_back = self._advance()
             if repair := next(self._counterparts(), None) or next(self._stand_ins(), None):
@@ -72,7 +82,7 @@ class _Walk:
             elif held_back:
                 self.horizon *= 4
             else:
-                return self.pairs
+                return
 
     def _advance(self) -> bool:
         """Run every node that can run; tell whether the horizon held one back."""
@@ -94,7 +104,8 @@ class _Walk:
                 self.depths[name] = depth
                 if anchor is not None and not self._is_constant(node):
                     self.anchors[name] = anchor
-                if twins := self._twins(outputs.get(name), anchor, self._is_constant(node)):
+                twins = self._twins(outputs.get(name), anchor, self._is_constant(node))
+                if twins := [] if self._only_copies(node, twins) else twins:
                     self.taken.update(twins)
                     self._settle(node)
                 if twins or name in self.pairs:
@@ -114,8 +125,10 @@ class _Walk:
     def _run(self, node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
         try:
             outputs = self.executor.run(node.proto, self.executor.arguments(node, values) or [])
-        except RunError:
-            return {}  # the replay reports it
+        except RunError as error:
+            if values is self.values:
+                self.failures[node] = error
+            return {}
         return dict(zip(node.outputs, outputs, strict=True))
 
     def _twins(self, array: Any, anchor: Value | None, constant: bool = False) -> list[Value]:
@@ -128,6 +141,16 @@ class _Walk:
             if same_values(as_onnx_array(value.tensor), array):
                 return twins[position:]
         return []
+
+    def _only_copies(self, node: Node, twins: list[Value]) -> bool:
+        """A Resize that hands on its input has found the tensor before it, not its counterpart."""
+        word = COUNTERPARTS.get(node.op_type)
+        if word is None or not twins or any(value.call and word in value.call.name for value in twins):
+            return False
+        return np.array_equal(self.values[node.outputs[0]], self._operand(node))
+
+    def _operand(self, node: Node) -> Any:
+        return (self.executor.arguments(node, self.values) or [None])[0]
 
     def _adopt(self, name: str, value: Value) -> None:
         self.pairs[name], self.depths[name] = value, 0
@@ -161,13 +184,13 @@ class _Walk:
             if node.op_type not in COUNTERPARTS or name != node.outputs[0] or (key := f"{name} by place") in self.tried:
                 continue
             self.tried.add(key)
-            operand, own = (self.executor.arguments(node, self.values) or [None])[0], self.values.get(name)
+            operand, own = self._operand(node), self.values.get(name)
             values = [
                 value
                 for value in self.trace.values
                 if value.call and COUNTERPARTS[node.op_type] in value.call.name and value not in self.taken
                 if value.parents and value.tensor.is_floating_point() and value.tensor.ndim == np.ndim(operand)
-                if _is_first_result(value, self.trace) and _same_operand(value.parents[0], operand)
+                if value.place == 0 and _same_operand(value.parents[0], operand)
             ]
             if values and is_array(own):
                 distances = {likeness.value: likeness.distance for likeness in self.lookup.rank(own)}  # type: ignore[arg-type]
@@ -238,6 +261,7 @@ class _Walk:
         while pending:
             if (node := pending.pop()) in self.done:
                 self.done.remove(node)
+                self.failures.pop(node, None)
                 for output in node.outputs:
                     if output not in self.pairs:
                         self.values.pop(output, None)
@@ -247,10 +271,6 @@ class _Walk:
 
 def _descends(value: Value, ancestor: Value | None) -> bool:
     return ancestor is None or bool(value.lineage >> ancestor.position & 1)
-
-
-def _is_first_result(value: Value, trace: Trace) -> bool:
-    return trace.values[value.position - 1].call is not value.call
 
 
 def _same_operand(value: Value, operand: Any) -> bool:

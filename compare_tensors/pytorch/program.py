@@ -11,6 +11,7 @@ import torch
 
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.pytorch.archive import Archive, distrusted, dtype_numbered
+from compare_tensors.pytorch.sources import from_stack_trace
 from compare_tensors.results.graph import Source
 from compare_tensors.wording import bracketed, printable
 
@@ -28,47 +29,62 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _REACHES_OUTSIDE = ("from_file", "_print")
 _MEMORY_FORMATS = (None, torch.contiguous_format, torch.channels_last, torch.channels_last_3d, torch.preserve_format)
-_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
-_IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]")
 
 
 class Program(torch.nn.Module):
-    """Takes the user's inputs flattened, and returns the user's outputs flattened, by name."""
+    """Takes the flattened inputs by name, and returns the flattened outputs."""
 
     def __init__(self, archive: Archive) -> None:
         super().__init__()
         self.archive, self.graph = archive, archive.graph_module["graph"]
         self.node: Json = {}  # the one that is running
         self.bound: dict[str, Any] = {}
-        self.input_names: list[str] = []
+        self.arguments: list[str] = []  # "" for one whose value the export fixed
         signature = archive.graph_module["signature"]
         for kind, spec in map(_only, signature["input_specs"]):
-            if kind == "user_input":
-                self.input_names += _names(spec["arg"])
+            if kind in ("user_input", "constant_input"):
+                self.arguments += _names(spec.get("arg")) or [""]
             elif kind in ("parameter", "buffer", "tensor_constant"):
                 self.bound[spec["arg"]["name"]] = archive.weights[spec[f"{kind}_name"]]
-            elif kind != "constant_input":
+            else:
                 raise ReadError(f"{archive.label}: it takes a {printable(kind)}; use ct.verify_export on the module")
         self.returned = [spec["arg"] for kind, spec in map(_only, signature["output_specs"]) if kind == "user_output"]
         self.functions: dict[str, Callable[..., Any]] = {}
         self._resolve(self.graph)
         self.training = False
 
-    def forward(self, **inputs: Any) -> dict[str, Any]:
+    def forward(self, **inputs: Any) -> list[Any]:
         for name, given in inputs.items():
             self._check_input(name, given)
         values = self._run(self.graph, self.bound | inputs)
-        return {
-            f"{next(iter(_names(output)), 'output')}#{position}": self._decoded(output, values)
-            for position, output in enumerate(self.returned)
-        }
+        return [self._decoded(output, values) for output in self.returned]
+
+    def example(self) -> dict[str, Any] | None:
+        """The inputs that it was exported with."""
+        leaves = torch.utils._pytree.tree_leaves(self.archive.example)
+        if self.archive.example is None or len(leaves) != len(self.arguments):
+            return None
+        return {name: leaf for name, leaf in zip(self.arguments, leaves, strict=True) if name}
+
+    def blank(self) -> dict[str, Any]:
+        """Inputs of the right types, and of the sizes that it was exported with."""
+        inputs: dict[str, Any] = {}
+        for name in filter(None, self.arguments):
+            if (facts := self.graph["tensor_values"].get(name)) is None:
+                raise ReadError(f"{self.archive.label}: its input {printable(name)} is no tensor; use ct.verify_export")
+            sizes = [
+                size["as_expr"]["hint"]["as_int"] if "as_expr" in size else size["as_int"] for size in facts["sizes"]
+            ]
+            inputs[name] = torch.zeros((), dtype=dtype_numbered(facts["dtype"])).expand(sizes)
+        return inputs
+
+    def output_names(self) -> list[str]:
+        return [next(iter(_names(output)), "") for output in self.returned]
 
     def locate(self) -> Source:
         metadata = self.node.get("metadata", {})
-        frames = _FRAME.findall(metadata.get("stack_trace", "")) or [("", 0)]
-        file, line = next((frame for frame in reversed(frames) if not _IN_TORCH.search(frame[0])), frames[-1])
         innermost = metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")
-        return Source(innermost[1] if len(innermost) > 2 else "", file, int(line) or None)
+        return from_stack_trace(innermost[1] if len(innermost) > 2 else "", metadata.get("stack_trace", ""))
 
     def _check_input(self, name: str, given: Any) -> None:
         if (facts := self.graph["tensor_values"].get(name)) is None:
@@ -108,7 +124,7 @@ class Program(torch.nn.Module):
                     return found
                 raise distrusted(label, f"it calls {target}")
         raise ReadError(
-            f"{label}: it calls {printable(target):.100}, which is not a tensor operator known here; use ct.verify_export on the module"
+            f"{label}: it calls {printable(target):.100}, an unknown operator; use ct.verify_export on the module"
         )
 
     def _run(self, graph: Json, values: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,14 @@
-"""Running the user's module for one set of inputs: as it is, once more to see that it repeats, and traced."""
+"""Running the user's module on one set of inputs, plainly or traced, always from the same state."""
 
-import copy
-import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from compare_tensors.errors import UsageError
-from compare_tensors.pytorch.nesting import Path, leaves, tensors
+from compare_tensors.pytorch.examples import Example
+from compare_tensors.pytorch.nesting import Path, tensors
 from compare_tensors.pytorch.program import Program
 from compare_tensors.pytorch.state import Snapshot, leave_training
 from compare_tensors.pytorch.trace import Trace, Value, locator, tracing
@@ -18,40 +17,19 @@ Outputs = dict[Path, torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Example:
-    args: tuple[Any, ...] = ()
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-
-    def copied(self) -> "Example":
-        """For a run that may write to its inputs."""
-        clones = {id(tensor): tensor.detach().clone() for tensor in tensors((self.args, self.kwargs)).values()}
-        return Example(*copy.deepcopy((self.args, self.kwargs), clones))
-
-    def leaves(self, module: torch.nn.Module) -> dict[Path, Any]:
-        """Tensors and numbers in the order of the signature, each path starting with its parameter's name."""
-        try:
-            bound = inspect.signature(module.forward).bind(*self.args, **self.kwargs)
-        except (TypeError, ValueError):  # no signature, or a call that is about to fail with a better message
-            return dict(leaves({"args": self.args, **self.kwargs}))
-        bound.apply_defaults()
-        named: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
-            spread = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            named |= value if spread else {name: value}
-        return dict(leaves(named))
-
-
-@dataclass(frozen=True)
 class Traced:
     trace: Trace
     inputs: dict[Path, Value]
     outputs: dict[Path, Value]
+    failure: str = ""  # why the trace has nothing between the inputs and the outputs
+
+    @property
+    def results(self) -> Outputs:
+        return {path: value.tensor for path, value in self.outputs.items()}
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Every run starts from the state in `snapshot`."""
-
     module: torch.nn.Module
     snapshot: Snapshot
     evaluating: bool = False  # whatever mode the user left it in
@@ -65,26 +43,35 @@ class Reference:
         if reset:
             self.reset()
         try:
-            return {path: tensor.clone() for path, tensor in self._call(example.copied()).items()}
+            outputs = {path: tensor.clone() for path, tensor in self._call(example.copied()).items()}
         except UsageError:
             raise
         except Exception as error:  # the user's code
-            raise UsageError(f"the torch module fails on these inputs: {type(error).__name__}: {error}") from error
+            raise UsageError(f"the torch side fails on these inputs: {type(error).__name__}: {error}") from error
+        if not outputs:
+            raise UsageError("the torch side returns no tensor, so there is nothing to compare")
+        return outputs
 
-    def traced(self, example: Example, forced: Mapping[int, Any] | None = None) -> Traced | None:
-        """None if the module does something that cannot be watched, as compiled code and torch.cond do."""
+    def traced(self, example: Example, forced: Mapping[int, Any] | None = None) -> Traced:
         self.reset()
-        example = example.copied()
-        given = {path: leaf for path, leaf in example.leaves(self.module).items() if isinstance(leaf, torch.Tensor)}
+        copy = example.copied()
         locate = self.module.locate if isinstance(self.module, Program) else locator(self.module)
+        given = self._inputs(copy)
         try:
             with tracing(list(given.values()), locate, forced) as trace:
-                firsts = {path: trace.value_of(tensor) for path, tensor in given.items()}
-                outputs = self._call(example)
-        except Exception:  # it ran without the trace, so the trace is to blame
-            return None
-        return Traced(trace, firsts, {path: trace.value_of(tensor) for path, tensor in outputs.items()})
+                inputs, outputs = _values(trace, given), self._call(copy)
+            return Traced(trace, inputs, _values(trace, outputs))
+        except Exception as error:  # compiled code and torch.cond cannot be watched
+            trace, reason = Trace(), f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.100}"
+        return Traced(trace, _values(trace, self._inputs(example)), _values(trace, self.outputs(example)), reason)
+
+    def _inputs(self, example: Example) -> Outputs:
+        return {path: leaf for path, leaf in example.leaves(self.module).items() if isinstance(leaf, torch.Tensor)}
 
     def _call(self, example: Example) -> Outputs:
         with torch.no_grad():
             return tensors(self.module(*example.args, **example.kwargs))
+
+
+def _values(trace: Trace, named: Outputs) -> dict[Path, Value]:
+    return {path: trace.value_of(tensor) for path, tensor in named.items()}

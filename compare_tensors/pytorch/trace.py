@@ -40,12 +40,12 @@ class Call:
     def name(self) -> str:
         return self.operator.overloadpacket.__name__
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, tensor_of: Callable[[Value], torch.Tensor] = lambda value: value.tensor) -> dict[str, Any]:
         """By name, with the defaults filled in and the tensors as they were."""
         schema = self.operator._schema.arguments
         named = {argument.name: argument.default_value for argument in schema}
         named |= dict(zip(named, self.args, strict=False)) | dict(self.kwargs)
-        return tree_map_only(Value, lambda value: value.tensor, named)
+        return tree_map_only(Value, tensor_of, named)
 
 
 @dataclass(eq=False)
@@ -55,6 +55,7 @@ class Value:
     parents: tuple[Value, ...]
     call: Call | None  # None for an input or a weight
     lineage: int  # a bit at its own position and at that of each ancestor
+    place: int = 0  # among the tensors that its call returned
 
     @property
     def bit(self) -> int:
@@ -86,11 +87,11 @@ class Trace:
         write = self._last_write.get(memory)
         return self.add(tensor, (write,), write.call) if write else self.add(tensor, (), None)
 
-    def add(self, tensor: torch.Tensor, parents: tuple[Value, ...], call: Call | None) -> Value:
+    def add(self, tensor: torch.Tensor, parents: tuple[Value, ...], call: Call | None, place: int = 0) -> Value:
         lineage = 1 << len(self.values)
         for parent in parents:
             lineage |= parent.lineage
-        self.values.append(value := Value(len(self.values), tensor, parents, call, lineage))
+        self.values.append(value := Value(len(self.values), tensor, parents, call, lineage, place))
         memory, window = _place(tensor)
         if (twin := self._current[memory].get(window)) is not None:
             self._current[memory][twin] = twin  # no longer found by its window, but still to be rescued
@@ -106,9 +107,9 @@ class Trace:
         result = call.operator(*args, **kwargs)
         for tensor in written:
             self._last_write[_place(tensor)[0]] = self.add(tensor, parents, call)
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor) and not any(tensor is other for other in written):
-                self.add(tensor, parents, call)
+        for place, tensor in enumerate(leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)):
+            if not any(tensor is other for other in written):
+                self.add(tensor, parents, call, place)
         return result
 
 

@@ -1,0 +1,104 @@
+"""What an export fixed at the time of tracing: a branch, a value that Python read, or a size."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from compare_tensors.graph.network import Node
+from compare_tensors.pytorch import boundary, sources
+from compare_tensors.pytorch.causes import span_of
+from compare_tensors.pytorch.trace import Read
+from compare_tensors.pytorch.trial import Trial
+from compare_tensors.results import Finding
+from compare_tensors.results.graph import Culprit
+from compare_tensors.wording import bracketed, printable
+
+MOST_FORCED = 6  # runs of the module
+RUN_TIME_FAILURE = "while running"  # onnxruntime's words, as against those for an operator that it lacks
+SIZE_CURE = "Export with that axis in dynamic_shapes, and keep int(), range() and `if` away from its length."
+
+
+def baked_read(trial: Trial, others: Sequence[Trial]) -> tuple[Read, Finding] | None:
+    """A read with whose other result torch gives the model's outputs."""
+    reads = trial.traced.trace.reads
+    if not reads or trial.is_reproduced_by(trial.traced.results):
+        return None
+    for forced in list(_other_results(reads, others))[:MOST_FORCED]:
+        rerun = trial.reference.traced(trial.example, forced)
+        if not rerun.failure and trial.is_reproduced_by(rerun.results):
+            position, fixed = next(iter(forced.items()))
+            return reads[position], _read_finding(reads[position], fixed)
+    return None
+
+
+def _other_results(reads: Sequence[Read], others: Sequence[Trial]) -> Iterator[dict[int, Any]]:
+    for other in others:
+        theirs = other.traced.trace.reads
+        pairs = enumerate(zip(reads, theirs, strict=False))
+        if parting := next(((at,) for at, (one, two) in pairs if repr(one.result) != repr(two.result)), None):
+            yield {at: theirs[at].result for at in range(parting[0], len(theirs))}
+    for position, read in reversed(list(enumerate(reads))):
+        if isinstance(read.result, bool):
+            yield {position: not read.result}
+
+
+def _read_finding(read: Read, fixed: Any) -> Finding:
+    evidence = f"Made to read {fixed!r:.40} there, the module gives the model's outputs."
+    params = {"read": f"{read.result!r:.100}", "exported": f"{fixed!r:.100}"}
+    if isinstance(fixed, bool):
+        summary = f"the export baked in a branch: this test is {read.result} here, and was {fixed} when it was traced"
+        return Finding("baked-branch", True, summary, params, evidence, "Use torch.where or torch.cond.")
+    summary = (
+        f"the export baked in a value that Python read: {read.result!r:.40} here, {fixed!r:.40} when it was traced"
+    )
+    return Finding("baked-value", True, summary, params, evidence, "Keep it a tensor.")
+
+
+def suspected_read(trial: Trial, name: str) -> Finding | None:
+    """A hint, where Python read a tensor's values within the culprit's own span."""
+    span = span_of(trial, name)
+    for read in reversed(trial.traced.trace.reads if span else ()):
+        if read.after <= span[-1].position and read.source.module == (span[-1].call and span[-1].call.source.module):
+            place = f"{read.source.file}:{read.source.line}"
+            return Finding(
+                "baked-value", False, f"Python reads a tensor's values at {place}; an export fixes the result"
+            )
+    return None
+
+
+def baked_size(trial: Trial, right: Sequence[Trial]) -> Finding | None:
+    """A hint, where the same nodes are right at other sizes and at none like this one."""
+    if not right or any(other.sizes == trial.sizes for other in right):
+        return None
+    summary = f"it is right for {right[0].sizes} but not for {trial.sizes}: the export may have baked in a size"
+    return Finding("baked-size", False, summary, {}, fix=SIZE_CURE)
+
+
+def fixed_inputs(trial: Trial) -> Iterator[Culprit]:
+    for name in trial.refused:
+        declared, shape = boundary.described(trial.network.inputs[name]), bracketed(trial.feeds[name].shape)
+        summary = f"the export fixed a size: {printable(name)} must be {declared}, and the module also takes {shape}"
+        finding = Finding("baked-size", True, summary, {"name": name}, fix=SIZE_CURE)
+        yield Culprit((name,), "input shape", (finding,))
+
+
+def stuck_nodes(trial: Trial, others: Sequence[Trial]) -> Iterator[Culprit]:
+    """Nodes that fail on torch's own tensors, although onnxruntime has their operator."""
+    for node, error in trial.pairing.failures.items():
+        if RUN_TIME_FAILURE in str(error) and not _follows_a_new_shape(trial, node):
+            runs = [other for other in others if node not in other.pairing.failures]
+            reason = str(error).rpartition("Status Message: ")[2]
+            finding = Finding("baked-size", False, f"it cannot run for {trial.sizes}: {reason:.160}", fix=SIZE_CURE)
+            if baked_size(trial, runs):
+                summary = f"the export baked in a size: it runs for {runs[0].sizes}, but not for {trial.sizes}"
+                finding = replace(finding, verified=True, summary=summary, evidence=f"onnxruntime says: {reason:.160}")
+            calls = [value.call for value in span_of(trial, node.outputs[0]) if value.call]
+            source = calls[-1].source if calls else sources.from_node(node.proto)
+            yield Culprit((node.name,), node.op_type, (finding,), source=source)
+
+
+def _follows_a_new_shape(trial: Trial, node: Node) -> bool:
+    """Then the node that changed the shape is at fault, and nothing after it."""
+    starts = trial.network.upstream(node.outputs, trial.pairing.pairs.__contains__)[1]
+    replays = ((trial.replayed(name), trial.pairing.values[name]) for name in starts if name not in trial.feeds)
+    return any(own is not None and own.shape != theirs.shape for own, theirs in replays)

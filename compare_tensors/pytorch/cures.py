@@ -1,0 +1,96 @@
+"""Other ways to write a torch call whose export is wrong. Each is tried before it is offered."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from compare_tensors.errors import UsageError
+from compare_tensors.graph.noise import miss
+from compare_tensors.graph.runtime import Runtime
+from compare_tensors.pytorch.examples import Example
+from compare_tensors.pytorch.exporting import export
+from compare_tensors.pytorch.lookup import same_values
+from compare_tensors.pytorch.nesting import as_onnx_array
+from compare_tensors.pytorch.trace import Call
+from compare_tensors.wording import number
+
+AGREES = 1e-4  # relative L2
+
+
+def cure(call: Call) -> str:
+    if "upsample_" in call.name:
+        return _resize_cure(call)
+    if call.name.startswith("avg_pool") and call.arguments()["divisor_override"]:
+        return _divisor_cure(call)
+    return ""
+
+
+def _divisor_cure(call: Call) -> str:
+    arguments = call.arguments()
+    kernel = arguments["kernel_size"]
+    area = int(np.prod(kernel)) if len(kernel) > 1 else kernel[0] ** int(call.name[-2])
+    divisor = arguments["divisor_override"]
+    plain = call.operator(**arguments | {"divisor_override": None, "count_include_pad": True})
+    if not same_values(as_onnx_array(call.operator(**arguments)), as_onnx_array(plain * (area / divisor))):
+        return ""  # with ceil_mode, the last windows are smaller
+    counting = "" if arguments["count_include_pad"] else " and count_include_pad"
+    return f"Leave out divisor_override{counting}, and multiply the result by {area} / {divisor}."
+
+
+def interpolate_keywords(call: Call) -> dict[str, Any]:
+    """The arguments of F.interpolate that come to this operator."""
+    arguments = call.arguments()
+    kernel = call.name.partition("upsample_")[2]
+    mode = "nearest-exact" if "exact" in kernel else kernel.removesuffix("_aa")[:-2]
+    scales = tuple(value for key, value in arguments.items() if key.startswith("scales"))
+    keywords = {"scale_factor": scales} if all(scales) else {"size": tuple(arguments["output_size"])}
+    flags = {"align_corners": arguments.get("align_corners"), "antialias": kernel.endswith("_aa")}
+    return {**keywords, "mode": mode, **{key: True for key, value in flags.items() if value}}
+
+
+def _resize_cure(call: Call) -> str:
+    keywords, image = interpolate_keywords(call), call.arguments()["self"]
+    image = image[:1, :4].float().cpu()
+    wanted = as_onnx_array(functional.interpolate(image, **keywords))
+    for rewritten in _rewritings(keywords, wanted.shape[2:]):
+        with suppress(UsageError):
+            result = as_onnx_array(functional.interpolate(image, **rewritten))
+            if miss(_exported(image, rewritten), result).l2 <= AGREES:
+                moved = float(np.abs(result - wanted).max())
+                effect = f"torch's own values move by up to {number(moved, 2)}" if moved else "torch's values stay"
+                return f"Write F.interpolate(x, {_spelled(rewritten)}): its export agrees with it, and {effect}."
+    return ""
+
+
+def _rewritings(keywords: dict[str, Any], size: tuple[int, ...]) -> Iterator[dict[str, Any]]:
+    """The smallest change first."""
+    sized = {"size": size} | {key: value for key, value in keywords.items() if key != "scale_factor"}
+    if "scale_factor" in keywords:
+        yield sized
+    if keywords["mode"] == "nearest":
+        yield sized | {"mode": "nearest-exact"}
+    if keywords.get("antialias") and keywords.get("align_corners"):
+        yield {key: value for key, value in sized.items() if key != "align_corners"}
+
+
+class _Interpolate(torch.nn.Module):
+    def __init__(self, keywords: dict[str, Any]) -> None:
+        super().__init__()
+        self.keywords = keywords
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.interpolate(x, **self.keywords)
+
+
+def _exported(image: torch.Tensor, keywords: dict[str, Any]) -> np.ndarray:
+    model = export(_Interpolate(keywords).eval(), [Example((image,))]).model_proto
+    (result,) = Runtime().session(model).run({"x": as_onnx_array(image)}).values()
+    return result
+
+
+def _spelled(keywords: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value!r}" for key, value in keywords.items())

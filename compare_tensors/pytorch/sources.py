@@ -1,0 +1,27 @@
+"""Where in the user's code something came from, by the notes that torch.export leaves in its files."""
+
+import re
+
+import onnx
+
+from compare_tensors.results.graph import Source
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9})', re.MULTILINE)
+_IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]")
+
+
+def from_stack_trace(module: str, stack_trace: str, call: str = "") -> Source:
+    """The innermost line that is not torch's own."""
+    frames = _FRAME.findall(stack_trace) or [("", 0)]
+    file, line = next((frame for frame in reversed(frames) if not _IN_TORCH.search(frame[0])), frames[-1])
+    return Source(module, file, int(line) or None, call)
+
+
+def from_node(node: onnx.NodeProto) -> Source | None:
+    """None for a node from the older exporter, or one that an optimiser made."""
+    notes = {entry.key: entry.value for entry in node.metadata_props}
+    if "namespace" not in notes:
+        return None
+    *scopes, own = notes["namespace"].split("/")  # ": Net/head: Head/head.up: Upsample/node: aten.operator"
+    module = scopes[-1].partition(":")[0] if scopes else ""
+    return from_stack_trace(module, notes.get("pkg.torch.onnx.stack_trace", ""), own.partition(": ")[2])

@@ -1,0 +1,121 @@
+"""A torch module against an ONNX model: torch's tensors go through the replay as a dump, and come back with sources."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from compare_tensors.errors import UsageError
+from compare_tensors.graph import jobs
+from compare_tensors.graph.executor import Executor
+from compare_tensors.options import Options
+from compare_tensors.pytorch import baking, boundary, causes, traps
+from compare_tensors.pytorch.examples import Example
+from compare_tensors.pytorch.lookup import same_values
+from compare_tensors.pytorch.nesting import as_onnx_array, subscripted
+from compare_tensors.pytorch.reference import Reference
+from compare_tensors.pytorch.trial import Trial, agree
+from compare_tensors.results import Comparison
+from compare_tensors.results.graph import Culprit
+from compare_tensors.sets.names import selected
+from compare_tensors.wording import bracketed, listed, printable
+
+THOROUGH = 12  # culprits for which torch's calls are run again
+
+
+def verify(
+    reference: Reference,
+    examples: Sequence[Example],
+    executor: Executor,
+    options: Options,
+    label: str = "torch",
+    torch_is_reference: bool = True,
+) -> Comparison:
+    def trial_of(reference: Reference, example: Example, first: Trial | None = None) -> Trial:
+        return Trial(reference, example, executor, options, torch_is_reference, first)
+
+    first, training, notes = trial_of(reference, examples[0]), None, []
+    if traps.is_training(reference.module):
+        evaluating = replace(reference, evaluating=True)
+        matters = not agree(first.eager, evaluating.outputs(first.example), options)
+        reference.reset()
+        notes.append(traps.training_note(reference.module, matters))
+        if matters and not traps.was_exported_in_training(executor.network) and not first.is_reproduced_by(first.eager):
+            training, first = first.eager, trial_of(evaluating, first.example)
+    trials = [first, *(trial_of(first.reference, example, first) for example in examples[1:])]
+    taken = [trial for trial in trials if not trial.refused]
+    if not taken:
+        name = first.refused[0]
+        raise UsageError(
+            f"{executor.network.label}: its input {printable(name)} is {boundary.described(first.network.inputs[name])}, "
+            f"not {bracketed(first.feeds[name].shape)}; give inputs of that shape, or export with dynamic_shapes"
+        )
+    dumps = [trial.dump() for trial in taken]
+    comparison = jobs.against_dumps(
+        executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
+    )
+    comparison = _with_ends(_with_culprits(comparison, trials, taken), taken, notes)
+    comparison = traps.check_repeats(comparison, taken)
+    return comparison if training is None else traps.left_in_training(comparison, first, training)
+
+
+def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequence[Trial]) -> Comparison:
+    graph, network = comparison.graph, taken[0].network
+    assert graph is not None
+    by_name = {node.name: node for node in network.nodes}
+    baked_read = cache(lambda trial: baking.baked_read(trial, [other for other in taken if other is not trial]))
+
+    def explained(position: int, culprit: Culprit) -> Culprit:
+        if culprit.replay is None or culprit.replay.name not in network.producer:
+            return culprit
+        name, thorough = culprit.replay.name, position < THOROUGH and taken[0].options.diagnose
+        paired = [trial for trial in taken if name in trial.pairing.pairs]
+        right = [trial for trial in paired if len(taken) > 1 and _is_right(trial, name)]
+        trial = next((trial for trial in paired if trial not in right), paired[0])
+        nodes = [by_name[node] for node in culprit.nodes if node in by_name]
+        culprit = causes.explained(culprit, nodes, trial, name, thorough)
+        if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
+            return replace(culprit, findings=(baked[1],), source=baked[0].source)
+        hints = list(filter(None, (baking.baked_size(trial, right), baking.suspected_read(trial, name))))
+        return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
+
+    culprits = {culprit.nodes: explained(position, culprit) for position, culprit in enumerate(graph.culprits)}
+    for trial in trials:
+        others = [other for other in taken if other is not trial]
+        for culprit in baking.fixed_inputs(trial) if trial.refused else baking.stuck_nodes(trial, others):
+            culprits.setdefault(culprit.nodes, culprit)
+    blamed = {name for names in culprits for name in names}
+    steps = tuple(replace(step, culprit=True) if (step.node,) in culprits else step for step in graph.steps)
+    return replace(
+        comparison,
+        verdict="differ" if culprits else comparison.verdict,
+        unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
+        graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
+    )
+
+
+def _is_right(trial: Trial, name: str) -> bool:
+    own = trial.replayed(name)
+    return own is not None and same_values(as_onnx_array(trial.pairing.pairs[name].tensor), own)
+
+
+def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[str]) -> Comparison:
+    """Account for the inputs and outputs that only one side has."""
+    first, options, notes = trials[0], trials[0].options, list(notes)
+    results = (subscripted("output", path) for trial in trials for path in trial.eager if path not in trial.outputs)
+    outputs = (name for trial in trials for name in first.network.outputs if name not in trial.outputs.values())
+    only = [tuple(name for name in dict.fromkeys(names) if selected(name, options)) for names in (results, outputs)]
+    lost = [path for path in first.traced.inputs if path not in (*first.inputs.values(), *first.unused)]
+    if lost:
+        notes.append(
+            f"The model has no input for {listed([boundary.spelled(path) for path in lost])}, which torch uses."
+        )
+    if failure := next((trial.traced.failure for trial in trials if trial.traced.failure), ""):
+        notes.append(f"Only the outputs were compared: the module cannot be watched as it runs ({failure}).")
+    only_reference, only_candidate = first.roles(*only)
+    return replace(
+        comparison,
+        verdict="differ" if any(only) and not options.common else comparison.verdict,
+        only_reference=only_reference,
+        only_candidate=only_candidate,
+        notes=(*notes, *comparison.notes),
+    )
