@@ -71,7 +71,7 @@ def _softmax(name: str, axis: int) -> _Activation:
     def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
         def moved(x: np.ndarray, top: np.ndarray, y: np.ndarray) -> np.ndarray:
             both = form.step(x) + form.step(np.abs(top) + 1)
-            return np.nan_to_num(y * np.expm1(np.minimum(both, 1)) if name == "softmax" else both, posinf=0)
+            return np.nan_to_num(y * np.expm1(np.minimum(both, 20)) if name == "softmax" else both, posinf=0)
 
         return mapped(source, moved, tops(source), result)
 
@@ -140,7 +140,7 @@ def _temperature(case: Case, role: Role, scale: float) -> Step:
 def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> Iterator[Step]:
     """A lower precision before the activation, which leaves its results on no lattice."""
     left, source = step.result.sample, opposite(role)
-    if left.misfit > 0.02 or not left.failing.any() or kind.name == "ReLU":
+    if left.misfit > 0.1 or not left.failing.any() or kind.name == "ReLU":
         return
     tensor, values = case.tensor(source), case.sample.of(source)[case.sample.counted]
     stored = next((form for form in FORMATS[:-1] if form.holds(values).all()), None)

@@ -70,7 +70,7 @@ def affine(case: Case) -> Iterator[Step]:
         return
     seen = _changed(line).sum() * line.parameters // line.scale.size
     if not line.varies:
-        line = _tidied(line, sums[()].ravel(), count, case)
+        line = _tidied(line, sums[()].ravel(), int(np.count_nonzero(np.diff(values))) + 1, case)
     elif sample.shape != case.shape:
         if line.residual > 0.05 * spread and case.pair.reference.size > 1 << 24:
             return  # at most a hint, which is not worth a pass over a huge tensor
@@ -149,10 +149,10 @@ def _changed(line: _Line) -> np.ndarray:
     return (np.abs(line.scale - 1) > 1e-4) | (np.abs(line.offset) > 1e-3 * np.abs(line.offset).max())
 
 
-def _tidied(line: _Line, sums: np.ndarray, count: int, case: Case) -> _Line:
+def _tidied(line: _Line, sums: np.ndarray, distinct: int, case: Case) -> _Line:
     """With familiar or short numbers, where the data cannot tell them from the fitted ones."""
     w, x, y, xx = sums[:4]
-    scale, noise, rounding = line.scale.item(), 4 * math.sqrt(line.residual / count), 2e-7
+    scale, noise, rounding = line.scale.item(), 4 * math.sqrt(line.residual / distinct), 2e-7
     if 0 < case.tolerance.rtol < 1e-7:  # double precision: the residual is then only the sums' own rounding
         noise, rounding = 0.0, 1e-13
     if line.form != "offset":

@@ -25,6 +25,10 @@ def rounding_manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.n
     count = errors.size
     if count < (64 if role == "reference" else 24 if all_whole(coarse) else 8):
         return None
+    sizes = np.abs(errors)
+    halfway = np.count_nonzero((sizes > 0.4) & (sizes <= 0.53))
+    if halfway >= 100 and np.count_nonzero(sizes > 0.53) <= halfway / 100:
+        return "nearest"  # however the values crowd, no noise ends so sharply at half a step
     if np.abs(errors - np.rint(errors)).mean() < 0.24 - min(0.1, 0.4 / math.sqrt(count)):
         return None
     tests = {"nearest": np.abs(errors) - 0.5, "truncated": errors * signs, "down": errors, "up": -errors}

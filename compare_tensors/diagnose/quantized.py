@@ -37,12 +37,12 @@ class Lattice:
         gaps = np.where(gaps > error / 8 + 1e-5 * size, gaps, 0)
         least = np.where(gaps > 0, gaps, np.inf).min(1, keepdims=True)
         step = np.full(origin.shape, np.nan)
-        for parts in range(1, 9):  # few values may leave no two on neighbouring levels
+        for parts in range(1, 257):  # few values may leave no two on neighbouring levels
             rows = np.flatnonzero(np.isnan(step) & np.isfinite(least) & (least / parts >= 0.9 * error))
-            if not rows.size:
+            if not rows.size or (parts > 8 and rows.size > np.count_nonzero(np.isfinite(step))):
                 break
             unit = least[rows] / parts
-            near = np.where(gaps[rows] < 20 * unit, gaps[rows], 0)
+            near = np.where(gaps[rows] < max(20, parts + 1) * unit, gaps[rows], 0)
             unit = near.sum(1, keepdims=True) / np.rint(near / unit).sum(1, keepdims=True)
             unit = (np.fmax.reduce(values[rows], 1, keepdims=True) - origin[rows]) / np.rint(gaps[rows] / unit).sum(
                 1, keepdims=True
@@ -74,7 +74,7 @@ def quantized(case: Case) -> Iterator[Finding]:
             source = sample
             if axis is not None:
                 # The grid holds few values of each channel, so a fuller look at some channels decides.
-                if Lattice.through(*(rows[:4] for rows in _rows(sample, role, axis))) is None:
+                if Lattice.through(*(rows[:16] for rows in _rows(sample, role, axis))) is None:
                     continue
                 each = min(8192, max(256, 2**20 // case.shape[axis]))
                 source = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, each, axis), case.tolerance)

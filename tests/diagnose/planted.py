@@ -83,7 +83,7 @@ def blocked(x, block):
     return np.pad(x, [(0, 0), (0, -c % block), (0, 0), (0, 0)]).reshape(n, -1, block, h, w).transpose(0, 1, 3, 4, 2)
 
 
-def lattice(x, levels=255, axis=None):
+def lattice(x, levels=201, axis=None):
     others = None if axis is None else tuple(a for a in range(x.ndim) if a != axis)
     low, high = np.minimum(x.min(others, keepdims=True), 0), x.max(others, keepdims=True)
     scale = np.where(high > low, (high - low) / levels, 1)
@@ -141,10 +141,10 @@ FAULTS = {
     "per row": ("affine", lambda x: x * (2 + sigmoid(noise(*x.shape[:-1], 1)))),
     "softmax": ("activation", softmax),
     "softmax of channels": ("activation", lambda x: softmax(x, 1)),
-    "log-softmax": ("activation", lambda x: np.log(softmax(x))),
+    "log-softmax": ("activation", lambda x: (x - np.logaddexp.reduce(x.astype("f8"), -1, keepdims=True)).astype("f4")),
     "sigmoid": ("activation", sigmoid),
     "tanh": ("activation", np.tanh),
-    "clip": ("activation", lambda x: x.clip(None, x.max() * np.float32(0.6))),
+    "clip": ("activation", lambda x: x.clip(None, np.quantile(x, 0.97))),
     "L2 norm": ("activation", lambda x: x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-12)),
     "bf16": ("precision", lambda x: through(x, ml_dtypes.bfloat16)),
     "bf16, truncated": ("precision", lambda x: (x.view("u4") & np.uint32(0xFFFF0000)).view("f4")),
@@ -155,7 +155,7 @@ FAULTS = {
     "8 bits a channel": ("quantized", lambda x: lattice(x, axis=1)),
     "byte order": ("wrong-dtype", lambda x: x.byteswap()),
     "read as int32": ("wrong-dtype", lambda x: x.view("i4")),
-    "read as fp16": ("wrong-dtype", lambda x: x.view("f2")),
+    "read as fp16": ("wrong-dtype", lambda x: np.ascontiguousarray(x).view("f2")),
     "zero tail": ("unwritten", lambda x: put(x.ravel(), np.s_[x.size // 3 + 1 :], 0).reshape(x.shape)),
     "NaN tail": ("unwritten", lambda x: put(x.ravel(), np.s_[-x.size // 5 :], np.nan).reshape(x.shape)),
     "lower half": ("unwritten", lambda x: put(x, np.s_[:, :, x.shape[2] // 2 :], 0)),

@@ -89,7 +89,7 @@ VARIANTS = [
     variant("fp8 overflow", "overflow precision", maps * 200, through(maps * 200, ml_dtypes.float8_e4m3fn), format="fp8 (e4m3)"),
     variant("int8 saturates", "overflow", counts, counts.clip(-128, 127), type="int8", how="saturates"),
     variant("int8 wraps", "overflow", counts, counts.astype("i1"), type="int8", how="wraps"),
-    variant("a zero point", "quantized", (shifted := noise(9000).clip(-1, 3)), lattice(shifted), scale=4 / 255, zero_point=64),
+    variant("a zero point", "quantized", (shifted := noise(9000).clip(-1, 3)), lattice(shifted, 255), scale=4 / 255, zero_point=64),
     variant("drift on both sides", "quantized", maps, drift(lattice(drift(maps, 1e-4))), axis=None),
     variant("few weights a row", "quantized", weights, np.rint(weights / row_steps) * row_steps, axis=0, scale=row_steps.ravel().tolist()),
     variant("codes", "quantized", maps, (np.rint(maps / 0.037) + 128).astype("u1"), scale=0.037, zero_point=128),
