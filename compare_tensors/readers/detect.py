@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
@@ -56,6 +57,7 @@ FORMATS: list[tuple[str, Test, tuple[str, ...]]] = [
 ]
 
 
+@cache
 def _module(name: str) -> ModuleType:
     return import_module(f"compare_tensors.readers.{name}")
 

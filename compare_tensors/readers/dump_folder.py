@@ -93,7 +93,7 @@ def read_index(folder: str) -> list[Entry]:
     path = os.path.join(folder, INDEX)
     with blaming(path):
         try:
-            entries = [Entry(**row) for row in json.loads(Source(path).text())["tensors"]]
+            entries = [Entry(**row) for row in json.loads(Source(path).text()[:])["tensors"]]
             if all(isinstance(field, str) for entry in entries for field in entry):
                 return entries
         except (ValueError, TypeError, KeyError, RecursionError):

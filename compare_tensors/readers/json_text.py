@@ -7,14 +7,13 @@ hold what dumpers write though JSON forbids it, such as `nan`.
 import json
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from compare_tensors.readers import limits, numerals
 from compare_tensors.readers.numerals import NotANumber, Numerals
-from compare_tensors.readers.source import Malformed, check_count, checked_shape, unique_keys
+from compare_tensors.readers.source import Malformed, Text, check_count, checked_shape, unique_keys
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import shortened
 
@@ -28,7 +27,7 @@ _RAGGED = "the lists are ragged (their lengths or depths differ), so they are no
 class Array:
     """The text of a list of numbers, flat or nested, or of a JavaScript typed array: {"0": 1.5, "1": 2}."""
 
-    def __init__(self, text: bytes, start: int, stop: int) -> None:
+    def __init__(self, text: Text, start: int, stop: int) -> None:
         self.text, self.start, self.stop = text, start, stop
         self.keyed = text[start] == ord("{")
 
@@ -37,26 +36,38 @@ class Array:
 
     def parse(self) -> Numerals:
         """The values, in the shape that their nesting gives."""
-        pieces = numerals.slices(self.text, self.start + 1, self.stop - 1)
+        parts = numerals.slices(self.text, self.start + 1, self.stop - 1)
         if self.keyed:
-            return _keyed(pieces)
+            return numerals.parse_slices(self._keyed, parts)
         if self.text.find(b"[", self.start + 1, self.stop) >= 0:
-            return _nested(list(pieces))
+            return self._nested(parts)
         if re.compile(rb"\[\s*\]").match(self.text, self.start):
             return Numerals(np.empty(0), False)
-        return numerals.joined([numerals.parse(piece) for piece in pieces])
+        return numerals.parse_slices(lambda part: numerals.parse(self.text[part]), parts)
 
+    def _nested(self, parts: list[slice]) -> Numerals:
+        text = self.text
+        shape = _shape_of(b"[%b]" % b",".join(text[part].translate(None, _NOT_STRUCTURE) for part in parts))
+        if shape[-1] == 1 and not any(text[part].strip(b"[], \t\r\n") for part in parts):
+            return Numerals(np.empty((*shape[:-1], 0)), False)
+        try:
+            values, nulls = numerals.parse_slices(
+                lambda part: numerals.parse(text[part].translate(_NO_BRACKETS)), parts
+            )
+        except NotANumber as error:
+            raise error if error.word else Malformed(_RAGGED) from None
+        return Numerals(values.reshape(shape), nulls)
 
-def _nested(pieces: list[bytes]) -> Numerals:
-    structure = b"[%b]" % b",".join(piece.translate(None, _NOT_STRUCTURE) for piece in pieces)
-    shape = _shape_of(structure)
-    if shape[-1] == 1 and not any(piece.strip(b"[], \t\r\n") for piece in pieces):
-        return Numerals(np.empty((*shape[:-1], 0)), False)
-    try:
-        values, nulls = numerals.joined([numerals.parse(piece.translate(_NO_BRACKETS)) for piece in pieces])
-    except NotANumber as error:
-        raise error if error.word else Malformed(_RAGGED) from None
-    return Numerals(values.reshape(shape), nulls)
+    def _keyed(self, part: slice) -> Numerals:
+        """Keys and values are read as one list. The key that opens the next slice is checked with this one's."""
+        piece = self.text[part]
+        values, nulls = numerals.parse(piece.translate(_KEYS_AS_VALUES))
+        keys = values[::2]
+        following = re.compile(rb',\s*"(\d{1,15})"').match(self.text, part.stop, self.stop)
+        keys = np.append(keys, int(following[1]) if following else keys[-1] + (part.stop == self.stop - 1))
+        if values.size != 2 * piece.count(b":") or not np.array_equal(keys[1:], keys[:-1] + 1):
+            raise Malformed("its keys start like a typed array's but do not count up from 0")
+        return Numerals(values[1::2].copy(), nulls)
 
 
 def _shape_of(structure: bytes) -> Shape:
@@ -72,18 +83,6 @@ def _shape_of(structure: bytes) -> Shape:
     if expected != structure:
         raise Malformed(_RAGGED)
     return tuple(lengths)
-
-
-def _keyed(pieces: Iterator[bytes]) -> Numerals:
-    parts, count = [], 0
-    for piece in pieces:
-        values, nulls = numerals.parse(piece.translate(_KEYS_AS_VALUES))
-        keys = np.arange(count, count + piece.count(b":"))
-        if not np.array_equal(values[::2], keys) or values.size != 2 * keys.size:
-            raise Malformed("its keys start like a typed array's but do not count up from 0")
-        parts.append(Numerals(values[1::2], nulls))
-        count += keys.size
-    return numerals.joined(parts)
 
 
 def as_array(value: Any) -> Array:
@@ -111,7 +110,7 @@ def lengths_in(value: Any) -> Shape:
     return checked_shape(whole if values.ndim == 1 else values.tolist())
 
 
-def parse_document(text: bytes) -> tuple[Any, int]:
+def parse_document(text: Text) -> tuple[Any, int]:
     """The first value in the text, and the offset at which it ends."""
     arrays, outline, end = _scan(text)
 
@@ -129,7 +128,7 @@ def parse_document(text: bytes) -> tuple[Any, int]:
         raise Malformed("holds an integer too long for any type") from None
 
 
-def _scan(text: bytes) -> tuple[list[Array], bytes, int]:
+def _scan(text: Text) -> tuple[list[Array], bytes, int]:
     token = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|["\[\]{}]', re.DOTALL)
     arrays: list[Array] = []
     outline: list[bytes] = []
@@ -140,7 +139,7 @@ def _scan(text: bytes) -> tuple[list[Array], bytes, int]:
         if first == b'"':
             if position - start == 1:
                 break
-            if text.startswith(b'"\\u0000"', start):
+            if text[start : start + 8] == b'"\\u0000"':
                 raise Malformed("a name is a lone NUL character; rename it")
         elif first in b"]}":
             depth -= 1
@@ -155,10 +154,10 @@ def _scan(text: bytes) -> tuple[list[Array], bytes, int]:
             return arrays, b"".join([*outline, text[copied:position]]), position
     if position:
         raise Malformed("the JSON is cut off; check that its writer flushed and closed it, or copy it again")
-    return arrays, text, len(text)
+    return arrays, text[:], len(text)
 
 
-def _list_end(text: bytes, start: int) -> int:
+def _list_end(text: Text, start: int) -> int:
     """Where the list that opens at `start` ends, if it holds neither strings nor objects; else 0."""
     limit = text.find(b"]", start)
     if limit < 0:
@@ -181,7 +180,7 @@ def _list_end(text: bytes, start: int) -> int:
     return 0
 
 
-def _typed_array_end(text: bytes, start: int) -> int:
+def _typed_array_end(text: Text, start: int) -> int:
     if not re.compile(rb'\{\s*"0"\s*:\s*"?(?:[-\d]|null|NaN|Inf)').match(text, start):
         return 0
     stop = text.find(b"}", start) + 1

@@ -2,15 +2,16 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from compare_tensors.readers.source import Malformed
+from compare_tensors.readers.source import Malformed, Text
 from compare_tensors.wording import shortened
 
 SLICE_BYTES = 1 << 17  # the Python objects of one slice stay in the cache
+_SLICES_A_PROCESS = 32  # fewer do not repay a fork
 _FEW_BYTES = 1 << 11  # less than this does not repay importing orjson
 _WORDS = {b"true": True, b"false": False, b"null": None}
 
@@ -27,24 +28,41 @@ class NotANumber(Malformed):
         super().__init__(f"{text!r} is not a number" if text else "a value is missing")
 
 
-def slices(text: bytes, start: int, stop: int, separator: bytes = b",") -> Iterator[bytes]:
+def slices(text: Text, start: int, stop: int, separator: bytes = b",") -> list[slice]:
+    parts = []
     while (cut := text.find(separator, start + SLICE_BYTES, stop)) >= 0:
-        yield text[start:cut]
+        parts.append(slice(start, cut))
         start = cut + 1
-    yield text[start:stop]
+    return [*parts, slice(start, stop)]
+
+
+def parse_slices(parse_slice: Callable[[slice], Numerals], parts: Sequence[slice]) -> Numerals:
+    """The numbers in all the slices, end to end."""
+
+    def parse_share(share: Sequence[slice]) -> list[Numerals]:
+        return list(map(parse_slice, share))
+
+    if len(parts) < 2 * _SLICES_A_PROCESS:
+        return _joined(parse_share(parts))
+    from compare_tensors.readers import forking
+
+    count = min(forking.available(), len(parts) // _SLICES_A_PROCESS)
+    shares = [parts[k * len(parts) // count : (k + 1) * len(parts) // count] for k in range(count)]
+    return _joined([part for share in forking.map_forked(parse_share, shares) for part in share])
 
 
 def parse(text: bytes) -> Numerals:
     parsed = _parse_many(text) if len(text) > _FEW_BYTES else None
     values, nulls = parsed or _parse_each(text)
-    if values.dtype.kind == "f":
+    if values.dtype.kind == "f" and max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= 2**53:
         sizes = np.abs(values)
-        if not sizes.max() < 2**53 and (b"." not in text or ((sizes >= 2**53) & (sizes < 1e21)).any()):
+        if b"." not in text or ((sizes >= 2**53) & (sizes < 1e21)).any():
             _check_integers_survive(text)
     return Numerals(values, nulls)
 
 
-def joined(parts: list[Numerals]) -> Numerals:
+def _joined(parts: list[Numerals]) -> Numerals:
+    parts = [part for part in parts if part.values.size] or parts
     if len(parts) == 1:
         return parts[0]
     arrays = [part.values for part in parts]
@@ -67,8 +85,7 @@ def _parse_many(text: bytes) -> Numerals | None:
     if any(mark in text for mark in (b'"', b"[", b"{")):
         return None
     nulls = b"u" in text and b"null" in text
-    if b"r" in text or b"s" in text:  # true, false
-        return None
+    truths = b"r" in text or b"s" in text
     words = b"n" in text or b"N" in text
     if words and any(letter in text for letter in (b"a", b"A", b"f", b"F")):
         text = text.lower()
@@ -80,11 +97,13 @@ def _parse_many(text: bytes) -> Numerals | None:
         items = orjson.loads(b"".join((b"[", text, b"]")))
         if not items:
             return None
+        if truths:  # each of the two words has one e, and no integer has any
+            return Numerals(np.frombuffer(bytes(items), bool), False) if text.count(b"e") == len(items) else None
         if words:
             return Numerals(np.array(items, np.float64), nulls)
         code = "d" if b"." in text or b"e" in text or b"E" in text else "q"
         return Numerals(np.frombuffer(struct.Struct(f"{len(items)}{code}").pack(*items), code), False)
-    except (ValueError, struct.error):
+    except (ValueError, TypeError, struct.error):
         return None
 
 

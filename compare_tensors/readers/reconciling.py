@@ -40,6 +40,7 @@ def settled(tensor: Tensor, other: Tensor | None = None) -> Tensor:
                 raise Malformed("its header names no type, as for float8; give one, such as --dtype float8_e4m3fn")
             return raw.retyped(tensor, other.dtype).noting(f"read as {other.dtype}, like the other side")
         source = Source(name_of(tensor))
+        stated = isinstance(tensor, PendingRaw)
         if isinstance(tensor, PendingRaw):
             shape, basis = tensor.stated, "as its size and --shape imply"
         elif other is not None:
@@ -49,7 +50,7 @@ def settled(tensor: Tensor, other: Tensor | None = None) -> Tensor:
         values = raw.viewed(source, raw.dtype_left(source, math.prod(shape), other), shape, stated=False)
         if values.origin.format == "rten":
             return values
-        return values.noting(f"read as raw {values.dtype} {bracketed(shape)}, {basis}")
+        return values.noting(f"read as raw {values.dtype} {bracketed(shape)}, {basis}", shaped=stated)
 
 
 def _typed_like(tensor: Tensor, other: Tensor) -> Tensor:
@@ -116,4 +117,4 @@ def _shaped_like(tensor: Tensor, other: Tensor) -> Tensor:
         row_lengths = {math.prod(other.shape[axis:]) for axis in range(other.ndim)}
         if columns not in row_lengths and rows in row_lengths:
             return tensor.noting(f"kept its {rows:,} rows of {columns:,}, which cross the other side's; see --shape")
-    return tensor.reshaped(other.shape).noting(f"took the other side's shape, {bracketed(other.shape)}", shaped=True)
+    return tensor.reshaped(other.shape).noting(f"took the other side's shape, {bracketed(other.shape)}")

@@ -2,12 +2,14 @@
 
 import re
 
+from compare_tensors.readers.source import Text
+
 _WINDOWS, _WINDOW_BYTES = 8, 192
 _ENOUGH = 8  # distinct values, below which a common length may be chance
 _FLOAT32_DIGITS = 7  # more than this loses nothing that a tolerance would notice
 
 
-def evident_rounding(text: bytes, start: int, stop: int) -> tuple[int | None, int | None]:
+def evident_rounding(text: Text, start: int, stop: int) -> tuple[int | None, int | None]:
     """(significant digits, decimals), from a sample of the numbers; at most one is set."""
     found = set(re.findall(rb"(\d+)\.(\d+)(?:[eE]([-+]?\d{1,3}))?", _sample(text, start, stop)))
     if not found:
@@ -31,7 +33,7 @@ def evident_rounding(text: bytes, start: int, stop: int) -> tuple[int | None, in
     return (max(significant) if rounded else None), None
 
 
-def _sample(text: bytes, start: int, stop: int) -> bytes:
+def _sample(text: Text, start: int, stop: int) -> bytes:
     if stop - start <= _WINDOWS * _WINDOW_BYTES:
         return text[start:stop]
     step = (stop - start - _WINDOW_BYTES) // (_WINDOWS - 1)

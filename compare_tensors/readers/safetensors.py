@@ -1,8 +1,10 @@
 """safetensors, by the header's offsets: the library's own loader keeps a whole file resident."""
 
 import json
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.readers import limits
@@ -49,4 +51,9 @@ def _member(source: Source, start: int, entry: dict[str, Any], origin: Origin) -
     if name.startswith(("F4", "F6")):
         raise Malformed("packed 4- and 6-bit floats are not read; widen them before saving, or --exclude them")
     first, last = entry["data_offsets"][:2]
-    return stored(source, start + first, last - first, entry.get("shape"), parse_dtype(_TYPES.get(name, name)), origin)
+    return stored(source, start + first, last - first, entry.get("shape"), _dtype(name), origin)
+
+
+@lru_cache(64)
+def _dtype(name: str) -> np.dtype:
+    return parse_dtype(_TYPES.get(name, name))

@@ -1,10 +1,11 @@
 """An input file as every format sees it, and the checks that they share."""
 
 import math
+import mmap
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from compare_tensors.tensor import FileTensor, Origin, Shape, Side, Tensor, Tens
 from compare_tensors.wording import bracketed, printable, shortened
 
 HEAD_BYTES = 4096
+Text = bytes | mmap.mmap  # UTF-8
 Opener = Callable[[], Tensor]
 Found = Side | Opener  # an opener stands for a lone tensor that is costly to parse
 
@@ -69,34 +71,43 @@ class Source:
             raise Malformed("the file is empty; check that its writer flushed and closed it")
 
     def read(self, start: int, count: int) -> bytes:
-        with open(self.path, "rb") as file:
-            file.seek(min(start, self.size))
+        with open(self.path, "rb", buffering=0 if count <= HEAD_BYTES else -1) as file:
+            if start:
+                file.seek(min(start, self.size))
             return file.read(max(0, min(count, self.size - start)))
 
-    def text(self) -> bytes:
+    def text(self) -> Text:
         if self.size > limits.TEXT_BYTES:
             raise Malformed(f"text over the limit of {limits.TEXT_BYTES >> 30} GiB; save it as .npy or .safetensors")
-        return as_utf8(self.read(0, self.size))
+        if self.size < 1 << 22 or not hasattr(mmap, "MADV_HUGEPAGE"):
+            return as_utf8(self.read(0, self.size))
+        memory = mmap.mmap(-1, self.size, mmap.MAP_PRIVATE)  # huge pages fill three times as fast as a bytes object
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        with open(self.path, "rb") as file:
+            if file.readinto(memory) < self.size:
+                raise Malformed("the file shrank while it was read; let its writer finish, then try again")
+        return as_utf8(memory)
 
     @cached_property
     def opening(self) -> bytes:
         """The first bytes as text, less leading space."""
-        return as_utf8(self.head).lstrip()
+        return as_utf8(self.head)[:].lstrip()
 
 
-def as_utf8(data: bytes) -> bytes:
+def as_utf8(data: Text) -> Text:
     from json import detect_encoding
 
-    encoding = detect_encoding(data)
-    return data if encoding == "utf-8" else data.decode(encoding, "replace").encode()
+    encoding = detect_encoding(data[:4])
+    return data if encoding == "utf-8" else str(data, encoding, "replace").encode()
 
 
 def checked_shape(lengths: object) -> Shape:
-    if not isinstance(lengths, list | tuple) or not all(type(n) is int and n >= 0 for n in lengths):
+    if not isinstance(lengths, list | tuple) or not set(map(type, lengths)) <= {int} or min(lengths, default=0) < 0:
         raise Malformed(f"the shape {shortened(str(lengths))} is not a list of lengths")
     if len(lengths) > limits.RANK:
         raise Malformed(f"{len(lengths):,} axes are over the limit of {limits.RANK}")
-    if math.prod(n for n in lengths if n) >= 2**58:
+    if math.prod(filter(None, lengths)) >= 2**58:
         raise Malformed(f"the shape {shortened(bracketed(lengths))} is absurdly large; the header is damaged")
     return tuple(lengths)
 
@@ -153,8 +164,11 @@ def tensor_set(members: Iterable[tuple[str, Opener]], origin: Origin, ordered: b
 
 
 def _open(path: str, name: str, opener: Opener) -> Tensor:
-    with blaming(path, name):
+    try:
         return opener()
+    except Exception:  # entering `blaming` for each of thousands of members is slow
+        with blaming(path, name):
+            raise
 
 
 def beside(path: str, relative: object) -> str:

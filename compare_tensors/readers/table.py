@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,13 +11,17 @@ import numpy as np
 from compare_tensors.readers import numerals
 from compare_tensors.readers.numerals import NotANumber, Numerals
 from compare_tensors.readers.rounding import evident_rounding
-from compare_tensors.readers.source import Found, Malformed, Source
+from compare_tensors.readers.source import Found, Malformed, Source, Text
 from compare_tensors.tensor import ArrayTensor, Origin, Tensor
 from compare_tensors.wording import counted, shortened
 
-_COMMENTS = (b"#", b"//", b"%")
+# A spreadsheet's #DIV/0! and the 1.#INF of old C runtimes are bad values, not comments.
+_COMMENT = re.compile(rb"(?m)(?<![^\s])(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|//).*|^%.*")
 _MOST_TITLE_LINES = 100
+_ONE_LINE = bytes.maketrans(b"\n", b",")
 _NOT_SEPARATORS = bytes(set(range(256)) - set(b",\n"))
+_POINTED = bytes.maketrans(b",", b".")
+_NOTHING = Numerals(np.empty(0), False)
 _POINTS = "write decimal points"
 
 
@@ -28,7 +33,7 @@ def recognises(source: Source) -> bool:
     lines = source.opening.splitlines()
     if source.size > len(source.head) and lines:
         lines[-1] = lines[-1].rstrip(b"0123456789.eE+-naif")
-    words = [word for line in lines[-3:] if not line.startswith(_COMMENTS) for word in _words(line)]
+    words = [word for line in lines[-3:] for word in _words(line)]
     numbers = sum(map(numerals.is_number, words))
     # Raw bytes can be printable by chance, so a file named as raw has to look like more than one number.
     return 2 * numbers > len(words) and (numbers > 1 or source.suffix not in (".raw", ".bin") or b"." in words[0])
@@ -40,8 +45,10 @@ def read(source: Source) -> Found:
 
 def _read(source: Source) -> Tensor:
     text = source.text()
-    if b"\r" in text:
-        text = text.translate(None, b"\r") if b"\n" in text else text.replace(b"\r", b"\n")
+    if text.find(b"\0", 0) >= 0:
+        raise Malformed("holds NUL bytes, so it is binary or damaged; if it is raw values, name it .raw")
+    if text.find(b"\r", 0) >= 0:
+        text = text[:].replace(b"\r", b"" if text.find(b"\n", 0) >= 0 else b"\n")
     start, titles = _first_row(text)
     stop = len(text)
     while text[stop - 1] in b" \t\n\x1a":
@@ -49,37 +56,37 @@ def _read(source: Source) -> Tensor:
     layout = _Layout(text, start, stop)
     if titles:
         layout.check_header(titles[-1])
-    parts = [layout.parse(piece) for piece in numerals.slices(text, start, stop, layout.cut)]
-    values, nulls = numerals.joined([part for part in parts if part.values.size])
+    parts = numerals.slices(text, start, stop, layout.cut)
+    values, nulls = numerals.parse_slices(lambda part: layout.parse(text[part]), parts)
     notes = [f"skipped {counted(len(titles), 'line')} of title or header"] if titles else []
-    if layout.columns > 1 and values.size > layout.columns and layout.cut == b"\n":
+    if layout.columns > 1 and values.size > layout.columns:
         values = values.reshape(-1, layout.columns)
     digits = (text, start, stop)
     if layout.decimal_commas:
         notes.append("its commas were read as decimal points")
-        digits = (text.replace(b",", b"."), start, stop)
+        digits = (text[:].replace(b",", b"."), start, stop)
     significant, decimals = evident_rounding(*digits)
     origin = Origin("text", source.path, typed=False, shaped=False, nulls=nulls, notes=tuple(notes))
     return ArrayTensor(values, replace(origin, significant=significant, decimals=decimals))
 
 
 def _words(line: bytes) -> list[bytes]:
-    return line[:4096].translate(bytes.maketrans(b',;"|', b"    ")).split()[:200]
+    return _COMMENT.sub(b"", line[:4096]).translate(bytes.maketrans(b',;"|', b"    ")).split()[:200]
 
 
-def _first_row(text: bytes) -> tuple[int, list[bytes]]:
+def _first_row(text: Text) -> tuple[int, list[bytes]]:
     """Where the values start, and the lines of words above them."""
     titles: list[bytes] = []
     for line in re.finditer(rb"[^\n]+", text):
-        words = _words(line[0].partition(b"#")[0])
-        if not words or words[0].startswith(_COMMENTS):
+        if not (words := _words(line[0])):
             continue
         numbers = list(map(numerals.is_number, words))
         if all(numbers) and not _numbers_the_columns(text, line):
             return line.start(), titles
         # A row with a bad value, or with a label, must not pass for a title.
         fractions = sum(number and b"." in word for number, word in zip(numbers, words, strict=True))
-        if not all(numbers) and (2 * fractions >= len(words) or (numbers[0] and 2 * sum(numbers) >= len(words))):
+        faulty = any(re.match(rb"#[A-Z#]|-?\d\.\d", word) for word in words[:1]) or 2 * fractions >= len(words)
+        if not all(numbers) and (faulty or (numbers[0] and 2 * sum(numbers) >= len(words))):
             raise _located(text, NotANumber(words[numbers.index(False)]), line.start())
         titles.append(line[0])
         if len(titles) > _MOST_TITLE_LINES:
@@ -87,7 +94,7 @@ def _first_row(text: bytes) -> tuple[int, list[bytes]]:
     raise Malformed("holds no rows of plain numbers; save the values alone, with no labels, brackets or '...'")
 
 
-def _numbers_the_columns(text: bytes, line: re.Match[bytes]) -> bool:
+def _numbers_the_columns(text: Text, line: re.Match[bytes]) -> bool:
     """pandas heads unnamed columns 0, 1, 2; over fractions, that is no row of values."""
     words = _words(line[0])[:100]
     below = _words(text[line.end() : line.end() + 4096].lstrip().partition(b"\n")[0])[:100]
@@ -95,9 +102,9 @@ def _numbers_the_columns(text: bytes, line: re.Match[bytes]) -> bool:
     return counts_up and len(below) >= len(words) and all(b"." in word or word.isalpha() for word in below[1:])
 
 
-def _located(text: bytes, error: NotANumber, start: int) -> Malformed:
+def _located(text: Text, error: NotANumber, start: int) -> Malformed:
     place = text.find(error.word, start)
-    line = text.count(b"\n", 0, place) + 1
+    line = text[:place].count(b"\n") + 1
     where = f"line {line:,}: " if error.word and place >= 0 else ""
     advice = "keep only plain numbers, with no labels, units or brackets" if error.word else "write nan in empty cells"
     return Malformed(f"{where}{error}; {advice}")
@@ -106,9 +113,9 @@ def _located(text: bytes, error: NotANumber, start: int) -> Malformed:
 class _Layout:
     """How the values are separated, judged from the first rows and then held to for the rest."""
 
-    def __init__(self, text: bytes, start: int, stop: int) -> None:
-        self.text, self.start, self.columns = text, start, 0
-        sample = re.sub(rb"(?m)(#|//|^%).*", b"", text[start : min(stop, start + (1 << 14))])
+    def __init__(self, text: Text, start: int, stop: int) -> None:
+        self.text, self.start, self.columns = text, start, 0  # 0: not to be checked
+        sample = _COMMENT.sub(b"", text[start : min(stop, start + (1 << 14))])
         outside_quotes = re.sub(rb'"[^"\n]*"', b"0", sample)
         spaced = re.search(rb"[\w.] +[-+\w.]", outside_quotes) or re.search(rb"[\w.]\t+[-+\w.]", outside_quotes)
         marks = [mark for mark in (b";", b"|") if re.search(re.escape(mark) + rb'[ \t]*[-+\w."]', outside_quotes)]
@@ -123,11 +130,11 @@ class _Layout:
                 raise Malformed(f"its commas seem both to separate values and to mark decimals; {_POINTS}")
         if self.decimal_commas:
             _check_decimal_commas(sample)
-        # One very long line is cut at its separators instead.
-        one_line = text.find(b"\n", start, stop) < 0 and not re.search(rb'["#/]', sample)
-        self.cut = self.separator if one_line else b"\n"
-        marks_now = self.separator + (b"," if self.decimal_commas else b"")
-        self.to_commas = bytes.maketrans(marks_now, b",."[: len(marks_now)]) if marks_now != b",," else None
+        row_end = text.find(b"\n", start, stop)
+        # One very long line is cut at its separators instead, and has no columns to check.
+        self.cut = self.separator if row_end < 0 and not re.search(rb'["#/]', sample) else b"\n"
+        if row_end >= 0:
+            self.columns = self.parse(text[start:row_end]).values.size
 
     def check_header(self, line: bytes) -> None:
         first = line.split(self.separator)[0].strip(b' "').lower()
@@ -135,63 +142,75 @@ class _Layout:
             raise Malformed("its first column numbers the rows; save it without, as pandas does with index=False")
 
     def parse(self, piece: bytes) -> Numerals:
-        if self.decimal_commas and b"." in piece and b"#" not in piece:
+        if b"#" in piece or b"/" in piece or b"%" in piece:
+            piece = _COMMENT.sub(b"", piece)
+        if self.decimal_commas and b"." in piece:
             raise Malformed(f"its numbers have both points and commas; {_POINTS}, with no separator for thousands")
-        if self.to_commas:
-            try:
-                return self._regular(piece if self.separator == b"," else piece.translate(self.to_commas))
-            except Malformed:
-                pass
+        if b"," in piece and not (self.decimal_commas or self.separator == b","):
+            raise Malformed("some rows use commas and others do not; use one separator throughout")
         try:
-            rows = self._tidied(piece)
-            return self._regular(rows) if rows else Numerals(np.empty(0), False)
+            if self.separator in b" \t":
+                return self._spaced(piece.translate(_POINTED, b'"') if self.decimal_commas or b'"' in piece else piece)
+            if b'"' not in piece:
+                with suppress(Malformed):
+                    return self._regular(piece)
+            return self._regular(self._tidied(piece), b";")
         except NotANumber as error:
             raise _located(self.text, error, self.start) from None
 
-    def _regular(self, rows: bytes) -> Numerals:
-        """Values with one comma between them, and nothing else on the lines."""
-        separators = rows.translate(None, _NOT_SEPARATORS) + b"\n"
-        columns = self.columns or separators.index(b"\n") + 1
-        row = b"," * (columns - 1) + b"\n"
-        if self.cut == b"\n" and separators != row * (len(separators) // columns):
-            numerals.parse(rows.replace(b"\n", b","))  # a stray word explains more than a count does
-            odd = next(line for line in rows.split(b"\n") if line.count(b",") != columns - 1)
-            shown = shortened(odd.decode(errors="replace"), 30)
-            raise Malformed(
-                f"its rows are ragged: the first has {counted(columns, 'value')}, but {shown!r} has "
-                f"{odd.count(b',') + 1:,}; it may be cut off, or need its shape line removed"
-            )
-        parsed = numerals.parse(rows.replace(b"\n", b","))
-        self.columns = columns
+    def _spaced(self, piece: bytes) -> Numerals:
+        """Any run of blanks separates. A comma is put over the first blank after each value."""
+        if self.columns == 1 and b" " not in piece and b"\t" not in piece:
+            with suppress(NotANumber):  # an empty row
+                return numerals.parse(piece.translate(_ONE_LINE))
+        codes = np.frombuffer(bytearray(piece + b"\n"), np.uint8)
+        blank, line_ends = codes <= ord(" "), np.flatnonzero(codes == ord("\n"))
+        value_ends = np.flatnonzero(blank[1:] > blank[:-1]) + 1
+        if not value_ends.size:
+            return _NOTHING
+        counts = np.diff(np.searchsorted(value_ends, line_ends, "right"), prepend=0)
+        codes[value_ends] = ord(",")
+        parsed = numerals.parse(codes[: value_ends[-1]].tobytes())
+        if self.columns and (odd := np.flatnonzero((counts != self.columns) & (counts != 0))).size:
+            raise self._ragged(piece.split(b"\n")[odd[0]], counts[odd[0]])
         return parsed
 
+    def _regular(self, rows: bytes, separator: bytes | None = None) -> Numerals:
+        """One separator between values, and nothing else on the lines."""
+        if not rows:
+            return _NOTHING
+        if (separator or self.separator) != b",":
+            rows = rows.translate(bytes.maketrans((separator or self.separator) + b",", b",."))
+        parsed = numerals.parse(rows.translate(_ONE_LINE))
+        row = b"," * (self.columns - 1) + b"\n"
+        if self.columns and rows.translate(None, _NOT_SEPARATORS) + b"\n" != row * (parsed.values.size // self.columns):
+            odd = next(line for line in rows.split(b"\n") if line.count(b",") != self.columns - 1)
+            raise self._ragged(odd, odd.count(b",") + 1)
+        return parsed
+
+    def _ragged(self, row: bytes, count: int) -> Malformed:
+        return Malformed(
+            f"its rows are ragged: the first has {counted(self.columns, 'value')}, but "
+            f"{shortened(row.decode(errors='replace'), 30)!r} has {count:,}; it may be cut off, or start with its shape"
+        )
+
     def _tidied(self, piece: bytes) -> bytes:
-        """Less comments, empty rows, padding, quotes, and separators that end a line."""
-        lines = piece.split(b"\n")
-        if b"#" in piece or b"/" in piece or b"%" in piece:
-            lines = [line.partition(b"#")[0] for line in lines if not line.lstrip().startswith(_COMMENTS)]
-        if self.separator in b" \t":
-            if self.separator == b"\t" and re.search(rb"\t\t+[^\s]", piece) and not self.columns:
-                raise NotANumber(b"")
-            rows = [line.split() for line in (lines if b'"' not in piece else (x.replace(b'"', b"") for x in lines))]
-        elif b'"' in piece:
-            texts = (line.decode(errors="replace") for line in lines)
-            try:
-                cells = list(csv.reader(texts, delimiter=self.separator.decode(), skipinitialspace=True))
-            except csv.Error:
-                raise Malformed("a quote is never closed; save it again") from None
-            rows = [[cell.encode() for cell in row] for row in cells]
-            rows = [row[:-1] if row and not row[-1].strip() else row for row in rows if b"".join(row).strip()]
-        else:
-            rows = [line.rstrip(self.separator + b" \t").split(self.separator) for line in lines]
-        if not self.decimal_commas and self.separator != b"," and any(b"," in line for line in lines):
-            raise Malformed("some rows use commas and others do not; use one separator throughout")
-        joined = b"\n".join(filter(None, map(b";".join, rows)))
-        return joined.rstrip(b";").translate(bytes.maketrans(b";,", b",."))
+        """With semicolons to separate, and less empty rows, quotes, and separators that end a line."""
+        lines = list(filter(None, (line.rstrip(self.separator + b" \t\x1a") for line in piece.split(b"\n"))))
+        if b'"' not in piece:
+            return b"\n".join(lines).replace(self.separator, b";")
+        texts = (line.decode(errors="replace") for line in lines)
+        try:
+            rows = list(csv.reader(texts, delimiter=self.separator.decode(), skipinitialspace=True, strict=True))
+        except csv.Error:
+            raise Malformed("a quote is never closed; save it again") from None
+        if not self.decimal_commas and any("," in cell for row in rows for cell in row):
+            raise Malformed(f"some quoted values hold commas; {_POINTS}, with no separator for thousands")
+        return "\n".join(";".join(row) for row in rows if any(row)).encode()
 
 
 def _check_decimal_commas(sample: bytes) -> None:
-    if re.search(rb"\d,\d+,\d|,\s|,-", sample + b"0"):
+    if re.search(rb"\d,\d+,\d|,\s|,-", re.sub(rb'"\s*,|,\s*"', b" ", sample) + b"0"):
         raise Malformed(f"its commas neither separate all values nor mark decimals; {_POINTS} and use one separator")
     with_commas = re.findall(rb"\d+,\d+(?:[eE])?", sample)
     if with_commas and all(re.fullmatch(rb"[1-9]\d{0,2},\d{3}", word) for word in with_commas):
