@@ -9,7 +9,7 @@ from compare_tensors import readers
 from compare_tensors.dtypes import is_integral, kind_of
 from compare_tensors.errors import UsageError
 from compare_tensors.graph import operators
-from compare_tensors.graph.evidence import Evidence
+from compare_tensors.graph.evidence import DEQUANTIZED, Evidence
 from compare_tensors.graph.executor import is_float
 from compare_tensors.graph.network import Network
 from compare_tensors.graph.noise import epsilon, miss
@@ -19,6 +19,7 @@ from compare_tensors.wording import bracketed, printable
 # These decide where the axes of length one are, so a dump that disagrees with them is not just squeezed.
 RANK_SETTERS = ("Reduce", "Arg", "Squeeze", "Unsqueeze", "Flatten")
 LAYOUT_SETTERS = ("Transpose", "Reshape")
+KEEP_SCALE = operators.named("Reshape Transpose Flatten Squeeze Unsqueeze Split Slice MaxPool Resize Pad")
 CHANNELS_FIRST = (0, 3, 1, 2)
 
 
@@ -48,10 +49,13 @@ class Adopter:
         like = ours
         if declared is not None and declared.dtype is not None and declared.lengths is not None:
             like = np.broadcast_to(np.zeros((), declared.dtype), declared.lengths)
-        if self.evidence.executor is not None:
+        if like is not None and name in self.evidence.anchored and tensor.size == like.size:
+            tensor = tensor.reshaped(like.shape)
+        elif self.evidence.executor is not None:
             tensor = self._dequantized(key, tensor) if like is not None and is_float(like) else tensor
+            is_coded = like is not None and is_float(like) and tensor.dtype.kind in "iu" and tensor.dtype.itemsize == 1
             unlike = like is not None and (tensor.shape != like.shape or is_float(like) == is_integral(tensor.dtype))
-            if unlike and name in self.evidence.guessed:
+            if (unlike and name in self.evidence.guessed) or (is_coded and name not in self.network.outputs):
                 return None
         elif like is not None:
             tensor = self._in_layout(name, readers.reconcile(ArrayTensor(like), tensor)[1], like)
@@ -70,12 +74,20 @@ class Adopter:
         if guess is not None and miss(ours, guess.values, masks=True).l2 <= (0.25 if precision == "int8" else within):
             return None
         found = self.evidence.twins.find(ours, within if is_float(ours) else 0.0, taken)
-        return found and _reading(found[0], self.evidence.tensors[found[0]], ours, ours.dtype)
+        return (
+            None
+            if found is None
+            else _reading(found, self.evidence.tensors[found].reshaped(ours.shape), ours, ours.dtype)
+        )
 
     def _dequantized(self, key: str, tensor: Tensor) -> Tensor:
         other = self.evidence.executor
-        node = other and other.network.producer.get(key)
-        if not other or not node or not is_integral(tensor.dtype) or node.op_type not in operators.OUTPUT_SCALE:
+        if other is None or not is_integral(tensor.dtype):
+            return tensor
+        node = other.network.producer.get(key)
+        while node is not None and node.op_type in KEEP_SCALE:
+            node = other.network.producer.get(node.reads[0])
+        if node is None or node.op_type not in operators.OUTPUT_SCALE:
             return tensor
         names = [name for name in node.reads[operators.OUTPUT_SCALE[node.op_type] :][:2] if name]
         if not names or not other.network.fixed.issuperset(names):
@@ -83,7 +95,8 @@ class Adopter:
         scale, zero, *_ = (*(other.constant(name).astype(np.float32) for name in names), np.float32(0))
         if scale.size != 1:
             return tensor
-        return tensor.mapped(lambda values: (values.astype(np.float32) - zero.item()) * scale.item(), np.dtype("f4"))
+        real = tensor.mapped(lambda values: (values.astype(np.float32) - zero.item()) * scale.item(), np.dtype("f4"))
+        return real.noting(format=DEQUANTIZED)
 
     def _in_layout(self, name: str, tensor: Tensor, like: np.ndarray) -> Tensor:
         """Many runtimes drop or add axes of length one, or keep every image channels-last. The report says so."""
@@ -102,7 +115,10 @@ class Adopter:
         if tensor.shape != like.shape and _core(tensor.shape) == _core(like.shape):
             if like.size == 1 and max(like.ndim, tensor.ndim) == 1:
                 return tensor.reshaped(like.shape)
-            if self.squeezed or not op_type.startswith(RANK_SETTERS):
+            is_unbatched = (
+                like.ndim > 2 and tensor.shape == like.shape[1:] and not op_type.startswith(("Reduce", "Arg"))
+            )
+            if self.squeezed or is_unbatched or not op_type.startswith(RANK_SETTERS):
                 shapes = f"{bracketed(tensor.shape)} in the dump and {bracketed(like.shape)} in the model"
                 self._learn("squeezed", f"{printable(name)} is {shapes}, so such tensors")
                 return tensor.reshaped(like.shape)

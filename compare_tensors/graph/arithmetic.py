@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from compare_tensors.graph import operators
+from compare_tensors.graph.evidence import DEQUANTIZED
 from compare_tensors.graph.executor import Values, is_float
 from compare_tensors.graph.network import Network, Node
 from compare_tensors.graph.noise import coarsest, stored_precision
@@ -49,6 +50,8 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
     if trace.options.precision is not None:
         return coarsest([trace.options.precision])
     found = [stored_precision(reading.tensor.dtype), stored_precision(reading.values.dtype)]
+    if reading.tensor.origin.format == DEQUANTIZED:
+        return "int8"
     if evidence.executor is None:
         found.append(evidence.precision)
     if trace.network_precision == evidence.precision == "fp32":
@@ -97,7 +100,7 @@ def overflow(result: TensorResult, precision: str) -> float | None:
     with np.errstate(all="ignore"):
         sides = [side.array().astype(np.float32) for side in (pair.reference, pair.candidate)]
         for wide, narrow in (sides, sides[::-1]):
-            beyond = np.isfinite(wide) & (np.abs(wide) > FP16_LARGEST * 1.002)
+            beyond = np.isfinite(wide) & (np.abs(wide) > FP16_LARGEST * 1.002) & (wide > -1e30)
             fits = (np.abs(narrow[np.isfinite(narrow)]) <= FP16_LARGEST).all()
             is_half = precision == "fp16" or np.array_equal(np.isinf(narrow), ~(np.abs(wide) < 65520))
             if beyond.any() and fits and is_half and not np.isfinite(narrow[beyond]).any():

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from compare_tensors import progress
-from compare_tensors.graph import excuses, findings, linear, resizes, stated, variants
+from compare_tensors.graph import excuses, findings, linear, operators, resizes, stated, variants
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import epsilon
 from compare_tensors.graph.search import Explanation, Search
-from compare_tensors.graph.span import Edit, Hypothesis, Span
+from compare_tensors.graph.span import Edit, Span
 from compare_tensors.graph.walk import Sighting, Trace
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.wording import listed, printable
@@ -21,6 +21,7 @@ QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be in
 QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
 PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
 KEPT_BYTES = 256 << 20  # of culprits' values, for pictures
+PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "Conv", "Mul", "Div")
 # A tensor that passes after one of these says little about the nodes before it.
 SELECTIVE = ("Slice", "Split", "Gather", "Shape", "Size", "ReduceM", "TopK", "Arg", "Where", "Softmax", "Norm")
 
@@ -37,7 +38,7 @@ class Fault:
 
 
 def find_faults(trace: Trace) -> list[Fault]:
-    suspects = [sighting for sighting in trace.sightings.values() if sighting.added and not sighting.added.identical]
+    suspects = [each for each in trace.sightings.values() if each.added and (each.overflow or not each.added.identical)]
     judge = _Judge(trace)
     faults: list[Fault] = []
     with progress.track("Explaining", len(suspects)) as advance:
@@ -70,14 +71,14 @@ class _Judge:
                 result = self._diagnosed(trace.judge(trace.given_by_user(name), sighting.tensor, name, "fp32"))
                 yield Fault((), name, (findings.other_inputs(name), *result.findings), result)
             return
-        if not gross and not self._may_be_subtle(sighting):
+        if not (gross or sighting.overflow or self._may_be_subtle(sighting)):
             return
         span = trace.replayable(name)
         if span.baseline is None:
             return
         upstream = [trace.sightings[read] for read in span.given if read in trace.sightings]
         if sighting.overflow is not None:
-            if not any(each.overflow is not None for each in upstream):
+            if not any(each.overflow is not None for each in upstream) and not self._is_harmless(sighting):
                 yield self._fault(sighting, span, self._overflowing(span), [findings.overflow(sighting.overflow)])
             return
         if gross and excuses.is_excused(trace, sighting, span):
@@ -100,13 +101,11 @@ class _Judge:
             return False
         if sighting.added.severity > QUIET * epsilon(sighting.precision):
             return True
-        other = self.evidence.executor
-        if other is None or sighting.precision != "fp32":
+        if (other := self.evidence.executor) is None:
             return False
         counterpart = stated.Counterpart(self.trace, other, sighting.name)
-        return any(isinstance(edit.theirs, float) for edit in counterpart.attribute_edits()) or (any(
-            node.op_type == "Add" and not self.trace.network.fixed.isdisjoint(node.reads) for node in counterpart.ours
-        ) and not counterpart.only_ours and not counterpart.only_theirs)  # fmt: skip
+        may_be_epsilon = sighting.precision == "fp32" and [node.op_type for node in counterpart.ours] == ["Add"]
+        return may_be_epsilon or bool(counterpart.attribute_edits())
 
     def _explanation(
         self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
@@ -128,18 +127,22 @@ class _Judge:
     def _explained(
         self, sighting: Sighting, span: Span, found: Explanation, counterpart: stated.Counterpart | None
     ) -> Iterator[Fault]:
-        edits: Hypothesis = found.edits
-        if any(edit.cause == "weights" and edit.stated for edit in edits):  # the skipped nodes were folded into them
-            edits = tuple(edit for edit in edits if edit.theirs != "Identity")
-        proof = findings.proof(span.before, found.after)
+        edits, proof = found.edits, findings.proof(span.before, found.after)
+        weights = [edit for edit in edits if edit.cause == "weights" and edit.stated]
+        if weights and (folded := [edit.node for edit in edits if edit.theirs == "Identity"]):
+            # The other side has folded these nodes into the weights, so the fault may have been in any of them.
+            nodes = sorted({*folded, *(edit.node for edit in weights)}, key=lambda node: node.index)
+            phrase = f"has these nodes folded into weights that differ from what {printable(weights[0].name)} gives"
+            cause = findings.from_edit(replace(weights[0], phrase=phrase), self.evidence, proof)
+            yield self._fault(sighting, span, nodes, [cause])
+            edits = tuple(edit for edit in edits if edit not in weights and edit.node not in folded)
         for node in sorted({edit.node for edit in edits}, key=lambda node: node.index):
             self.known[node] = [edit for edit in found.edits if edit.node is node]
             here = [_as_attribute(edit, counterpart) for edit in edits if edit.node is node]
             constants = [self.trace.network.constant_nodes.get(edit.name) for edit in here if edit.cause == "weights"]
             also = tuple(filter(None, (*(edit.inner for edit in here), *constants)))
-            # A factor could have been applied by any linear node of the span.
-            is_loose = node.op_type in ("Mul", "Div") and any(e.cause == "weights" and not e.stated for e in here)
-            nodes = self._uncleared(span) if is_loose else [node]
+
+            nodes = _scaled_with(span, node) if any(map(_is_fitted_factor, here)) else [node]
             causes = [findings.from_edit(edit, self.evidence, proof) for edit in here]
             yield replace(self._fault(sighting, span, nodes, causes), also=also, narrowed=len(nodes) == 1)
 
@@ -172,6 +175,16 @@ class _Judge:
         kinds = [edit.node.op_type for edit in found.edits]
         edit = Edit(span.core[-1], "operator", kinds[0], None, kinds[0], f"also runs {listed(extra)}", stated=True)
         return [findings.from_edit(edit, self.evidence, findings.proof(theirs.before, found.after))]
+
+    def _is_harmless(self, overflowed: Sighting) -> bool:
+        """Whether the infinity itself leads to the right outputs, as x**3 does in a tanh GELU. A note still names it.
+
+        A dump cannot show that: its runtime may have gone on with a wider copy.
+        """
+        trace = self.trace
+        outputs = [trace.sightings.get(name) for name in trace.network.outputs]
+        is_followed = self.evidence.executor is not None or bool(np.isfinite(overflowed.tensor.array()).all())
+        return is_followed and all(each and each.accumulated and each.accumulated.ok for each in outputs)
 
     def _overflowing(self, span: Span) -> list[Node]:
         """The first node of the span whose values are too large."""
@@ -216,13 +229,35 @@ class _Judge:
         passing = {
             name
             for name, each in sightings.items()
-            if each.added and each.added.severity <= 30 * epsilon("fp32") and each.tensor.dtype.kind == "f"
+            if each.added
+            and each.added.ok
+            and each.added.severity <= 30 * epsilon("fp32")
+            and each.tensor.dtype.kind == "f"
         }
         for node in reversed(network.nodes):
             if not passing.isdisjoint(node.outputs) and not any(word in node.op_type for word in SELECTIVE):
                 cleared.add(node)
                 passing.update(name for name in node.reads if name not in sightings)
         return cleared
+
+
+def _is_fitted_factor(edit: Edit) -> bool:
+    is_factor = edit.cause == "weights" if edit.node.op_type in ("Mul", "Div") else edit.name == "alpha"
+    return is_factor and edit.node.op_type in PRODUCTS and isinstance(edit.theirs, float) and not edit.stated
+
+
+def _scaled_with(span: Span, node: Node) -> list[Node]:
+    """A factor that fits this node could as well have come from the product before or after it."""
+    network, inside, found = span.network, set(span.core), {node}
+    before = [network.producer.get(name) for name in network.data(node)] if node.op_type in ("Mul", "Div") else []
+    after = list(network.consumers[node.outputs[0]])
+    while after:
+        if (other := after.pop()).op_type in operators.MOVERS and other in inside:
+            after += network.consumers[other.outputs[0]]
+        else:
+            before.append(other)
+    found.update(other for other in before if other is not None and other in inside and other.op_type in PRODUCTS)
+    return sorted(found, key=lambda node: node.index)
 
 
 def _as_attribute(edit: Edit, counterpart: stated.Counterpart | None) -> Edit:

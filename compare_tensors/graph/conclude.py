@@ -66,13 +66,15 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
 
 def _add_pairs(trace: Trace, found: Mapping[str, str]) -> None:
     evidence = trace.evidence
+    earlier = {name: evidence.pairs[name] for name in evidence.anchored}
     if found and evidence.executor is not None:
         ends = {name: key for name, key in evidence.pairs.items() if name not in evidence.guessed}
         twins = {each.name: each.key for each in trace.sightings.values() if each.added and each.added.ok}
         pairs, guessed = structure.align(trace.executor, evidence.executor, ends, {**twins, **found})
         counterpart.take_pairs(evidence, pairs, guessed)
-    evidence.pairs |= found
-    evidence.guessed |= found.keys()
+    evidence.pairs |= {**earlier, **found}
+    evidence.anchored |= found.keys()
+    evidence.guessed |= evidence.anchored
 
 
 def _precision_notes(trace: Trace) -> list[str]:
@@ -152,7 +154,7 @@ def _worst(results: Iterable[Mapping[str, TensorResult]]) -> dict[str, TensorRes
 
 
 def _diagnosed(result: TensorResult, options: Options) -> TensorResult:
-    from compare_tensors.compare import explain
+    from compare_tensors.single import explain
 
     return explain(result, options)
 
@@ -169,8 +171,17 @@ def _culprit(network: Network, fault: Fault, evidence: Evidence) -> Culprit:
         findings=causes,
         replay=fault.replay,
         span=len(fault.nodes),
-        dump_next=_dump_next(network, fault.nodes) if is_open else (),
+        dump_next=_dump_next(network, fault.nodes) if is_open else _to_confirm(fault),
     )
+
+
+def _to_confirm(fault: Fault) -> tuple[str, ...]:
+    """The tensors around a node that was singled out of a span by its cause alone."""
+    trace, node = fault.trace, fault.nodes[0]
+    if trace is None or trace.evidence.executor is not None or len(fault.nodes) > 1:
+        return ()
+    around = (*trace.network.data(node), node.outputs[0])
+    return tuple(name for name in around if name not in trace.sightings and name not in trace.inputs)
 
 
 def _dump_next(network: Network, nodes: Sequence[Node]) -> tuple[str, ...]:

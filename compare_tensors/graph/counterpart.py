@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from onnx import helper
 
 from compare_tensors import progress
 from compare_tensors.dtypes import is_integral
@@ -25,6 +26,8 @@ from compare_tensors.options import Options
 from compare_tensors.sets.names import pair_names
 from compare_tensors.tensor import ArrayTensor
 from compare_tensors.wording import listed, printable
+
+BLOCKED_DOMAIN = "com.microsoft.nchwc"
 
 
 def paired_ends(ours: Network, theirs: Network, options: Options, flipped: bool) -> tuple[dict[str, str], list[str]]:
@@ -100,6 +103,7 @@ def model_evidence(
         store.add(name, network.weight(name))
     sources = arithmetic.NonFiniteSources(network)
     outputs_wanted = set(network.outputs)
+    blocked: set[str] = set()
     with progress.track(f"Running the {evidence.role}", len(network.nodes)) as advance:
         for node, outputs in theirs.stepwise(inputs, stand_in):
             sources.see(node, inputs, outputs)
@@ -107,7 +111,9 @@ def model_evidence(
                 evidence.invented[node.outputs[0]] = RANDOM_REASON
             for name, values in outputs.items():
                 if is_array(values) and (name not in network.fixed or name in outputs_wanted):
-                    store.add(name, values)
+                    store.add(name, _unblocked(theirs, node, name, values, blocked))
+                elif name in outputs_wanted:
+                    evidence.non_tensors[name] = values
             advance(1)
     evidence.notes += sources.notes()
     take_pairs(evidence, pairs, guessed)
@@ -118,6 +124,19 @@ def model_evidence(
 def take_pairs(evidence: Evidence, pairs: Mapping[str, str], guessed: set[str]) -> None:
     evidence.pairs = {name: key for name, key in pairs.items() if key in evidence.tensors}
     evidence.guessed = guessed
+
+
+def _unblocked(executor: Executor, node: Node, name: str, values: np.ndarray, blocked: set[str]) -> np.ndarray:
+    """At its highest level onnxruntime keeps images with their channels in blocks; this undoes that for pairing."""
+    is_blocked = node.proto.domain == BLOCKED_DOMAIN or not blocked.isdisjoint(node.reads)
+    if not is_blocked or node.op_type == "ReorderOutput" or values.ndim != 4:
+        return values
+    blocked.add(name)
+    reorder = helper.make_node("ReorderOutput", ["x"], ["y"], domain=BLOCKED_DOMAIN, channels=values.shape[1])
+    try:
+        return executor.run(reorder, [values])[0]
+    except RunError:
+        return values
 
 
 def _is_training(executor: Executor, node: Node) -> bool:
@@ -133,4 +152,4 @@ def _stand_in(network: Network, name: str, like: Value, random: np.random.Genera
     dtype = declared.dtype or (None if like is None else like.dtype)
     if shape is None or dtype is None or dtype.kind == "O":
         return None
-    return np.zeros(shape, dtype) if is_integral(dtype) else np.asarray(random.uniform(0.1, 1, shape), dtype)
+    return np.zeros(shape, dtype) if is_integral(dtype) else np.asarray(random.standard_normal(shape), dtype)

@@ -9,10 +9,13 @@ import numpy as np
 
 from compare_tensors.errors import ReadError
 from compare_tensors.graph.executor import Executor
-from compare_tensors.graph.noise import MASKED, Miss, miss
+from compare_tensors.graph.noise import MASKED, miss
+from compare_tensors.graph.runtime import Value
 from compare_tensors.tensor import Shape, Tensor
 
+DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds as integers
 SKETCH = 256  # values
+TRIED = 4  # of the tensors whose sketch fits
 
 
 @dataclass
@@ -24,11 +27,13 @@ class Evidence:
     pairs: dict[str, str]  # name -> key
     guessed: set[str] = field(default_factory=set)  # names whose pair gives way to a twin, or to another shape
     spare: list[str] = field(default_factory=list)  # keys that may be paired by their values
+    anchored: set[str] = field(default_factory=set)  # names paired by what their values lead to, in any shape
     refused: set[str] = field(default_factory=set)  # names whose pair proved false
     is_reference: bool = False
     precision: str = "fp32"  # the coarsest arithmetic behind it
     # When the other side is a model too:
     executor: Executor | None = None
+    non_tensors: dict[str, Value] = field(default_factory=dict)  # outputs that are text, sequences or maps
     invented: dict[str, str] = field(default_factory=dict)  # key -> why its values prove nothing
     notes: list[str] = field(default_factory=list)
 
@@ -46,56 +51,59 @@ class Evidence:
 
 
 class Twins:
-    """Finds the tensor that holds given values, without comparing it with every other of that shape."""
+    """Finds the tensor that holds given values, in any shape, without comparing it with every other of that size."""
 
     def __init__(self, tensors: Mapping[str, Tensor], keys: list[str]) -> None:
         self.tensors = tensors
-        self.by_shape: dict[Shape, list[str]] = defaultdict(list)
-        self._tables: dict[Shape, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+        self.by_size: dict[int, list[str]] = defaultdict(list)
+        self.shapes: dict[str, Shape] = {}
+        self._tables: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         for key in keys:
             try:
                 tensor = tensors[key]
             except ReadError:
                 continue
             if not tensor.origin.raw and tensor.size and tensor.dtype.kind != "c":
-                self.by_shape[tensor.shape].append(key)
+                self.by_size[tensor.size].append(key)
+                self.shapes[key] = tensor.shape
 
-    def find(self, values: np.ndarray, within: float, taken: Container[str]) -> tuple[str, Miss] | None:
-        """The closest tensor that is no further than `within` in relative L2. Of equals, the earliest."""
-        if values.shape not in self.by_shape or values.dtype.kind == "c":
+    def find(self, values: np.ndarray, within: float, taken: Container[str]) -> str | None:
+        """The closest tensor within this relative L2. Of equals, the earliest of the same shape."""
+        if values.size not in self.by_size or values.dtype.kind == "c":
             return None
         sample = sketch(values)
         if sample.min() == sample.max():  # a constant tensor is the twin of too many
             return None
-        order, projections, sketches = self._table(values.shape)
+        order, projections, sketches = self._table(values.size)
         centre, reach = _projection(sample), 2 * within * float(np.linalg.norm(sample))
-        low, high = np.searchsorted(projections, (centre - reach, centre + reach + 1e-300))
+        low, high = np.searchsorted(projections, (centre - reach, np.nextafter(centre + reach, np.inf)))
         distances = np.linalg.norm(sketches[order[low:high]] - sample, axis=1)
-        keys = self.by_shape[values.shape]
-        for distance, position in sorted(zip(distances, order[low:high], strict=True)):
-            if distance > reach:
-                break
-            if keys[position] not in taken:
-                error = miss(values, self.tensors[keys[position]].array(), masks=True)
-                if error.l2 <= within:
-                    return keys[position], error
+        keys = self.by_size[values.size]
+        near = [
+            (distance, self.shapes[keys[position]] != values.shape, position)
+            for distance, position in zip(distances, order[low:high], strict=True)
+            if distance <= reach and keys[position] not in taken
+        ]
+        for *_, position in sorted(near)[:TRIED]:
+            if miss(values, self.tensors[keys[position]].array().reshape(values.shape), masks=True).l2 <= within:
+                return keys[position]
         return None
 
-    def nearest(self, shape: Shape, sample: np.ndarray, taken: Container[str]) -> list[str]:
-        """The free tensors of this shape, the most alike first."""
-        if shape not in self.by_shape:
+    def nearest(self, size: int, sample: np.ndarray, taken: Container[str]) -> list[str]:
+        """The free tensors of this size, the most alike first. Of copies, only the first."""
+        if size not in self.by_size:
             return []
-        distances = np.linalg.norm(self._table(shape)[2] - sample, axis=1)
-        ranked = (self.by_shape[shape][position] for position in np.argsort(distances, kind="stable"))
+        distances = np.linalg.norm(self._table(size)[2] - sample, axis=1)
+        ranked = (self.by_size[size][position] for position in np.unique(distances, return_index=True)[1])
         return [key for key in ranked if key not in taken]
 
-    def _table(self, shape: Shape) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if shape not in self._tables:
-            sketches = np.stack([sketch(self.tensors[key].array()) for key in self.by_shape[shape]])
+    def _table(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if size not in self._tables:
+            sketches = np.stack([sketch(self.tensors[key].array()) for key in self.by_size[size]])
             projections = np.array([_projection(row) for row in sketches])
             order = np.argsort(projections, kind="stable")
-            self._tables[shape] = order, projections[order], sketches
-        return self._tables[shape]
+            self._tables[size] = order, projections[order], sketches
+        return self._tables[size]
 
 
 def sketch(values: np.ndarray) -> np.ndarray:

@@ -62,6 +62,6 @@ def _on_a_step(span: Span, calm: np.ndarray) -> np.ndarray:
         if other is not None and other.shape == calm.shape:
             low, high = np.minimum(low, other), np.maximum(high, other)
     if is_float(calm):
-        margin = high - low
+        margin = (high - low) / 2
         low, high = low - margin, high + margin
     return np.asarray((low <= span.wanted) & (span.wanted <= high))

@@ -20,6 +20,7 @@ Values = dict[str, Value]
 THREADED_FROM = 1 << 16  # values read by a heavy operator
 THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
+CONTROL_FLOW = ("If", "Loop", "Scan")  # a Scan in their bodies has to know its shapes
 NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
 
 
@@ -92,6 +93,7 @@ class Executor:
             tuple(attribute.SerializeToString() for attribute in proto.attribute),
             tuple(map(_type_key, arguments)),
             tuple(map(bool, proto.output)),
+            proto.op_type in CONTROL_FLOW and tuple(getattr(value, "shape", None) for value in arguments),
         )
         sessions = self._sessions[threaded]
         if key not in sessions:
@@ -122,7 +124,9 @@ class Executor:
         node.input[:] = given[: len(proto.input)]
         node.output[:] = [name and f"<output {position}>" for position, name in enumerate(proto.output)]
         model.graph.input.extend(
-            value_info(name, value, shaped=False) for name, value in zip(given, arguments, strict=True) if name
+            value_info(name, value, shaped=proto.op_type in CONTROL_FLOW)
+            for name, value in zip(given, arguments, strict=True)
+            if name
         )
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
         return model

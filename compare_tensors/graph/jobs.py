@@ -1,5 +1,6 @@
 """The three kinds of pair: a model and a dump, two models, and two dumps of one model."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import onnx
 from compare_tensors import readers
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.files import is_path
-from compare_tensors.graph import conclude, counterpart, dumps, invented, repro, two_dumps
+from compare_tensors.graph import conclude, counterpart, dumps, invented, non_tensors, repro, two_dumps
 from compare_tensors.graph.conclude import Run
 from compare_tensors.graph.executor import Executor, Values
 from compare_tensors.graph.inputs import given_inputs
@@ -20,7 +21,7 @@ from compare_tensors.graph.untouched import Whole, judge_outputs
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
 from compare_tensors.sets.names import matches_any, selected
-from compare_tensors.tensor import Side
+from compare_tensors.tensor import ArrayTensor, Side
 from compare_tensors.wording import listed, printable
 
 ROLES = ("reference", "candidate")
@@ -133,12 +134,14 @@ def _against_dump(
 
 
 def _account_for_strays(run: Run) -> None:
-    """A tensor that found no partner may be one that differs, if it has the shape of one that nothing vouches for."""
+    """A tensor that found no partner may be one that differs, if it has the size of one that nothing vouches for."""
     trace = run.trace
     producer = trace.network.producer
-    open_shapes = {shape for name, (shape, _) in trace.unpaired.items() if producer[name] not in trace.covered}
+    open_sizes = {
+        math.prod(shape) for name, (shape, _) in trace.unpaired.items() if producer[name] not in trace.covered
+    }
     strays = set(run.only_other)
-    suspicious = [key for shape in open_shapes for key in trace.evidence.twins.by_shape.get(shape, ()) if key in strays]
+    suspicious = [key for size in open_sizes for key in trace.evidence.twins.by_size.get(size, ()) if key in strays]
     for key in suspicious:
         run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
     for key in strays:
@@ -152,16 +155,23 @@ def _account_for_strays(run: Run) -> None:
 
 def _account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> None:
     trace = run.trace
-    ours, options = trace.network, trace.options
+    ours, options, evidence = trace.network, trace.options, trace.evidence
     wanted = [name for name in ours.outputs if selected(name, options)]
     run.only_model = tuple(name for name in wanted if name not in ends)
     run.only_other = tuple(key for key in theirs.outputs if key not in ends.values() and selected(key, options))
     run.lacks_output = bool(run.only_model or run.only_other) and not options.common
     for name in wanted:
-        if name in ends and name not in trace.sightings and name not in run.unchecked:
-            invented_at = [theirs.producer[key].name for key in trace.evidence.invented if key in theirs.producer]
-            reasons = dict(zip(invented_at, trace.evidence.invented.values(), strict=False))
-            run.unchecked |= reasons or {name: "it is not a tensor of numbers"}
+        if name not in ends or name in trace.sightings or name in run.unchecked:
+            continue
+        if name in trace.outputs and ends[name] in evidence.non_tensors:
+            sides = non_tensors.as_numbers(trace.outputs[name], evidence.non_tensors[ends[name]])
+            run.tensors[name] = trace.judge(sides[0], ArrayTensor(sides[1]), name, evidence.precision)
+            trace.cover(name)
+        else:
+            reasons = {
+                theirs.producer[key].name: why for key, why in evidence.invented.items() if key in theirs.producer
+            }
+            run.unchecked |= reasons or {name: "it is not a tensor of numbers on both sides"}
 
 
 def check_selection(network: Network, options: Options) -> None:

@@ -127,7 +127,7 @@ class Network:
             if node.op_type in operators.SOFTMAXES:
                 found.update(node.reads[:1])
             elif node.op_type in operators.ATTENTIONS:
-                found.update(node.reads[3:])
+                found.update(node.reads[3:], node.proto.output[3:])
             elif node.op_type in operators.MASK_CARRIERS and not found.isdisjoint(node.outputs):
                 found.update(node.reads)
         return found

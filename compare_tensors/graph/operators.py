@@ -27,6 +27,11 @@ STEPPED = named(
     "Floor Ceil Round Sign Cast CastLike Mod Greater GreaterOrEqual Less LessOrEqual Equal ArgMax ArgMin TopK Hardmax "
     "QuantizeLinear DynamicQuantizeLinear ThresholdedRelu Shrink NonZero NonMaxSuppression"
 )
+# Runtimes compute these to within a rounding error of one, however small the result.
+SATURATING = named(
+    "Sigmoid Tanh Erf Gelu FastGelu BiasGelu QuickGelu Elu Selu Celu Softplus Mish HardSigmoid HardSwish Sin Cos "
+    "LogSoftmax SoftmaxCrossEntropyLoss"
+)
 SAMPLERS = named("Resize Upsample GridSample RoiAlign")
 # Outputs that hold the input's values again, at most in another precision.
 TRANSPARENT = named("Identity Cast Dropout QuantizeLinear DequantizeLinear")

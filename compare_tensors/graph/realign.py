@@ -1,23 +1,27 @@
 """Mending the pairs after a walk: dropping those that proved false, and finding the way back after a fault."""
 
-from collections import deque
+import math
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
+from compare_tensors.graph import operators
 from compare_tensors.graph.adoption import twin_reach
 from compare_tensors.graph.blame import is_gross
 from compare_tensors.graph.executor import Values, is_float
-from compare_tensors.graph.network import Node
+from compare_tensors.graph.network import Network, Node
 from compare_tensors.graph.runtime import RunError
-from compare_tensors.graph.walk import Sighting, Trace
+from compare_tensors.graph.walk import SHAPE_REASON, Sighting, Trace
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
 MOST_SUSPECTS = 200
 TIGHT_SPAN = 2  # nodes
 PROBE_DEPTH = 5  # nodes run after an anchor
-PROBES = 3  # tensors tried for an anchor's input
+PROBES, MOST_PROBES = 3, 24  # tensors tried for an anchor's input: always, and while the budget lasts
+PROBE_BUDGET = 600
 
 
 def false_pairs(trace: Trace) -> set[str]:
@@ -26,14 +30,20 @@ def false_pairs(trace: Trace) -> set[str]:
     false: set[str] = set()
     for sighting in suspects[:MOST_SUSPECTS]:
         false |= _undone_at(trace, sighting)
-    outputs = [trace.sightings.get(name) for name in trace.network.outputs]
+    other, outputs = trace.evidence.executor, [trace.sightings.get(name) for name in trace.network.outputs]
     if all(each and each.accumulated and each.accumulated.ok and _is_noise(each) for each in outputs):
-        false |= {sighting.name for sighting in suspects if sighting.name in trace.evidence.guessed}
+        # Whatever differs along the way has no effect. Only in a graph of the same nodes is it surely the same tensor.
+        is_rewritten = other is not None and _census(other.network) != _census(trace.network)
+        false |= {each.name for each in suspects if is_rewritten or each.name in trace.evidence.guessed}
     return false - set(trace.network.outputs) - set(trace.network.inputs)
 
 
+def _census(network: Network) -> Counter[str]:
+    return Counter(node.op_type for node in network.nodes if node.op_type not in operators.TRANSPARENT)
+
+
 def _is_stuck(sighting: Sighting) -> bool:
-    return sighting.unchecked is not None and "shape" in sighting.unchecked.reason
+    return sighting.unchecked is not None and sighting.unchecked.reason == SHAPE_REASON
 
 
 def _is_noise(sighting: Sighting) -> bool:
@@ -85,14 +95,28 @@ def anchors(trace: Trace) -> dict[str, str]:
         nodes = [node for node in trace.span(sighting.name)[0] if not network.is_fixed(node)]
         lost.update(nodes if len(nodes) > TIGHT_SPAN else ())
     found: dict[str, str] = {}
+    budget = PROBE_BUDGET
     for node in sorted(lost, key=lambda node: node.index):
         data = network.data(node)
         if len(data) == 1 and data[0] in trace.unpaired and data[0] not in found and _has_own_weights(trace, node):
             taken = trace.names.keys() | found.values()
-            for key in _likely_keys(trace, data[0], taken):
+            for key in islice(_likely_keys(trace, data[0], taken), MOST_PROBES if budget > 0 else PROBES):
+                budget -= 1
                 if _leads_to_twin(trace, node, key):
                     found[data[0]] = key
                     break
+    return found or _last_outputs(trace)
+
+
+def _last_outputs(trace: Trace) -> dict[str, str]:
+    """In a dump that pairs by values, a faulty output has no twin. It is the one tensor of its shape that is left."""
+    twins, found = trace.evidence.twins, {}
+    is_by_values = any(key in trace.names for key in trace.evidence.spare)
+    for name in (name for name in trace.network.outputs if name in trace.unpaired and is_by_values):
+        shape = trace.unpaired[name][0]
+        free = [key for key in twins.by_size.get(math.prod(shape), ()) if key not in trace.names]
+        if len(free) == 1 and twins.shapes[free[0]] == shape and name not in trace.evidence.pairs:
+            found[name] = free[0]
     return found
 
 
@@ -111,17 +135,16 @@ def _has_own_weights(trace: Trace, node: Node) -> bool:
 def _likely_keys(trace: Trace, name: str, taken: set[str]) -> Iterator[str]:
     twins = trace.evidence.twins
     shape, sample = trace.unpaired[name]
-    nearest = twins.nearest(shape, sample, taken)
-    last = max((position for position, key in enumerate(twins.by_shape.get(shape, ())) if key in taken), default=-1)
-    following = twins.by_shape.get(shape, [])[last + 1 :]
-    return iter(dict.fromkeys((*nearest[:PROBES], *following[: 2 * PROBES], *nearest[PROBES : 2 * PROBES])))
+    nearest = twins.nearest(math.prod(shape), sample, taken)
+    in_order = [key for key in twins.by_size.get(math.prod(shape), ()) if key not in taken]
+    return iter(dict.fromkeys((*nearest[:PROBES], *in_order[:PROBES], *nearest[PROBES:], *in_order)))
 
 
 def _leads_to_twin(trace: Trace, start: Node, key: str) -> bool:
     network, evidence, executor = trace.network, trace.evidence, trace.executor
     name = network.data(start)[0]
     dtype = network.declared(name).dtype or np.dtype(np.float32)
-    values: Values = {name: evidence.tensors[key].array().astype(dtype)}
+    values: Values = {name: evidence.tensors[key].array().astype(dtype).reshape(trace.unpaired[name][0])}
     pending = deque([start])
     for _ in range(PROBE_DEPTH):
         if not pending:

@@ -93,8 +93,12 @@ class Search:
                     yield proposal
 
     def _combined(self) -> Explanation | None:
-        """Two or three attributes of one node, of which none helps alone."""
+        """Two or three changes to one node, of which none helps alone."""
         for node in self.nodes:
+            for sibling, dial in variants.sibling_dials(self.span, node):
+                edits = (sibling, *self._fitted(Knob((dial,)), (sibling,)))
+                if len(edits) > 1 and self._settles(edits, after := self._miss(edits)):
+                    return Explanation(edits, after)
             by_name: dict[str, list[Edit]] = {}
             for edit in variants.choices(self.span, node, False):
                 if edit.cause == "attribute":
@@ -127,6 +131,8 @@ class Search:
         """An error that noise could have made is a fault only if a telling number explains it."""
         if not self.subtle or self.span.before.l2 > self.span.noise().l2:
             return True
+        if self.span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
+            return all(edit.cause == "attribute" for edit in found.edits)
         tight = found.after.l2 <= self.span.noise().l2 / self.span.growth
         return tight and all(
             isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))

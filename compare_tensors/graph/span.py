@@ -145,15 +145,16 @@ class Span:
         if self.precision == "fp32":  # both sides took a step from the very same value
             stepped = [node for node in self.core if node.op_type in operators.STEPPED and "Quant" not in node.op_type]
             exact |= {name for node in stepped for name in node.reads if name in self.given}
+        saturating = {node.outputs[0] for node in self.core if node.op_type in operators.SATURATING}
         seeds: dict[str, int] = {}
 
         def shake(name: str, values: np.ndarray) -> np.ndarray:
             if not is_float(values):
                 return values
             text = rounding(values, self.origins[name]) if name in self.origins else 0.0
-            if not np.any(text) and (name in exact or _is_whole(values)):
+            if not np.any(text) and name not in saturating and (name in exact or _is_whole(values)):
                 return values
-            floor = text + (2.0**-24 if self.precision == "fp16" else 0.0)
+            floor = text + (2.0**-24 if self.precision == "fp16" or name in saturating else 0.0)
             return disturbed(values, step, math.copysign(1, step) * floor, seeds.setdefault(name, len(seeds)) + salt)
 
         return shake

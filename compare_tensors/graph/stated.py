@@ -66,11 +66,16 @@ class Counterpart:
             yield (*attributes, *operands, self._operator_edit(self.only_ours[0], self.only_theirs[0]))
         elif self.only_ours and not self.only_theirs:
             yield attributes + operands + tuple(map(variants.skipped, self.only_ours))
+        for node, twin in self.matched[:8]:  # an operator whose meaning changed with the opset
+            versions = self.trace.network.opsets.get(""), self.other.network.opsets.get("")
+            if versions[0] != versions[1] and not node.proto.domain:
+                ours, theirs = (f"{node.op_type} of opset {version}" for version in versions)
+                yield (replace(self._operator_edit(node, twin), ours=ours, theirs=theirs),)
         for node in self.only_ours:  # the same weight under another operator: MatMul and Add as a Gemm
             for position, name in enumerate(node.reads):
-                if name in span.network.fixed and is_float(ours := span.operand(node, position)):
-                    for theirs in self._weights_like(ours):
-                        if edit := weight_edit(node, position, ours, theirs, span.precision):
+                if name in span.network.fixed and is_float(weight := span.operand(node, position)):
+                    for other in self._weights_like(weight):
+                        if edit := weight_edit(node, position, weight, other, span.precision):
                             yield (edit,)
 
     def extra_nodes(self, span: Span) -> Span | None:

@@ -105,7 +105,7 @@ def align(
                 weak.add(name)
     roots = [name for name in chosen if name not in weak and name not in a.network.inputs]
     pairs = {a.end(name): b.end(chosen[name]) for name in roots}
-    return pairs | dict(ends), {a.end(name) for name in roots if name not in sure} - ends.keys()
+    return pairs | dict(ends), {a.end(name) for name in roots if name not in sure or name in known} - ends.keys()
 
 
 def _kind(node: Node) -> str:
@@ -117,8 +117,11 @@ def _by_name(a: _View, b: _View) -> dict[str, str]:
     keys = {key: key for key in b.network.producer}
     for suffix in QUANTIZER_SUFFIXES:
         keys = {key.removesuffix(suffix): key for key in b.network.producer if key.endswith(suffix)} | keys
+    shared = [name for name in a.network.producer if name in keys]
+    alike = sum(_maker(a, a.root(name)) == _maker(b, b.root(keys[name])) for name in shared)
+    is_one_export = alike >= 0.6 * len(shared) and 2 * len(shared) >= min(len(a.nodes), len(b.nodes))
     named = {}
-    for name in a.network.producer.keys() & keys.keys():
+    for name in (name for name in shared if is_one_export or not _is_serial(name)):
         ours, theirs = a.root(name), b.root(keys[name])
         if ours in a.producer and theirs in b.producer:
             same_maker = _kind(a.producer[ours]) == _kind(b.producer[theirs])

@@ -8,6 +8,7 @@ from compare_tensors.graph import findings
 from compare_tensors.graph.blame import Fault
 from compare_tensors.graph.conclude import Run
 from compare_tensors.graph.noise import coarsest
+from compare_tensors.graph.walk import RANDOM_REASON
 from compare_tensors.judge import judge
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.sets.names import selected
@@ -97,7 +98,7 @@ def _unreplayed(
             continue
         nodes, frontier = trace.span(name)
         agree = name in tensors and all(read in tensors and tensors[read].severity <= 2e-5 for read in frontier)
-        if agree and "random" not in sighting.unchecked.reason:
+        if agree and sighting.unchecked.reason != RANDOM_REASON:
             faults.append(
                 Fault(tuple(node for node in nodes if not trace.network.is_fixed(node)), name, (), tensors[name])
             )

@@ -26,7 +26,7 @@ GRIDS = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "hal
 CHOICES: Mapping[str, tuple] = {
     **dict.fromkeys(SWITCHES, (0, 1)),
     "approximate": ("none", "tanh"),
-    "Resize.coordinate_transformation_mode": (*GRIDS, "tf_half_pixel_for_nn"),
+    "Resize.coordinate_transformation_mode": GRIDS,
     "Resize.mode": ("nearest", "linear", "cubic"),
     "nearest_mode": ("floor", "round_prefer_floor", "round_prefer_ceil", "ceil"),
     "cubic_coeff_a": (-0.75, -0.5),
@@ -122,6 +122,14 @@ def dials(span: Span, node: Node) -> Iterator[Dial]:
                 yield Dial(operators.short_float(weight.item()), partial(_turned_weight, node, position, weight))
 
 
+def sibling_dials(span: Span, node: Node) -> Iterator[tuple[Edit, Dial]]:
+    """Sibling operators that have a number of their own, such as LeakyRelu for Relu."""
+    for edit in _siblings(span, node, node.proto):
+        for name, value in span.network.attributes(onnx.NodeProto(op_type=edit.theirs)).items():
+            if isinstance(value, float) and edit.rewrite is not None:
+                yield edit, Dial(value, partial(attribute_edit, node, name, None))
+
+
 def skipped(node: Node) -> Edit:
     return Edit(node, "operator", node.op_type, node.op_type, "Identity", f"skips this {node.op_type}", function=_first)
 
@@ -146,13 +154,13 @@ def _attribute_choices(span: Span, node: Node, proto: onnx.NodeProto, subtle: bo
     attributes = span.network.attributes(proto)
     shape = span.shape(proto.input[0]) if proto.input else None
     rank = 4 if shape is None else len(shape)
-    for name, ours in attributes.items():
+    for name, ours in sorted(attributes.items()):
         if subtle and name != "approximate" and proto.op_type not in operators.SAMPLERS:
             continue
         others: Iterable[Any] = CHOICES.get(f"{proto.op_type}.{name}") or CHOICES.get(name, ())
         also = {}
         if name == "axis" and rank and ours is not None:
-            others = [axis - rank * (ours < 0) for axis in reversed(range(rank))]
+            others = [axis for axis in (-1, *reversed(range(rank - 1))) if (axis - ours) % rank]
         elif name == "axes" and ours and proto.op_type != "Slice":
             others = _other_axes(ours, rank)
         elif name == "perm":
@@ -213,7 +221,7 @@ def _other_pads(pads: list[int], kernel: Iterable[int], dilations: list[int] | N
     others = [pads[count:] + pads[:count], pads[::2] + pads[1::2], *_splits(pads)]
     others += [[before] * count + [after] * count for before in widths for after in widths]
     others += [list(each) for each in itertools.islice(itertools.product((0, 1, 2), repeat=2 * count), 81)]
-    return [list(each) for each in dict.fromkeys(map(tuple, others))]
+    return sorted(map(list, dict.fromkeys(map(tuple, others[:MOST_VARIANTS]))), key=sum)  # unused padding ties
 
 
 def _splits(pads: list[int]) -> list[list[int]]:

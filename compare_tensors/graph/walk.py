@@ -29,6 +29,7 @@ from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor
 from compare_tensors.wording import printable
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
+SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
 RANDOM_REASON = "its output is random, so it cannot be replayed"
 
 
@@ -69,8 +70,8 @@ class Trace:
         self._at = cache(lambda precision: replace(self.options, precision=self.options.precision or precision))
 
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
-        if name in self.network.masks and ours.shape == theirs.shape and is_float(ours) and ours.size:
-            ours = _with_their_masks(ours, theirs)
+        if name in self.network.masks and name not in self.network.outputs:
+            ours, theirs = _unmasked(ours, theirs)
         return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), self._at(precision), name)
 
     def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:
@@ -95,6 +96,16 @@ class Trace:
         wanted = sighting.values()
         wanted = sighting.tensor.array() if is_float(wanted) else wanted
         return Span(self.executor, nodes, given, name, wanted, precision, origins)
+
+    def cover(self, name: str) -> None:
+        """Marks the nodes that this tensor vouches for. Shape reads no values, so it vouches for none before it."""
+        covered, producer, seen = self.covered, self.network.producer, self.sightings
+        pending = [producer[name]] if name in producer else []
+        while pending:
+            if (node := pending.pop()) not in covered:
+                covered.add(node)
+                if node.op_type not in ("Shape", "Size"):
+                    pending += [producer[read] for read in node.reads if read in producer and read not in seen]
 
     def given_by_user(self, name: str) -> np.ndarray:
         return self.inputs[name] if name in self.inputs else self.network.weight(name)
@@ -183,7 +194,7 @@ class _Walker:
     def _why_not(self, node: Node, error: RunError) -> str:
         seen = (self.trace.sightings.get(name) for name in self.trace.span(node.outputs[0])[1])
         if any(sighting is not None and sighting.reshaped for sighting in seen):
-            return "a shape changed before it, and it cannot run on the new one"
+            return SHAPE_REASON
         return arithmetic.why_not_run(node, error)
 
     def _observe(self, name: str, node: Node | None, arguments: list[Value]) -> None:
@@ -206,12 +217,13 @@ class _Walker:
         if blame is not None or ours is None:
             unchecked = Unchecked(blame[0] or node.name, blame[1]) if blame and node and wanted else None
             sighting = Sighting(name, reading.key, reading.tensor, reading.again, unchecked=unchecked)
-            self.own[name] = reading.values
+            if self.own.get(name) is None or ours is not None:
+                self.own[name] = reading.values
         else:
             sighting = self._measured(name, node, arguments, ours, reading)
             sighting = sighting if wanted else replace(sighting, added=None, accumulated=None)
             if wanted:
-                self._cover(name)
+                trace.cover(name)
         trace.sightings[name], trace.names[reading.key] = sighting, name
         self.replayed[name] = reading.values
 
@@ -222,7 +234,7 @@ class _Walker:
         key = evidence.pairs.get(name)
         reading = None if key is None else self.adopter.read(name, key, ours)
         settled = key is not None and name not in evidence.guessed
-        if settled or ours is None or not evidence.spare or name in self.network.fixed or name in self.is_output:
+        if settled or ours is None or not evidence.spare or name in self.network.fixed:
             return reading
         if reading is not None and reading.values is ours:
             return reading
@@ -293,22 +305,14 @@ class _Walker:
             return result
         return replace(result, reopen=None)
 
-    def _cover(self, name: str) -> None:
-        """Shape reads no values, so it vouches for nothing before it."""
-        covered, producer, seen = self.trace.covered, self.network.producer, self.trace.sightings
-        pending = [producer[name]] if name in producer else []
-        while pending:
-            if (node := pending.pop()) not in covered:
-                covered.add(node)
-                if node.op_type not in ("Shape", "Size"):
-                    pending += [producer[read] for read in node.reads if read in producer and read not in seen]
 
-
-def _with_their_masks(ours: np.ndarray, theirs: Tensor) -> np.ndarray:
+def _unmasked(ours: np.ndarray, theirs: Tensor) -> tuple[np.ndarray, Tensor]:
+    """Zeros where both sides mask a score: the masks' sizes mean nothing, and would drown every other error."""
     with np.errstate(all="ignore"):
-        if ours.min() > MASKED:
-            return ours
+        if ours.shape != theirs.shape or not is_float(ours) or not ours.size or ours.min() > MASKED:
+            return ours, theirs
         values = theirs.array()
         both = (ours <= MASKED) & (values <= MASKED)
-        common = ours.dtype if ours.dtype == values.dtype else np.dtype(np.float32)
-        return np.where(both, values.astype(common), ours.astype(common))
+        return np.where(both, ours.dtype.type(0), ours), ArrayTensor(
+            np.where(both, values.dtype.type(0), values), theirs.origin
+        )

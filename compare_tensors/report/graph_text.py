@@ -125,7 +125,9 @@ def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
     if everything and first.span > 1:
         details.append(f"Nodes: {', '.join(first.nodes)}")
     if first.dump_next:
-        details.append(f"To narrow it down, dump {', '.join(first.dump_next)} as well.")
+        details.append(
+            f"To {'confirm it' if first.span == 1 else 'narrow it down'}, dump {', '.join(first.dump_next)} as well."
+        )
     return [f"{_title(first)}  {kind}  {what}", *(f"    {detail}" for detail in details if detail)]
 
 
