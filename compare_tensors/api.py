@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from compare_tensors import readers
-from compare_tensors.single.window import resolved
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, check_outputs, is_path
 from compare_tensors.options import MODEL_OPTIONS, Options
@@ -17,6 +16,7 @@ from compare_tensors.readers.memory import as_side
 from compare_tensors.report import Report
 from compare_tensors.results import Comparison
 from compare_tensors.sets import compare_sides
+from compare_tensors.single.window import resolved
 
 __all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export"]
 

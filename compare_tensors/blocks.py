@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from compare_tensors.tensor import Box, Shape, Tensor, whole
+from compare_tensors.tensor import Box, Runs, Shape, Tensor, extent, row_major_strides, whole
 
 # Smaller boxes spend their time waiting for the interpreter's lock; larger ones leave the cache.
 BUDGET = 1 << 18
@@ -86,14 +86,17 @@ def sample(*tensors: Tensor, count: int = 4096) -> list[np.ndarray]:
 
 
 @lru_cache(64)
-def _sample_runs(shape: Shape, count: int) -> list[Box]:
+def _sample_runs(shape: Shape, count: int) -> Runs:
     """Short row-major runs: one from each stretch of the tensor, at an offset that no period can follow."""
     lengths = _box_lengths(shape, (), max(1, math.isqrt(count) // 2))
     grid = [math.ceil(length / step) for length, step in zip(shape, lengths, strict=True)]
     stretch = np.arange(max(1, count // math.prod(lengths)))
     edges = np.append(stretch, stretch.size) * math.prod(grid) // stretch.size
     chosen = edges[:-1] + (np.diff(edges) * (stretch * GOLDEN % 1)).astype(np.int64)
-    return [
+    runs = [
         tuple(slice(i * step, min((i + 1) * step, n)) for i, step, n in zip(cell, lengths, shape, strict=True))
         for cell in np.transpose(np.unravel_index(chosen, grid)).tolist()
     ]
+    firsts = np.array([[part.start for part in run] for run in runs]) @ row_major_strides(shape)
+    spans = [(first, math.prod(extent(run))) for first, run in zip(firsts.tolist(), runs, strict=True)]
+    return Runs(runs, spans, np.concatenate([np.arange(first, first + length) for first, length in spans]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,6 +32,15 @@ class Origin:
     notes: tuple[str, ...] = ()  # assumptions made in reading it, for the report
 
 
+@dataclass(frozen=True)
+class Runs:
+    """Boxes that are each unbroken in row-major order."""
+
+    boxes: Sequence[Box]
+    spans: Sequence[tuple[int, int]]  # each one's first flat index and length
+    places: np.ndarray  # every flat index
+
+
 class Tensor:
     shape: Shape
     dtype: np.dtype
@@ -59,9 +67,9 @@ class Tensor:
         """All of it, in memory."""
         return self.read(whole(self.shape))
 
-    def read_many(self, runs: Sequence[Box]) -> np.ndarray:
-        """Boxes that are each one unbroken run in row-major order, end to end."""
-        return np.concatenate([self.read(run) for run in runs], axis=None)
+    def read_many(self, runs: Runs) -> np.ndarray:
+        """The runs' values, end to end."""
+        return np.concatenate([self.read(run) for run in runs.boxes], axis=None)
 
     def noting(self, *notes: str, **facts: Any) -> Self:
         """The same values, with more notes or other facts in the origin."""
@@ -99,6 +107,13 @@ class ArrayTensor(Tensor):
 
     def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
         return self.values[box] if box else self.values
+
+    def read_many(self, runs: Runs) -> np.ndarray:
+        values = self.values
+        return values.reshape(-1).take(runs.places) if values.flags.c_contiguous else values.flat[runs.places]
+
+    def array(self) -> np.ndarray:
+        return self.values
 
     @property
     def order(self) -> Shape:
@@ -148,14 +163,14 @@ class FileTensor(Tensor):
         with self._opened() as file:
             return self._gather(file, self._start(box), lengths, buffer)
 
-    def read_many(self, runs: Sequence[Box]) -> np.ndarray:
+    def read_many(self, runs: Runs) -> np.ndarray:
         if self.strides != row_major_strides(self.shape):
             return super().read_many(runs)
-        ends = [0, *itertools.accumulate(math.prod(extent(run)) * self.dtype.itemsize for run in runs)]
-        data = np.empty(ends[-1], np.uint8)
+        width, done = self.dtype.itemsize, 0
+        data = np.empty(runs.places.size * width, np.uint8)
         with self._opened() as file:
-            for run, (start, stop) in zip(runs, itertools.pairwise(ends), strict=True):
-                self._fill(file, self._start(run), data[start:stop])
+            for first, length in runs.spans:
+                self._fill(file, self.offset + first * width, data[done : (done := done + length * width)])
         return data.view(self.dtype)
 
     @contextmanager

@@ -50,7 +50,10 @@ class DefaultGroup(click.Group):
         return self.default.make_context(info_name, args, parent, **CONTEXT, **extra)
 
     def invoke(self, ctx: click.Context) -> Any:
-        return super().invoke(ctx) if ctx.command is self else self.default.invoke(ctx)
+        try:
+            return super().invoke(ctx) if ctx.command is self else self.default.invoke(ctx)
+        except (EOFError, BrokenPipeError) as error:  # click would take these for Ctrl-C and for exit 1
+            raise RuntimeError(repr(error)) from error
 
 
 def completing(*subcommands: str) -> Callable[[click.Context, click.Parameter, str], list[Any]]:
@@ -141,9 +144,7 @@ def run(command: click.Command) -> NoReturn:
     progress.enable()
     try:
         sys.exit(command.main(standalone_mode=False) or 0)
-    except (KeyboardInterrupt, click.Abort) as error:
-        if isinstance(error.__cause__, EOFError):  # click takes any EOFError for a closed prompt
-            _fail(_unexpected(error.__cause__))
+    except (KeyboardInterrupt, click.Abort):
         _fail("interrupted", INTERRUPTED)
     except click.ClickException as error:
         error.show()
@@ -152,7 +153,7 @@ def run(command: click.Command) -> NoReturn:
         _fail("out of memory; narrow the work with --only or --slice, or use a larger machine")
     except Exception as error:
         resize = sys.modules.get("resize_impl")
-        foreseen = isinstance(error, UsageError) or isinstance(error, getattr(resize, "ResizeError", UsageError))
+        foreseen = isinstance(error, (UsageError, getattr(resize, "ResizeError", UsageError)))
         _fail(str(error) if foreseen else _unexpected(error))
 
 

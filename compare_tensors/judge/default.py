@@ -8,7 +8,7 @@ import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes, sample
 from compare_tensors.dtypes import float_limits, is_integral, wide
-from compare_tensors.stats.arithmetic import borrowed_scratch, widened, working_dtype, zeroed
+from compare_tensors.stats.arithmetic import Scratch, widened, working_dtype, zeroed
 from compare_tensors.tensor import Box, Pair, Tensor
 from compare_tensors.tolerance import PRECISIONS, Precision, Tolerance
 
@@ -39,7 +39,7 @@ class Survey:
         """A copy of the box, with zeros for what does not count."""
         values = self.tensor.read(box)
         values = values if self.mask is None else np.where(self.mask.read(box), values, np.zeros((), values.dtype))
-        with borrowed_scratch() as scratch, np.errstate(all="ignore"):
+        with Scratch.borrowed() as scratch, np.errstate(all="ignore"):
             flat = widened(values.ravel("K"), working_dtype(values.dtype), scratch, "wide r")
             return zeroed(flat, np.isfinite(flat), np.empty_like(flat))
 

@@ -31,7 +31,8 @@ def summary(result: TensorResult) -> str:
     worst = stats.worst[0]
     how = "a non-finite value" if stats.mismatched_nonfinite else number(_whole_if_exact(worst))
     where = f" at {bracketed(worst.index)}" if worst.index else ""
-    return f"{stats.mismatched:,} of {counted(stats.count, 'value')} ({share(stats.mismatched, stats.count)}); worst {how}{where}"
+    many = f"{stats.mismatched:,} of {counted(stats.count, 'value')} ({share(stats.mismatched, stats.count)})"
+    return f"{many}; worst {how}{where}"
 
 
 def finding_lines(findings: Sequence[Finding], limit: int = 3) -> list[str]:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.errors import UsageError
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
+from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.tensor import Side, Tensor, TensorSet
 from compare_tensors.wording import bracketed
 

@@ -40,8 +40,8 @@ def find_partner(tensor: Tensor, members: TensorSet, label: str, options: Option
         return Partner(namesake, "its namesake")
     if not fitting:
         raise UsageError(
-            f"nothing to pair: {label} has no tensor of shape {bracketed(tensor.shape)} among {listed(names) or 'none'}; "
-            "choose one with --only NAME"
+            f"nothing to pair: {label} has no tensor of shape {bracketed(tensor.shape)} "
+            f"among {listed(names) or 'none'}; choose one with --only NAME"
         )
     alike = [g.candidate for g in likely_pairs(TensorSet({"": lambda: tensor}), [""], members, fitting) if g.by_values]
     hint = f" (by its values it is {alike[0]})" if alike else ""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from compare_tensors import progress
-from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.errors import ReadError
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
+from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.tensor import Pair, TensorSet
 
 Names = tuple[str, str]  # in the reference, and in the candidate

@@ -55,8 +55,9 @@ def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str
     respelled = [
         f"{shortened(ours)} = {shortened(theirs)}" for ours, theirs in pairs if guessed.get(ours, ours) != ours
     ]
-    spelling = f"Paired by spelling ({counted(len(respelled), 'name')}): {', '.join(respelled[:2])}{', ...' * (len(respelled) > 2)}"
-    return Pairing(tuple(pairs), only_here, only_there, tuple(filter(None, [spelling * bool(respelled), advice])))
+    examples = ", ".join(respelled[:2] + ["..."] * (len(respelled) > 2))
+    spelling = f"Paired by spelling ({counted(len(respelled), 'name')}): {examples}" if respelled else ""
+    return Pairing(tuple(pairs), only_here, only_there, tuple(filter(None, [spelling, advice])))
 
 
 def _in_order(side: TensorSet) -> list[str]:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from compare_tensors import readers
-from compare_tensors.single.window import windowed
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
+from compare_tensors.single.window import windowed
 from compare_tensors.stats.percentiles import percentiles
 from compare_tensors.tensor import Pair, Tensor
 

@@ -7,8 +7,8 @@ import numpy as np
 from compare_tensors import progress
 from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.dtypes import difference
-from compare_tensors.stats.arithmetic import borrowed_scratch
-from compare_tensors.stats.block import Block
+from compare_tensors.stats.arithmetic import Scratch
+from compare_tensors.stats.block import Block, Leaders
 from compare_tensors.stats.records import Element, NonFinite, Stats, merge
 from compare_tensors.tensor import Box, Pair
 from compare_tensors.tolerance import Tolerance
@@ -42,10 +42,10 @@ def within(pair: Pair, tolerance: Tolerance) -> Stats | None:
 
 
 def _by_box(pair: Pair, tolerance: Tolerance) -> Iterator[Stats]:
-    order = pair.reference.order
+    order, leaders = pair.reference.order, Leaders()
 
     def measure_box(box: Box) -> Stats:
-        with borrowed_scratch() as scratch, np.errstate(all="ignore"):
-            return Block(pair, box, order, scratch).measure(tolerance)
+        with Scratch.borrowed() as scratch, np.errstate(all="ignore"):
+            return Block(pair, box, order, scratch, leaders).measure(tolerance)
 
     return map_boxes(measure_box, boxes(pair.reference.shape, order, pair.candidate.order))

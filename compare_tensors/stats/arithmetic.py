@@ -1,47 +1,50 @@
 """Sums over one flat block that neither drift, overflow nor underflow, and the buffers that they reuse."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from compare_tensors.dtypes import kind_of
 
 ROW = 1024  # short enough that float32 sums hold six digits and that BLAS starts no threads
+BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
+ONES = {np.dtype(kind): np.ones(ROW, kind) for kind in (np.float32, np.float64)}
 SAFE_SQUARES = {np.dtype(np.float32): 1e-25, np.dtype(np.float64): 1e-280}
 
 
 class Scratch:
-    """Named buffers. Fresh memory costs a page fault every 4 KiB, which is more than the arithmetic."""
+    """Named buffers, lent for a `with` block. Fresh memory costs more in page faults than the arithmetic does."""
+
+    _idle: ClassVar[list["Scratch"]] = []
 
     def __init__(self) -> None:
         self._buffers: dict[str, np.ndarray] = {}
+        self._latest: dict[str, np.ndarray] = {}
 
-    def get(self, name: str, count: int, dtype: DTypeLike) -> np.ndarray:
-        size = count * np.dtype(dtype).itemsize
-        buffer = self._buffers.get(name)
-        if buffer is None or buffer.size < size:
-            spare = np.empty(size + 64, np.uint8)
-            buffer = self._buffers[name] = spare[-spare.ctypes.data % 64 :]  # whole cache lines
-        return buffer[:size].view(dtype)
+    @classmethod
+    def borrowed(cls) -> "Scratch":
+        try:
+            return cls._idle.pop()
+        except IndexError:
+            return cls()
 
+    def __enter__(self) -> "Scratch":
+        return self
 
-_idle: list[Scratch] = []
+    def __exit__(self, *_: object) -> None:
+        self._idle.append(self)
 
-
-@contextmanager
-def borrowed_scratch() -> Iterator[Scratch]:
-    try:
-        scratch = _idle.pop()
-    except IndexError:
-        scratch = Scratch()
-    try:
-        yield scratch
-    finally:
-        _idle.append(scratch)
+    def get(self, name: str, count: int, dtype: np.dtype) -> np.ndarray:
+        view = self._latest.get(name)
+        if view is None or view.size != count or view.dtype is not dtype:
+            size, buffer = count * dtype.itemsize, self._buffers.get(name)
+            if buffer is None or buffer.size < size:
+                spare = np.empty(size + 64, np.uint8)
+                buffer = self._buffers[name] = spare[-spare.__array_interface__["data"][0] % 64 :]  # whole cache lines
+            view = self._latest[name] = buffer[:size].view(dtype)
+        return view
 
 
 @cache
@@ -65,7 +68,7 @@ def widened(values: np.ndarray, dtype: np.dtype, scratch: Scratch, name: str) ->
         np.copyto(bits, values.view(np.uint16))
         np.left_shift(bits, 16, out=bits)
     else:
-        codes = scratch.get("codes", values.size, np.intp)
+        codes = scratch.get("codes", values.size, np.dtype(np.intp))
         np.copyto(codes, values.view(f"u{values.itemsize}"))
         _every_value(values.dtype).take(codes, out=out, mode="wrap")
     return out
@@ -89,12 +92,14 @@ def _real(values: np.ndarray) -> np.ndarray:
     return values.view(np.float64) if values.dtype.kind == "c" else values
 
 
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    if a.size <= ROW:
-        return float(a.dot(b))
-    body = a.size - a.size % ROW
-    rows = float(np.vecdot(a[:body].reshape(-1, ROW), b[:body].reshape(-1, ROW)).sum(dtype=np.float64))
-    return rows + float(a[body:].dot(b[body:])) if body < a.size else rows
+def _dot(a: np.ndarray, b: np.ndarray | None) -> float:
+    """With no `b`, the sum of `a`: BLAS adds three times faster than numpy."""
+    body, ones = a.size - a.size % ROW, ONES[a.dtype]
+    total = float(a[body:].dot(ones[: a.size - body] if b is None else b[body:])) if body < a.size else 0.0
+    if body:
+        rows = np.vecdot(a[:body].reshape(-1, ROW), ones if b is None else b[:body].reshape(-1, ROW))
+        total += float(np.add.reduce(rows, dtype=np.float64))
+    return total
 
 
 def _normalised(values: np.ndarray) -> tuple[np.ndarray, float]:
@@ -114,7 +119,7 @@ def rms(values: np.ndarray, count: int) -> float:
 
 
 def mean(values: np.ndarray, count: int) -> float:
-    total = float(values.sum())  # pairwise
+    total = _dot(values, None)
     return total / count if total < math.inf else float((values.astype(np.float64) / count).sum())
 
 

@@ -6,19 +6,27 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.dtypes import difference, exceeds_float64, float_limits, is_integral, wide
-from compare_tensors.stats.arithmetic import Scratch, cosine, mean, rms, widened, working_dtype, zeroed
+from compare_tensors.stats.arithmetic import BOOL, BYTE, Scratch, cosine, mean, rms, widened, working_dtype, zeroed
 from compare_tensors.stats.records import WORST, Element, NonFinite, Stats, severest_first
 from compare_tensors.tensor import Box, Pair, Shape, Tensor, extent
 from compare_tensors.tolerance import Tolerance
 
 MOST_TIES = 4096
+SURELY_LESS = 1 - 1e-6
+
+
+class Leaders:
+    """The largest errors that a pair's boxes have met. A box with only smaller ones need not locate its own."""
+
+    largest = 0.0
+    last_worst = 0.0
 
 
 class Block:
     """Both sides of a box, flat, in the order in which the reference is stored."""
 
-    def __init__(self, pair: Pair, box: Box, order: Shape, scratch: Scratch) -> None:
-        self.pair, self.box, self.order, self.scratch = pair, box, order, scratch
+    def __init__(self, pair: Pair, box: Box, order: Shape, scratch: Scratch, leaders: Leaders) -> None:
+        self.pair, self.box, self.order, self.scratch, self.leaders = pair, box, order, scratch, leaders
         self.lengths = tuple(box[axis].stop - box[axis].start for axis in order)
         self.size = math.prod(self.lengths)
         self.stored_r, self.stored_c = self._flat(pair.reference, "r"), self._flat(pair.candidate, "c")
@@ -27,7 +35,7 @@ class Block:
         self.strays: np.ndarray | None = None  # where a non-finite value is not matched
 
     def _flat(self, tensor: Tensor, name: str) -> np.ndarray:
-        buffer = self.scratch.get(f"read {name}", self.size * tensor.dtype.itemsize, np.uint8)
+        buffer = self.scratch.get(f"read {name}", self.size * tensor.dtype.itemsize, BYTE)
         values = tensor.read(self.box, buffer).transpose(self.order)
         if values.flags.c_contiguous:
             return values.reshape(-1)
@@ -35,7 +43,7 @@ class Block:
         np.copyto(flat.reshape(self.lengths), values)
         return flat
 
-    def _buffer(self, name: str, dtype: Any) -> np.ndarray:
+    def _buffer(self, name: str, dtype: np.dtype) -> np.ndarray:
         return self.scratch.get(name, self.size, dtype)
 
     def measure(self, tolerance: Tolerance, dtype: np.dtype | None = None) -> Stats:
@@ -51,18 +59,18 @@ class Block:
         if keep is not None:
             r, c = self._only(r, c, keep)
         error = self._error(r, c, keep)
-        largest = float(error.max())
+        largest = float(error[error.argmax()])
         if not largest < math.inf:
             keep = self._set_aside_nonfinite(r, c)
             finite = int(np.count_nonzero(keep))
             r, c = self._only(r, c, keep)
             error = self._error(r, c, keep)
-            largest = float(error.max())
+            largest = float(error[error.argmax()])
             if largest == math.inf and dtype == np.float32:
                 return self.measure(tolerance, np.dtype(np.float64))
         if finite:
             self._summarise(r, c, error, largest, keep, finite)
-        self._describe_mismatches(self._outside(r, error, largest, tolerance), error)
+        self._describe_mismatches(self._outside(r, error, largest, tolerance), error, largest)
         return Stats(count, finite, **self.facts)
 
     def _same_bytes(self) -> bool:
@@ -71,7 +79,7 @@ class Block:
             return False
         word = np.uint64 if r.nbytes % 8 == 0 else np.uint8
         r, c = r.view(word), c.view(word)
-        return bool(np.equal(r, c, out=self.scratch.get("flags", r.size, bool)).all())
+        return bool(np.equal(r, c, out=self.scratch.get("flags", r.size, BOOL)).all())
 
     def _only(self, r: np.ndarray, c: np.ndarray, keep: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return zeroed(r, keep, self._buffer("wide r", r.dtype)), zeroed(c, keep, self._buffer("wide c", c.dtype))
@@ -90,30 +98,34 @@ class Block:
         agreed = keep | self.pair.agree_nonfinite(r, c)
         self.strays = None if agreed.all() else ~agreed
         self.facts["reference_nonfinite"] = _census(r, r_finite)
-        self.facts["candidate_nonfinite"] = _census(c, c_finite)
+        alike = self.strays is None and not (self.pair.reference.origin.nulls or self.pair.candidate.origin.nulls)
+        self.facts["candidate_nonfinite"] = self.facts["reference_nonfinite"] if alike else _census(c, c_finite)
         return keep if self.counted is None else keep & self.counted
 
     def _summarise(
         self, r: np.ndarray, c: np.ndarray, error: np.ndarray, largest: float, keep: np.ndarray | None, finite: int
     ) -> None:
         r_rms, c_rms, rmse = rms(r, finite), rms(c, finite), rms(error, finite)
-        ties = np.equal(error, largest, out=self._buffer("flags", bool))
-        if keep is not None:
-            ties &= keep
-        if 1 < np.count_nonzero(ties) <= MOST_TIES and largest:  # float32 may have rounded different errors alike
-            places = np.flatnonzero(ties)
-            exact = np.abs(difference(self.stored_r[places], self.stored_c[places]))
-            ties[places] = exact == exact.max()
-        top = self._element(self._first(ties))
         self.facts.update(
-            max_abs=top.error,
-            max_abs_index=top.index,
+            max_abs=largest,
             mean_abs=mean(error, finite),
             rmse=rmse,
             reference_rms=r_rms,
             candidate_rms=c_rms,
             cosine=cosine(r, c, r_rms, c_rms, rmse, finite),
         )
+        if largest < self.leaders.largest * SURELY_LESS:
+            return
+        self.leaders.largest = max(self.leaders.largest, largest)
+        ties = np.equal(error, largest, out=self._buffer("flags", BOOL))
+        if keep is not None:
+            ties &= keep
+        if largest and 1 < np.count_nonzero(ties) <= MOST_TIES:
+            places = np.flatnonzero(ties)  # float32 may have rounded different errors alike
+            exact = np.abs(difference(self.stored_r[places], self.stored_c[places]))
+            ties[places] = exact == exact.max()
+        top = self._element(self._first(ties))
+        self.facts.update(max_abs=top.error, max_abs_index=top.index)
 
     def _outside(self, r: np.ndarray, error: np.ndarray, largest: float, tolerance: Tolerance) -> np.ndarray | None:
         """Where finite values break the rule. Those within rounding of the limit are judged again in float64."""
@@ -127,12 +139,12 @@ class Block:
             excess = np.abs(r, out=self._buffer("excess", error.dtype))
             excess *= tolerance.rtol
             np.subtract(error, excess, out=excess)
-            largest = float(excess.max())
+            largest = float(excess[excess.argmax()])
             if largest <= tolerance.atol - doubt:
                 return None
-        outside = np.greater(excess, tolerance.atol + doubt, out=self._buffer("outside", bool))
+        outside = np.greater(excess, tolerance.atol + doubt, out=self._buffer("outside", BOOL))
         if doubt:
-            unsure = np.less_equal(excess, tolerance.atol - doubt, out=self._buffer("flags", bool))
+            unsure = np.less_equal(excess, tolerance.atol - doubt, out=self._buffer("flags", BOOL))
             np.equal(unsure, outside, out=unsure)  # neither surely within nor surely outside
             if unsure.any():
                 places = np.flatnonzero(unsure & (error > 0))
@@ -142,16 +154,18 @@ class Block:
         self.facts["passing_atol"] = largest + (doubt if tolerance.rtol else 2 * limits.epsilon * largest)
         return outside
 
-    def _describe_mismatches(self, outside: np.ndarray | None, error: np.ndarray) -> None:
+    def _describe_mismatches(self, outside: np.ndarray | None, error: np.ndarray, largest: float) -> None:
         places: list[int] = []
         if self.strays is not None:
             self.facts["mismatched_nonfinite"] = int(np.count_nonzero(self.strays))
             places += np.flatnonzero(self.strays)[:WORST].tolist()
-        if outside is not None:
+        if outside is not None and largest >= self.leaders.last_worst * SURELY_LESS:
             ranked = zeroed(error, outside, error)
             while len(places) < WORST and ranked[place := int(ranked.argmax())]:
                 places.append(place)
-                ranked[place] = 0
+                least, ranked[place] = float(ranked[place]), 0
+                if len(places) == WORST:
+                    self.leaders.last_worst = max(self.leaders.last_worst, least)
         wrong = self.strays if outside is None else outside if self.strays is None else outside | self.strays
         if wrong is not None:
             self.facts.update(
@@ -198,7 +212,7 @@ def _any_row(rows: np.ndarray) -> np.ndarray:
     if len(rows) > 1024:  # numpy reduces many short rows slowly: take them 256 at a time first
         body = len(rows) // 256 * 256
         rows = np.concatenate([rows[:body].reshape(body // 256, 256, -1).any(axis=0), rows[body:]])
-    return rows[0] if len(rows) == 1 else rows.any(axis=0)
+    return rows[0] if len(rows) == 1 else np.logical_or.reduce(rows)
 
 
 def _census(values: np.ndarray, finite: np.ndarray) -> NonFinite:

@@ -81,7 +81,7 @@ def merge(parts: Sequence[Stats]) -> Stats:
             for part, weight in measured
             if part.cosine and part.reference_rms and part.candidate_rms
         )
-    top = min((part for part, _ in measured), key=lambda p: (-(p.max_abs or 0), p.max_abs_index), default=Stats())
+    top = min((part for part, _ in measured), key=lambda p: (-(p.max_abs or 0), p.max_abs_index or ()), default=Stats())
     spans = [part.bounds for part in parts if part.bounds is not None]
     return Stats(
         count=sum(part.count for part in parts),

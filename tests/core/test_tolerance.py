@@ -1,0 +1,151 @@
+"""The default tolerance passes correct runs and fails faults, at any scale."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import compare_tensors as ct
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, "f4")
+
+
+def passes(reference, candidate, **options):
+    return ct.compare(reference, candidate, diagnose=False, **options).ok
+
+
+def nudged(values, index, amount):
+    changed = values.copy()
+    changed[index] += amount
+    return changed
+
+
+def both_ways(a, b):
+    return a @ b, a[:, ::-1].copy() @ b[::-1].copy()
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-9, 1, 1e4, 1e9, 1e30])
+def test_any_scale(scale):
+    r, c = both_ways(noise(100, 2048) * np.float32(scale), noise(2048, 100, seed=1))
+    assert passes(r, c)
+    assert not passes(r, c * np.float32(1.01))
+    assert not passes(r, nudged(c, (7, 7), scale))
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo("f4").min, -np.inf])
+@pytest.mark.parametrize(("length", "kept"), [(40, 4), (1000, 100), (2000, 1)])
+def test_a_fault_among_masked_scores(mask, length, kept):
+    scores = noise(2, length, length)
+    scores[..., kept:] += np.float32(mask)
+    assert passes(scores, np.nextafter(scores, np.float32(0), where=np.isfinite(scores), out=scores.copy()))
+    assert not passes(scores, nudged(scores, (1, 3, 0), 0.1))
+
+
+@pytest.mark.parametrize("size", [8, 96, 700])
+@pytest.mark.parametrize("scale", [1e-6, 1, 3e5])
+def test_noise_at_true_zeros(size, scale):
+    q = np.linalg.qr(noise(size, size))[0]
+    r, c = both_ways(q * np.float32(scale), q.T)
+    assert passes(r, c)
+    assert passes(np.eye(size, dtype="f4") * np.float32(scale), c)
+    assert not passes(r, nudged(c, (1, 2), 0.01 * scale))
+
+
+def test_the_spectrum_of_an_even_signal():
+    half = noise(513)
+    signal = np.concatenate([half, half[-2:0:-1]])
+    r, c = np.fft.fft(signal), np.fft.fft(signal.astype("f8")).astype("c8")
+    assert passes(r.view("f4"), c.view("f4"))
+
+
+@pytest.mark.parametrize("outlier", [1e9, 3e38, 12345678.0])
+def test_one_huge_value_excuses_nothing(outlier):
+    r = nudged(noise(1000), 0, outlier)
+    assert not passes(r, nudged(r, 500, 0.1))
+
+
+@pytest.mark.parametrize("outlier", [1e9, 3e38])
+def test_a_sentinel_is_not_the_scale_of_the_data(outlier):
+    assert not passes(nudged(noise(1000), 0, outlier), nudged(noise(1000, seed=1), 0, outlier))
+
+
+def test_nothing_but_noise_asks_for_atol():
+    report = ct.compare(noise(99) * 1e-8, noise(99, seed=1) * 1e-8)
+    assert not report.ok
+    assert "give --atol" in str(report)
+
+
+@pytest.mark.parametrize("count", [1, 50, 400_000])
+def test_token_ids_are_exact_as_floats(count):
+    ids = np.random.default_rng(0).integers(20_000, 200_000, count)
+    for stored in ("f4", "f8", "i8"):
+        assert passes(ids.astype(stored), ids.astype("f4"))
+        assert not passes(ids.astype(stored), nudged(ids, -1, 1).astype("f4"))
+
+
+def test_a_fraction_in_the_candidate_does_not_loosen_ids():
+    assert passes(np.float32([30000, 7]), np.float32([30000, 7.00001]))
+    assert not passes(np.float32([30000, 7]), np.float32([30001, 7.00001]))
+
+
+def test_floats_too_large_for_a_fraction_are_not_ids():
+    assert passes(np.float32([1e9, 3e9]), np.float32([1e9 + 64, 3e9]))
+
+
+def test_a_sparse_tensor_is_judged_by_its_few_values():
+    r = np.zeros(3_000_000, "f4")
+    r[[5, 1_234_567]] = 0.37, 0.51
+    assert passes(r, nudged(r, 99, 1e-7))
+    assert not passes(r, nudged(r, 99, 0.01))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_the_coarser_dtype_sets_it(dtype):
+    r = noise(5000)
+    assert passes(r, r.astype(dtype))
+    assert passes(r.astype(dtype), r)
+    assert not passes(r, (r * 1.3).astype(dtype))
+
+
+def test_probabilities_stored_as_fp16():
+    p = np.exp(noise(8, 1000) * 4)
+    p /= p.sum(1, keepdims=True)
+    assert passes(p, p.astype("f2"))
+
+
+def test_fp16_underflow_of_everything_differs():
+    assert not passes(noise(99) * 1e-9, np.zeros(99, "f2"))
+
+
+def test_precision_stands_in_for_the_dtype():
+    r = noise(5000)
+    c = r.astype(ml_dtypes.bfloat16).astype("f4")
+    assert not passes(r, c)
+    assert passes(r, c, precision="bf16")
+
+
+def test_float64_is_held_tighter_unless_it_was_float32(tmp_path):
+    r = np.random.default_rng(0).standard_normal(100)
+    assert passes(r, r * (1 + 1e-13))
+    assert not passes(r, r * (1 + 1e-6))
+    assert passes(r, r.astype("f4").astype("f8"))
+    (tmp_path / "c.json").write_text(json.dumps((r * (1 + 1e-6)).tolist()))
+    assert passes(r, tmp_path / "c.json")
+
+
+def test_six_decimals_are_judged_at_six_decimals(tmp_path):
+    r = noise(200) * np.float32(1e-4)
+    np.savetxt(tmp_path / "c.txt", r, fmt="%.6f")
+    assert passes(r, tmp_path / "c.txt")
+    assert not passes(nudged(r, 3, 3e-6), tmp_path / "c.txt")
+
+
+def test_a_stated_tolerance_is_the_whole_rule():
+    r, c = np.float32([100]), np.float32([100.0625])
+    assert not passes(r, c, atol=0.06)
+    assert passes(r, c, atol=0.0625)
+    assert passes(np.int8([100]), np.int8([101]), rtol=0.01)
+    assert not passes(np.int8([0]), np.int8([1]), rtol=0.5)
