@@ -83,7 +83,7 @@ def affine(case: Case) -> Iterator[Step]:
 
 @lru_cache(maxsize=32)
 def _groupings(shape: Shape) -> list[Shape]:
-    """Overall, along each axis, for each row along the last axis or the channels, and for each batch item's channels."""
+    """Overall, along each axis, for each row along the last axis or the channels, and for each item's channels."""
     long = tuple(axis for axis, length in enumerate(shape) if length > 1)
     found = [(), *((axis,) for axis in long), *(long[:count] for count in range(2, len(long)))]
     found += [tuple(axis for axis in long if axis != row) for row in long[:2]] + [long[:1] + long[-1:]]

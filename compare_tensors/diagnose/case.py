@@ -81,6 +81,14 @@ class Case:
     def probe(self) -> Probe:
         return Probe(self.pair.reference, self.pair.mask, self.tolerance)
 
+    @cached_property
+    def is_in_place(self) -> bool:
+        """Most values are wrong, but by far less than any two differ: no other layout can be the reason."""
+        if not (self.aligned and self.sample.failing.mean() > 0.3 and self.sample.misfit < 0.1):
+            return False
+        rises = np.sort(np.abs(self.probe.values[1::2] - self.probe.values[::2]))
+        return rises.size > 32 and bool(np.sqrt(np.square(self.sample.error).mean()) < 0.6 * rises[rises.size // 16])
+
     def with_pair(self, pair: Pair) -> Case:
         witnesses = self.witnesses if pair.reference.shape == self.shape else ()
         return Case(pair, self.tolerance, self.options, witnesses=witnesses)

@@ -98,7 +98,8 @@ def _step(case: Case, role: Role, limits: _Range, how: str) -> Step:
         fix = f"{opposite(role)} = {opposite(role)}.astype(np.{limits.name})"
     return Step(
         "overflow",
-        f"The {role} {_VERBS[how]} just where the {opposite(role)} exceeds {limits.name}, whose limit is {number(limit, 5)}.",
+        f"The {role} {_VERBS[how]} just where the {opposite(role)} exceeds {limits.name}, "
+        f"whose limit is {number(limit, 5)}.",
         {"type": limits.name, "limit": limit, "how": how, "side": role},
         fix,
         case.with_pair(replace(case.pair, mask=mask)),

@@ -116,7 +116,7 @@ class _Skewed:
         mask = case.pair.mask and rows_of(case.pair.mask, pitches[0])
         return Step(
             "packed",
-            f"The {role}'s rows of {self.length} values lie {self.pitch} apart, but were read as if they had no padding.",
+            f"The {role}'s rows of {self.length} values lie {self.pitch} apart, but were read as if unpadded.",
             {"side": role, "rows": [rows, self.length], "stored_shape": [rows, self.pitch]},
             f"{role}, {other} = {role}.ravel()[:{rows * self.pitch}].reshape(-1, {self.pitch})[:, :{self.length}], "
             f"{other}.reshape(-1, {self.length})[:{rows}]",
@@ -157,7 +157,9 @@ def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded | _Skewe
     if shape == given:
         for length in {math.prod(shape[-count:]) for count in (1, 2)}:
             pitches = {-(-length // alignment) * alignment for alignment in (*_BLOCKS, 128, 256)}
-            yield from (_Skewed(shape, length, p) for p in sorted(pitches) if length < p <= min(2 * length, size // 3))
+            yield from (
+                _Skewed(shape, length, p) for p in sorted(pitches) if 2 < length < p <= min(2 * length, size // 3)
+            )
     places = [(axis, axis) for axis in range(min(rank - 1, 2))]
     if rank >= 3:
         places.append((rank - 1, int(rank > 3)))  # a channels-last tensor

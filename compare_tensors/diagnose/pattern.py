@@ -100,9 +100,17 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
         coarse, fine = sample.of(role)[sample.usable], sample.of(opposite(role))[sample.usable]
         if np.unique(coarse[:1024]).size < 16 or all_whole(coarse) or case.tensor(role).dtype.itemsize < 4:
             continue
-        lattice = Lattice.through(coarse[None], coarse[None])
-        form = next((form for form in FORMATS[:-1] if form.holds(coarse).all() and not form.holds(fine).all()), None)
-        if lattice and 4 * lattice.levels.item() < coarse.size:
+        repeats = 4 * np.count_nonzero(np.diff(np.sort(coarse))) < coarse.size
+        lattice = Lattice.through(coarse[None], coarse[None]) if repeats else None
+        form = next(
+            (
+                form
+                for form in FORMATS[:-1]
+                if form.holds(coarse[:16]).all() and form.holds(coarse).all() and not form.holds(fine).all()
+            ),
+            None,
+        )
+        if lattice:
             steps, cause, precision = np.full(coarse.shape, lattice.step.item()), "quantized", "int8"
             what = f"lie on a lattice with the step {number(lattice.step.item(), 5)}"
         elif form:

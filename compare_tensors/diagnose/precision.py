@@ -23,7 +23,8 @@ def precision(case: Case) -> Iterator[Finding]:
         return
     if (np.abs(sample.error) > 0.26 * np.abs(sample.reference) + 2**-9 + sample.allowed).any():
         return
-    drift = _DRIFT * float(np.abs(sample.reference[usable]).mean())
+    sizes = np.abs(sample.reference[usable & (sample.reference != 0)])
+    drift = _DRIFT * float(np.median(sizes)) if sizes.size else 0.0
     for role in ROLES:
         coarse, fine = sample.of(role)[usable], sample.of(opposite(role))[usable]
         for form in FORMATS:

@@ -74,7 +74,7 @@ def quantized(case: Case) -> Iterator[Finding]:
             source = sample
             if axis is not None:
                 # The grid holds few values of each channel, so a fuller look at some channels decides.
-                if Lattice.through(*(rows[:16] for rows in _rows(sample, role, axis))) is None:
+                if Lattice.through(*(rows[:16, :256] for rows in _rows(sample, role, axis))) is None:
                     continue
                 each = min(8192, max(256, 2**20 // case.shape[axis]))
                 source = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, each, axis), case.tolerance)

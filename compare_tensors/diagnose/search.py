@@ -63,8 +63,8 @@ class Chain:
         case, causes = self.case, self.causes
         proposers: tuple[Proposer, ...] = ()
         if not self.steps:
-            proposers += SHAPE
-        if causes <= {"reshaped", "packed", "axis-order"}:
+            proposers += (wrong_dtype,) if case.is_in_place else SHAPE
+        if causes <= {"reshaped", "packed", "axis-order"} and not case.is_in_place:
             proposers += ORDER if case.aligned else (shifted,)
         if causes == {"wrong-dtype"}:
             proposers += (axis_order,)

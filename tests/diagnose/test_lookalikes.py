@@ -5,8 +5,20 @@ import numpy as np
 import pytest
 
 from tests.diagnose.planted import (
-    blocked, causes, diagnosed, framed, lattice, moved, noise, put, sigmoid, smooth, softmax, sparse, through,
-)  # fmt: skip
+    blocked,
+    causes,
+    diagnosed,
+    framed,
+    lattice,
+    moved,
+    noise,
+    put,
+    sigmoid,
+    smooth,
+    softmax,
+    sparse,
+    through,
+)
 
 rng = np.random.default_rng(1)
 maps, other, logits = noise(2, 6, 20, 24), noise(2, 6, 20, 24, seed=1), noise(4, 100) * 3
@@ -18,8 +30,14 @@ loud = maps * np.float32([1, 1, 300, 1, 1, 1]).reshape(6, 1, 1)
 LOOKALIKES = {
     "reshaped: as many other values": (maps, other.reshape(2, -1)),
     "axis-order: only the shape is transposed": (maps, other.transpose(0, 2, 3, 1)),
-    "axis-order: nearly symmetric": (symmetric := maps[0, 0, :, :20] + maps[0, 0, :, :20].T, symmetric + other[0, 0, :, :20] / 50),
-    "reordered: two large draws have the same quantiles": (u := rng.random(400_000, "f4"), np.sort(rng.random(u.size, "f4"))),
+    "axis-order: nearly symmetric": (
+        symmetric := maps[0, 0, :, :20] + maps[0, 0, :, :20].T,
+        symmetric + other[0, 0, :, :20] / 50,
+    ),
+    "reordered: two large draws have the same quantiles": (
+        u := rng.random(400_000, "f4"),
+        np.sort(rng.random(u.size, "f4")),
+    ),
     "reordered: another class": (one_hot[3], one_hot[46]),
     "reordered: the same counts": (bits := rng.random(300) < 0.5, rng.permutation(bits)),
     "shifted: half a pixel": (image, (image + np.roll(image, 1, 3)) / 2),
@@ -33,12 +51,22 @@ LOOKALIKES = {
     "affine: with noise": (maps, maps * 2 + other / 4),
     "affine: times zero": (maps, maps * 0),
     "activation: other probabilities": (logits, softmax(noise(4, 100, seed=1))),
-    "activation: all flat under a loose tolerance": (noise(4, 5000) / 9, softmax(noise(4, 5000, seed=1) / 9), {"atol": 1e-3}),
+    "activation: all flat under a loose tolerance": (
+        noise(4, 5000) / 9,
+        softmax(noise(4, 5000, seed=1) / 9),
+        {"atol": 1e-3},
+    ),
     "activation: only the signs agree": (maps * 1e3 + np.sign(maps) * 99, sigmoid(np.sign(maps) * (4 + other))),
     "activation: nothing survives a ReLU": (-np.abs(maps), maps * 0),
-    "activation: one outlier is lower": (maps, put(maps, np.unravel_index(maps.argmax(), maps.shape), maps.max() - 0.05)),
+    "activation: one outlier is lower": (
+        maps,
+        put(maps, np.unravel_index(maps.argmax(), maps.shape), maps.max() - 0.05),
+    ),
     "activation: one-hot rows have the norm one": (one_hot * (2 + noise(50, 1) / 9), one_hot),
-    "activation: noise at a bound": (sparse(400), put(sparse(400), np.flatnonzero(sparse(400) == 0)[20:300:70], -1 - noise(4) ** 2)),
+    "activation: noise at a bound": (
+        sparse(400),
+        put(sparse(400), np.flatnonzero(sparse(400) == 0)[20:300:70], -1 - noise(4) ** 2),
+    ),
     "precision: many steps away": (maps, through(maps + other / 20, ml_dtypes.bfloat16)),
     "precision: noise on bf16 values": (bf16, bf16 * (1 + other * 5e-4), {"rtol": 1e-5}),
     "precision: errors of that size": (maps, maps * (1 + rng.uniform(-4e-3, 4e-3, maps.shape).astype("f4"))),
@@ -50,7 +78,10 @@ LOOKALIKES = {
     "rounding: off by one either way": (integers, integers + rng.integers(-1, 2, integers.shape)),
     "rounding: a few are lower": (integers, integers - (rng.random(integers.shape) < 0.03)),
     "rounding: a mask lost some": (bits, bits & (rng.random(300) < 0.5)),
-    "wrong-dtype: other integers": (integers.astype("i4"), rng.permutation(integers.ravel()).reshape(40, 48).astype("i4").view("f4")),
+    "wrong-dtype: other integers": (
+        integers.astype("i4"),
+        rng.permutation(integers.ravel()).reshape(40, 48).astype("i4").view("f4"),
+    ),
     "wrong-dtype: other bytes": (maps, other.byteswap()),
     "unwritten: wrong before the zeros too": (maps, put(maps + other / 9, 1, 0)),
     "unwritten: next to nothing is right": (maps, put(maps.ravel(), np.s_[3:], 0).reshape(maps.shape)),
@@ -63,7 +94,7 @@ LOOKALIKES = {
     "slice: noise fails where values are largest": (loud, loud * (1 + other / 1000), {"atol": 0.05}),
     "resized: another picture": (image, smooth(1, 3, 20, 24, seed=3)),
     "resized: a flat one": (image * 0 + 1, np.ones((1, 3, 20, 24), "f4")),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", LOOKALIKES)
