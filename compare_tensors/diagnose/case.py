@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -85,6 +86,8 @@ class Case:
     def is_in_place(self) -> bool:
         """Most values are wrong, but by far less than any two differ: no other layout can be the reason."""
         if not (self.aligned and self.sample.failing.mean() > 0.3 and self.sample.misfit < 0.1):
+            return False
+        if math.isinf(self.sample.excess):  # a mask or a NaN is in another place
             return False
         rises = np.sort(np.abs(self.probe.values[1::2] - self.probe.values[::2]))
         return rises.size > 32 and bool(np.sqrt(np.square(self.sample.error).mean()) < 0.6 * rises[rises.size // 16])

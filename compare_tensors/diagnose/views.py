@@ -122,7 +122,7 @@ def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
         span = 1 + sum((n - 1) * stride for n, stride in zip(lengths, strides, strict=True))
         if span <= max(4 * math.prod(lengths), 1 << 14):
             run = np.ascontiguousarray(read_flat(tensor, start, start + span))
-            return np.lib.stride_tricks.as_strided(run, lengths, [stride * run.itemsize for stride in strides])
+            return np.ndarray(lengths, run.dtype, run.view(np.uint8), strides=[n * run.itemsize for n in strides])
         axis = next(axis for axis, n in enumerate(lengths) if n > 1)
         layers = range(box[axis].start, box[axis].stop)
         return np.concatenate([read(replaced(box, axis, slice(i, i + 1))) for i in layers], axis)

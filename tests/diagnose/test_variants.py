@@ -25,7 +25,7 @@ from tests.diagnose.planted import (
     through,
 )
 
-BF16 = ml_dtypes.bfloat16
+BF16, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e5m2
 rng = np.random.default_rng(0)
 image, maps, logits, batch = smooth(1, 3, 40, 48), noise(2, 6, 20, 24), noise(4, 100) * 3, noise(8, 10, 6, 6)
 pixels = (image * 255).round().astype("u1")
@@ -202,6 +202,7 @@ VARIANTS = [
     variant("uint8 as int8", "wrong-dtype", pixels.astype("f4"), pixels.view("i1").astype("f4"), read_as="int8"),
     variant("fp16 bits", "wrong-dtype", maps, half.view("u2"), dtype="float16", read_as="uint16"),
     variant("bf16 as fp16", "wrong-dtype", maps, maps.astype(BF16).view("f2"), dtype="bfloat16"),
+    variant("fp8 bits", "wrong-dtype", through(maps, E5M2), maps.astype(E5M2).view("u1"), dtype="float8_e5m2"),
     variant("float64 as float32", "wrong-dtype", maps, maps.astype("f8").view("f4"), dtype="float64"),
     variant("byte order of a patch", "wrong-dtype", patch, patch.byteswap(), byteswapped=True),
     variant("last item", "unwritten", batch, put(batch, 7, 0), index=[7, 0, 0, 0], value=0),
