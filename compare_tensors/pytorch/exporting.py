@@ -51,8 +51,8 @@ def export(module: torch.nn.Module, examples: Sequence[Example]) -> Any:
             dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     try:
         with _quietly():
-            shapes = dynamic.dynamic_shapes(module, args, kwargs) if len(dynamic) else None
-            return torch.onnx.export(module, args, kwargs=kwargs, dynamic_shapes=shapes, dynamo=True, verbose=False)
+            free = dynamic.dynamic_shapes(module, args, kwargs) if len(dynamic) else None
+            return torch.onnx.export(module, args, kwargs=kwargs, dynamic_shapes=free, dynamo=True, verbose=False)
     except ImportError as error:
         raise UsageError(f"exporting needs {error.name}: pip install 'compare-tensors[torch]'") from error
     except Exception as error:  # the exporter runs the user's code

@@ -195,7 +195,7 @@ class _Walk:
             if values and is_array(own):
                 distances = {likeness.value: likeness.distance for likeness in self.lookup.rank(own)}  # type: ignore[arg-type]
                 values.sort(key=lambda value: (_apart(value, np.shape(own)), distances.get(value, 0.0)))
-            if values and (own is None or _apart(values[0], np.shape(own)) <= 1):
+            if values and (own is None or _apart(values[0], own.shape) <= 1):
                 yield name, values[0]
 
     def _stand_ins(self) -> Iterator[tuple[str, Value]]:

@@ -22,13 +22,17 @@ COMPILED = "_orig_mod"  # torch.compile's wrapper keeps the module under this na
 def record(module: torch.nn.Module, folder: PathLike) -> Iterator[None]:
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise UsageError(f"record needs a torch.nn.Module that is not scripted, not a {type(module).__name__}")
-    with dump_folder.writer(folder) as add, ExitStack() as hooks:
-        recorder = _Recorder(add)
-        hooks.callback(_forget_compiled_code)
+    with ExitStack() as stack:
+        recorder = _Recorder(stack.enter_context(dump_folder.writer(folder)))
+        stack.callback(_forget_compiled_code)
         for name, part in _named_parts(module):
-            hooks.enter_context(part.register_forward_hook(recorder.hook(name)))
+            stack.enter_context(part.register_forward_hook(recorder.hook(name)))
         _forget_compiled_code()
-        yield
+        try:
+            yield
+        except OSError:  # the user's own, which the writer would report as a failure to write
+            stack.__exit__(GeneratorExit, GeneratorExit(), None)
+            raise
         recorder.flush()
         if not recorder.calls:
             raise UsageError(f"{folder}: nothing was recorded; call the module inside the `with` block")

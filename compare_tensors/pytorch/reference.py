@@ -61,7 +61,7 @@ class Reference:
             with tracing(list(given.values()), locate, forced) as trace:
                 inputs, outputs = _values(trace, given), self._call(copy)
             return Traced(trace, inputs, _values(trace, outputs))
-        except Exception as error:  # compiled code and torch.cond cannot be watched
+        except Exception as error:  # some tensor subclasses and custom operators cannot be watched
             trace, reason = Trace(), f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.100}"
         return Traced(trace, _values(trace, self._inputs(example)), _values(trace, self.outputs(example)), reason)
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -112,6 +112,15 @@ class Trace:
                 self.add(tensor, parents, call, place)
         return result
 
+    def run_unseen(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Control flow such as torch.cond, of which only the operands and the results show."""
+        parents = tuple(self.value_of(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
+        result = operator(*args, **kwargs)
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, torch.Tensor):
+                self.add(leaf, parents, None)
+        return result
+
 
 @contextmanager
 def tracing(inputs: Sequence[torch.Tensor], locate: Locate, forced: Mapping[int, Any] | None = None) -> Iterator[Trace]:
@@ -120,7 +129,9 @@ def tracing(inputs: Sequence[torch.Tensor], locate: Locate, forced: Mapping[int,
     for tensor in inputs:
         trace.inputs |= trace.value_of(tensor).bit
     calls = _Calls(trace, locate, forced or {})
-    with calls, _Operators(trace, calls):
+    # Compiled code that meets these modes gives up compiling for the rest of the process.
+    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    with uncompiled, calls, _Operators(trace, calls):
         yield trace
 
 
@@ -203,9 +214,9 @@ class _Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not hasattr(operator, "overloadpacket"):
-            return operator(*args, **kwargs)
         with torch._C.DisableTorchFunction():
+            if not hasattr(operator, "overloadpacket"):
+                return self.trace.run_unseen(operator, args, kwargs)
             source = self.calls.source(self.calls.current or (operator, args, kwargs))
             values, named = tree_map_only(torch.Tensor, self.trace.value_of, (args, kwargs))
             return self.trace.run(Call(operator, values, named, source), args, kwargs)

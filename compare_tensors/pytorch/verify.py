@@ -45,8 +45,9 @@ def verify(
     taken = [trial for trial in trials if not trial.refused]
     if not taken:
         name = first.refused[0]
+        declared = boundary.described(first.network.inputs[name])
         raise UsageError(
-            f"{executor.network.label}: its input {printable(name)} is {boundary.described(first.network.inputs[name])}, "
+            f"{executor.network.label}: its input {printable(name)} is {declared}, "
             f"not {bracketed(first.feeds[name].shape)}; give inputs of that shape, or export with dynamic_shapes"
         )
     dumps = [trial.dump() for trial in taken]
@@ -61,6 +62,7 @@ def verify(
 def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequence[Trial]) -> Comparison:
     graph, network = comparison.graph, taken[0].network
     assert graph is not None
+    notes: list[str] = []
     by_name = {node.name: node for node in network.nodes}
     baked_read = cache(lambda trial: baking.baked_read(trial, [other for other in taken if other is not trial]))
 
@@ -75,7 +77,10 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
         culprit = causes.explained(culprit, nodes, trial, name, thorough)
         if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
             return replace(culprit, findings=(baked[1],), source=baked[0].source)
-        hints = list(filter(None, (baking.baked_size(trial, right), baking.suspected_read(trial, name))))
+        resized = baking.baked_size(trial, right)
+        if resized and culprit.op_type != "Resize" and any(finding.verified for finding in culprit.findings):
+            notes.append(f"At {printable(culprit.nodes[0])}, {resized.summary}.")
+        hints = list(filter(None, (resized, baking.suspected_read(trial, name))))
         return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
 
     culprits = {culprit.nodes: explained(position, culprit) for position, culprit in enumerate(graph.culprits)}
@@ -88,6 +93,7 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
     return replace(
         comparison,
         verdict="differ" if culprits else comparison.verdict,
+        notes=(*notes[:1], *comparison.notes),
         unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
         graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
     )
