@@ -91,6 +91,8 @@ def float_limits(dtype: np.dtype) -> FloatLimits:
 
 def wide(values: np.ndarray) -> np.ndarray:
     """As float64 or complex128: exact for everything but integers beyond 2**53."""
+    if values.dtype == np.float64:
+        return values
     with np.errstate(all="ignore"):  # signalling NaNs
         return values.astype(np.complex128 if kind_of(values.dtype) == "c" else np.float64, copy=False)
 

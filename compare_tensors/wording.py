@@ -1,6 +1,5 @@
 """How numbers, shapes and users' names are spelled in a sentence."""
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ def number(value: float | complex, digits: int = 3) -> str:
         return str(value)
     if isinstance(value, complex):
         return f"{number(value.real, digits)}{'-' if value.imag < 0 else '+'}{number(abs(value.imag), digits)}j"
-    if math.isfinite(value) and 10 ** (digits - 1) <= abs(value) < 1e7:
+    if 10 ** (digits - 1) <= abs(value) < 10 ** (digits + 2):
         return f"{value:.0f}"
     return re.sub(r"e\+?(-?)0*(?=\d)", r"e\1", f"{value:.{digits}g}")
 

@@ -112,7 +112,7 @@ def _spread(result: TensorResult) -> str:
     if not absolute or not absolute["99.9"] or result.stats.count < 10:
         return ""
     parts = [
-        f"{name} {number(absolute[percent])}" + (f" ({number(ulps[percent])} ULP)" if ulps and ulps[percent] else "")
+        f"{name} {number(absolute[percent])}" + (f" ({number(ulps[percent], 2)} ULP)" if ulps and ulps[percent] else "")
         for percent, name in (("50", "median"), ("90", "p90"), ("99", "p99"))
     ]
     return ", ".join(parts) + (", sampled" if math.prod(result.shape_reference) > EXACT_UP_TO else "")

@@ -39,7 +39,8 @@ def _lone(comparison: Comparison, everything: bool) -> list[str]:
         body = [remarks] * bool(remarks) + prediction_lines(result)
     else:
         body = tensor_lines(result) + labelled("Note", *comparison.notes)
-        body += labelled("Compared", f"{comparison.reference} with {comparison.candidate}, {described(result)}")
+        sides = f"{comparison.reference} with {comparison.candidate}, " if comparison.sources else ""
+        body += labelled("Compared", sides + described(result))
     if comparison.unchecked:
         from compare_tensors.report.set_text import unchecked_lines
 

@@ -21,13 +21,13 @@ def compare_pair(reference: Tensor, candidate: Tensor, options: Options, name: s
 
 
 def explain(result: TensorResult, options: Options) -> TensorResult:
-    """Add what takes more than the one pass: percentiles and, for a pair that differs, its cause."""
-    if result.reopen is None or result.identical:
+    """For a pair that differs, add what takes more than the one pass: percentiles and the cause."""
+    if result.reopen is None or result.ok:
         return result
     pair = result.reopen()
     if result.stats is not None:
         result = replace(result, percentiles=percentiles(pair))
-    if result.ok or not options.diagnose:
+    if not options.diagnose:
         return result
     from compare_tensors.diagnose import diagnose
 
