@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,11 +58,21 @@ def _parsed(dtype: Any, shape: Any) -> tuple[np.dtype | None, Shape | None]:
 
 def reconcile(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
     """Give each side the dtype and shape that only the other recorded."""
-    if all(tensor.origin.typed and tensor.origin.shaped for tensor in (reference, candidate)):
-        return reference, candidate
-    from compare_tensors.readers.reconciling import reconciled
+    if not all(tensor.origin.typed and tensor.origin.shaped for tensor in (reference, candidate)):
+        from compare_tensors.readers.reconciling import reconciled
 
-    return reconciled(reference, candidate)
+        reference, candidate = reconciled(reference, candidate)
+    return _signed(reference, "the reference"), _signed(candidate, "the candidate")
+
+
+def _signed(tensor: Tensor, role: str) -> Tensor:
+    """With each note saying whose it is, since a report lists both sides' together."""
+    if not tensor.origin.notes:
+        return tensor
+    owner = f"{tensor.origin.path or role}: "
+    signed = tensor.noting()
+    signed.origin = replace(tensor.origin, notes=tuple(owner + n.removeprefix(owner) for n in tensor.origin.notes))
+    return signed
 
 
 def settle(tensor: Tensor) -> Tensor:

@@ -38,27 +38,28 @@ class _Member(NamedTuple):
 def open_folder(folder: str) -> TensorSet:
     skipped: list[str] = []
     with blaming(folder):
-        files = dict(_walk(folder, "", (), skipped))
+        files = dict(_walk(folder, "", set(), skipped))
         notes: list[str] = []
         indexed = list(_indexed(folder, files, notes)) if files.pop(dump_folder.INDEX, None) else []
         members = indexed + _members(files, notes)
         if skipped:
-            notes.append(f"left out, as not tensors: {listed(sorted(skipped))}")
+            notes.append(f"{folder}: left out, as not tensors: {listed(sorted(skipped))}")
         if not members:
-            raise Malformed("; ".join(["the folder holds no tensors", *notes]))
+            raise Malformed("the folder holds no tensors" + (f", only {listed(sorted(skipped))}" if skipped else ""))
         uses = Counter(member.name for member in members)
         openers = distinct((m.name if uses[m.name] == 1 else m.file, m.opener) for m in members)
     aliases = {name: m.alias for name, m in zip(openers, members, strict=True) if m.alias not in ("", name)}
     return TensorSet(openers, Origin("folder", folder, notes=tuple(notes)), bool(indexed), aliases)
 
 
-def _walk(folder: str, prefix: str, above: tuple[str, ...], skipped: list[str]) -> Iterator[tuple[str, str]]:
+def _walk(folder: str, prefix: str, seen: set[str], skipped: list[str]) -> Iterator[tuple[str, str]]:
     """(name within the set's folder, path) of each file, in natural order."""
     real = os.path.realpath(folder)
-    if real in above:
-        skipped.append(f"{prefix} (a link back to a folder above)")
+    if real in seen:
+        skipped.append(f"{prefix} (the same folder again, through a link)")
         return
-    if len(above) > limits.NESTING:
+    seen.add(real)
+    if prefix.count("/") > limits.NESTING:
         raise Malformed(f"folders are nested deeper than the limit of {limits.NESTING}")
     with blaming(folder), os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: _natural(entry.name))
@@ -70,7 +71,7 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...], skipped: list[str]) 
         if name.startswith(".") and os.path.splitext(name)[1] not in _SUFFIXES:
             skipped.append(prefix + entry.name)
         elif os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real), skipped)
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", seen, skipped)
         elif not name.endswith(_LONE) and _NOT_TENSORS.fullmatch(name):
             skipped.append(prefix + entry.name)
         else:
@@ -90,7 +91,7 @@ def _indexed(folder: str, files: dict[str, str], notes: list[str]) -> Iterator[_
         else:
             gone.append(name)
     if gone:
-        notes.append(f"in its index, but with no file: {listed(gone)}")
+        notes.append(f"{folder}: in its index, but with no file: {listed(gone)}")
 
 
 def _open_indexed(path: str, dtype: str) -> Tensor:
@@ -114,7 +115,7 @@ def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
         if isinstance(found, TensorSet):
             sets[file] = found
             shards.update(getattr(found, "shards", ()))
-            notes += (f"{file}: {note}" for note in found.origin.notes)
+            notes += found.origin.notes
         else:
             lone[file] = _lone(file, path, getattr(found, "stored_name", ""))
     whole = Counter(os.path.dirname(file) for file in sets if not _SHARD.fullmatch(_stem(file)))

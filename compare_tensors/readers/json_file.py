@@ -35,7 +35,7 @@ DIALECTS: list[tuple[str, Callable[[Any], bool]]] = [
 
 def read(source: Source) -> Found:
     text = source.text()
-    if not source.opening and not text.strip():
+    if not source.opening and not text[:].strip():
         raise Malformed("the file is blank; check that its writer flushed and closed it")
     document, end = parse_document(text)
     dialect = next((name for name, test in DIALECTS if test(document)), None)
@@ -54,7 +54,7 @@ def read(source: Source) -> Found:
         return partial(from_values, document, None, origin)
     skipped: list[str] = []
     members = list(_members(document, "", origin, skipped))
-    notes = (f"left out, as not numbers: {listed(skipped)}",) if skipped else ()
+    notes = (f"{source.path}: left out, as not numbers: {listed(skipped)}",) if skipped else ()
     return tensor_set(members, replace(origin, notes=notes), ordered=True)
 
 

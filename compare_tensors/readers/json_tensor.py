@@ -34,7 +34,11 @@ def is_record(value: Any) -> bool:
 def extras(record: dict[str, Any]) -> list[str]:
     """The keys of other arrays in a record, which might be tensors too."""
     used = (_key(record, _SHAPE_KEYS), _key(record, _DATA_KEYS), "strides", "stride", "ort_tensor")
-    return [key for key, value in record.items() if key not in used and (isinstance(value, Array) or is_record(value))]
+    return [key for key, value in record.items() if key not in used and (_is_filled(value) or is_record(value))]
+
+
+def _is_filled(value: Any) -> bool:
+    return isinstance(value, Array) and value.stop - value.start > 2
 
 
 def _key(record: dict[str, Any], choices: tuple[str, ...]) -> str:

@@ -38,7 +38,8 @@ def side_of(value: Any, origin: Origin) -> Side:
         raise Malformed("it is not an array, a number, or a container of them")
     skipped: list[str] = []
     members = list(_members(value, "", 0, origin, skipped, [0]))
-    notes = (f"left out, as not tensors: {listed(skipped)}",) if skipped else ()
+    owner = f"{origin.path}: " if origin.path else ""
+    notes = (f"{owner}left out, as not tensors: {listed(skipped)}",) if skipped else ()
     return tensor_set(members, dataclasses.replace(origin, notes=notes), ordered=True)
 
 

@@ -55,7 +55,12 @@ def settled(tensor: Tensor, other: Tensor | None = None) -> Tensor:
 
 def _typed_like(tensor: Tensor, other: Tensor) -> Tensor:
     """Text at the other side's precision: float32's shortest digits equal the binary only after a cast."""
-    if tensor.origin.typed or kind_of(other.dtype) != "f" or tensor.dtype.kind in "bc":
+    if (
+        tensor.origin.typed
+        or kind_of(other.dtype) != "f"
+        or tensor.dtype.kind in "bc"
+        or other.dtype.name == tensor.dtype.name
+    ):
         return tensor
     dtype = other.dtype if other.dtype.isnative else other.dtype.newbyteorder("=")
     with suppress(Malformed):  # it would overflow
@@ -63,7 +68,8 @@ def _typed_like(tensor: Tensor, other: Tensor) -> Tensor:
         before, after = tensor.array(), cast.array()
         # Whole numbers are ids as often as floats, so they may not be rounded; nor may a whole tensor vanish.
         if _same_integers(before, after) if is_integral(tensor.dtype) else _any(after) or not _any(before):
-            return cast if dtype == tensor.dtype else cast.noting(f"read as {dtype}, like the other side")
+            # Text against float64 may still have come from float32, so its type stays unknown.
+            return cast.noting(f"read as {dtype}, like the other side", typed=dtype != np.float64)
     return tensor
 
 
@@ -79,9 +85,7 @@ def _same_integers(integers: np.ndarray, floats: np.ndarray) -> bool:
 def _both_untyped(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
     """Python and JavaScript write a float32 with a double's 17 digits, which gives its type away."""
     if reference.dtype != candidate.dtype and {reference.dtype.kind, candidate.dtype.kind} == {"i", "f"}:
-        return _typed_like(reference, candidate).noting(typed=False), _typed_like(candidate, reference).noting(
-            typed=False
-        )
+        return _typed_like(reference, candidate), _typed_like(candidate, reference)
     for telling, other in ((reference, candidate), (candidate, reference)):
         if telling.dtype == other.dtype == np.float64 and _is_widened_float32(telling) and _is_short(other):
             single = converted(telling, np.dtype(np.float32)).noting("read as float32, which all its values are")

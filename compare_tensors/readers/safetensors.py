@@ -48,7 +48,7 @@ def read(source: Source) -> TensorSet:
 
 def _member(source: Source, start: int, entry: dict[str, Any], origin: Origin) -> Tensor:
     name = str(entry.get("dtype"))
-    if name.startswith(("F4", "F6")):
+    if name == "F4" or name.startswith("F6_"):
         raise Malformed("packed 4- and 6-bit floats are not read; widen them before saving, or --exclude them")
     first, last = entry["data_offsets"][:2]
     return stored(source, start + first, last - first, entry.get("shape"), _dtype(name), origin)

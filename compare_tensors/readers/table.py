@@ -85,7 +85,7 @@ def _first_row(text: Text) -> tuple[int, list[bytes]]:
             return line.start(), titles
         # A row with a bad value, or with a label, must not pass for a title.
         fractions = sum(number and b"." in word for number, word in zip(numbers, words, strict=True))
-        faulty = any(re.match(rb"#[A-Z#]|-?\d\.\d", word) for word in words[:1]) or 2 * fractions >= len(words)
+        faulty = any(re.match(rb"#[A-Z#]|-?\d\.[\d#]", word) for word in words[:1]) or 2 * fractions >= len(words)
         if not all(numbers) and (faulty or (numbers[0] and 2 * sum(numbers) >= len(words))):
             raise _located(text, NotANumber(words[numbers.index(False)]), line.start())
         titles.append(line[0])

@@ -67,7 +67,8 @@ def survey(path: str, side: Side, options: Options) -> Contents:
         for name in chosen:
             entries.append(_member(side, name))
             advance(1)
-    return Contents(path, side.origin.format, tuple(entries), side.origin.notes, is_set=True)
+    notes = tuple(note.removeprefix(f"{path}: ") for note in side.origin.notes)
+    return Contents(path, side.origin.format, tuple(entries), notes, is_set=True)
 
 
 def _row_start(tensor: Tensor) -> tuple[slice, ...]:
