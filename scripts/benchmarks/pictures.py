@@ -57,9 +57,3 @@ def rows() -> Iterator[Row]:
             seconds, theirs = fastest(process(ours, code=1), process(script), repeats=2)
             memory = f"{peak_mib(ours):.0f} MiB against {peak_mib(script):.0f}"
             yield Row(f"verdict, cause and heatmap of {size}, whole process", seconds, PEER, theirs, memory)
-
-        tensors = {f"layer{n}": random.standard_normal((1, 16, 32, 32), np.float32) for n in range(1000)}
-        others = {name: values * 1.01 for name, values in tensors.items()}
-        compare = partial(ct.compare, tensors, others, diagnose=False)
-        page, comparing = fastest(partial(compare().save_html, html), compare, repeats=2)
-        yield Row("page of 1,000 that differ", page, "comparing them", comparing, f"{html.stat().st_size / 1e6:.1f} MB")

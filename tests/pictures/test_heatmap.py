@@ -10,6 +10,7 @@ from compare_tensors.report.heatmap import save_heatmap
 from compare_tensors.report.heatmap.sheet import Sheet
 from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison
+from compare_tensors.results.resize import ResizeResult, Table
 from tests.pictures import records
 from tests.pictures.cases import AWKWARD, RAMP, changed
 
@@ -32,7 +33,7 @@ def draw(tmp_path, monkeypatch):
         monkeypatch.setattr(Sheet, "save", save)
         save_heatmap(comparison, tmp_path / "out.png")
         with Image.open(tmp_path / "out.png") as image:
-            return np.asarray(image), " ".join(written)
+            return np.asarray(image), " ".join(text.strip() for text in written)
 
     return draw_comparison
 
@@ -148,3 +149,9 @@ def test_a_json_null_that_stands_for_an_infinity_is_no_mismatch(run, tmp_path):
     run("compare-tensors", "a.npy", "b.json", "--heatmap", "out.png", code=0)
     with Image.open(tmp_path / "out.png") as image:
         assert set(where(np.asarray(image), MAGENTA)[:, 1] * 3 // 1640) == {1}  # the candidate, and not the error
+
+
+def test_a_job_that_judges_nothing_has_no_verdict_and_shows_its_table(draw):
+    table = Table("Cases", (), (("linear", "12 written"), ("cubic", "")))
+    _, text = draw(Comparison("match", resize=ResizeResult("wrote: 12 cases", tables=(table,), judges=False)))
+    assert text == "wrote: 12 cases Cases linear 12 written cubic"

@@ -1,49 +1,47 @@
 """`--heatmap`: one PNG for any comparison. The verdict, then the overview if there is one, then the telling tensor."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from compare_tensors.files import PathLike, atomic
 from compare_tensors.report.heatmap.plots import draw_charts
-from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, MARGIN, NORMAL, Sheet, new_sheet
+from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, LINE_HEIGHT, MARGIN, NORMAL, Sheet, new_sheet
 from compare_tensors.report.heatmap.tensor import draw_tensor
-from compare_tensors.report.text import lines
 from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
+from compare_tensors.report.visual.verdict import verdict_and_headline
 from compare_tensors.report.visual.views import Subject, described, subjects
 from compare_tensors.results import Comparison, Finding
-from compare_tensors.results.resize import ResizeResult
+from compare_tensors.results.resize import ResizeResult, Table
 from compare_tensors.wording import counted, listed, shortened
 
 MOST_SENTENCES = 4
-MOST_TEXT_LINES = 40
+MOST_TABLES = 6
+MOST_ROWS = 12
 
 
 def save_heatmap(comparison: Comparison, path: PathLike) -> None:
-    headline, *details = lines(comparison)
+    word, headline = verdict_and_headline(comparison)
+    shown = subjects(comparison)[:1]
     with new_sheet() as sheet:
-        _draw_verdict(sheet, comparison, headline)
-        start = sheet.top
+        _draw_verdict(sheet, comparison, word, headline)
         if chart := trend_chart(comparison):
             sheet.rule()
             draw_charts(sheet, [chart], 300)
         if comparison.resize:
-            _draw_coordinates(sheet, comparison.resize)
-        for subject in subjects(comparison)[:1]:
+            _draw_resize(sheet, comparison.resize, with_tables=not shown)
+        for subject in shown:
             _draw_subject(sheet, comparison, subject)
-        if sheet.top == start and details:  # nothing to draw, as for an audit: the words are the picture
-            sheet.rule()
-            for line in details[:MOST_TEXT_LINES] + ["…"] * (len(details) > MOST_TEXT_LINES):
-                sheet.paragraph(line.strip(), ink="text")
         with atomic(path) as partial:
-            sheet.save(partial, headline)
+            sheet.save(partial, f"{word}: {headline}" if word else headline)
 
 
-def _draw_verdict(sheet: Sheet, comparison: Comparison, headline: str) -> None:
-    word, colon, rest = headline.partition(": ")
-    width = sheet.text(MARGIN, sheet.top + 18, word + colon.strip(), HEADLINE, comparison.verdict, bold=True)
-    sheet.paragraph(rest or " ", HEADLINE, "text", left=MARGIN + width + 12)
+def _draw_verdict(sheet: Sheet, comparison: Comparison, word: str, headline: str) -> None:
+    width = sheet.text(MARGIN, sheet.top + 18, f"{word}: ", HEADLINE, comparison.verdict, bold=True) if word else 0
+    sheet.paragraph(headline, HEADLINE, "text", left=MARGIN + width)
     if (comparison.reference, comparison.candidate) != (Comparison.reference, Comparison.candidate):
         sheet.paragraph(f"{shortened(comparison.reference, 80)}  against  {shortened(comparison.candidate, 80)}")
-    sentences = [finding.summary for finding in comparison.resize.findings] if comparison.resize else []
+    resize = comparison.resize
+    sentences = [_sentence(one) for one in resize.findings] if resize and not resize.tabulates_findings else []
     faults: dict[str, list[str]] = {}
     for culprit in comparison.graph.culprits if comparison.graph else ():
         fault = f"({culprit.op_type}): {_cause(culprit.findings) or 'unexplained'}"
@@ -63,11 +61,36 @@ def _cause(findings: Sequence[Finding]) -> str:
     return "; ".join(finding.summary.removesuffix(".") for finding in findings if finding.verified)
 
 
-def _draw_coordinates(sheet: Sheet, resize: ResizeResult) -> None:
-    for position, coordinates in enumerate(resize.coordinates):
-        if not position:
-            sheet.rule()
+def _sentence(finding: Finding) -> str:
+    return finding.summary if finding.verified else f"Hint: {finding.summary}"
+
+
+def _draw_resize(sheet: Sheet, resize: ResizeResult, with_tables: bool) -> None:
+    if resize.coordinates:
+        sheet.rule()
+    for coordinates in resize.coordinates:
         draw_charts(sheet, coordinate_charts(coordinates), 220)
+    for table in resize.tables[: MOST_TABLES * with_tables]:
+        sheet.rule()
+        _draw_table(sheet, table)
+
+
+def _draw_table(sheet: Sheet, table: Table) -> None:
+    """The last column wraps."""
+    sheet.paragraph(table.title, HEADING, "text", bold=True)
+    rows = [table.header] * bool(table.header) + list(table.rows[:MOST_ROWS])
+    columns = list(zip_longest(*rows, fillvalue=""))[:-1]
+    letters = 110 // max(len(columns), 1)
+    widths = [max(sheet.width(shortened(cell, letters), NORMAL) for cell in column) + 24 for column in columns]
+    for row in rows:
+        left, ink = float(MARGIN), "muted" if row is table.header else "text"
+        for cell, width in zip(row[:-1], widths, strict=False):
+            sheet.text(left, sheet.top + NORMAL * LINE_HEIGHT / 2, shortened(cell, letters), NORMAL, ink)
+            left += width
+        sheet.paragraph(row[-1], NORMAL, ink, left=left)
+        sheet.top += 0 if row[-1] else round(NORMAL * LINE_HEIGHT)
+    if len(table.rows) > MOST_ROWS:
+        sheet.paragraph(f"and {len(table.rows) - MOST_ROWS:,} more")
 
 
 def _draw_subject(sheet: Sheet, comparison: Comparison, subject: Subject) -> None:

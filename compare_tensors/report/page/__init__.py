@@ -14,6 +14,7 @@ from compare_tensors.report.page import content, values
 from compare_tensors.report.text import lines
 from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
 from compare_tensors.report.visual.palette import DARK, LIGHT
+from compare_tensors.report.visual.verdict import verdict_and_headline
 from compare_tensors.report.visual.views import NoPicture, subjects
 from compare_tensors.results import Comparison
 from compare_tensors.wording import printable
@@ -53,7 +54,7 @@ def _page(comparison: Comparison, budget: int, embedded: bool) -> str:
         .get_template("page.html")
         .render(
             comparison=comparison,
-            headline=lines(comparison)[0],
+            verdict=verdict_and_headline(comparison),
             causes=content.causes(comparison, positions),
             listing=sum("unlisted" not in entry for entry in entries)
             > (comparison.lone or comparison.resize is not None),

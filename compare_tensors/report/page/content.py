@@ -35,8 +35,7 @@ def causes(comparison: Comparison, positions: dict[int, int]) -> list[Cause]:
         return groups.setdefault((kind, *(one.summary + one.fix for one in findings)), Cause(kind, findings))
 
     if comparison.resize and comparison.resize.findings:
-        group("", comparison.resize.findings)
-        return list(groups.values())
+        return [] if comparison.resize.tabulates_findings else [Cause("", comparison.resize.findings)]
     culprits = comparison.graph.culprits if comparison.graph else ()
     for culprit in culprits:
         cause = group(culprit.op_type if culprit.span == 1 else f"A span of {culprit.span:,} nodes", culprit.findings)
@@ -144,7 +143,7 @@ def _facts(result: TensorResult) -> Iterator[tuple[str, str]]:
             ("SNR, dB", stats.snr_db, 3),
         )
         yield from ((label, number(value, digits)) for label, value, digits in figures if value is not None)
-    if stats.mismatched and stats.bounds:
+    if stats.bounds and stats.bounds != tuple((0, length - 1) for length in result.shape_reference):
         yield "Mismatches lie within", bracketed([a if a == b else f"{a}:{b + 1}" for a, b in stats.bounds])
     if stats.mismatched and stats.passing_atol and not stats.mismatched_nonfinite:
         yield "Passes at", f"atol {number(stats.passing_atol * 1.005)}"  # so that rounding cannot take it below

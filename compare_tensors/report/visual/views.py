@@ -42,7 +42,7 @@ class Panel:
 
 
 def subjects(comparison: Comparison) -> list[Subject]:
-    """The most telling first: culprits' replays, the first tensor that differs, outputs, then the rest from the worst."""
+    """The most telling first: culprits' replays, the first that differs, outputs, then the rest from the worst."""
     graph = comparison.graph
     replays = [Subject(one.replay, at) for at, one in enumerate(graph.culprits if graph else ()) if one.replay]
     replays.sort(key=lambda subject: subject.result.ok)  # a fault within the tolerance makes a faint picture
