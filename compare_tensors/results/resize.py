@@ -1,6 +1,8 @@
 """What `resize-check` found."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from compare_tensors.results import Finding
 
@@ -17,8 +19,9 @@ class Coordinates:
 @dataclass(frozen=True)
 class Table:
     title: str
-    header: tuple[str, ...]
+    header: tuple[str, ...]  # empty for rows that explain themselves
     rows: tuple[tuple[str, ...], ...]
+    shown: int | None = None  # how many rows a terminal gets without --all
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,6 @@ class ResizeResult:
     findings: tuple[Finding, ...] = ()
     tables: tuple[Table, ...] = ()  # matching calls, the fit, an audit's nodes, a suite's failures
     coordinates: tuple[Coordinates, ...] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)  # the job's own JSON keys, as plain values and records
+    judges: bool = True  # false for a job that only makes something, whose headline needs no verdict
+    tabulates_findings: bool = False  # the tables already hold every finding, in its place

@@ -1,0 +1,231 @@
+"""A model's Resize and Upsample nodes as calls, with what the model alone says of their shapes and operands."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from compare_tensors.errors import UsageError
+from compare_tensors.graph.model import Model, all_graphs, inlined, subgraphs
+from compare_tensors.graph.operators import attributes, domain, named, short_float
+from compare_tensors.tensor import Shape
+from compare_tensors.wording import bracketed, counted, listed
+
+Lengths = tuple[int | None, ...]
+SMALL = 64  # values; a larger tensor is no shape
+DEEPEST = 200  # nodes between a constant and the operand that is computed from it
+_SHAPE_ARITHMETIC = named(
+    "Abs Add Cast CastLike Ceil Clip Concat Constant Div Equal Flatten Floor Gather Identity Max Min Mod Mul Neg Pow "
+    "Reciprocal ReduceProd Reshape Round Slice Split Sqrt Squeeze Sub Transpose Unsqueeze Where"
+)
+
+
+@dataclass(frozen=True)
+class ResizeNode:
+    name: str
+    op_type: str
+    within: str  # the nodes whose bodies hold it; empty in the main graph
+    shape: Lengths | None  # of its input; None where even the rank is unknown
+    dtype: np.dtype
+    call: dict[str, Any]  # the arguments of the framework `onnx`, less those in `variable`
+    variable: tuple[str, ...]  # the operands that are known only at run time
+
+
+def resize_nodes(
+    model: Model, dims: Mapping[str, int], shapes: Mapping[str, Shape]
+) -> tuple[list[ResizeNode], list[str]]:
+    """The nodes, and the assumptions made. `dims` and `shapes` pin the model's inputs; the name "" is the only one."""
+    model = inlined(model)
+    proto = _skeleton(model)
+    notes = _pin(proto.graph, dims, shapes, model.label)
+    while True:  # folding one node's sizes lets inference reach the next node's input
+        proto = _inferred(proto)
+        found = list(_walk(proto.graph, None, "", proto))
+        if not sum(_fold(graph, node, scope) for graph, node, scope, _ in reversed(found)):
+            return [_read(node, scope, within) for _, node, scope, within in found], notes
+
+
+class _Scope:
+    """One graph's names, and through `outer` those of the graphs around it."""
+
+    def __init__(self, graph: onnx.GraphProto, outer: "_Scope | None", model: onnx.ModelProto) -> None:
+        self.outer, self.opsets = outer, {domain(opset.domain): opset.version for opset in model.opset_import}
+        self.types = {value.name: value.type.tensor_type for value in (*graph.output, *graph.value_info, *graph.input)}
+        self.stored = {tensor.name: tensor for tensor in graph.initializer}
+        self.producers = {name: node for node in graph.node for name in node.output}
+        self.known: dict[str, np.ndarray | None] = {}
+
+    def _home(self, name: str) -> "_Scope":
+        is_own = name in self.types or name in self.stored or name in self.producers
+        return self if is_own or self.outer is None else self.outer._home(name)
+
+    def declared(self, name: str) -> tuple[Lengths | None, int]:
+        """A value's lengths and element type, as far as they are known."""
+        home = self._home(name)
+        if name in home.stored:
+            return tuple(home.stored[name].dims), home.stored[name].data_type
+        kind = home.types.get(name, onnx.TypeProto.Tensor())
+        lengths = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim)
+        return lengths if kind.HasField("shape") else None, kind.elem_type
+
+    def constant(self, name: str, depth: int = 0) -> np.ndarray | None:
+        """A small value that follows from the model alone."""
+        home = self._home(name)
+        if name not in home.known:
+            home.known[name] = None  # which also ends a cycle
+            value = home._computed(name, depth) if depth < DEEPEST else None
+            home.known[name] = value if value is not None and value.size <= SMALL else None
+        return home.known[name]
+
+    def _computed(self, name: str, depth: int) -> np.ndarray | None:
+        if name in self.stored:
+            return numpy_helper.to_array(self.stored[name])
+        node = self.producers.get(name)
+        if node is None or domain(node.domain):
+            return None
+        if node.op_type == "Shape" and node.input:
+            lengths, settings = self.declared(node.input[0])[0], attributes(node, self.opsets)
+            part = None if lengths is None else lengths[settings.get("start") : settings.get("end")]
+            return None if part is None or None in part else np.array(part, np.int64)
+        if node.op_type not in _SHAPE_ARITHMETIC:
+            return None
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+            return numpy_helper.to_array(node.attribute[0].t)
+        feeds = {source: self.constant(source, depth + 1) for source in node.input if source}
+        return None if any(value is None for value in feeds.values()) else self._evaluated(node, name, feeds)
+
+    def _evaluated(self, node: onnx.NodeProto, name: str, feeds: dict[str, Any]) -> np.ndarray | None:
+        from onnx.reference import ReferenceEvaluator
+
+        inputs, outputs = ([helper.make_empty_tensor_value_info(n) for n in names] for names in (feeds, [name]))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), self.opsets)
+                return np.asarray(next(iter(evaluator.run(None, feeds))))
+        except Exception:  # its errors share no base class; the operand then counts as variable
+            return None
+
+
+def _skeleton(model: Model) -> onnx.ModelProto:
+    """A copy that inference can take whatever the model's size: large weights become inputs of their shape."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    for graph in all_graphs(proto.graph):
+        stored = {tensor.name for tensor in graph.initializer}
+        if graph is proto.graph:  # old models list their weights as inputs
+            fed = [value for value in graph.input if value.name not in stored]
+            graph.ClearField("input")
+            graph.input.extend(fed)
+        for at, tensor in reversed(list(enumerate(graph.initializer))):
+            if math.prod(tensor.dims) > SMALL:
+                graph.value_info.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+                del graph.initializer[at]
+            else:
+                tensor.CopyFrom(numpy_helper.from_array(model.values(tensor), tensor.name))
+        for node in graph.node:
+            for tensor in (a.t for a in node.attribute if a.t.data_location == onnx.TensorProto.EXTERNAL):
+                tensor.CopyFrom(numpy_helper.from_array(model.values(tensor)))
+    proto.ir_version = max(proto.ir_version, 4)
+    return proto
+
+
+def _pin(graph: onnx.GraphProto, dims: Mapping[str, int], shapes: Mapping[str, Shape], label: str) -> list[str]:
+    inputs = {value.name: value.type.tensor_type.shape for value in graph.input}
+    symbols = {dim.dim_param for shape in inputs.values() for dim in shape.dim} - {""}
+    if strange := sorted(dims.keys() - symbols):
+        raise UsageError(
+            f"{label}: no input has a dimension {strange[0]!r}; it has {listed(sorted(symbols)) or 'none'}"
+        )
+    dims = dict(dims)
+    for name, lengths in shapes.items():
+        shape = next(iter(inputs.values())) if not name and len(inputs) == 1 else inputs.get(name)
+        if shape is None:
+            raise UsageError(f"{label}: give --shape as NAME=1,3,224,224, with one of {listed(list(inputs), 8)}")
+        if not shape.dim:
+            shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in lengths)
+        fixed = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in shape.dim]
+        if len(fixed) != len(lengths) or any(
+            isinstance(a, int) and a != b for a, b in zip(fixed, lengths, strict=True)
+        ):
+            raise UsageError(
+                f"{label}: its input is {bracketed(fixed)}, which --shape {bracketed(lengths)} does not fit"
+            )
+        for dim, length in zip(shape.dim, lengths, strict=True):
+            dims |= {dim.dim_param: length} if dim.dim_param else {}
+            dim.dim_value = length
+    batches = [
+        shape.dim[0]
+        for shape in inputs.values()
+        if shape.dim and shape.dim[0].dim_value <= 0 and shape.dim[0].dim_param not in dims
+        if len(shape.dim) > 3 or "batch" in shape.dim[0].dim_param.lower()
+    ]
+    for dim in batches:
+        dims |= {dim.dim_param: 1} if dim.dim_param else {}
+        dim.dim_value = 1
+    for nested in all_graphs(graph):
+        for value in (*nested.input, *nested.value_info, *nested.output):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_param in dims:
+                    dim.dim_value = dims[dim.dim_param]
+    return [f"The batch size of {counted(len(batches), 'input')} is dynamic, and was taken as 1."] * bool(batches)
+
+
+def _inferred(proto: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
+        return proto
+
+
+def _walk(
+    graph: onnx.GraphProto, outer: _Scope | None, within: str, model: onnx.ModelProto
+) -> Iterator[tuple[onnx.GraphProto, onnx.NodeProto, _Scope, str]]:
+    scope = _Scope(graph, outer, model)
+    for node in graph.node:
+        if node.op_type in ("Resize", "Upsample") and not domain(node.domain) and node.input:
+            yield graph, node, scope, within
+        for body in subgraphs(node):
+            yield from _walk(body, scope, " > ".join(filter(None, (within, _name(node)))), model)
+
+
+def _name(node: onnx.NodeProto) -> str:
+    return node.name or f"{node.op_type}({', '.join(node.output[:1])})"
+
+
+def _fold(graph: onnx.GraphProto, node: onnx.NodeProto, scope: _Scope) -> bool:
+    """Make each operand that can be worked out an initializer of the node's own graph. Says whether any was."""
+    folded = False
+    for slot, name in enumerate(node.input):
+        if slot and name and name not in scope.stored and (value := scope.constant(name)) is not None:
+            node.input[slot] = f"{name} (folded for {node.output[:1]}, {slot})"
+            graph.initializer.append(numpy_helper.from_array(value, node.input[slot]))
+            folded = True
+    return folded
+
+
+def _read(node: onnx.NodeProto, scope: _Scope, within: str) -> ResizeNode:
+    opset = scope.opsets.get("", 1)
+    stated = {attribute.name for attribute in node.attribute}
+    call = {name: value for name, value in attributes(node, scope.opsets).items() if name in stated}
+    if "height_scale" in call:  # the very first Upsample
+        call["scales"] = [1, 1, call.pop("height_scale"), call.pop("width_scale", 1)]
+    is_old = opset <= 10 or node.op_type == "Upsample"
+    call |= {"opset": 10} if is_old else {}
+    variable = []
+    for operand, name in zip(("scales",) if is_old else ("roi", "scales", "sizes"), node.input[1:], strict=False):
+        if not name or (operand == "roi" and call.get("coordinate_transformation_mode") != "tf_crop_and_resize"):
+            continue
+        if (value := scope.constant(name)) is None:
+            variable.append(operand)
+        elif value.size:
+            call[operand] = [short_float(item) if isinstance(item, float) else item for item in value.ravel().tolist()]
+    if "sizes" in call and "scales" in variable:
+        variable.remove("scales")  # it must be empty
+    shape, element = scope.declared(node.input[0])
+    dtype = helper.tensor_dtype_to_np_dtype(element) if element in helper.get_all_tensor_dtypes() else np.float32
+    return ResizeNode(_name(node), node.op_type, within, shape, np.dtype(dtype), call, tuple(variable))

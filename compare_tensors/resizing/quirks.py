@@ -1,0 +1,79 @@
+"""Where onnxruntime's CPU Resize is known to leave the ONNX specification, worked out from plans alone."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import resize_impl as ri
+from compare_tensors.results import Finding
+from compare_tensors.tensor import Shape
+from compare_tensors.wording import bracketed, number
+from resize_impl.taps import plan_taps
+
+VISIBLE_SHIFT = 5e-3  # in input pixels; float32 alone moves a coordinate by less, up to a length of 16,000
+DEPARTS = "onnxruntime-departs"
+
+
+def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Finding]:
+    """Why the two would give different results for this call, if they would."""
+    specified = ri.plan_call("onnx", shape, dtype, **call)
+    try:
+        actual = ri.plan_call("onnxruntime", shape, dtype, **call)
+    except ri.ResizeError as refusal:
+        reason = str(refusal).partition(";")[0].removesuffix(".")
+        return [_quirk("onnxruntime-refuses", "refused", f"{reason}, so it cannot run this.")]
+    found = [*_bugs(specified, call)]
+    if specified.output_shape != actual.output_shape:
+        summary = (
+            f"onnxruntime multiplies length by scale in float32 and gets {bracketed(actual.output_shape)}; "
+            f"the specification's reference gets {bracketed(specified.output_shape)}."
+        )
+        return [*found, _quirk("size-rounding", "float32 length", summary)]
+    running = {along.axis: along for along in actual.axes}
+    found += [quirk for along in specified.axes for quirk in _along_axis(along, running.get(along.axis))]
+    if actual.rounding == "truncate" and any(not plan_taps(along).selects for along in actual.axes):
+        summary = f"onnxruntime truncates interpolated {dtype} values; the specification's reference rounds them."
+        found.append(_quirk("rounding", "truncates integers", summary))
+    return found
+
+
+def _quirk(cause: str, label: str, summary: str, fix: str = "", **params: Any) -> Finding:
+    return Finding(cause, True, summary, {"quirk": label, **params}, fix=fix)
+
+
+def _along_axis(specified: ri.AxisPlan, actual: ri.AxisPlan | None) -> Iterator[Finding]:
+    axis, geometry = specified.axis, specified.geometry
+    if actual is None:
+        shift = float(np.abs(specified.coordinates() - np.arange(geometry.out_length)).max())
+        if shift > VISIBLE_SHIFT and not plan_taps(specified).is_identity:
+            ignored = "roi" if geometry.scale == 1 else f"scale of {number(1 / geometry.step, 7)}"
+            summary = (
+                f"onnxruntime copies axis {axis}, since its length stays {geometry.in_length}, and ignores its "
+                f"{ignored}; the specification resamples it, up to {number(shift, 2)} pixels away."
+            )
+            yield _quirk(DEPARTS, "copies an unchanged length", summary, axis=axis)
+        return
+    wanted, got = plan_taps(specified), plan_taps(actual)
+    if not np.array_equal(wanted.outside is not None and wanted.outside, got.outside is not None and got.outside):
+        summary = f"On axis {axis} a sample lies on the input's edge, and rounding decides whether it is extrapolated."
+        yield _quirk(DEPARTS, "float32 roi edge", summary, axis=axis)
+    elif specified.convention.kernel == "nearest" and (moved := int((wanted.first != got.first).sum())):
+        summary = (
+            f"onnxruntime breaks ties in float32: on axis {axis}, {moved:,} of {geometry.out_length:,} outputs "
+            "come from another pixel than in the specification's reference."
+        )
+        yield _quirk("nearest-rule", "float32 tie", summary, axis=axis)
+
+
+def _bugs(specified: ri.Plan, call: Mapping[str, Any]) -> Iterator[Finding]:
+    """Those that the engine does not reproduce."""
+    policy = call.get("keep_aspect_ratio_policy", "stretch")
+    if policy != "stretch" and call.get("sizes") and min(call.get("axes") or [0]) < 0:
+        summary = f"With {policy}, onnxruntime leaves an axis unresized if `axes` names it by a negative number."
+        yield _quirk(DEPARTS, "negative axes", summary, "Count axes from 0.")
+    filters = call.get("antialias") or call.get("mode") == "cubic"
+    channels_last = len(specified.input_shape) == 4 and any(along.axis == 1 for along in specified.axes)
+    if filters and channels_last and any(plan_taps(along).outside is not None for along in specified.axes):
+        summary = "In NHWC with antialias or cubic, onnxruntime writes extrapolation_value to the wrong elements."
+        yield _quirk(DEPARTS, "NHWC extrapolation", summary, "Transpose to NCHW around the node.")
