@@ -72,8 +72,8 @@ def affine(case: Case) -> Iterator[Step]:
     if not line.varies:
         line = _tidied(line, sums[()].ravel(), int(np.count_nonzero(np.diff(values))) + 1, case)
     elif sample.shape != case.shape:
-        if line.residual > 0.05 * spread and case.pair.reference.size > 1 << 24:
-            return  # at most a hint, which is not worth a pass over a huge tensor
+        if line.residual > 0.03 * spread and case.pair.reference.size > 1 << 20:
+            return  # at most a hint, which is not worth a pass over a large tensor
         line = next(
             fit for fit in _fitted(_whole_sums(case, line.varies, typical), line.varies) if fit.form == line.form
         )

@@ -154,9 +154,10 @@ def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
     alive = [np.flatnonzero(side.any(1)) for side in rows]
     if len(alive[0]) != len(alive[1]) or len(alive[0]) < 2:
         return None
-    if (rows[0][alive[0][:8]] @ rows[1].T).max(1).mean() < 0.75:
+    # einsum, since on a busy machine BLAS waits longer for its threads than this takes.
+    if np.einsum("ik,jk->ij", rows[0][alive[0][:8]], rows[1]).max(1).mean() < 0.75:
         return None
-    likeness = rows[0][alive[0]] @ rows[1].T
+    likeness = np.einsum("ik,jk->ij", rows[0][alive[0]], rows[1])
     likeness[np.arange(len(alive[0])), alive[0]] += 1e-5
     order = np.full(len(rows[0]), -1)
     order[alive[0]] = likeness.argmax(1)

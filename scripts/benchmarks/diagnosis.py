@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import compare_tensors as ct
-from scripts.benchmarks.timing import Row, command, fastest, peak_mib
+from scripts.benchmarks.timing import Row, command, fastest, peak_mib, process
 
 
 def _softmax(x: np.ndarray) -> np.ndarray:
@@ -63,16 +63,15 @@ def rows() -> Iterator[Row]:
         x = _noise(shape, 0)
         for name, (expected, plant) in FAULTS.items():
             yield _row(f"{name}, {size} values", x, np.ascontiguousarray(plant(x)), expected, repeats)
-    x = _noise((7,) * 8, 0)
+    x = _noise((5,) * 8, 0)
     yield _row("axis order at rank 8", x, x.transpose(3, 0, 6, 1, 7, 2, 5, 4).copy(), ["axis-order"], 3)
 
     x = _noise((16, 64, 256, 256), 0)
-    expected, plant = FAULTS["BGR, normalised"]
-    y = plant(x)
-    row = _row("BGR, normalised, 256 MiB", x, y, expected, 1)
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "a.npy"), Path(folder, "b.npy")
         np.save(paths[0], x)
-        np.save(paths[1], y)
-        peak = peak_mib(command("compare-tensors", *paths))
-    yield Row(row.work, row.seconds, row.peer, row.peer_seconds, f"{row.note}; the command peaks at {peak:.0f} MiB")
+        np.save(paths[1], FAULTS["BGR, normalised"][1](x))
+        argv = command("compare-tensors", *paths)
+        script = "import sys, numpy as np; np.testing.assert_allclose(*map(np.load, sys.argv[1:]), 1e-3, 3e-4)"
+        ours, peer = fastest(process(argv, 1), process(command("python", "-c", script, *paths), 1), repeats=1)
+        yield Row("BGR, normalised, 256 MiB files", ours, "numpy.testing", peer, f"peak {peak_mib(argv):.0f} MiB")
