@@ -1,0 +1,88 @@
+"""Choose the types that a resize is summed in, and cut its axes into sweeps."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..plan import Plan
+from ..taps import Taps
+from . import machine
+from .elements import Element
+from .sweep import Sweep, Types, plan_sweep
+
+_MOST_JOINT_TAPS = 24
+"""Axes go down together, which saves an intermediate, while the product of their tap counts stays within this."""
+
+
+def _types(plan: Plan, source: np.dtype, target: np.dtype, copies: bool) -> Types:
+    if copies:
+        bits = Element(f"uint{8 * source.itemsize}")
+        return Types(bits, bits, bits, bits)
+    read = Element("uint8" if source.kind == "b" else source.name)
+    if target.kind not in "iu":
+        work = Element("float64" if target == np.float64 else "float32")
+        return Types(read, work, work, Element(target.name))
+    written = Element(target.name, plan.rounding)
+    if plan.summation == "rounded_passes":
+        is_fixed_point = source.itemsize == 1 and all(along.convention.fixed_point for along in plan.axes)
+        return Types(read, Element("int32") if is_fixed_point else Element("float64", "unfused"), written, written)
+    if plan.summation == "any_order":
+        work = Element("float64" if source.itemsize > 2 else "float32")
+    else:
+        work = Element("float32" if plan.summation == "joint" else "float64", "unfused")
+    return Types(read, work, Element(work.name), written)
+
+
+def _copied(length: int) -> Taps:
+    return Taps(length, np.arange(length), np.ones((length, 1)))
+
+
+def _grouped(plan: Plan, types: Types, tables: dict[int, Taps], shape: list[int]) -> list[list[int]]:
+    """The axes of each sweep, in the order that they are to be summed."""
+    axes = list(tables)
+    if not types.target.is_float and plan.summation in ("in_order", "rounded_passes"):
+        return [axes[start : start + 2] for start in range(0, len(axes), 2)]
+    if plan.summation == "joint":
+        return [sorted(axes)]
+    groups: list[list[int]] = []
+    for axis in sorted(axes, reverse=True):
+        joined = [axis, *groups[-1]] if groups else []
+        taps = math.prod(tables[a].width for a in joined[:-1])
+        rows = math.prod(shape[axis : joined[-1]]) if joined else 0
+        if len(joined) == 2 or (joined and taps <= _MOST_JOINT_TAPS and rows < 2**31):
+            groups[-1] = joined
+        else:
+            groups.append([axis])
+    return sorted(groups, key=lambda group: math.prod(tables[a].out_length / shape[a] for a in group))
+
+
+def _sweep(plan: Plan, shape: list[int], tables: dict[int, Taps], types: Types) -> Sweep:
+    first, last = min(tables), max(tables)
+    planes, channels = math.prod(shape[:first]), math.prod(shape[last + 1 :])
+    axes = [tables.get(axis) or _copied(shape[axis]) for axis in range(first, last + 1)]
+    has_long_rows = first == last and channels * types.work.size >= 2 * machine.REGISTER_BYTES
+    if has_long_rows or (plan.summation == "joint" and types.work.is_float):
+        return plan_sweep(planes, axes, None, channels, types)
+    order = None
+    if plan.summation != "any_order":
+        order = "across_first" if next(iter(tables)) == last else "down_first"
+    return plan_sweep(planes, axes[:-1], axes[-1], channels, types, order)
+
+
+def schedule(
+    plan: Plan, shape: list[int], tables: dict[int, Taps], source: np.dtype, target: np.dtype
+) -> tuple[Sweep, ...]:
+    """The sweeps that apply `tables`, by axis, to a C-ordered array. `plan` says only how they are summed."""
+    copies = source == target and all(taps.selects for taps in tables.values())
+    types = _types(plan, source, target, copies)
+    groups = _grouped(plan, types, tables, shape)
+    shape, sweeps = list(shape), []
+    for group in groups:
+        read = types.source if group is groups[0] else types.between
+        written = types.target if group is groups[-1] else types.between
+        these = {axis: tables[axis] for axis in group}
+        sweeps.append(_sweep(plan, shape, these, replace(types, source=read, target=written)))
+        for axis in group:
+            shape[axis] = tables[axis].out_length
+    return tuple(sweeps)
