@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,20 +12,22 @@ from torch.utils._pytree import tree_leaves
 
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import miss
+from compare_tensors.graph.runtime import RunError
 from compare_tensors.pytorch import cures, sources
 from compare_tensors.pytorch.lookup import same_values
-from compare_tensors.pytorch.nesting import as_onnx_array
+from compare_tensors.pytorch.nesting import as_onnx_array, from_onnx_array
 from compare_tensors.pytorch.pairing import COUNTERPARTS
 from compare_tensors.pytorch.trace import Call, Value
 from compare_tensors.pytorch.trial import Trial
+from compare_tensors.pytorch.weights import folded
 from compare_tensors.results import Finding
 from compare_tensors.results.graph import Culprit, Source
-from compare_tensors.wording import number
+from compare_tensors.wording import listed, number
 
 MOST_RERUNS = 24  # for one culprit
 REPLAY_NOISE = 3e-5  # relative L2; a correct resize of long axes comes to 2e-5
 # Causes that say how two tensors differ, but not which argument made them.
-ONLY_DESCRIBE = ("affine", "border", "slice", "shifted", "resized", "activation", "reordered")
+ONLY_DESCRIBE = ("affine", "border", "slice", "shifted", "resized", "activation", "reordered", "packed")
 _WORDS = COUNTERPARTS | {"Conv": "convolution", "ConvTranspose": "convolution", "MatMul": "mm", "Gemm": "mm"}
 _NEVER_VARIED = ("training", "train", "cudnn_enabled", "device", "layout", "pin_memory", "memory_format", "generator")
 
@@ -40,20 +43,23 @@ def span_of(trial: Trial, name: str) -> list[Value]:
 
 
 def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, thorough: bool) -> Culprit:
-    """With its source; and if `thorough`, with what rerunning torch's calls shows, and a cure."""
+    """With its source, and what rerunning torch's calls shows. Only if `thorough` are arguments and cures tried."""
     span, noted = span_of(trial, name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
-    call, findings = _likeliest(span, nodes, noted), list(culprit.findings)
-    if thorough and call is not None:
-        is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
+    call = _likeliest(span, nodes, noted)
+    # The line of numpy that undoes a difference between two arrays is no cure for an export.
+    findings = [replace(each, fix="") if each.cause in ONLY_DESCRIBE else each for each in culprit.findings]
+    if call is not None and trial.options.diagnose:
         is_resize = "upsample_" in call.name
-        if (not is_known or (is_resize and culprit.op_type != "Resize")) and (
-            lost := _lost_argument(trial, name, span, call)
-        ):
-            call, findings = (
-                lost[0],
-                [lost[1], *(finding for finding in findings if not is_resize or not finding.verified)],
-            )
-        if cure := cures.cure(call):
+        is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
+        if not is_known or (is_resize and culprit.op_type != "Resize"):
+            rerun = _Rerun(trial, name, span)
+            if (
+                found := rerun.other_weights(nodes)
+                or rerun.other_folded_weights(nodes)
+                or (thorough and rerun.lost_argument(call))
+            ):
+                call, findings = found[0], [found[1], *(each for each in findings if each.verified and not is_resize)]
+        if thorough and (cure := cures.cure(call)):
             first = findings[0] if findings else Finding("export", False, "the export does not compute this call")
             findings = [replace(first, fix=cure), *(replace(finding, fix="") for finding in findings[1:])]
     return replace(culprit, source=call.source if call else noted, findings=tuple(findings), dump_next=())
@@ -71,29 +77,73 @@ def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | Non
     return max((value.call for value in reversed(span) if value.call), key=likeness, default=None)
 
 
-def _lost_argument(trial: Trial, name: str, span: Sequence[Value], likeliest: Call) -> tuple[Call, Finding] | None:
-    """An argument with which torch gives what the export gives."""
-    exported, target = trial.replayed(name), trial.pairing.pairs[name]
-    if exported is None or target not in span:
+class _Rerun:
+    """Torch's calls for one span, run again with a change, to see whether they then give what the export gives."""
+
+    def __init__(self, trial: Trial, name: str, span: Sequence[Value]) -> None:
+        self.trial, self.span, self.target = trial, span, trial.pairing.pairs[name]
+        self.exported = trial.replayed(name)
+
+    def lost_argument(self, likeliest: Call) -> tuple[Call, Finding] | None:
+        calls = {id(call): call for call in (likeliest, *(value.call for value in self.span)) if call}
+        attempts = ((call, change) for call in calls.values() if not call.operator.is_view for change in _changes(call))
+        for call, change in itertools.islice(attempts, MOST_RERUNS):
+            if evidence := self._proof(_rerun(self.span, {}, call, change)):
+                return call, _finding(self.trial, call, change, evidence)
         return None
-    before = miss(exported, as_onnx_array(target.tensor)).l2
-    calls = {
-        id(call): call for call in (likeliest, *(value.call for value in span)) if call and not call.operator.is_view
-    }
-    attempts = ((call, change) for call in calls.values() for change in _changes(call))
-    for call, change in itertools.islice(attempts, MOST_RERUNS):
-        result = _rerun(span, call, change).get(target)
-        after = np.inf if result is None else miss(exported, as_onnx_array(result)).l2
-        if (
-            result is not None
-            and after <= min(REPLAY_NOISE, before / 30)
-            and same_values(as_onnx_array(result), exported)
-        ):
-            falls = f"falls from {number(before, 2)} to" if np.isfinite(before) else "is"
-            return call, _finding(
-                trial, call, change, f"Run that way in torch, its error {falls} {number(after, 2)} (relative L2)."
-            )
-    return None
+
+    def other_weights(self, nodes: Sequence[Node]) -> tuple[Call, Finding] | None:
+        """Torch's weights are swapped for the nodes' of the same name, or else of the same or the transposed shape."""
+        trial, network = self.trial, self.trial.network
+        used = {parent: value.call for value in self.span for parent in value.parents if parent.call is None}
+        free = [value for value in used if not value.lineage & trial.traced.trace.inputs and value.tensor.ndim]
+        swaps, names = {}, []
+        for name in dict.fromkeys(read for node in nodes for read in node.reads if read in network.weights):
+            stored = network.weight(name)
+            arrays = [stored] if name in trial.weights or stored.ndim != 2 else [stored.T, stored]
+            fitting = [(value, array) for array in arrays for value in free if value.tensor.shape == array.shape]
+            fitting.sort(key=lambda each: each[0].tensor is not trial.weights.get(name))
+            for value, array in fitting[:1]:
+                free.remove(value)
+                if not same_values(as_onnx_array(value.tensor), array):
+                    swaps[value] = from_onnx_array(array, value.tensor)
+                    names.append(next((key for key, own in trial.own_weights.items() if own is value.tensor), name))
+        call = used[next(iter(swaps))] if swaps else None
+        if call is None or not (evidence := self._proof(_rerun(self.span, swaps))):
+            return None
+        return call, _weights_finding(names, evidence)
+
+    def other_folded_weights(self, nodes: Sequence[Node]) -> tuple[Call, Finding] | None:
+        """The other way round: the Conv is given torch's weights, with torch's batch norm folded in."""
+        calls = [value.call for value in self.span if value.call and value.parents]
+        names, node, pairing = [call.name for call in calls], nodes[0], self.trial.pairing
+        if len(nodes) != 1 or node.op_type != "Conv" or names[:1] != ["convolution"] or len(calls) != 2:
+            return None
+        if "batch_norm" not in names[1] or calls[1].arguments().get("training") or node.reads[0] not in pairing.values:
+            return None
+        with suppress(RunError):
+            operands = [pairing.values[node.reads[0]], *map(as_onnx_array, folded(*calls))][: len(node.reads)]
+            (result,) = self.trial.executor.run(node.proto, operands)
+            if (after := miss(result, as_onnx_array(self.target.tensor)).l2) <= REPLAY_NOISE:
+                evidence = f"Replayed with torch's weights, its error falls to {number(after, 2)} (relative L2)."
+                return calls[0], _weights_finding([f"{call.source.module}.*" for call in calls], evidence)
+        return None
+
+    def _proof(self, fresh: Mapping[Value, torch.Tensor]) -> str:
+        if self.exported is None or self.target not in fresh:
+            return ""
+        result = as_onnx_array(fresh[self.target])
+        before, after = (miss(self.exported, values).l2 for values in (as_onnx_array(self.target.tensor), result))
+        if after > min(REPLAY_NOISE, before / 30) or not same_values(result, self.exported):
+            return ""
+        falls = f"falls from {number(before, 2)} to" if np.isfinite(before) else "is"
+        return f"Run that way in torch, its error {falls} {number(after, 2)} (relative L2)."
+
+
+def _weights_finding(names: list[str], evidence: str) -> Finding:
+    summary = f"the model has other weights for {listed(names, 2)}"
+    fix = "Export again, or load the checkpoint that was exported."
+    return Finding("weights", True, summary, {"name": names[0], "names": names}, evidence, fix)
 
 
 def _finding(trial: Trial, call: Call, change: Mapping[str, Any], evidence: str) -> Finding:
@@ -124,9 +174,11 @@ def _changes(call: Call) -> Iterator[dict[str, Any]]:
             yield {argument.name: argument.default_value}
 
 
-def _rerun(span: Sequence[Value], changed: Call, change: Mapping[str, Any]) -> dict[Value, torch.Tensor]:
-    """The values that depend on one call, had it had other arguments; none if torch refuses those."""
-    fresh: dict[Value, torch.Tensor] = {}
+def _rerun(
+    span: Sequence[Value], swaps: Mapping[Value, torch.Tensor], changed: Call | None = None, change: Any = ()
+) -> dict[Value, torch.Tensor]:
+    """What follows from other weights, or from other arguments of one call; nothing if torch refuses those."""
+    fresh = dict(swaps)
     for _, group in itertools.groupby(span, key=lambda value: id(value.call)):
         values = list(group)
         call = values[0].call

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from compare_tensors.pytorch.nesting import Path, leaves, tensors
+from compare_tensors.pytorch.nesting import Path, from_onnx_array, leaves, tensors
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Example:
         """The same structure with other values."""
         given = self.leaves(module)
         olds = {path: given[path] for path in arrays if isinstance(given[path], torch.Tensor)}
-        return self.copied({id(old): _like(old, arrays[path]) for path, old in olds.items()})
+        return self.copied({id(old): from_onnx_array(arrays[path], old) for path, old in olds.items()})
 
 
 def examples_of(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, more: Any) -> list[Example]:
@@ -74,8 +74,3 @@ def _parameters(module: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
 
 def _tensor(value: Any) -> Any:
     return torch.tensor(value) if isinstance(value, np.ndarray) else value
-
-
-def _like(old: torch.Tensor, array: np.ndarray) -> torch.Tensor:
-    new = torch.tensor(array if array.dtype.kind in "biuf" else array.astype(np.float32))
-    return (torch.view_as_complex(new) if old.is_complex() else new).to(old.device, old.dtype)

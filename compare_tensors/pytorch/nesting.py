@@ -45,3 +45,8 @@ def as_onnx_array(value: torch.Tensor | float) -> np.ndarray:
         return np.asarray(value)
     side: Any = as_side(torch.view_as_real(value.resolve_conj()) if value.is_complex() else value)
     return side.array()
+
+
+def from_onnx_array(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    tensor = torch.tensor(array if array.dtype.kind in "biuf" else array.astype(np.float32))
+    return (torch.view_as_complex(tensor) if like.is_complex() else tensor).to(like.device, like.dtype)

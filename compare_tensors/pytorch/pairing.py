@@ -10,6 +10,7 @@ import heapq
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from compare_tensors.graph.runtime import RunError
 from compare_tensors.pytorch.lookup import Lookup, onnx_shape, same_values
 from compare_tensors.pytorch.nesting import as_onnx_array
 from compare_tensors.pytorch.trace import Trace, Value
+from compare_tensors.pytorch.weights import results_of
 
 FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is looked for
 TRIAL_NODES = 16  # how far a stand-in is followed
@@ -52,18 +54,27 @@ class Pairing:
     failures: Mapping[Node, RunError] = field(default_factory=dict)  # nodes that would not run
 
 
-def pair_tensors(executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]) -> Pairing:
-    """`ends` are the pairs that are known: the model's inputs and outputs."""
-    walk = _Walk(executor, trace, ends, feeds)
+def pair_tensors(
+    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any], weights: Mapping[str, Any]
+) -> Pairing:
+    """`ends` are the pairs that are known: the model's inputs and outputs. `weights` are torch's, by ONNX name."""
+    walk = _Walk(executor, trace, ends, feeds, weights)
     walk.finish()
     values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}
     return Pairing(walk.pairs, values, walk.failures)
 
 
 class _Walk:
-    def __init__(self, executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        trace: Trace,
+        ends: Mapping[str, Value],
+        feeds: Mapping[str, Any],
+        weights: Mapping[str, Any],
+    ) -> None:
         self.executor, self.network, self.trace, self.lookup = executor, executor.network, trace, Lookup(trace)
-        self.pairs = dict(ends)
+        self.pairs, self.weights = dict(ends), weights
         self.values = dict(feeds)  # torch's where paired, the model's own elsewhere
         self.taken = {value for value in ends.values() if value.call is None}
         self.anchors = {name: ends[name] for name in feeds if name in ends}  # the latest pair upstream
@@ -77,7 +88,7 @@ class _Walk:
     def finish(self) -> None:
         while True:
             held_back = self._advance()
-            if repair := next(self._counterparts(), None) or next(self._stand_ins(), None):
+            if repair := next(chain(self._counterparts(), self._reweighted(), self._stand_ins()), None):
                 self._repair(*repair)
             elif held_back:
                 self.horizon *= 4
@@ -192,11 +203,25 @@ class _Walk:
                 if value.parents and value.tensor.is_floating_point() and value.tensor.ndim == np.ndim(operand)
                 if value.place == 0 and _same_operand(value.parents[0], operand)
             ]
-            if values and is_array(own):
-                distances = {likeness.value: likeness.distance for likeness in self.lookup.rank(own)}  # type: ignore[arg-type]
-                values.sort(key=lambda value: (_apart(value, np.shape(own)), distances.get(value, 0.0)))
+            if isinstance(own, np.ndarray) and values:
+                distances = {likeness.value: likeness.distance for likeness in self.lookup.rank(own)}
+                shape = own.shape
+                values.sort(key=lambda value: (_apart(value, shape), distances.get(value, 0.0)))
             if values and (own is None or _apart(values[0], own.shape) <= 1):
                 yield name, values[0]
+
+    def _reweighted(self) -> Iterator[tuple[str, Value]]:
+        """Pairs of operators that read a weight of the same name but of other values."""
+        for node, name in self._unpaired():
+            own, key = self.values.get(name), f"{name} by weight"
+            if node in self.settled or self._is_constant(node) or key in self.tried or not isinstance(own, np.ndarray):
+                continue
+            self.tried.add(key)
+            for read in filter(self.weights.__contains__, node.reads):
+                if not same_values(as_onnx_array(self.weights[read]), self.network.weight(read)):
+                    for value in results_of(self.trace.value_of(self.weights[read]), node, self.network, self.trace):
+                        if value not in self.taken and onnx_shape(value.tensor) == own.shape:
+                            yield name, value
 
     def _stand_ins(self) -> Iterator[tuple[str, Value]]:
         """Pairs that later nodes bear out."""

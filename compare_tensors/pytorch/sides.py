@@ -15,6 +15,8 @@ from compare_tensors.files import PathLike, is_path
 from compare_tensors.graph import jobs, repro
 from compare_tensors.graph.executor import Executor, Values
 from compare_tensors.graph.inputs import given_inputs
+from compare_tensors.graph.model import load_model
+from compare_tensors.graph.network import Network
 from compare_tensors.options import Options
 from compare_tensors.pytorch import boundary, exporting
 from compare_tensors.pytorch.archive import read_archive
@@ -125,7 +127,7 @@ def _inputs_from_files(program: Program, like: Mapping[str, Any], given: Any) ->
         for name, array in arrays.items()
     ]
     stand_in = onnx.helper.make_model(onnx.helper.make_graph([], "inputs", declared, declared))
-    sets = given_inputs(jobs.open_executor(stand_in, Options(), program.archive.label).network, given)
+    sets = given_inputs(Network(load_model(stand_in, program.archive.label)), given)
     if len(sets) != 1 or sets[0].keys() != like.keys():
         raise UsageError(f"{program.archive.label} needs one set of --inputs here, with {', '.join(like)}")
     return dict(Example((), like).holding(program, {(name,): array for name, array in sets[0].items()}).kwargs)

@@ -17,6 +17,7 @@ from compare_tensors.pytorch.examples import Example
 from compare_tensors.pytorch.nesting import Path, as_onnx_array
 from compare_tensors.pytorch.pairing import Pairing, pair_tensors
 from compare_tensors.pytorch.reference import Outputs, Reference
+from compare_tensors.pytorch.weights import named_weights, namesakes
 from compare_tensors.results import TensorResult
 from compare_tensors.tensor import ArrayTensor, Origin, Pair, TensorSet
 from compare_tensors.wording import bracketed, listed
@@ -43,6 +44,8 @@ class Trial:
             first.inputs if first else boundary.bind_inputs(self.network, leaves, self.unused)
         )
         self.feeds = boundary.feeds(self.network, self.inputs, leaves)
+        self.own_weights = named_weights(reference.module)
+        self.weights = namesakes(self.own_weights, self.network)
 
     @property
     def unused(self) -> list[Path]:
@@ -76,7 +79,9 @@ class Trial:
         traced = self.traced
         ends = {name: traced.outputs[path] for path, name in self.outputs.items()}
         ends |= {name: traced.inputs[path] for name, path in self.inputs.items() if path in traced.inputs}
-        return Pairing(ends) if traced.failure else pair_tensors(self.executor, traced.trace, ends, self.feeds)
+        if traced.failure:
+            return Pairing(ends)
+        return pair_tensors(self.executor, traced.trace, ends, self.feeds, self.weights)
 
     def dump(self) -> TensorSet:
         values = {name: value.tensor for name, value in self.pairing.pairs.items()} | self.feeds

@@ -6,6 +6,7 @@ from functools import cache
 
 from compare_tensors.errors import UsageError
 from compare_tensors.graph import jobs
+from compare_tensors.graph.arithmetic import model_precision
 from compare_tensors.graph.executor import Executor
 from compare_tensors.options import Options
 from compare_tensors.pytorch import baking, boundary, causes, traps
@@ -50,6 +51,8 @@ def verify(
             f"{executor.network.label}: its input {printable(name)} is {declared}, "
             f"not {bracketed(first.feeds[name].shape)}; give inputs of that shape, or export with dynamic_shapes"
         )
+    if options.precision is None and model_precision(executor.network) == "int8":
+        options = replace(options, precision="int8")  # torch's side is known not to be quantised alike
     dumps = [trial.dump() for trial in taken]
     comparison = jobs.against_dumps(
         executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
@@ -69,7 +72,7 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
     def explained(position: int, culprit: Culprit) -> Culprit:
         if culprit.replay is None or culprit.replay.name not in network.producer:
             return culprit
-        name, thorough = culprit.replay.name, position < THOROUGH and taken[0].options.diagnose
+        name, thorough = culprit.replay.name, position < THOROUGH
         paired = [trial for trial in taken if name in trial.pairing.pairs]
         right = [trial for trial in paired if len(taken) > 1 and _is_right(trial, name)]
         trial = next((trial for trial in paired if trial not in right), paired[0])

@@ -146,6 +146,20 @@ def test_weights_that_changed_after_the_export(export):
         layer.weight.data = layer.weight.data.flip(-1)
     found = culprits(ct.verify_export(module, image, model))
     assert [(each["op_type"], each["source"]["module"]) for each in found] == [("Conv", "stem.0"), ("Conv", "block.0")]
+    assert [causes(each)[0] for each in found] == ["weights", "weights"]
+
+
+@pytest.mark.parametrize("export", [dynamo, older])
+def test_another_checkpoint(export):
+    layers = [nn.Linear(8, 8), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8)]
+    module, tokens = nn.Sequential(*layers).eval(), noise(2, 5, 8)
+    for parameter in module.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    model = export(module, (tokens,))
+    for parameter in module.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    found = [(each["source"]["module"], causes(each)[0]) for each in culprits(ct.verify_export(module, tokens, model))]
+    assert found == [(name, "weights") for name in "0123"]
 
 
 def test_names_prove_nothing():
