@@ -60,17 +60,20 @@ def read(source: Source) -> Found:
 
 def _is_values(value: Any) -> bool:
     """Numbers, or lists with a number in them: a stray word there is a fault, not a reason to skip the list."""
-    if isinstance(value, list):
-        leaves = list(_leaves(value))
-        return not any(isinstance(leaf, dict) or (isinstance(leaf, Array) and leaf.keyed) for leaf in leaves) and any(
-            numerals.is_number(leaf.encode(errors="replace")) if isinstance(leaf, str) else True for leaf in leaves
-        )
-    return isinstance(value, Array | int | float)
+    if not isinstance(value, list):
+        return isinstance(value, Array | int | float)
+    return not _holds_objects(value) and any(
+        numerals.is_number(item.encode(errors="replace")) if isinstance(item, str) else item is None or _is_values(item)
+        for item in value
+    )
 
 
-def _leaves(items: list[Any]) -> Iterator[Any]:
-    for item in items:
-        yield from _leaves(item) if isinstance(item, list) else (item,)
+def _holds_objects(items: list[Any]) -> bool:
+    kinds = set(map(type, items))
+    return dict in kinds or (
+        not kinds.isdisjoint((list, Array))
+        and any(_holds_objects(item) if isinstance(item, list) else getattr(item, "keyed", False) for item in items)
+    )
 
 
 def _members(value: Any, name: str, origin: Origin, skipped: list[str]) -> Iterator[tuple[str, Opener]]:

@@ -96,6 +96,10 @@ def as_array(value: Any) -> Array:
 def _spelled(value: Any, depth: int) -> bytes:
     if isinstance(value, Array) and not value.keyed:
         return value.text[value.start : value.stop]
+    if isinstance(value, list) and set(map(type, value)) <= {str, int, float}:
+        text = ",".join(map(str, value)).encode(errors="replace")
+        if text.count(b",") == len(value) - 1 and text.strip() and b"[" not in text and b"]" not in text:
+            return b"[%b]" % text
     if isinstance(value, list) and depth <= limits.RANK:
         return b"[%b]" % b",".join(_spelled(item, depth + 1) for item in value)
     word = ("null" if value is None else str(value)).encode(errors="replace")
@@ -129,18 +133,19 @@ def parse_document(text: Text) -> tuple[Any, int]:
 
 
 def _scan(text: Text) -> tuple[list[Array], bytes, int]:
-    token = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|["\[\]{}]', re.DOTALL)
+    # One bracket, or everything up to the next that is not in a string.
+    token = re.compile(rb'[\[\]{}]|(?:[^"\[\]{}]++|"[^"\\]*+(?:\\.[^"\\]*+)*+")++', re.DOTALL)
     arrays: list[Array] = []
     outline: list[bytes] = []
     copied = position = depth = 0
-    while found := token.search(text, position):
+    while found := token.match(text, position):
         start, position = found.span()
         first = text[start : start + 1]
-        if first == b'"':
-            if position - start == 1:
-                break
-            if text[start : start + 8] == b'"\\u0000"':
+        if first not in b"[]{}":
+            if text.find(b'"\\u0000"', start, position) >= 0:
                 raise Malformed("a name is a lone NUL character; rename it")
+            if not depth and not text[start:position].strip():
+                continue
         elif first in b"]}":
             depth -= 1
         elif stop := _list_end(text, start) if first == b"[" else _typed_array_end(text, start):
@@ -152,9 +157,7 @@ def _scan(text: Text) -> tuple[list[Array], bytes, int]:
             raise Malformed(f"nested deeper than the limit of {limits.NESTING}")
         if depth <= 0:
             return arrays, b"".join([*outline, text[copied:position]]), position
-    if position:
-        raise Malformed("the JSON is cut off; check that its writer flushed and closed it, or copy it again")
-    return arrays, text[:], len(text)
+    raise Malformed("the JSON is cut off; check that its writer flushed and closed it, or copy it again")
 
 
 def _list_end(text: Text, start: int) -> int:

@@ -21,13 +21,13 @@ def reconciled(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
         reference = settled(reference, None if candidate.origin.raw else candidate)
     if candidate.origin.raw:
         candidate = settled(candidate, reference)
-    if not (reference.origin.typed or candidate.origin.typed):
-        reference, candidate = _both_untyped(reference, candidate)
-    else:
-        reference, candidate = _typed_like(reference, candidate), _typed_like(candidate, reference)
     if not reference.origin.shaped and (candidate.origin.shaped or reference.ndim < candidate.ndim):
-        return _shaped_like(reference, candidate), candidate
-    return reference, candidate if candidate.origin.shaped else _shaped_like(candidate, reference)
+        reference = _shaped_like(reference, candidate)
+    elif not candidate.origin.shaped:
+        candidate = _shaped_like(candidate, reference)
+    if not (reference.origin.typed or candidate.origin.typed):
+        return _both_untyped(reference, candidate)
+    return _typed_like(reference, candidate), _typed_like(candidate, reference)
 
 
 def settled(tensor: Tensor, other: Tensor | None = None) -> Tensor:

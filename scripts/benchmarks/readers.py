@@ -73,6 +73,7 @@ def _json(folder: Path) -> Iterator[Row]:
         ("pretty-printed", orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_INDENT_2), lists),
         ("with NaN", json.dumps(holes.ravel().tolist()).encode(), lists),
         ("with null", _serde(holes.ravel()), lists),
+        ("in quotes", json.dumps([*map(str, values.ravel().tolist())]).encode(), lists),
         ("integers", _serde((values.ravel() * 9000).astype(int)), lists),
         ("booleans", _serde(values.ravel() > 0), lists),
         ("typed array", json.dumps(dict(enumerate(values.ravel().tolist())), separators=(",", ":")).encode(), keyed),
