@@ -281,7 +281,6 @@ class _Walk:
     def _repair(self, name: str, value: Value) -> None:
         """Take the pair, and forget whatever was worked out from the model's own values there."""
         self._adopt(name, value)
-        self._settle(self.network.producer[name])
         pending = list(self.network.consumers[name])
         while pending:
             if (node := pending.pop()) in self.done:
@@ -290,7 +289,7 @@ class _Walk:
                 for output in node.outputs:
                     if output not in self.pairs:
                         self.values.pop(output, None)
-                        self.tried -= {output, f"{output} by place"}
+                        self.tried -= {output, f"{output} by place", f"{output} by weight"}
                         pending += self.network.consumers[output]
 
 
