@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from compare_tensors.dtypes import parse_dtype
 from compare_tensors.files import PathLike
 from compare_tensors.options import Options, parse_integers
 from compare_tensors.readers import detect
-from compare_tensors.tensor import Side, Tensor, TensorSet
-
-if TYPE_CHECKING:
-    from compare_tensors.tensor import Shape
+from compare_tensors.readers.source import blaming
+from compare_tensors.tensor import Shape, Side, Tensor, TensorSet
 
 __all__ = ["Arrays", "load", "model_kind", "open_pair", "open_side", "reconcile", "settle"]
 
@@ -117,7 +115,6 @@ class Arrays(Mapping[str, np.ndarray]):
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    from compare_tensors.readers.source import blaming
-
     with blaming(tensor.origin.path or "the array"):
-        return np.require(settle(tensor).array(), requirements=["WRITEABLE", "ALIGNED"])
+        values = settle(tensor).array()
+        return values if values.flags.writeable and values.flags.aligned else values.copy("K")

@@ -50,7 +50,7 @@ _FIELDS_SEEN = 256  # a longer message has a field for each value, and is left t
 
 def recognises(source: Source) -> bool:
     try:
-        return _is_model(found := _outline(source)) or _is_tensor(found)
+        return source.suffix != ".raw" and (_is_model(found := _outline(source)) or _is_tensor(found))
     except Malformed:
         return False
 

@@ -8,8 +8,16 @@ import numpy as np
 
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.readers import limits
-from compare_tensors.readers.source import Malformed, Source, stored, tensor_set, unique_keys
-from compare_tensors.tensor import Origin, Tensor, TensorSet
+from compare_tensors.readers.source import (
+    Malformed,
+    Source,
+    check_bytes,
+    checked_shape,
+    stored,
+    tensor_set,
+    unique_keys,
+)
+from compare_tensors.tensor import ArrayTensor, Origin, Tensor, TensorSet
 
 _TYPES = {
     "C64": "complex64",
@@ -17,6 +25,7 @@ _TYPES = {
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }
+_SMALL, _HELD = 1 << 12, 1 << 25  # bytes: of a tensor on average, and of all
 _AGAIN = "save or download it again"
 
 
@@ -43,14 +52,21 @@ def read(source: Source) -> TensorSet:
         raise Malformed(f"{source.size - start - end:,} bytes follow its last tensor, so it is damaged; {_AGAIN}")
     # In a file that is cut off, the tensors before the cut are still good.
     origin = Origin("safetensors", source.path)
-    return tensor_set(((name, partial(_member, source, start, e, origin)) for name, e in header.items()), origin)
+    # Opening the file again for each of many small tensors costs more than reading them all.
+    body = source.read(start, end) if end < min(_SMALL * len(header), _HELD) else b""
+    members = ((name, partial(_member, source, start, body, entry, origin)) for name, entry in header.items())
+    return tensor_set(members, origin)
 
 
-def _member(source: Source, start: int, entry: dict[str, Any], origin: Origin) -> Tensor:
+def _member(source: Source, start: int, body: bytes, entry: dict[str, Any], origin: Origin) -> Tensor:
     name = str(entry.get("dtype"))
     if name == "F4" or name.startswith("F6_"):
         raise Malformed("packed 4- and 6-bit floats are not read; widen them before saving, or --exclude them")
     first, last = entry["data_offsets"][:2]
+    if 0 < last <= len(body):
+        shape, dtype = checked_shape(entry.get("shape")), _dtype(name)
+        check_bytes(last - first, shape, dtype)
+        return ArrayTensor(np.ndarray(shape, dtype, body, first), origin)
     return stored(source, start + first, last - first, entry.get("shape"), _dtype(name), origin)
 
 

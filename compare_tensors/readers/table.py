@@ -70,8 +70,13 @@ def _read(source: Source) -> Tensor:
     return ArrayTensor(values, replace(origin, significant=significant, decimals=decimals))
 
 
+def _uncommented(text: bytes) -> bytes:
+    return _COMMENT.sub(b"", text) if b"#" in text or b"/" in text or b"%" in text else text
+
+
 def _words(line: bytes) -> list[bytes]:
-    return _COMMENT.sub(b"", line[:4096]).translate(bytes.maketrans(b',;"|', b"    ")).split()[:200]
+    """The first few of a line."""
+    return _uncommented(line).translate(bytes.maketrans(b',;"|', b"    ")).split(maxsplit=100)[:100]
 
 
 def _first_row(text: Text) -> tuple[int, list[bytes]]:
@@ -96,8 +101,8 @@ def _first_row(text: Text) -> tuple[int, list[bytes]]:
 
 def _numbers_the_columns(text: Text, line: re.Match[bytes]) -> bool:
     """pandas heads unnamed columns 0, 1, 2; over fractions, that is no row of values."""
-    words = _words(line[0])[:100]
-    below = _words(text[line.end() : line.end() + 4096].lstrip().partition(b"\n")[0])[:100]
+    words = _words(line[0])
+    below = _words(text[line.end() : line.end() + 4096].lstrip().partition(b"\n")[0])
     counts_up = len(words) > 1 and words == [b"%d" % k for k in range(len(words))]
     return counts_up and len(below) >= len(words) and all(b"." in word or word.isalpha() for word in below[1:])
 
@@ -115,7 +120,7 @@ class _Layout:
 
     def __init__(self, text: Text, start: int, stop: int) -> None:
         self.text, self.start, self.columns = text, start, 0  # 0: not to be checked
-        sample = _COMMENT.sub(b"", text[start : min(stop, start + (1 << 14))])
+        sample = _uncommented(text[start : min(stop, start + (1 << 14))])
         outside_quotes = re.sub(rb'"[^"\n]*"', b"0", sample)
         spaced = re.search(rb"[\w.] +[-+\w.]", outside_quotes) or re.search(rb"[\w.]\t+[-+\w.]", outside_quotes)
         marks = [mark for mark in (b";", b"|") if re.search(re.escape(mark) + rb'[ \t]*[-+\w."]', outside_quotes)]
@@ -142,8 +147,7 @@ class _Layout:
             raise Malformed("its first column numbers the rows; save it without, as pandas does with index=False")
 
     def parse(self, piece: bytes) -> Numerals:
-        if b"#" in piece or b"/" in piece or b"%" in piece:
-            piece = _COMMENT.sub(b"", piece)
+        piece = _uncommented(piece)
         if self.decimal_commas and b"." in piece:
             raise Malformed(f"its numbers have both points and commas; {_POINTS}, with no separator for thousands")
         if b"," in piece and not (self.decimal_commas or self.separator == b","):

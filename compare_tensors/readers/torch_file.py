@@ -32,7 +32,9 @@ def unpickled(file: str | IO[bytes], origin: Origin) -> Side:
     try:
         import torch
     except ImportError:
-        raise Malformed("a torch file, which needs torch; run `pip install 'compare-tensors[torch]'`") from None
+        raise Malformed(
+            "a torch file, which needs torch; in the project's folder, run: pip install '.[torch]'"
+        ) from None
     if not isinstance(file, str):
         file.seek(0)
     with library("torch file"), warnings.catch_warnings(action="ignore"):

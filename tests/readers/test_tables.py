@@ -103,3 +103,10 @@ def test_evident_rounding(saved, spell, rounding, count):
 def test_typed_values_are_not_taken_for_rounded(saved, text):
     origin = readers.open_side(saved(text)).origin
     assert (origin.significant, origin.decimals) == (None, None)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a"])
+def test_rows_longer_than_any_sample(saved, name):
+    row = " ".join(["-1.250000000000000000e+00"] * 800)
+    for padding in [*range(26), 5000 if name == "a.txt" else 0]:
+        assert ct.load(saved(f"{' ' * padding}{row}\n{row}\n", name)).tolist() == [[-1.25] * 800] * 2
