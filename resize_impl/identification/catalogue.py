@@ -1,0 +1,251 @@
+"""Every call of each framework that takes one shape to another: its options, and its ways to state the size."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..errors import ResizeError
+from ..frameworks import FRAMEWORKS
+from ..plan import Plan
+from .layouts import Order, Shape, View, spatial_axes, view_for
+
+Kwargs = dict[str, Any]
+
+COORDINATE_MODES = (
+    "half_pixel",
+    "asymmetric",
+    "align_corners",
+    "pytorch_half_pixel",
+    "half_pixel_symmetric",
+    "tf_half_pixel_for_nn",
+)
+NEAREST_MODES = ("round_prefer_floor", "floor", "round_prefer_ceil", "ceil")
+CUBIC_AS = (-0.75, -0.5, -1.0, -0.6)
+"""torch's and OpenCV's, Pillow's and TensorFlow's, and two more that image editors use."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a call has to do."""
+
+    shape: Shape
+    output_shape: Shape
+    scales: Mapping[int, float] = field(default_factory=dict)
+    """By axis, if the step is not that of the sizes. An axis left out keeps its length."""
+    cubic_as: tuple[float, ...] = CUBIC_AS
+    kernel: str | None = None
+    """If known, only calls with this kernel are wanted."""
+
+    @property
+    def shrinks(self) -> bool:
+        shorter = any(m < n for n, m in zip(self.shape, self.output_shape, strict=True))
+        return shorter or any(scale < 1 for scale in self.scales.values())
+
+    def sizes(self, axes: Any) -> list[int]:
+        return [self.output_shape[axis] for axis in axes]
+
+    def factors(self, axes: Any) -> Iterator[list[float]]:
+        """The scales, then the same a little larger where float rounding would lose the last output."""
+        exact = {axis: self.scales.get(axis, 1.0) for axis in axes}
+        yield list(exact.values())
+        yield [
+            float(np.nextafter(np.float32(scale), np.float32(np.inf)))
+            if math.floor(self.shape[axis] * min(scale, float(np.float32(scale)))) < self.output_shape[axis]
+            else scale
+            for axis, scale in exact.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    framework: str
+    kwargs: Kwargs
+    view: View
+    plan: Plan
+    """On the axes of the array as given, whatever the view."""
+
+    def code(self, source: str = "x") -> str:
+        argument = self.view.code(source)
+        if self.framework == "torch" and self.view.moves:
+            argument = f"torch.from_numpy({argument})"
+        return FRAMEWORKS[self.framework].spell(self.kwargs).replace("(x", f"({argument}", 1)
+
+
+def _every(**choices: Any) -> Iterator[Kwargs]:
+    """Each combination, leaving out an argument whose value is None."""
+    for values in product(*choices.values()):
+        yield {name: value for name, value in zip(choices, values, strict=True) if value is not None}
+
+
+def _interpolate_sizes(request: Request) -> Iterator[Kwargs]:
+    axes = range(2, len(request.shape))
+    if not request.scales:
+        yield {"size": request.sizes(axes)}
+        return
+    for factors in request.factors(axes):
+        yield {"scale_factor": factors[0] if len(set(factors)) == 1 else factors}
+
+
+def _oneflow_options(request: Request) -> Iterator[Kwargs]:
+    modes = {3: ["linear"], 4: ["bilinear", "bicubic"], 5: ["trilinear"]}.get(len(request.shape), [])
+    yield {"mode": "nearest"}
+    yield from _every(mode=modes, align_corners=[False, True])
+    yield {"mode": "area"}
+
+
+def _torch_options(request: Request) -> Iterator[Kwargs]:
+    yield from _oneflow_options(request)
+    yield {"mode": "nearest-exact"}
+    yield from _every(mode=["bilinear", "bicubic"], align_corners=[False, True], antialias=[True])
+    yield {"mode": "lanczos", "antialias": True}
+
+
+def _onnx_sizes(request: Request) -> Iterator[Kwargs]:
+    every_axis = range(len(request.shape))
+    if not request.scales:
+        yield {"sizes": request.sizes(every_axis)}
+        return
+    for factors in request.factors(every_axis):
+        yield {"scales": factors}
+    axes = sorted(request.scales)
+    common = request.scales[axes[0]]
+    if set(request.scales.values()) == {common}:
+        sizes = [math.ceil(common * request.shape[axis] - 1e-9) for axis in axes]
+        yield {"sizes": sizes, "axes": axes, "keep_aspect_ratio_policy": "not_larger"}
+
+
+def _coordinate_modes(request: Request) -> list[str]:
+    """Leaving out those that equal half_pixel here."""
+    needed = {"pytorch_half_pixel": 1 in request.output_shape, "half_pixel_symmetric": bool(request.scales)}
+    if not any(m == 1 and (n > 1 or request.scales) for n, m in zip(request.shape, request.output_shape, strict=True)):
+        needed["pytorch_half_pixel"] = False
+    return [mode for mode in COORDINATE_MODES if needed.get(mode, True)]
+
+
+def _onnx_options(request: Request) -> Iterator[Kwargs]:
+    grids, antialias = _coordinate_modes(request), [None, 1] if request.shrinks else [None]
+    yield from _every(mode=["nearest"], coordinate_transformation_mode=grids, nearest_mode=NEAREST_MODES)
+    yield from _every(
+        mode=["linear"], coordinate_transformation_mode=grids, antialias=antialias, exclude_outside=[None, 1]
+    )
+    yield from _every(
+        mode=["cubic"],
+        coordinate_transformation_mode=grids,
+        cubic_coeff_a=request.cubic_as,
+        antialias=antialias,
+        exclude_outside=[None, 1],
+    )
+    if not request.shrinks:  # onnxruntime filters bytes in other arithmetic with antialias, even when it enlarges.
+        yield from _every(mode=["linear"], coordinate_transformation_mode=grids[:1], antialias=[1])
+        yield from _every(mode=["cubic"], cubic_coeff_a=request.cubic_as[:2], antialias=[1], exclude_outside=[None, 1])
+
+
+def _opencv_sizes(request: Request) -> Iterator[Kwargs]:
+    if len(request.shape) > 1 and request.scales:
+        yield {"fx": request.scales.get(1, 1.0), "fy": request.scales.get(0, 1.0)}
+    elif len(request.shape) > 1:
+        yield {"dsize": request.sizes([1, 0])}
+
+
+def _by_sizes(spell: Callable[[Request], list[Kwargs]], *ranks: int) -> Callable[[Request], Iterator[Kwargs]]:
+    """For a framework whose step always comes from the sizes."""
+    return lambda request: iter(spell(request) if not request.scales and len(request.shape) in ranks else [])
+
+
+def _tvm_sizes(request: Request) -> list[Kwargs]:
+    spatial = "DHW"[5 - len(request.shape) :]
+    return [{"size": request.sizes(spatial_axes(name)), "layout": name} for name in (f"NC{spatial}", f"N{spatial}C")]
+
+
+def _tvm_options(request: Request) -> Iterator[Kwargs]:
+    grids = _coordinate_modes(request)
+    rules = ("floor", "round", "round_prefer_floor", "round_prefer_ceil", "ceil")
+    yield from _every(method=["nearest_neighbor"], coordinate_transformation_mode=grids, rounding_method=rules)
+    yield from _every(method=["linear"], coordinate_transformation_mode=grids)
+    yield from _every(
+        method=["cubic"], coordinate_transformation_mode=grids, cubic_alpha=request.cubic_as, cubic_exclude=[None, 1]
+    )
+
+
+def _tensorflow1_options(_: Request) -> Iterator[Kwargs]:
+    for grid in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+        yield from ({"method": method, **grid} for method in _choices("tensorflow1", "method"))
+
+
+def _choices(framework: str, name: str) -> tuple[Any, ...]:
+    return next(argument.choices for argument in FRAMEWORKS[framework].arguments if argument.name == name)
+
+
+def _each_choice(framework: str, name: str, **more: Any) -> Callable[[Request], Iterator[Kwargs]]:
+    return lambda _: _every(**{name: _choices(framework, name)}, **more)
+
+
+@dataclass(frozen=True)
+class _Row:
+    order: Order | None
+    sizes: Callable[[Request], Iterator[Kwargs]]
+    """Alternatives: the first that gives the output shape is used."""
+    options: Callable[[Request], Iterator[Kwargs]]
+
+
+_TENSORFLOW_SIZES = _by_sizes(lambda r: [{"size": r.sizes([-3, -2])}], 3, 4)
+_ROWS = {
+    "torch": _Row("channels_first", _interpolate_sizes, _torch_options),
+    "onnxruntime": _Row("channels_first", _onnx_sizes, _onnx_options),
+    "onnx": _Row(None, _onnx_sizes, _onnx_options),
+    "opencv": _Row("image", _opencv_sizes, _each_choice("opencv", "interpolation")),
+    "pillow": _Row("image", _by_sizes(lambda r: [{"size": r.sizes([1, 0])}], 2, 3), _each_choice("pillow", "resample")),
+    "tensorflow": _Row(
+        "channels_last", _TENSORFLOW_SIZES, _each_choice("tensorflow", "method", antialias=[None, True])
+    ),
+    "tensorflow1": _Row("channels_last", _TENSORFLOW_SIZES, _tensorflow1_options),
+    "jax": _Row(
+        None,
+        _by_sizes(lambda r: [{"shape": list(r.output_shape)}], *range(1, 65)),
+        _each_choice("jax", "method", antialias=[None, False]),
+    ),
+    "mxnet": _Row(
+        "channels_first",
+        _by_sizes(lambda r: [{"height": r.output_shape[2], "width": r.output_shape[3]}], 4),
+        lambda _: _every(align_corners=[True, False]),
+    ),
+    "oneflow": _Row("channels_first", _interpolate_sizes, _oneflow_options),
+    "tvm": _Row("channels_first", _by_sizes(_tvm_sizes, 3, 4, 5), _tvm_options),
+    "axon": _Row(
+        "channels_last",
+        _by_sizes(lambda r: [{"size": r.sizes([1, 2])}, {"size": r.sizes([2, 3]), "channels": "first"}], 4),
+        _each_choice("axon", "method", antialias=[None, False]),
+    ),
+}
+
+
+def candidates(framework: str, request: Request, dtype: np.dtype, view: View) -> Iterator[Candidate]:
+    """The framework's calls that take this view of the input to the same view of the output, the usual ones first."""
+    row, planner, shape = _ROWS[framework], FRAMEWORKS[framework], request.shape
+    scales = {position: request.scales[axis] for position, axis in enumerate(view.axes) if axis in request.scales}
+    seen = replace(request, shape=view.shape(shape), output_shape=view.shape(request.output_shape), scales=scales)
+
+    def plan(kwargs: Kwargs) -> Plan | None:
+        try:
+            made = planner.plan(seen.shape, dtype, kwargs)
+        except ResizeError:
+            return None
+        return made if made.output_shape == seen.output_shape else None
+
+    options = list(row.options(seen))
+    size = next((size for size in row.sizes(seen) if any(plan(o | size) for o in options[:2])), None)
+    for option in options if size is not None else ():
+        kwargs = option | (size or {})
+        if (made := plan(kwargs)) and all(request.kernel in (None, along.convention.kernel) for along in made.axes):
+            yield Candidate(framework, kwargs, view, view.on_given_axes(made, shape))
+
+
+def rearranging_view(framework: str, shape: Shape, spatial: tuple[int, ...]) -> View | None:
+    """The view that puts the spatial axes where the framework wants them, unless they are there already."""
+    order = _ROWS[framework].order
+    view = view_for(order, shape, spatial) if order else None
+    return view if view and view.moves else None

@@ -1,0 +1,176 @@
+"""An input and an output to be accounted for: their checks, the ways to read their types, and what "reproduces" means."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import ResizeError
+from .layouts import Layout, find_layout
+
+_BLOCK = 2**17
+_POINTS = 512
+
+
+def relative_tolerance(dtype: np.dtype) -> float:
+    """As a fraction of the largest input magnitude."""
+    return 0.0 if dtype.kind in "biu" else {"float16": 2e-3, "bfloat16": 1.6e-2}.get(dtype.name, 1e-4)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    x: np.ndarray
+    y: np.ndarray
+    low: float
+    high: float
+    """The range of the input's finite values."""
+    finite_x: np.ndarray
+    """The input with zeros for NaN and infinity. No finite output depends on those."""
+    source: str = "x"
+    """Code for `x`, in terms of the array that was given."""
+    note: str = ""
+
+    @property
+    def is_integer(self) -> bool:
+        return self.y.dtype.kind in "biu"
+
+    @cached_property
+    def tolerance(self) -> float:
+        return relative_tolerance(self.y.dtype) * max(-self.low, self.high)
+
+    @property
+    def tie_slack(self) -> float:
+        """A sum in float32 that lies this close to a tie may be rounded either way."""
+        return min(1e-5 * max(-self.low, self.high), 0.1)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether being one level off says anything. Any mask of zeros and ones is within one level of any other."""
+        return self.high - self.low >= 16
+
+    @property
+    def noise(self) -> float:
+        """How far the output may lie from the right convention's unrounded result."""
+        return self.tolerance or (1.5 if self.has_levels else 0.5)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return find_layout(self.x.shape, self.y.shape)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Finite output positions, one a column: corners, edges and a seeded spread, shuffled."""
+        y, rng = self.y, np.random.default_rng(0)
+        if y.size <= _POINTS:
+            points = np.indices(y.shape).reshape(y.ndim, -1)
+        else:
+            points = np.stack([rng.permutation(np.arange(_POINTS) * m // _POINTS) for m in y.shape])
+            for axis, m in enumerate(y.shape):
+                points[axis, 16 * axis : 16 * axis + 16][:8] = 0
+                points[axis, 16 * axis : 16 * axis + 16][8:] = m - 1
+        points = points[:, np.isfinite(self.values(points))]
+        if not points.size:
+            finite = np.flatnonzero(np.isfinite(y))
+            points = np.stack(np.unravel_index(finite[:: 1 + finite.size // _POINTS], y.shape))
+        return points[:, rng.permutation(points.shape[1])]
+
+    @cached_property
+    def telling_points(self) -> np.ndarray:
+        """The same, those that differ most from their neighbours first. Flat regions look alike in every resize."""
+        contrast = np.nan_to_num(np.abs(self.values(self.points) - self.values(self.neighbours)), posinf=0)
+        return self.points[:, np.argsort(-contrast, kind="stable")]
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """For each of `points`, the next position along the spatial axes; the one before, at the end."""
+        beside = self.points.copy()
+        for axis in self.layout.spatial:
+            beside[axis] = np.abs(np.where(beside[axis] + 1 < self.y.shape[axis], beside[axis] + 1, beside[axis] - 1))
+            beside[axis] %= self.y.shape[axis]
+        return beside
+
+    @cached_property
+    def copies_values(self) -> bool:
+        """Whether the output may hold nothing but input values, as nearest leaves them."""
+        return all(
+            (np.abs(self.finite_x - value) <= self.tolerance).any()
+            if self.x.size <= _BLOCK and self.tolerance
+            else (self.x == value).any()
+            for value in self.y[tuple(self.telling_points[:, :8])]
+        )
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return self.y[tuple(points)].astype(np.float64)
+
+
+def largest_error(got: np.ndarray, wanted: np.ndarray, limit: float = math.inf) -> tuple[float, tuple[int, ...]]:
+    """The largest difference and its position, stopping once `limit` is passed. Equal non-finite values agree."""
+    left, right = got.reshape(-1), wanted.reshape(-1)
+    work = np.result_type(np.float32, *(side.dtype if side.dtype.kind != "V" else "f4" for side in (got, wanted)))
+    worst, position = 0.0, 0
+    for start in range(0, left.size, _BLOCK):
+        a, b = left[start : start + _BLOCK], right[start : start + _BLOCK]
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = np.subtract(a, b, dtype=work)
+        np.abs(errors, out=errors)
+        if np.isnan(errors.max()):
+            errors = np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(errors), np.inf, errors))
+        at = int(errors.argmax())
+        if errors[at] > worst:
+            worst, position = float(errors[at]), start + at
+        if worst > limit:
+            break
+    return worst, tuple(int(i) for i in np.unravel_index(position, wanted.shape))
+
+
+def _checked(role: str, value: ArrayLike) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise ResizeError(f"The {role} holds {array.dtype} values; a resize needs floats or integers.")
+    if array.ndim == 0:
+        raise ResizeError(f"The {role} is a single value, with no axis to resize.")
+    if array.size == 0:
+        raise ResizeError(f"The {role} is empty: its shape is {list(array.shape)}.")
+    if not np.isfinite(array.flat[0]) and not np.isfinite(array).any():
+        raise ResizeError(f"The {role} holds nothing but NaN or infinity, so it shows no resize.")
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=") if array.dtype.kind != "V" else None)
+
+
+def _holds_bytes(array: np.ndarray) -> bool:
+    return array.dtype == np.uint8 or all(
+        bool(part.min() >= 0 and part.max() <= 255 and (part == part.astype(np.uint8)).all())
+        for part in (array.reshape(-1)[:: 1 + array.size // 1024], array)
+    )
+
+
+def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
+    """The pair as given, then as bytes if it may be bytes that were dumped in a wider type."""
+    x, y = _checked("input", input_array), _checked("output", output_array)
+    if x.ndim != y.ndim:
+        raise ResizeError(
+            f"The input {list(x.shape)} has {x.ndim} axes and the output {list(y.shape)} has {y.ndim};"
+            " a resize keeps the rank. Add or drop a batch axis so that they agree."
+        )
+    finite_x = x
+    with np.errstate(invalid="ignore"):
+        low, high = float(x.min()), float(x.max())
+    if not math.isfinite(low) or not math.isfinite(high):
+        finite = np.isfinite(x)
+        finite_x, low, high = np.where(finite, x, x.dtype.type(0)), float(x[finite].min()), float(x[finite].max())
+    if low == high and x.size > 1:
+        raise ResizeError(
+            f"The input is {low:g} everywhere, and every resize keeps a constant. Use an input that varies, such as noise."
+        )
+    given = Evidence(x, y, low, high, finite_x)
+    found = [given]
+    if x.dtype.kind in "biu" and not given.is_integer:
+        wide = x.astype(y.dtype)
+        found = [replace(given, x=wide, finite_x=wide, source=f"x.astype('{y.dtype}')")]
+    if not x.dtype == y.dtype == np.uint8 and y.dtype.kind != "b" and _holds_bytes(y) and _holds_bytes(x):
+        narrow = x.astype(np.uint8)
+        note = "Both hold only whole numbers from 0 to 255, so they were read as uint8."
+        source = "x" if x.dtype == np.uint8 else "x.astype('uint8')"
+        found.append(Evidence(narrow, y.astype(np.uint8), low, high, narrow, source, note))
+    return found

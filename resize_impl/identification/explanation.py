@@ -1,0 +1,297 @@
+"""`explain`: does a stated ONNX Resize reproduce an output and, if not, which change to it does?"""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..api import plan_call
+from ..engine import apply
+from ..errors import ResizeError
+from ..plan import Plan
+from .catalogue import CUBIC_AS, NEAREST_MODES, Candidate, Kwargs, Request
+from .evidence import Evidence, largest_error, readings
+from .fit import fit_of
+from .hypotheses import Hypothesis, arithmetics, hypotheses
+from .layouts import View
+from .naming import name_resize
+from .records import Finding, Identification, Match
+from .sampling import Screen, rounded
+from .statement import Statement, shapings
+from .wording import describe, leading_axis, widens
+
+_FREE_VALUES: dict[str, tuple[Any, ...]] = {
+    "nearest_mode": NEAREST_MODES,
+    "cubic_coeff_a": CUBIC_AS,
+    "antialias": (0, 1),
+    "exclude_outside": (0, 1),
+}
+_ATTRIBUTES_OF = {
+    "nearest": ("nearest_mode",),
+    "linear": ("antialias", "exclude_outside"),
+    "cubic": ("cubic_coeff_a", "antialias", "exclude_outside"),
+}
+_ROUNDINGS = {
+    "half_even": "rounded to the nearest, ties to even",
+    "half_up": "rounded half up",
+    "truncate": "truncated",
+}
+
+
+@dataclass(frozen=True)
+class _Account:
+    """A plan that reproduces the output, and how it departs from the statement."""
+
+    plan: Plan
+    evidence: Evidence
+    findings: tuple[Finding, ...] = ()
+    cost: float = 0.0
+    call: Match | None = None
+
+
+def explain(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    scales: Any = None,
+    sizes: Any = None,
+    roi: Any = None,
+    free: Collection[str] = (),
+    runtime: str | None = None,
+    **attributes: Any,
+) -> Identification:
+    """Is `y` this Resize of `x`? If not, the findings say what the runtime did; each reproduces `y`.
+
+    Without `mode`, any kernel may do. Attributes named in `free` may take any value unless they are given.
+    The arithmetic of both the specification and onnxruntime counts as right, unless `runtime` names one.
+    """
+    ways = readings(x, y)[: 1 if runtime else None]
+    given = ways[0]
+    statement = Statement.read(given, {"scales": scales, "sizes": sizes, "roi": roi, **attributes}, free, runtime)
+    stated_scales = {along.axis: float(f"{1 / along.geometry.step:.7g}") for along in statement.plan().axes}
+    likely = [Request(given.x.shape, given.y.shape, stated_scales)] if statement.by_scales and stated_scales else []
+    met = next((account for evidence in ways for account in _as_stated(statement, evidence)), None)
+    named = name_resize(ways, likely, thorough=met is None)
+    accounts = [met] if met else _departures(statement, ways, named)
+    return _report(statement, given, named, accounts)
+
+
+def _free_calls(statement: Statement) -> Iterator[Kwargs]:
+    for mode in _ATTRIBUTES_OF if "mode" in statement.free else [statement.kwargs["mode"]]:
+        names = [name for name in _ATTRIBUTES_OF[mode] if name in statement.free]
+        for values in product(*(_FREE_VALUES[name] for name in names)):
+            chosen = {name: value for name, value in zip(names, values, strict=True) if value}
+            yield {"mode": mode} | statement.kwargs | chosen
+
+
+def _as_stated(statement: Statement, evidence: Evidence) -> Iterator[_Account]:
+    x, screen = evidence.x, Screen(evidence)
+    for kwargs, runtime in product(_free_calls(statement), statement.runtimes):
+        try:
+            plan = plan_call(runtime, x.shape, x.dtype, **kwargs)
+        except ResizeError:  # Not every free value goes with what is stated, nor with onnxruntime.
+            continue
+        truncates = evidence.is_integer and plan.rounding == "truncate" and len(statement.runtimes) > 1
+        if plan.output_shape == evidence.y.shape and not truncates and screen.admits(plan):
+            error = largest_error(apply(plan, x), evidence.y, evidence.tolerance)[0]
+            if error <= evidence.tolerance:
+                code = Candidate(runtime, kwargs, View.as_given(x.ndim), plan).code(evidence.source)
+                yield _Account(plan, evidence, call=Match(runtime, kwargs, error, code, 0, describe(plan)))
+
+
+def _departures(statement: Statement, ways: list[Evidence], named: Identification) -> list[_Account]:
+    """The accounts with the fewest causes, one for each set of causes."""
+    trials = [h for evidence in ways for s in shapings(statement, evidence) for h in hypotheses(statement, s, named)]
+    screens = {id(evidence): Screen(evidence) for evidence in {trial.shaping.evidence for trial in trials}}
+    best: dict[frozenset[str], _Account] = {}
+    for trial in sorted(trials, key=lambda trial: trial.cost):
+        if best and trial.cost > min(account.cost for account in best.values()):
+            break
+        if account := _verified(statement, trial, screens[id(trial.shaping.evidence)]):
+            causes = frozenset(finding.cause for finding in account.findings)
+            if causes not in best or account.cost < best[causes].cost:
+                best[causes] = account
+            if not causes:
+                break
+    least = min((account.cost for account in best.values()), default=0)
+    return [account for account in best.values() if account.cost == least]
+
+
+def _verified(statement: Statement, trial: Hypothesis, screen: Screen) -> _Account | None:
+    evidence = screen.evidence
+    for same_resize, plan in arithmetics(trial.plan()):
+        blends = any(along.convention.kernel != "nearest" for along in plan.axes)
+        rounding: tuple[list[Finding], float] | None = [], 0.0
+        if evidence.is_integer and blends:
+            rounding = _rounding(statement, plan, screen, alone=trial.cost == 0)
+        elif not screen.admits(plan):
+            continue
+        else:
+            error, position = largest_error(apply(plan, evidence.x), evidence.y, evidence.tolerance)
+            if error > evidence.tolerance:
+                screen.learn(position)
+                continue
+        if rounding is None:
+            continue
+        findings, cost = [*trial.findings(), *rounding[0]], trial.cost + rounding[1]
+        if not findings and not blends and plan.axes and (not same_resize or len(statement.runtimes) == 1):
+            findings, cost = [_ties(statement, plan, screen)], 1.0
+        elif not findings and len(statement.runtimes) == 1 and (skipped := _skipped_axes(statement, plan)):
+            findings, cost = [skipped], 1.0
+        return _Account(plan, evidence, tuple(findings), cost)
+    return None
+
+
+def _runtime_plan(statement: Statement, evidence_dtype: np.dtype, **changes: Any) -> Plan | None:
+    try:
+        return plan_call(statement.runtimes[0], statement.shape, evidence_dtype, **statement.call(**changes))
+    except ResizeError:
+        return None
+
+
+def _skipped_axes(statement: Statement, plan: Plan) -> Finding | None:
+    """onnxruntime copies some axes that keep their length, where the specification and the output resample them."""
+    stated = _runtime_plan(statement, np.dtype(np.float32))
+    skipped = [a for a in plan.axes if stated and a.axis not in [along.axis for along in stated.axes]]
+    if not skipped:
+        return None
+    axis, scale = skipped[0].axis, 1 / skipped[0].geometry.step
+    summary = f"axis {axis} is resampled at the scale {scale:.6g}, should be copied, as {statement.runtimes[0]} does since it keeps its length"
+    return Finding("scale-from-sizes", True, summary, {"axis": axis, "actual": scale, "expected": 1.0})
+
+
+def _ties(statement: Statement, plan: Plan, screen: Screen) -> Finding:
+    if skipped := _skipped_axes(statement, plan):
+        return skipped
+    rule = plan.axes[0].convention.nearest
+    changes = {"mode": "nearest"} | (
+        {"nearest_mode": rule} if "nearest_mode" in statement.free and rule in NEAREST_MODES else {}
+    )
+    stated = _runtime_plan(statement, np.dtype(np.float32), **changes)
+    by_axis = {along.axis: along for along in stated.axes} if stated else {}
+    for along in plan.axes[::-1]:
+        actual = screen.tables.taps(along).first
+        expected = screen.tables.taps(by_axis.get(along.axis, along)).first
+        if actual.shape == expected.shape and (moved := np.flatnonzero(actual != expected)).size:
+            i = int(moved[0])
+            summary = (
+                f"float rounding breaks nearest's ties the other way at {len(moved)} of {len(actual)} outputs of axis"
+                f" {along.axis}: output {i}, at {along.coordinates()[i]:.6g}, takes pixel {actual[i]}, should take {expected[i]}"
+            )
+            params = {
+                "axis": along.axis,
+                "index": i,
+                "actual": int(actual[i]),
+                "expected": int(expected[i]),
+                "ties": True,
+            }
+            return Finding("nearest-rule", True, summary, params)
+    return Finding("nearest-rule", True, "float rounding breaks nearest's ties the other way", {"ties": True})
+
+
+def _rounding(statement: Statement, plan: Plan, screen: Screen, *, alone: bool) -> tuple[list[Finding], float] | None:
+    """How the plan's sums become the output's integers, if they can: the findings and their cost."""
+    evidence = screen.evidence
+    x, y = evidence.x, evidence.y
+    stated = _runtime_plan(statement, x.dtype)
+    expected = stated.rounding if stated else "half_even"
+
+    def found(actual: str, cost: float) -> tuple[list[Finding], float]:
+        summary = f"the sums are {_ROUNDINGS.get(actual, actual)}, should be {_ROUNDINGS[expected]}"
+        return [Finding("rounding", True, summary, {"actual": actual, "expected": expected})], cost
+
+    has_levels, slack = evidence.has_levels, evidence.tie_slack
+    if screen.admits(plan, levels=1):
+        sums = apply(replace(plan, summation="in_order"), x.astype(np.float64))
+        rules = list(dict.fromkeys([expected, *_ROUNDINGS]))
+        for rule in rules:
+            if np.array_equal(rounded(sums, rule, y.dtype), y):
+                return ([], 0.0) if rule == expected else found(rule, 1.0)
+        for rule in rules:
+            if ((rounded(sums - slack, rule, y.dtype) <= y) & (y <= rounded(sums + slack, rule, y.dtype))).all():
+                if rule != expected:
+                    return found(rule, 1.0)
+                return found("rounded another way where they lie on a tie", 1.0) if alone else ([], 0.0)
+        if has_levels and np.abs(rounded(sums, "half_up", y.dtype) - y).max() <= 1:
+            return found("up to one level off, as in fixed-point arithmetic", 1.25)
+    for axes in (plan.axes[::-1], plan.axes) if has_levels and x.dtype == y.dtype and len(plan.axes) > 1 else ():
+        passes = replace(plan, axes=axes, rounding="half_up", summation="rounded_passes")
+        if screen.admits(passes, levels=1) and largest_error(apply(passes, x), y, 1)[0] <= 1:
+            return found("rounded and clipped after each axis", 1.25)
+    return None
+
+
+def _found_attributes(statement: Statement, plan: Plan) -> dict[str, Any]:
+    along = leading_axis(plan)
+    if along is None:
+        return {}
+    convention = along.convention
+    values = {
+        "mode": convention.kernel,
+        "nearest_mode": convention.nearest,
+        "cubic_coeff_a": round(convention.cubic_a, 6),
+        "antialias": int(widens(plan)),
+        "exclude_outside": int(convention.border == "renormalise"),
+    }
+    return {
+        name: values[name] for name in ("mode", *_ATTRIBUTES_OF.get(convention.kernel, ())) if name in statement.free
+    }
+
+
+def _expected(statement: Statement, evidence: Evidence, attributes: dict[str, Any]) -> Plan:
+    """The stated resize, with the free attributes as they were found."""
+    known = (
+        attributes.get("mode", "linear") in _ATTRIBUTES_OF and attributes.get("nearest_mode", "floor") in NEAREST_MODES
+    )
+    return (
+        _runtime_plan(statement, evidence.x.dtype, **attributes if known else {})
+        or _runtime_plan(statement, evidence.x.dtype)
+        or statement.plan()
+    )
+
+
+def _report(statement: Statement, given: Evidence, named: Identification, accounts: list[_Account]) -> Identification:
+    account = accounts[0] if accounts else None
+    evidence = account.evidence if account and account.evidence.x.shape == given.x.shape else given
+    met = account is not None and not account.findings
+    attributes = _found_attributes(statement, account.plan) if account else {}
+    plan = account.plan if account and met else _expected(statement, evidence, attributes)
+    affordable = math.prod(plan.output_shape) <= 8 * given.y.size + 2**20
+    findings = list(account.findings) if account else []
+    for other in accounts[1:]:
+        findings += [
+            replace(finding, summary=f"or, equally: {finding.summary}", params=finding.params | {"alternative": True})
+            for finding in other.findings
+            if finding.cause not in [listed.cause for listed in findings]
+        ]
+    notes = list(named.notes if named.ok or not account else ())
+    if evidence.note and evidence.note not in notes:
+        notes.append(evidence.note)
+    shapes = statement.output_shapes()
+    if len(set(shapes.values())) > 1:
+        notes.append(
+            f"The length depends on float rounding: the specification gives {list(shapes['onnx'])} and onnxruntime"
+            f" {list(shapes['onnxruntime'])}. State sizes to be safe."
+        )
+    elif account and account.call and account.call.framework != statement.runtimes[0]:
+        notes.append("This is onnxruntime's result; the specification's arithmetic gives other values here.")
+    if not account and given.y.shape not in shapes.values():
+        notes.insert(0, f"The stated resize gives {list(plan.output_shape)}, but the output is {list(given.y.shape)}.")
+    report = replace(
+        named,
+        ok=met,
+        findings=tuple(findings),
+        notes=tuple(notes),
+        attributes=attributes,
+        expected=apply(plan, evidence.x) if affordable else None,
+        expected_coordinates={along.axis: along.coordinates().astype(np.float64) for along in plan.axes if affordable},
+    )
+    if account is None or account.plan.input_shape != given.x.shape:
+        return report
+    matches = named.matches or ((account.call,) if account.call and not named.rearranged else ())
+    axes = tuple(sorted(along.axis for along in account.plan.axes))
+    return replace(report, matches=matches, axes=axes, fit=fit_of(account.plan), convention=describe(account.plan))

@@ -1,0 +1,157 @@
+"""Find roughly where each output samples the input, knowing nothing of the convention. `fit` refines the answer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..convention import Convention
+from .evidence import Evidence
+from .layouts import changed_axes
+from .sampling import Window, resample, window_at
+
+Line = tuple[float, float]
+Lines = dict[int, Line]
+"""The slope and offset of the source coordinate, by axis."""
+
+_LONGEST_SEARCHED = 2**15
+_LINES = 48
+_KEPT = 12
+
+
+def _half_pixel(step: float) -> Line:
+    return step, step / 2 - 0.5
+
+
+_GUESSES: tuple[Callable[[int, int], Line], ...] = (
+    lambda n, m: _half_pixel(n / m),
+    lambda n, m: (n / m, 0.0),
+    lambda n, m: ((n - 1) / max(m - 1, 1), 0.0),
+    lambda n, m: (n / m, n / m / 2),
+    lambda n, m: _half_pixel(m / n),
+    lambda n, m: (m / n, 0.0),
+    lambda n, m: (1.0, 0.0),
+    lambda n, m: (1.0, (n - m) // 2),
+)
+
+
+@dataclass(frozen=True)
+class RoughGrid:
+    lines: Lines
+    correlation: float
+    """Of the differences between neighbouring outputs, so that two smooth but unrelated tensors score low."""
+
+
+def correlation(a: np.ndarray, b: np.ndarray) -> float:
+    known = np.isfinite(a) & np.isfinite(b)
+    a, b = a[known], b[known]
+    size = np.linalg.norm(a) * np.linalg.norm(b)
+    return float(a @ b / size) if size else 0.0
+
+
+def _windows(evidence: Evidence, lines: Lines, points: np.ndarray, *, widened: bool = False) -> dict[int, Window]:
+    return {
+        axis: window_at(Convention(antialias=widened), evidence.x.shape[axis], slope, slope * points[axis] + offset)
+        for axis, (slope, offset) in lines.items()
+    }
+
+
+def _scored(evidence: Evidence, lines: Lines) -> RoughGrid:
+    points = np.hstack([evidence.points[:, :256], evidence.neighbours[:, :256]])
+    with np.errstate(invalid="ignore"):
+        detail = np.subtract(*np.split(evidence.values(points), 2))
+    scores = []
+    for widened in {False, any(slope > 1.2 for slope, _ in lines.values())}:
+        values = resample(evidence.finite_x, points, _windows(evidence, lines, points, widened=widened))
+        scores.append(correlation(np.subtract(*np.split(values, 2)), detail))
+    return RoughGrid(lines, max(scores))
+
+
+def _best_line(sources: np.ndarray, outputs: np.ndarray, current: Line) -> Line:
+    """The line along which `outputs` correlates best with `sources`. Each holds one line of data a row.
+
+    Trial lines grow from the first outputs, where a wrong slope matters least. Others join the best matches of
+    two outputs, which finds a crop.
+    """
+    n, m = sources.shape[1], outputs.shape[1]
+    sources = sources - sources.mean(axis=1, keepdims=True)
+    outputs = np.nan_to_num(outputs, posinf=0, neginf=0)
+    outputs = outputs - outputs.mean(axis=1, keepdims=True)
+    halves = np.repeat(sources, 2, axis=1)[:, :-1]
+    halves[:, 1::2] = (sources[:, :-1] + sources[:, 1:]) / 2
+    step, stride = n / m, max(m // (2 * n), 1)
+    spread = np.concatenate([np.geomspace(min(24 * stride, m), m, 48) - 1, np.linspace(0, m - 1, 48)])
+    rows = np.unique(np.concatenate([np.arange(m)[: 24 * stride : stride], spread.astype(int)]))
+    products, energies = outputs[:, rows].T @ halves, (halves**2).sum(axis=0) + 1e-300
+
+    def best(trials: np.ndarray, count: int) -> np.ndarray:
+        at = np.rint(2 * (trials[:, :1] * rows[:count] + trials[:, 1:])).clip(0, 2 * n - 2).astype(np.intp)
+        scores = products[np.arange(at.shape[1]), at].sum(axis=1) / np.sqrt(energies[at].sum(axis=1))
+        return trials[np.argsort(-scores, kind="stable")[:_KEPT]]
+
+    def around(trials: np.ndarray, count: int) -> np.ndarray:
+        ends, starts = np.meshgrid(np.linspace(-1.5, 1.5, 9), [-0.4, 0, 0.4])
+        moves = np.column_stack([(ends - starts).ravel() / max(rows[count - 1], 1), starts.ravel()])
+        return np.vstack([trials, (trials[:, None] + moves).reshape(-1, 2)])
+
+    count = min(24 if len(sources) < 8 else 12, len(rows))
+    steepest = max(2 * step, 1.5)
+    slopes = np.linspace(0, steepest, min(int(3 * steepest * rows[count - 1]) + 8, 400))[1:]
+    trials = np.stack(np.meshgrid(slopes, np.linspace(-1.5, step + 1, min(int(3 * step) + 8, 24))), -1).reshape(-1, 2)
+    while count < len(rows):
+        trials = best(trials, count)
+        count = max(count + 1, int(np.searchsorted(rows, 1.8 * rows[count - 1])))
+        trials = around(trials, count)
+    matched = (products / np.sqrt(energies)).argmax(axis=1) / 2
+    first, second = np.random.default_rng(0).integers(len(rows), size=(2, 600))
+    slopes = (matched[second] - matched[first]) / np.where(first == second, np.inf, rows[second] - rows[first])
+    joined = np.column_stack([slopes, matched[first] - slopes * rows[first]])[slopes != 0]
+    trials = best(np.vstack([[current], trials, joined]), len(rows))
+    slope, offset = best(around(trials, len(rows)), len(rows))[0]
+    return float(slope), float(offset)
+
+
+def _swept(evidence: Evidence, lines: Lines, points: np.ndarray) -> Lines:
+    """Each axis's best line in turn, on the data through `points` as the other axes' lines resample it."""
+    lines = dict(lines)
+    for axis in sorted(lines, key=lambda axis: -evidence.y.shape[axis]):
+        through = np.unique(np.where(np.arange(len(points))[:, None] == axis, 0, points[:, :_LINES]), axis=1)
+        others = _windows(evidence, {a: line for a, line in lines.items() if a != axis}, through, widened=True)
+        sources = resample(evidence.finite_x, through, others, keep=axis)
+        lines[axis] = _best_line(sources, resample(evidence.y, through, {}, keep=axis), lines[axis])
+    return lines
+
+
+def _from_means(evidence: Evidence, lines: Lines) -> Lines:
+    """Averaging the other axes away needs no knowledge of them."""
+
+    def means(array: np.ndarray, axis: int) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            mean = array.mean(axis=tuple(set(lines) - {axis}), keepdims=True, dtype=np.float64)
+        return np.moveaxis(mean, axis, -1).reshape(-1, array.shape[axis])[:_LINES]
+
+    return {a: _best_line(means(evidence.finite_x, a), means(evidence.y, a), line) for a, line in lines.items()}
+
+
+def _searches(evidence: Evidence, guess: Lines, usual: Lines) -> Iterator[Lines]:
+    yield _swept(evidence, _swept(evidence, guess, evidence.points), evidence.points)
+    if len(guess) > 1:
+        corner = evidence.points.copy()
+        corner[list(guess)] %= np.minimum(2, [evidence.y.shape[axis] for axis in guess])[:, None]
+        for start in (_swept(evidence, usual, corner), _from_means(evidence, usual)):
+            yield _swept(evidence, start, evidence.points)
+
+
+def rough_grids(evidence: Evidence) -> Iterator[RoughGrid]:
+    """The best of the common guesses, then what ever wider searches find."""
+    shape, output_shape = evidence.x.shape, evidence.y.shape
+    axes = [
+        a for a in changed_axes(shape, output_shape) or evidence.layout.spatial if (shape[a], output_shape[a]) != (1, 1)
+    ]
+    if not axes:
+        return
+    guesses = [{axis: guess(shape[axis], output_shape[axis]) for axis in axes} for guess in _GUESSES]
+    best = max((_scored(evidence, lines) for lines in guesses), key=lambda grid: grid.correlation)
+    yield best
+    if max(shape[axis] for axis in axes) <= _LONGEST_SEARCHED:
+        yield from (_scored(evidence, lines) for lines in _searches(evidence, best.lines, guesses[0]))

@@ -1,0 +1,117 @@
+"""What identifying, explaining and translating a resize return."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Match:
+    """A call that was replayed on the whole input and gave the output."""
+
+    framework: str
+    kwargs: dict[str, Any]
+    max_abs: float
+    code: str
+    """The call in the framework's own language, on an input named `x`."""
+    group: int = 0
+    """Calls of one group sample the same pixels with the same weights, on any input of this shape."""
+    convention: str = ""
+    """What the call does, in words."""
+    note: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class AxisFit:
+    """Output i of this axis reads the input around `slope * i + offset`."""
+
+    axis: int
+    slope: float
+    offset: float
+    kernel: str
+    width: float
+    """The source pixels that the kernel spans."""
+    border: str | None
+    """`clamp`, `renormalise`, `zeros`, `reflect`, `symmetric` or `wrap`; None if the data does not show it."""
+    exact: bool
+    """Whether this reproduces the output. If not, the kernel is only the closest known one."""
+    coordinates: np.ndarray = field(compare=False, repr=False)
+    """The source coordinate of each output; NaN where the data does not show it."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "coordinates"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    verified: bool
+    summary: str
+    """What the runtime did, and what it should do."""
+    params: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Identification:
+    ok: bool
+    """Whether the stated resize, or with none stated some known one, reproduces the output."""
+    axes: tuple[int, ...]
+    layout: str
+    """Such as `NCHW`; empty if the resized axes fit no usual layout."""
+    matches: tuple[Match, ...] = ()
+    rearranged: tuple[Match, ...] = ()
+    """Calls that reproduce the output once the axes are in the framework's order. Their `code` moves them."""
+    fit: tuple[AxisFit, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    ambiguous: bool = False
+    """Whether conventions that differ on other inputs agree on this one."""
+    probe: np.ndarray | None = field(default=None, compare=False, repr=False)
+    """If so, an input of the same shape and type on which they part."""
+    convention: str = ""
+    """What reproduces the output, in words; empty if nothing does."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """The values that reproduce the output, for the attributes that were left free."""
+    expected: np.ndarray | None = field(default=None, compare=False, repr=False)
+    """What the stated resize gives. Its shape may differ from the output's."""
+    expected_coordinates: dict[int, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        listed = {name: getattr(self, name) for name in ("matches", "rearranged", "fit", "findings")}
+        return {
+            "verdict": "match" if self.ok else "differ",
+            "axes": list(self.axes),
+            "layout": self.layout,
+            "convention": self.convention,
+            "attributes": self.attributes,
+            "ambiguous": self.ambiguous,
+            **{name: [record.to_dict() for record in records] for name, records in listed.items()},
+            "notes": list(self.notes),
+        }
+
+
+@dataclass(frozen=True)
+class Translation:
+    exact: bool
+    """Whether the call reproduces the source's values on every probe. If not, it is the closest."""
+    framework: str
+    kwargs: dict[str, Any]
+    code: str
+    input_shape: tuple[int, ...]
+    """The shape that `kwargs` is for. It is not the source's if `code` has to move axes."""
+    source_code: str
+    max_abs: float
+    """The largest error on the probes: noise in [-1, 1], or over the range of a byte."""
+    reason: str = ""
+    """Why the values differ, if they do."""
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "input_shape": list(self.input_shape), "notes": list(self.notes)}

@@ -1,0 +1,147 @@
+"""Try a catalogue of calls: screen each on a few positions, replay the survivors in full, and group those that agree."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..api import emulate
+from ..frameworks import FRAMEWORKS
+from ..plan import Plan
+from .catalogue import Candidate, Request, candidates, rearranging_view
+from .evidence import Evidence, largest_error
+from .layouts import View
+from .records import Match
+from .sampling import Screen
+from .wording import describe
+
+_TRIED_REARRANGED = ("torch", "opencv", "pillow", "tensorflow", "tensorflow1")
+_MOST_GROUPS = 6
+_ONE_LEVEL = "Within one level: OpenCV's 8-bit arithmetic varies with its build."
+_ONE_CHANNEL = "Pillow takes these one channel at a time."
+
+
+@dataclass(frozen=True)
+class _Replayed:
+    candidate: Candidate
+    max_abs: float
+    convention: int
+
+
+def levels_allowed(candidate: Candidate, dtype: np.dtype) -> int:
+    blends = any(along.convention.kernel != "nearest" for along in candidate.plan.axes)
+    return int(candidate.framework == "opencv" and dtype == np.uint8 and blends)
+
+
+class Search:
+    """Collects the calls that reproduce one reading of the evidence."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.screen = Screen(evidence)
+        self._replayed: list[_Replayed] = []
+        self._effects: list[list[np.ndarray]] = []
+
+    @property
+    def found(self) -> bool:
+        return bool(self._replayed)
+
+    @property
+    def settled(self) -> bool:
+        """Whether to stop. On small data a call that needs moved axes may agree by chance, so it does not count."""
+        return any(not each.candidate.view.moves or self.evidence.y.size > 4096 for each in self._replayed)
+
+    def run(self, request: Request) -> None:
+        x = self.evidence.x
+        for framework in FRAMEWORKS:
+            views = [View.as_given(x.ndim)]
+            if framework in _TRIED_REARRANGED and (
+                view := rearranging_view(framework, x.shape, self._spatial(request))
+            ):
+                views.append(view)
+            for view in views:
+                if view.moves and any(each.candidate.framework == framework for each in self._replayed):
+                    break
+                for candidate in candidates(framework, request, x.dtype, view):
+                    self.consider(candidate)
+
+    def consider(self, candidate: Candidate) -> None:
+        evidence, plan = self.evidence, candidate.plan
+        levels = levels_allowed(candidate, evidence.y.dtype) if evidence.has_levels else 0
+        if evidence.is_integer and plan.dtype is not None:
+            return
+        if not plan.premultiplies_alpha and not self.screen.admits(plan, levels):
+            return
+        effect = self.screen.tables.effect(plan)
+        convention = next(
+            (k for k, known in enumerate(self._effects) if self._agree(effect, known)), len(self._effects)
+        )
+        alike = [each for each in self._replayed if each.convention == convention]
+        if convention >= _MOST_GROUPS or any(each.candidate.framework == candidate.framework for each in alike):
+            return
+        view, limit = candidate.view, evidence.tolerance or levels
+        got = emulate(candidate.framework, view.of(evidence.x), **candidate.kwargs)
+        error, position = largest_error(got, view.of(evidence.y), limit)
+        if error > limit:
+            at = dict(zip(view.axes, position, strict=True))
+            self.screen.learn(tuple(at.get(axis, 0) for axis in range(view.rank)))
+            return
+        if not alike:
+            self._effects.append(effect)
+        self._replayed.append(_Replayed(candidate, error, convention))
+
+    def _spatial(self, request: Request) -> tuple[int, ...]:
+        return tuple(sorted({*self.evidence.layout.spatial, *request.scales}))
+
+    def _agree(self, effect: list[np.ndarray], other: list[np.ndarray]) -> bool:
+        """Coordinates in float32 move weights by up to an ulp of the length; bytes hide a little more."""
+        margin = 4e-3 if self.evidence.is_integer else 2e-4
+        lengths = self.evidence.x.shape
+        return all(np.abs(a - b).max() <= margin + 5e-7 * n for a, b, n in zip(effect, other, lengths, strict=True))
+
+    def _inexact(self, each: _Replayed) -> bool:
+        return self.evidence.is_integer and each.max_abs > 0
+
+    def _ranked(self) -> list[_Replayed]:
+        """Exact before nearly exact; then by the most familiar framework of each convention."""
+        familiarity = {name: rank for rank, name in enumerate(FRAMEWORKS)}
+        least = {k: min(e.max_abs for e in self._replayed if e.convention == k) for k in range(len(self._effects))}
+        close = 4 * min(least.values(), default=0) + self.evidence.tolerance / 50
+        ordered = sorted(self._replayed, key=lambda each: familiarity[each.candidate.framework])
+        first_seen = list(dict.fromkeys(each.convention for each in ordered))
+        return sorted(
+            ordered, key=lambda e: (self._inexact(e), least[e.convention] > close, first_seen.index(e.convention))
+        )
+
+    @property
+    def best_plan(self) -> Plan:
+        return self._ranked()[0].candidate.plan
+
+    @property
+    def conventions(self) -> int:
+        """How many different conventions reproduce the output equally well."""
+        ranked = self._ranked()
+        return len(Counter(each.convention for each in ranked if self._inexact(each) == self._inexact(ranked[0])))
+
+    def matches(self, *, rearranged: bool) -> tuple[Match, ...]:
+        ranked = self._ranked()
+        groups = list(dict.fromkeys((each.convention, self._inexact(each)) for each in ranked))
+        return tuple(
+            Match(
+                each.candidate.framework,
+                each.candidate.kwargs,
+                each.max_abs,
+                each.candidate.code(self.evidence.source),
+                groups.index((each.convention, self._inexact(each))),
+                describe(each.candidate.plan),
+                _ONE_LEVEL if self._inexact(each) else caveat(each.candidate, self.evidence.x.dtype),
+            )
+            for each in ranked
+            if each.candidate.view.moves == rearranged
+        )
+
+
+def caveat(candidate: Candidate, dtype: np.dtype) -> str:
+    channels = candidate.view.shape(candidate.plan.input_shape)[2:]
+    is_an_image = not channels or (dtype == np.uint8 and channels[0] in (2, 3, 4))
+    return _ONE_CHANNEL if candidate.framework == "pillow" and not is_an_image else ""
