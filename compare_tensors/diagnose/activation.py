@@ -10,7 +10,7 @@ from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.clip import cuts_enough
 from compare_tensors.diagnose.constants import familiar_scale, simplest_scale
 from compare_tensors.diagnose.formats import FORMATS, Format
-from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, all_whole, opposite, real
+from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, all_whole, dot, opposite, real
 from compare_tensors.diagnose.views import everywhere, mapped, reduce
 from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import Tensor
@@ -184,7 +184,7 @@ def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, for
 def _unexplained(x: np.ndarray, y: np.ndarray) -> float:
     """The share of the variance of y that no line through x accounts for."""
     x, y = x - x.sum() / x.size, y - y.sum() / y.size
-    share = 1 - np.square(x @ y) / (x @ x) / (y @ y)
+    share = 1 - np.square(dot(x, y)) / dot(x, x) / dot(y, y)
     return max(float(share), 1e-14) if math.isfinite(share) else 1.0
 
 
@@ -205,7 +205,7 @@ def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float
         if inverse and left > 1e-9 and -1 <= y.min() <= y.max() <= 1:
             inside = (np.abs(inner := inverse(y)) < 3) & np.isfinite(x)
             if inside.sum() >= 8 and _unexplained(x[inside], inner[inside]) < 1e-3 * min(before, left):
-                scale = float(x[inside] @ inner[inside] / (x[inside] @ x[inside]))
+                scale = float(dot(x[inside], inner[inside]) / dot(x[inside], x[inside]))
                 if 0 < abs(scale) < math.inf:
                     yield _elementwise(name, code, function), scale
 

@@ -8,7 +8,7 @@ import numpy as np
 from compare_tensors.diagnose.case import Case
 from compare_tensors.diagnose.formats import FORMATS
 from compare_tensors.diagnose.quantized import Lattice
-from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, opposite, real
+from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, dot, opposite, real
 from compare_tensors.results import Finding
 from compare_tensors.wording import number, share
 
@@ -37,7 +37,7 @@ def describe(case: Case) -> str:
 
 def _correlation(x: np.ndarray, y: np.ndarray) -> float:
     x, y = x - x.mean(), y - y.mean()
-    return float(x @ y / np.sqrt(x @ x) / np.sqrt(y @ y))
+    return float(dot(x, y) / np.sqrt(dot(x, x)) / np.sqrt(dot(y, y)))
 
 
 def _bias(error: np.ndarray) -> str:

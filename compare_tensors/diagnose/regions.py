@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.case import LEAST_BITS, Case
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, opposite, real
+from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, dot, opposite, real
 from compare_tensors.diagnose.shift import spelled
 from compare_tensors.diagnose.views import (
     both,
@@ -312,7 +312,7 @@ def _what_is_there(sample: Sample, inside: np.ndarray) -> str:
             return f", where the {role} holds {_filler(float(values[0]))}"
     x, y = sample.reference[inside & sample.usable], sample.candidate[inside & sample.usable]
     if np.count_nonzero(x) >= 8:
-        scale, offset = float(x @ y / (x @ x)), float((y - x).mean())
+        scale, offset = float(dot(x, y) / dot(x, x)), float((y - x).mean())
         for fitted, words in ((scale * x, f"times {number(scale, 4)}"), (x + offset, f"offset by {number(offset, 4)}")):
             if np.square(fitted - y).sum() < 1e-6 * np.square(x - y).sum():
                 return f", where the candidate is the reference {words}"

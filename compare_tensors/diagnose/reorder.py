@@ -154,7 +154,6 @@ def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
     alive = [np.flatnonzero(side.any(1)) for side in rows]
     if len(alive[0]) != len(alive[1]) or len(alive[0]) < 2:
         return None
-    # einsum, since on a busy machine BLAS waits longer for its threads than this takes.
     if np.einsum("ik,jk->ij", rows[0][alive[0][:8]], rows[1]).max(1).mean() < 0.75:
         return None
     likeness = np.einsum("ik,jk->ij", rows[0][alive[0]], rows[1])

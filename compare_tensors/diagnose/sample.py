@@ -30,6 +30,11 @@ def real(values: np.ndarray) -> np.ndarray:
     return wide(values).real
 
 
+def dot(x: np.ndarray, y: np.ndarray) -> np.float64:
+    """Not through BLAS, which on a busy machine waits far longer for its threads than this takes."""
+    return np.einsum("i,i", x, y)
+
+
 def choose_grid(
     shape: Shape, through: Sequence[Shape] = (), size: int = SAMPLE_SIZE, complete: int | None = None
 ) -> Grid:

@@ -20,6 +20,7 @@ from compare_tensors.diagnose.quantized import as_codes, quantized
 from compare_tensors.diagnose.regions import regions
 from compare_tensors.diagnose.reinterpret import wrong_dtype
 from compare_tensors.diagnose.reorder import permuted, reordered, sorted_values
+from compare_tensors.diagnose.resized import resized
 from compare_tensors.diagnose.rounding import rounding
 from compare_tensors.diagnose.shift import shifted
 from compare_tensors.results import Finding
@@ -107,7 +108,7 @@ class Chain:
         if self.case.forgiving:
             return "Each value is within what one step of that format, before the activation, makes of it."
         after = number(float(self.case.stats.max_abs or 0), 2)
-        verb = "Accounting for" if self.causes & {"activation", "precision", "overflow"} else "Undoing"
+        verb = "Accounting for" if self.causes & {"activation", "precision", "overflow", "resized"} else "Undoing"
         before = self.start.stats.max_abs if self.start.aligned and not self.start.stats.mismatched_nonfinite else None
         if before is None:
             return f"{verb} {what} makes the comparison pass, with a largest error of {after}."
@@ -116,11 +117,22 @@ class Chain:
 
 def search(start: Case) -> list[Finding]:
     """The verified causes, or else a hint, or nothing."""
-    level, tried = [Chain(start)], []
+    tried: list[Chain] = []
+    if findings := _shortest([Chain(start)], tried):
+        return findings
+    for step in resized(start):  # last, because it is slow to start
+        tried.append(chain := Chain(start, (step,)))
+        if chain.case.passes and chain.is_credible():
+            return chain.findings(evidence=chain.proof())
+    return _shortest([chain for chain in tried if "resized" in chain.causes], tried) or _hint(start, tried)
+
+
+def _shortest(level: list[Chain], tried: list[Chain]) -> list[Finding]:
+    """Breadth first from these chains. Those that fail are added to `tried`."""
     for length in range(_LONGEST_CHAIN):
         following: list[Chain] = []
-        fallback: list[Finding] = []
         for chain in level:
+            fallback: list[Finding] = []
             for longer in chain.extensions():
                 if not longer.case.passes:
                     following.append(longer)
@@ -135,9 +147,17 @@ def search(start: Case) -> list[Finding]:
             if findings := _ending_in_a_form(chain):
                 return findings
         tried += following
-        closest = sorted(following, key=lambda chain: chain.case.sample.misfit)[: _WIDEST if length < 2 else 2]
-        level = [chain for chain in following if chain in closest]
-    return _hint(start, tried)
+        level = _promising(following, _WIDEST if length < 2 else 2)
+    return []
+
+
+def _promising(chains: list[Chain], count: int) -> list[Chain]:
+    """The closest, in the order in which they were proposed. A softmax along the wrong axis is not followed."""
+    misfits = {chain: chain.case.sample.misfit for chain in chains}
+    rivals = [chain for chain in chains if chain.steps[-1].params.get("function") == "softmax"]
+    bar = 1000 * max(1e-6, min(map(misfits.__getitem__, rivals), default=math.inf))
+    closest = sorted((c for c in chains if c not in rivals or misfits[c] <= bar), key=misfits.__getitem__)[:count]
+    return [chain for chain in chains if chain in closest]
 
 
 def _is_doubtful(step: Step) -> bool:
@@ -184,6 +204,6 @@ def _hint(start: Case, chains: list[Chain]) -> list[Finding]:
         return []
     explained = 1 - best.case.sample.misfit / before
     what = _ALL.get(len(best.steps), "all of these")
-    amount = share(min(explained, 0.999), 1)
-    evidence = f"Accounting for {what} removes about {amount} of the squared error, but that does not prove it."
+    amount = f"about {share(explained, 1)}" if explained < 0.99 else "over 99%"
+    evidence = f"Accounting for {what} removes {amount} of the squared error, but that does not prove it."
     return best.findings(False, evidence, explained=explained)

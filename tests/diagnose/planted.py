@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+import resize_impl
 from compare_tensors.diagnose import diagnose
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
@@ -24,7 +25,13 @@ def causes(result):
 
 def fixed(reference, candidate, findings):
     """Both arrays after running the findings' lines of numpy."""
-    names = {"np": np, "ml_dtypes": ml_dtypes, "reference": reference, "candidate": candidate}
+    names = {
+        "np": np,
+        "resize_impl": resize_impl,
+        "ml_dtypes": ml_dtypes,
+        "reference": reference,
+        "candidate": candidate,
+    }
     with np.errstate(all="ignore"):
         for finding in findings:
             exec(finding.fix, names | dict(finding.params), scope := {})

@@ -6,11 +6,13 @@ The reference is a float64 run and the fault is planted in a float32 run, so the
 import copy
 from functools import cache
 
+import cv2
 import ml_dtypes
 import numpy as np
 import pytest
 import skimage.data
 import torch
+from PIL import Image
 
 from tests.diagnose.planted import (
     FAULTS,
@@ -121,3 +123,17 @@ def test_a_run_in_bf16_gets_a_hint():
         candidate = copy.deepcopy(pretrained.module("minilm")).bfloat16()(**pretrained.inputs("minilm")).float().numpy()
     (hint,) = diagnosed(reference, candidate).findings
     assert (hint.cause, hint.verified, hint.fix) == ("precision", False, "--precision bf16")
+
+
+@pytest.mark.parametrize(
+    ("framework", "resize"),
+    [
+        ("opencv", lambda x: cv2.resize(x, (111, 90))),
+        ("opencv", lambda x: cv2.resize(x, (111, 90), interpolation=cv2.INTER_AREA)),
+        ("pillow", lambda x: np.asarray(Image.fromarray(x).resize((300, 280), Image.Resampling.LANCZOS))),
+    ],
+)
+def test_a_photograph_resized_by_a_real_library(framework, resize):
+    photograph = skimage.data.astronaut()[:200, :260]
+    (finding,) = diagnosed(photograph, resize(photograph)).findings
+    assert (finding.cause, finding.verified, finding.params["framework"]) == ("resized", True, framework)
