@@ -68,11 +68,15 @@ def _sentence(finding: Finding) -> str:
 def _draw_resize(sheet: Sheet, resize: ResizeResult, with_tables: bool) -> None:
     if resize.coordinates:
         sheet.rule()
-    for coordinates in resize.coordinates:
-        draw_charts(sheet, coordinate_charts(coordinates), 220)
+    charts = [chart for axis in resize.coordinates for chart in coordinate_charts(axis)]
+    for first in range(0, len(charts), 2):
+        draw_charts(sheet, charts[first : first + 2], 220)
     for table in resize.tables[: MOST_TABLES * with_tables]:
         sheet.rule()
         _draw_table(sheet, table)
+    if with_tables and len(resize.tables) > MOST_TABLES:
+        sheet.rule()
+        sheet.paragraph(f"and {counted(len(resize.tables) - MOST_TABLES, 'more table')}, which --html shows")
 
 
 def _draw_table(sheet: Sheet, table: Table) -> None:
@@ -80,7 +84,7 @@ def _draw_table(sheet: Sheet, table: Table) -> None:
     sheet.paragraph(table.title, HEADING, "text", bold=True)
     rows = [table.header] * bool(table.header) + list(table.rows[:MOST_ROWS])
     columns = list(zip_longest(*rows, fillvalue=""))[:-1]
-    letters = 110 // max(len(columns), 1)
+    letters = 130 // max(len(columns), 1)
     widths = [max(sheet.width(shortened(cell, letters), NORMAL) for cell in column) + 24 for column in columns]
     for row in rows:
         left, ink = float(MARGIN), "muted" if row is table.header else "text"

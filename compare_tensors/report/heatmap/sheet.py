@@ -124,7 +124,7 @@ class Sheet:
         self.images.append((self.figure.figimage(colours[rows][:, columns], left, zorder=-1), top + height))
 
     def save(self, path: Path, title: str) -> None:
-        height = self.top + MARGIN // 4
+        height = self.top + MARGIN // 2
         self.figure.set_size_inches((WIDTH + 0.01) / 72, (height + 0.01) / 72)
         self.pixels.scale(1, -1).translate(0, height)
         for image, bottom in self.images:

@@ -167,7 +167,8 @@ def coordinate_charts(coordinates: Coordinates) -> list[Chart]:
         return Chart(title, "output index", across.ticks, up.ticks, tuple(series), note=note)
 
     axis = f"Axis {coordinates.axis}"
-    both = ("line", "accent", "expected", expected), ("dots", "differ", "measured", measured)
+    ink = "differ" if len(expected) else "accent"
+    both = ("line", "accent", "expected", expected), ("dots", ink, "measured", measured)
     charts = [chart(f"{axis}: source coordinate", *both)]
     common = min(len(expected), len(measured))
     gap = measured[:common] - expected[:common]
