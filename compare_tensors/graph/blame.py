@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from compare_tensors import progress
-from compare_tensors.graph import excuses, findings, linear, operators, resizes, stated, variants
+from compare_tensors.graph import excuses, findings, linear, operators, overflows, resizes, stated, variants
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import epsilon
 from compare_tensors.graph.search import Explanation, Search
@@ -78,8 +76,8 @@ class _Judge:
             return
         upstream = [trace.sightings[read] for read in span.given if read in trace.sightings]
         if sighting.overflow is not None:
-            if not any(each.overflow is not None for each in upstream) and not self._is_harmless(sighting):
-                yield self._fault(sighting, span, self._overflowing(span), [findings.overflow(sighting.overflow)])
+            if not any(each.overflow is not None for each in upstream) and not overflows.is_harmless(trace, sighting):
+                yield self._fault(sighting, span, overflows.first_nodes(span), [findings.overflow(sighting.overflow)])
             return
         if gross and excuses.is_excused(trace, sighting, span):
             if trace.options.tolerance_stated or span.skip is not None:
@@ -110,7 +108,7 @@ class _Judge:
     def _explanation(
         self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
     ) -> Explanation | None:
-        search = Search(span, subtle=not gross)
+        search = Search(span, subtle=not is_gross(sighting), excused=not gross)
         known = tuple(edit for node in span.nodes for edit in self.known.get(node, ()))
         hypotheses = counterpart.hypotheses(span) if counterpart else [stated.dumped_weights(self.trace, span)]
         for hypothesis in (known, *hypotheses):
@@ -118,7 +116,7 @@ class _Judge:
                 return found
         op_type = span.core[-1].op_type
         is_quiet = span.before.l2 <= QUIET * epsilon(sighting.precision) or (len(span.core) > 1 and span.is_quiet)
-        if (is_quiet and not gross) or self.fruitless[op_type] >= PATIENCE:
+        if (is_quiet and not is_gross(sighting)) or self.fruitless[op_type] >= PATIENCE:
             return None
         found = search.inferred(known)
         self.fruitless[op_type] += gross and found is None and op_type != "Resize"
@@ -143,23 +141,25 @@ class _Judge:
             also = tuple(filter(None, (*(edit.inner for edit in here), *constants)))
 
             nodes = _scaled_with(span, node) if any(map(_is_fitted_factor, here)) else [node]
+            here += [twin for edit in here for twin in variants.equivalents(span, edit)]
             causes = [findings.from_edit(edit, self.evidence, proof) for edit in here]
             yield replace(self._fault(sighting, span, nodes, causes), also=also, narrowed=len(nodes) == 1)
 
     def _unexplained(
         self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
     ) -> Iterator[Fault]:
-        if self.trace.options.diagnose and (gross or span.before.l2 > span.noise().l2):
-            for nodes, causes in resizes.explain(span, self.evidence):
-                yield replace(self._fault(sighting, span, nodes, causes), narrowed=True)
-                gross = False
+        diagnose = self.trace.options.diagnose and self.fruitless[span.core[-1].op_type] <= PATIENCE
+        told = resizes.explain(span, self.evidence) if diagnose and (gross or span.before.l2 > span.noise().l2) else {}
+        if told and all(any(finding.verified for finding in each) for each in told.values()):
+            yield from (replace(self._fault(sighting, span, [node], told[node]), narrowed=True) for node in told)
+            return
         if not gross:
             return
         causes = self._extra_nodes(span, counterpart) if counterpart else []
-        if not causes and self.trace.options.diagnose:
-            causes = linear.other_weights(span, self.evidence)
+        causes = causes or (linear.other_weights(span, self.evidence) if diagnose else [])
+        causes += [hint for hints in told.values() for hint in hints if len(span.core) == 1]
         fault = self._fault(sighting, span, self._uncleared(span), causes)
-        if self.fruitless[span.core[-1].op_type] <= PATIENCE and span.baseline is not None:
+        if diagnose and span.baseline is not None:
             result = self._diagnosed(self.trace.judge(span.baseline, sighting.tensor, span.target, sighting.precision))
             ranked = sorted((*causes, *result.findings), key=lambda finding: not finding.verified)
             fault = replace(fault, findings=tuple(ranked), replay=replace(result, reopen=fault.replay.reopen))
@@ -175,29 +175,6 @@ class _Judge:
         kinds = [edit.node.op_type for edit in found.edits]
         edit = Edit(span.core[-1], "operator", kinds[0], None, kinds[0], f"also runs {listed(extra)}", stated=True)
         return [findings.from_edit(edit, self.evidence, findings.proof(theirs.before, found.after))]
-
-    def _is_harmless(self, overflowed: Sighting) -> bool:
-        """Whether the infinity itself leads to the right outputs, as x**3 does in a tanh GELU. A note still names it.
-
-        A dump cannot show that: its runtime may have gone on with a wider copy.
-        """
-        trace = self.trace
-        outputs = [trace.sightings.get(name) for name in trace.network.outputs]
-        is_followed = self.evidence.executor is not None or bool(np.isfinite(overflowed.tensor.array()).all())
-        return is_followed and all(each and each.accumulated and each.accumulated.ok for each in outputs)
-
-    def _overflowing(self, span: Span) -> list[Node]:
-        """The first node of the span whose values are too large."""
-        first: list[str] = []
-
-        def watch(name: str, values: np.ndarray) -> np.ndarray:
-            is_inner = name not in span.given and name not in span.network.masks and name not in span.network.fixed
-            if is_inner and values.dtype.kind == "f" and not (np.abs(values) <= 65504).all():
-                first.append(name)
-            return values
-
-        span.replay(watch=watch)
-        return [span.network.producer[first[0]]] if first else span.core
 
     def _fault(self, sighting: Sighting, span: Span, nodes: Sequence[Node], causes: Sequence[Finding]) -> Fault:
         assert span.baseline is not None and sighting.added is not None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from compare_tensors.graph import arithmetic, blame, counterpart, realign, structure
+from compare_tensors.graph.anchors import anchors
 from compare_tensors.graph.blame import Fault
 from compare_tensors.graph.evidence import Evidence
 from compare_tensors.graph.executor import Executor, Values
@@ -41,7 +42,7 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
     overwritten: set[str] = set()
     for _ in range(ROUNDS):
         false = realign.false_pairs(trace) - evidence.refused
-        found = {} if false else realign.anchors(trace)
+        found = {} if false else anchors(trace)
         if not false and not found:
             break
         if evidence.executor is None:

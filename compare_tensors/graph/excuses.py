@@ -6,7 +6,7 @@ from compare_tensors.graph import operators
 from compare_tensors.graph.arithmetic import is_tainted
 from compare_tensors.graph.executor import is_float
 from compare_tensors.graph.noise import epsilon
-from compare_tensors.graph.span import Span
+from compare_tensors.graph.span import Span, is_whole
 from compare_tensors.graph.walk import Sighting, Trace
 
 NEAR_A_STEP = 8  # rounding errors
@@ -29,11 +29,11 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
             return True
     if trace.options.tolerance_stated:
         return False
-    if is_float(calm) and sighting.precision != "int8":
+    stepped = any(node.op_type in operators.STEPPED or operators.is_quantized(node.op_type) for node in span.core)
+    if is_float(calm) and sighting.precision != "int8" and not (stepped and is_whole(calm)):
         noise = span.noise()
         if span.before.l2 <= noise.l2 and span.before.peak <= noise.peak:
             return True
-    stepped = any(node.op_type in operators.STEPPED or operators.is_quantized(node.op_type) for node in span.core)
     return stepped and sighting.precision != "int8" and passes(_on_a_step(span, calm))
 
 

@@ -93,16 +93,16 @@ def rounding(values: np.ndarray, origin: Origin) -> np.ndarray | float:
     return step
 
 
-def disturbed(values: np.ndarray, relative: float, absolute: np.ndarray | float, seed: int) -> np.ndarray:
+def disturbed(values: np.ndarray, relative: float, absolute: np.ndarray | float, seed: int, masks: bool) -> np.ndarray:
     """Each value moved up or down by between half and all of `relative` * its size + `absolute`.
 
-    Negating both amounts moves every value the opposite way.
+    Negating both amounts moves every value the opposite way. With `masks`, very negative values stay.
     """
     pattern = np.resize(np.roll(_pattern(), 97 * seed), values.shape)
     with np.errstate(all="ignore"):
         wide = _working(values)
         moved = np.asarray(wide + pattern * (relative * np.abs(wide) + absolute)).astype(values.dtype)
-        return np.where(np.isfinite(moved), moved, values)
+        return np.where(np.isfinite(moved) & (values > MASKED if masks else True), moved, values)
 
 
 @cache

@@ -12,7 +12,7 @@ from compare_tensors.graph.noise import MASKED, Miss, epsilon
 from compare_tensors.graph.span import Edit, Hypothesis, Span
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
-ROUNDS = 3  # independent faults in one span
+WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
 LEAST_FITTED = 4  # values, for one fitted number to be no coincidence
 # A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
@@ -37,10 +37,10 @@ class Knob:
 
 
 class Search:
-    def __init__(self, span: Span, subtle: bool) -> None:
-        """`subtle`: the span passes the ordinary tolerance."""
-        self.span, self.subtle = span, subtle
-        self.limit = span.work + (WORK // 8 if subtle else WORK)
+    def __init__(self, span: Span, subtle: bool, excused: bool = False) -> None:
+        """`subtle`: the span passes the ordinary tolerance. `excused`: it does not, but noise could explain that."""
+        self.span, self.subtle, self.is_doubtful = span, subtle, subtle or excused
+        self.limit = span.work + (WORK // 8 if self.is_doubtful else WORK)
         self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
 
     def stated(self, edits: Hypothesis) -> Explanation | None:
@@ -52,20 +52,24 @@ class Search:
         return found if self._counts(found) else None
 
     def inferred(self, known: Hypothesis = ()) -> Explanation | None:
-        applied, error = known, self._miss(known) if known else self.span.before
-        for _ in range(ROUNDS):
-            best, best_error = None, error.l2 * 0.95
-            for edits in self._proposals(applied, error):
-                after = self._miss(applied + edits)
-                if self._settles(applied + edits, after):
-                    if self._counts(found := self._minimal(applied + edits, after)):
+        """One change; failing that, more on top of those that helped most. `known` was verified elsewhere."""
+        starts = [Explanation(known, self._miss(known) if known else self.span.before)]
+        for width in (*WIDTHS, 0):
+            helpful: list[Explanation] = []
+            for start in starts:
+                for more in self._proposals(start.edits, start.after):
+                    edits = start.edits + more
+                    after = self._miss(edits)
+                    if not self._settles(edits, after):
+                        helpful += [Explanation(edits, after)] * (after.l2 < 0.95 * start.after.l2)
+                    elif self._counts(found := self._minimal(edits, after)):
                         return found
-                elif after.l2 < best_error:
-                    best, best_error = (edits, after), after.l2
-            if best is None:
-                break
-            applied, error = applied + best[0], best[1]
-        return None if self.subtle else self._combined()
+            # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
+            helpful.sort(key=lambda each: each.after.l2)
+            is_fit = [isinstance(each.edits[-1].theirs, float) for each in helpful]
+            chosen = list(itertools.compress(helpful, (not fit for fit in is_fit)))[:width]
+            starts = sorted(chosen + list(itertools.compress(helpful, is_fit))[:1], key=lambda each: each.after.l2)
+        return None if self.is_doubtful else self._combined()
 
     def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
         used = {(edit.node, edit.inner, edit.name) for edit in applied}
@@ -129,8 +133,10 @@ class Search:
 
     def _counts(self, found: Explanation) -> bool:
         """An error that noise could have made is a fault only if a telling number explains it."""
-        if not self.subtle or self.span.before.l2 > self.span.noise().l2:
+        if not self.is_doubtful or self.span.before.l2 > self.span.noise().l2:
             return True
+        if not self.subtle and found.after.l2 <= min(self.span.before.l2 / 1000, APPROXIMATION):
+            return all(edit.cause == "attribute" for edit in found.edits)
         if self.span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
             return all(edit.cause == "attribute" for edit in found.edits)
         tight = found.after.l2 <= self.span.noise().l2 / self.span.growth

@@ -17,7 +17,7 @@ from compare_tensors.graph.runtime import RunError, Value
 from compare_tensors.tensor import Origin
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
-RUN_COST = 20_000  # what starting a node costs, in values computed
+RUN_COST = 50_000  # what starting a node costs, in values computed
 NOISE_MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
 SUMMING = ("Reduce", "Global", "CumSum", "Softmax", "LogSoftmax")
 
@@ -152,10 +152,16 @@ class Span:
             if not is_float(values):
                 return values
             text = rounding(values, self.origins[name]) if name in self.origins else 0.0
-            if not np.any(text) and name not in saturating and (name in exact or _is_whole(values)):
+            if not np.any(text) and name not in saturating and (name in exact or is_whole(values)):
                 return values
             floor = text + (2.0**-24 if self.precision == "fp16" or name in saturating else 0.0)
-            return disturbed(values, step, math.copysign(1, step) * floor, seeds.setdefault(name, len(seeds)) + salt)
+            return disturbed(
+                values,
+                step,
+                math.copysign(1, step) * floor,
+                seeds.setdefault(name, len(seeds)) + salt,
+                name in self.network.masks,
+            )
 
         return shake
 
@@ -219,7 +225,7 @@ def _watched(watch: Disturbance | None, name: str, value: Value) -> Value:
     return watch(name, value) if watch is not None and isinstance(value, np.ndarray) else value
 
 
-def _is_whole(values: np.ndarray) -> bool:
+def is_whole(values: np.ndarray) -> bool:
     head = values.flat[:64]
     with np.errstate(all="ignore"):
         return bool((head == np.rint(head)).all() and (values == np.rint(values)).all())

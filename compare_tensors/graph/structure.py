@@ -57,6 +57,10 @@ class _View:
             name = consumers[name][0].outputs[0]
         return name
 
+    def has_weights(self, node: Node) -> bool:
+        weights = self.network.weights
+        return any(name in self.network.fixed and (name not in weights or weights[name].dims) for name in node.reads)
+
     def future(self, node: Node) -> int:
         return hash((_kind(node), *(tuple(sorted(self.futures[name])) for name in node.outputs)))
 
@@ -97,13 +101,19 @@ def align(
         for name in node.outputs:
             forward, behind = ahead.get(name) or None, backward.get(name) or named.get(name)
             is_used_alike = forward is not None and sorted(a.uses[name]) == sorted(b.uses[forward])
+            is_used_alike = is_used_alike and (_kind(node) == _kind(twins[node]) or forward == behind)
             if key := known.get(name) or (forward if is_used_alike else behind or forward):
                 chosen[name] = key
-            if key and key == forward == behind and (is_used_alike or name in backward):
+            # Exporters and optimisers arrange reshapes freely, so one that merely looks the same may not be.
+            is_loose = node.op_type in operators.MOVERS and sorted(a.futures[name]) != sorted(b.futures[key or ""])
+            if key and key == forward == behind and (is_used_alike or name in backward) and not is_loose:
                 sure.add(name)
             elif key and ((not is_used_alike and not behind) or name in a.network.measures):
                 weak.add(name)
     roots = [name for name in chosen if name not in weak and name not in a.network.inputs]
+    # Where several would pair with one tensor, a fused node made it, and it is the last of them.
+    holders = {chosen[name]: name for name in sorted(roots, key=known.__contains__)}
+    roots = [name for name in roots if holders[chosen[name]] == name or name in known]
     pairs = {a.end(name): b.end(chosen[name]) for name in roots}
     return pairs | dict(ends), {a.end(name) for name in roots if name not in sure or name in known} - ends.keys()
 
@@ -157,7 +167,7 @@ def _backward(a: _View, b: _View, known: Mapping[str, str], named: Mapping[str, 
             continue
         ours, theirs = a.inputs[node], b.inputs[twin]
         makers = [[_maker(view, name) for name in names] for view, names in ((a, ours), (b, theirs))]
-        if _kind(node) != _kind(twin) and makers[0] != makers[1]:
+        if _kind(node) != _kind(twin) and (makers[0] != makers[1] or a.has_weights(node) != b.has_weights(twin)):
             continue
         if node.op_type in COMMUTATIVE and makers[0] != makers[1] and makers[0] == makers[1][::-1]:
             theirs = theirs[::-1]

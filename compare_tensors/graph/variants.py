@@ -130,6 +130,14 @@ def sibling_dials(span: Span, node: Node) -> Iterator[tuple[Edit, Dial]]:
                 yield edit, Dial(value, partial(attribute_edit, node, name, None))
 
 
+def equivalents(span: Span, edit: Edit) -> Iterator[Edit]:
+    """What computes the very same, so that values cannot tell the two apart."""
+    node = edit.node
+    if edit.name == "transB" and not edit.stated and not edit.inner and node.reads[1] in span.network.fixed:
+        phrase = f"may instead have {printable(node.reads[1])} transposed, which comes to the same"
+        yield Edit(node, "weights", node.reads[1], theirs="transposed", phrase=phrase)
+
+
 def skipped(node: Node) -> Edit:
     return Edit(node, "operator", node.op_type, node.op_type, "Identity", f"skips this {node.op_type}", function=_first)
 

@@ -38,6 +38,13 @@ def test_an_exact_sigmoid_far_out_in_its_tail_is_no_fault():
     assert compared(model, net.inputs | {"gate_out": exact})["culprits"] == []
 
 
+def test_masks_do_not_pass_for_noise():
+    """Along this axis whole rows are masked, where one rounding error would change everything."""
+    net = Builder(x=np.where(np.arange(8) < 5, normal(2, 8, 8), np.finfo("f4").min))
+    model = net.model(net.Softmax("soft", "x", axis=1))
+    assert blamed(compared(model, dumped(changed(model, soft={"axis": -1}), net.inputs))) == {"soft": [("axis", -1)]}
+
+
 def test_a_tie_may_be_broken_either_way():
     net = Builder(x=np.float32([[1, 7, 7, 3], [5, 2, 0, 5]]))
     _, top = net.TopK("top", "x", np.int64([2]), outputs=2)

@@ -1,0 +1,96 @@
+"""Real exports: correct pairs have no culprit, and planted faults are all found. docs/models.md has the counts."""
+
+import numpy as np
+import onnx
+import pytest
+
+from compare_tensors.graph.dumping import dump_model
+from compare_tensors.options import Options
+from tests.full import pretrained
+from tests.graph.networks import changed, compared, dumped, fused, halved, renamed
+
+
+@pytest.fixture(scope="module", params=pretrained.REPOSITORIES)
+def real(request):
+    return onnx.load(pretrained.onnx_path(request.param)), dict(np.load(pretrained.inputs_path(request.param)))
+
+
+def as_dump(model, inputs, folder):
+    dump_model(model, folder / "dump", Options(inputs=inputs))
+    return folder / "dump"
+
+
+FORMS = {
+    "model": lambda model, inputs, folder: renamed(model),
+    "dump": as_dump,
+    "optimised": lambda model, inputs, folder: renamed(fused(model, folder)),
+    "fp16": lambda model, inputs, folder: halved(model),
+}
+
+
+def planted(model):
+    """Five faults: node name -> (the edit, its cause, whether float16's rounding hides it)."""
+    nodes, weights = list(model.graph.node), {weight.name: tuple(weight.dims) for weight in model.graph.initializer}
+
+    def at(share, *op_types, square=False):
+        found = [node for node in nodes if node.op_type in op_types]
+        found = [node for node in found if not square or len(set(weights.get(node.input[1], (0, 1))[:2])) == 1]
+        return found[int(share * len(found))]
+
+    turned = at(0.5, "Conv" if any(node.op_type == "MaxPool" for node in nodes) else "MatMul", "Gemm", square=True)
+    faults = {turned.name: ({turned.input[1]: lambda weight: weight.swapaxes(0, 1)}, "weights", False)}
+
+    def plant(node, cause, subtle=False, **fault):
+        faults[node.name] = {node.name: fault}, cause, subtle
+
+    if turned.op_type == "Conv":
+        plant(at(0, "MaxPool"), "attribute", pads=[0, 0, 1, 1])
+        plant(at(0.8, "Conv", square=True), "attribute", pads=[0, 0, 2, 2])
+        plant(at(0.2, "Relu"), "operator", subtle=True, op="LeakyRelu")
+        plant(at(0, "ReduceMean"), "operator", op="ReduceMax")
+    else:
+        plant(at(0.1, "LayerNormalization"), "attribute", subtle=True, epsilon=1e-4)
+        plant(at(0.3, "Softmax"), "attribute", axis=2)
+        plant(at(0.9, "LayerNormalization"), "attribute", epsilon=0.5, subtle=True)
+        if any(node.op_type == "Gelu" for node in nodes):
+            plant(at(0.7, "Gelu"), "attribute", subtle=True, approximate="tanh")
+        else:
+            plant(at(0.7, "Tanh", "Erf"), "operator", op="Softsign")
+    return faults
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_correct_pair_has_no_culprit(real, form, tmp_path):
+    model, inputs = real
+    report = compared(model, FORMS[form](model, inputs, tmp_path), inputs=inputs)
+    assert (report["verdict"], report["culprits"]) == ("match", [])
+    assert report["graph"]["checked"] == report["graph"]["nodes"]
+
+
+def test_another_runtime_has_no_culprit(real):
+    model, inputs = real
+    report = compared(model, dumped(model, inputs))
+    assert (report["verdict"], report["culprits"]) == ("match", [])
+
+
+def test_a_model_agrees_with_its_own_full_optimisation_on_random_inputs(real):
+    model, _ = real
+    assert compared(model, model, candidate_optimization="all")["verdict"] == "match"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_planted_faults_are_all_found(real, form, tmp_path):
+    model, inputs = real
+    faults = planted(model)
+    faulty = changed(model, **{name: edit for edits, _, _ in faults.values() for name, edit in edits.items()})
+    culprits = compared(model, FORMS[form](faulty, inputs, tmp_path), inputs=inputs)["culprits"]
+    found = {
+        " ".join(culprit["nodes"]): [finding["cause"] for finding in culprit["findings"] if finding["verified"]]
+        for culprit in culprits
+    }
+    expected = {
+        name: cause for name, (_, cause, subtle) in faults.items() if name in found or not (subtle and form == "fp16")
+    }
+    assert len(faults) == 5 and found.keys() == expected.keys()
+    assert all(cause in found[name] for name, cause in expected.items())
+    print(f"{len(found)} of {len(faults)} found")
