@@ -10,6 +10,7 @@ from compare_tensors.cli.resize_arguments import choice_option, numbers_option
 from compare_tensors.cli.shell import PATH
 from compare_tensors.errors import UsageError
 from compare_tensors.files import check_outputs
+from compare_tensors.options import Options
 
 SUBCOMMANDS = {
     name: f"compare_tensors.cli.resize_commands:{name}"
@@ -76,6 +77,7 @@ def _numbers(flag: str, metavar: str, text: str) -> Any:
 @click.option("--antialias/--no-antialias", default=None, help="Whether the kernel widens when shrinking.")
 @click.option("--cubic-coeff-a", type=float, metavar="A", help="The cubic kernel's parameter (-0.75).")
 @click.option("--exclude-outside", is_flag=True, default=None, help="Taps outside the input are dropped.")
+@click.option("--atol", type=float, metavar="X", help="The error to allow a stated resize (1e-4 of the largest input).")
 @click.option(
     "--probe", type=PATH, metavar="OUT.npy", help="If INPUT cannot tell conventions apart, save one that can."
 )
@@ -126,7 +128,8 @@ def _check_files(files: tuple[str, ...], given: dict[str, Any]) -> Any:
         TensorFile(path, *(given.pop(f"{role}_{fact}", None) for fact in ("dtype", "shape", "name")), f"--{role}-")  # type: ignore[call-arg]
         for path, role in zip(files, ("input", "output"), strict=True)
     )
-    reading = {name: given.pop(name, None) for name in ("dtype", "shape", "probe")}
+    reading = {name: given.pop(name, None) for name in ("dtype", "shape", "atol", "probe")}
+    Options.parse(atol=reading["atol"])
     return check_pair(Request(source, result, given, **reading))
 
 

@@ -28,7 +28,7 @@ def extra_keys(comparison: Comparison) -> dict[str, Any]:
 
 def _comparison_lines(result: TensorResult) -> list[str]:
     if result.ok:
-        values = f"{summary(result)}; allowed {tolerance_text(result.tolerance)}"
+        values = f"{summary(result).removeprefix('only close, ')}; allowed {tolerance_text(result.tolerance)}"
         return labelled("Values", values) + labelled("Note", *result.notes)
     return labelled("Differ", summary(result)) + tensor_lines(result)
 

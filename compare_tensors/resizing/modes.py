@@ -11,7 +11,7 @@ import resize_impl as ri
 from compare_tensors.graph.runtime import VERSION, RunError
 from compare_tensors.resizing import catalogue, node
 from compare_tensors.resizing.neighbours import Separation, separation
-from compare_tensors.resizing.quirks import quirks
+from compare_tensors.resizing.quirks import quirks_behind
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import ResizeResult, Table
 from compare_tensors.wording import counted, number
@@ -105,12 +105,12 @@ def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return distance is not None and distance <= AGREEMENT
 
 
-def _judged(trial: Trial, specified: np.ndarray, real: np.ndarray, emulated: np.ndarray, reason: str) -> Trial:
-    """A difference is known only if it has a name and our model of the peer reproduces it."""
+def _judged(trial: Trial, specified: np.ndarray, real: np.ndarray, quirk: str) -> Trial:
+    """`quirk` names a known one that reproduces the peer's result, if there is one."""
     trial = replace(trial, max_abs=_distance(specified, real))
     if _agree(specified, real):
         return replace(trial, outcome="agrees")
-    return replace(trial, outcome="known", reason=reason) if reason and _agree(emulated, real) else trial
+    return replace(trial, outcome="known", reason=quirk) if quirk else trial
 
 
 def _against_onnxruntime(mode: str, kernel: str, probe: Probe, provider: str | None) -> Trial:
@@ -120,8 +120,8 @@ def _against_onnxruntime(mode: str, kernel: str, probe: Probe, provider: str | N
         real = node.run_in_onnxruntime(x, call, provider)
     except RunError as error:
         return replace(trial, reason=f"it refuses: {error}")
-    labels = dict.fromkeys(quirk.params["quirk"] for quirk in quirks(x.shape, x.dtype, call))
-    return _judged(trial, ri.resize(x, **call), real, ri.emulate("onnxruntime", x, **call), ", ".join(labels))
+    labels = dict.fromkeys(quirk.params["quirk"] for quirk in quirks_behind(x, real, call, AGREEMENT))
+    return _judged(trial, ri.resize(x, **call), real, ", ".join(labels))
 
 
 def _torch_call(mode: str, kernel: str) -> dict[str, Any] | None:
@@ -151,7 +151,8 @@ def _against_torch(
     elif 1 in specified.shape[2:] and mode == "pytorch_half_pixel":
         reason = "samples the centre"
     trial = Trial(probe.label, kernel, "torch", "unknown", None)
-    return _judged(trial, specified, interpolate(x, **call), ri.emulate("torch", x, **call), reason)
+    real = interpolate(x, **call)
+    return _judged(trial, specified, real, reason if _agree(ri.emulate("torch", x, **call), real) else "")
 
 
 def _report(mode: str, peers: list[str], trials: list[Trial], apart: Separation, notes: list[str]) -> Comparison:

@@ -1,6 +1,7 @@
 """Where onnxruntime's CPU Resize is known to leave the ONNX specification, worked out from plans alone."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from compare_tensors.wording import bracketed, number
 from resize_impl.taps import plan_taps
 
 VISIBLE_SHIFT = 5e-3  # in input pixels; float32 alone moves a coordinate by less, up to a length of 16,000
-DEPARTS = "onnxruntime-departs"
+DEPARTS, REFUSES = "onnxruntime-departs", "onnxruntime-refuses"
 
 
 def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Finding]:
@@ -22,7 +23,7 @@ def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Findi
         actual = ri.plan_call("onnxruntime", shape, dtype, **call)
     except ri.ResizeError as refusal:
         reason = str(refusal).partition(";")[0].removesuffix(".")
-        return [_quirk("onnxruntime-refuses", "refused", f"{reason}, so it cannot run this.")]
+        return [_quirk(REFUSES, "refused", f"{reason}, so it cannot run this.")]
     found = [*_bugs(specified, call)]
     if specified.output_shape != actual.output_shape:
         summary = (
@@ -31,11 +32,26 @@ def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Findi
         )
         return [*found, _quirk("size-rounding", "float32 length", summary)]
     running = {along.axis: along for along in actual.axes}
-    found += [quirk for along in specified.axes for quirk in _along_axis(along, running.get(along.axis))]
+    by_axis = [quirk for along in specified.axes for quirk in _along_axis(along, running.get(along.axis))]
+    for label in dict.fromkeys(quirk.params["quirk"] for quirk in by_axis):
+        first, *others = (quirk for quirk in by_axis if quirk.params["quirk"] == label)
+        also = "".join(f" Likewise axis {other.params['axis']}." for other in others)
+        found.append(replace(first, summary=first.summary + also))
     if actual.rounding == "truncate" and any(not plan_taps(along).selects for along in actual.axes):
         summary = f"onnxruntime truncates interpolated {dtype} values; the specification's reference rounds them."
         found.append(_quirk("rounding", "truncates integers", summary))
     return found
+
+
+def quirks_behind(x: np.ndarray, y: np.ndarray, call: Mapping[str, Any], allowed: float) -> list[Finding]:
+    """The quirks that account for onnxruntime's output `y`. A call that has one excuses no other result."""
+    found = quirks(x.shape, x.dtype, call)
+    if not found or any(_bugs(ri.plan_call("onnx", x.shape, x.dtype, **call), call)):
+        return found
+    if found[0].cause == REFUSES:
+        return []
+    emulated = ri.emulate("onnxruntime", x, **call)
+    return found if emulated.shape == y.shape and np.allclose(emulated, y, 0, allowed) else []
 
 
 def _quirk(cause: str, label: str, summary: str, fix: str = "", **params: Any) -> Finding:

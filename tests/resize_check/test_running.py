@@ -101,7 +101,7 @@ def test_run_reads_raw_bytes_whole_numbers_in_text_and_members(check):
         ("-o out.npy --like torch size=4 scale_factor=2", "not both"),
         ("-o out.npy --like torch", "either size or scale_factor"),
         ("-o out.npy --like torch size=4 mode=trilinear", "rank"),
-        ("-o out.npy --like torch size=2000000,2000000", "memory|allocate"),
+        ("-o out.npy --like torch size=2000000,2000000", "ask for a smaller size"),
         ("-o out.npy --like torch bilinear", "NAME=VALUE"),
         ("-o out.npy --like torch size=4 size=5", "twice"),
         ("-o in.npy --like torch size=4", "replace the input"),
@@ -112,7 +112,7 @@ def test_run_reads_raw_bytes_whole_numbers_in_text_and_members(check):
 def test_run_refuses_by_name_and_writes_nothing(check, line, said):
     np.save("in.npy", RAMP)
     message = check.refusal(f"run in.npy {line}")
-    assert any(part in message for part in said.split("|")), message
+    assert said in message
     assert os.listdir() == ["in.npy"]
     assert np.array_equal(np.load("in.npy"), RAMP)
 
