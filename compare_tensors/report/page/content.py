@@ -146,7 +146,8 @@ def _facts(result: TensorResult) -> Iterator[tuple[str, str]]:
     if stats.bounds and stats.bounds != tuple((0, length - 1) for length in result.shape_reference):
         yield "Mismatches lie within", bracketed([a if a == b else f"{a}:{b + 1}" for a, b in stats.bounds])
     if stats.mismatched and stats.passing_atol and not stats.mismatched_nonfinite:
-        yield "Passes at", f"atol {number(stats.passing_atol * 1.005)}"  # so that rounding cannot take it below
+        enough = number(stats.passing_atol * 1.005)  # so that rounding cannot take it below
+        yield "Passes at", f"--atol {enough}" + f" --rtol {tolerance.rtol:g}" * bool(tolerance.rtol)
     for role, odd in (("reference", stats.reference_nonfinite), ("candidate", stats.candidate_nonfinite)):
         kinds = ((odd.nan, "NaN"), (odd.posinf, "+inf"), (odd.neginf, "-inf"))
         if text := ", ".join(counted(count, kind, kind) for count, kind in kinds if count):
