@@ -145,6 +145,10 @@ class _Layout:
         first = line.split(self.separator)[0].strip(b' "').lower()
         if self.separator != b" " and self.separator in line and first in (b"", b"index", b"idx", b"unnamed: 0"):
             raise Malformed("its first column numbers the rows; save it without, as pandas does with index=False")
+        names = line.rstrip(self.separator + b" ").split(self.separator)
+        row = self.text[self.start : max(self.start, self.text.find(b"\n", self.start))]
+        if self.separator != b" " and 0 < self.columns < len(names) <= row.count(self.separator) + 1:
+            raise Malformed("a column in its header has no value in the first row; write nan in empty cells")
 
     def parse(self, piece: bytes) -> Numerals:
         piece = _uncommented(piece)

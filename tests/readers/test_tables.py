@@ -60,6 +60,7 @@ def test_decimal_commas_one_a_line(saved):
         ("1,5,0,05\n2,5,1,25\n", "both to separate"),
         (",0,1\n0,1.5,2.5\n1,3.5,4.5\n", "index=False"),
         ("a,b\n", "no rows"),
+        ("a,b,c\n1.5,2.5,\n3.5,4.5,\n", "no value"),
         ("1.5\n2.5\0\0\0\0", "NUL"),
     ],
 )
