@@ -14,6 +14,7 @@ from compare_tensors.tensor import ArrayTensor, Box, Shape
 from compare_tensors.tolerance import Tolerance
 from compare_tensors.wording import bracketed
 
+_THOROUGH = 1 << 22  # values up to which a fractional scale is searched for; a search that fails is slow
 _GRIDS = (
     lambda i, n, m: (i + 0.5) * m / n,
     lambda i, n, m: i * m / n + 0.49,
@@ -56,7 +57,9 @@ def resized(case: Case) -> Iterator[Step]:
     if not abs(x.mean() - y.mean()) > max(x.std(), y.std()) + 0.5 * (arrays[role].dtype.kind in "iu"):
         reverse = min(misfit for (side, _), misfit in misfits.items() if side != role)
         for side in (role, opposite(role))[: 1 + (reverse < 10 * misfits[role, i] or x.size + y.size < 1024)]:
-            yield from _identified(case, side, arrays[opposite(side)], arrays[side], few)
+            yield from _identified(
+                case, side, arrays[opposite(side)], arrays[side], side == role and large.size <= _THOROUGH
+            )
     values = _common(arrays[opposite(role)], arrays[role].shape, _COMMON[i])
     kwargs = {**_COMMON[i], "sizes": list(values.shape)}
     words = ", ".join(value for value in _COMMON[i].values() if isinstance(value, str))
@@ -113,14 +116,14 @@ def _common(x: np.ndarray, shape: Shape, kwargs: dict[str, Any]) -> np.ndarray:
     return resize_impl.emulate("onnx", x.astype(working_dtype(x.dtype), copy=False), sizes=list(shape), **kwargs)
 
 
-def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, few: Box) -> Iterator[Step]:
+def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: bool) -> Iterator[Step]:
     """`role` is the side that was resized."""
     import resize_impl
+    from resize_impl.identification.evidence import readings
+    from resize_impl.identification.naming import name_resize
 
     try:
-        if x.size + y.size > 1 << 20 and x[few].size < x.size / 2 and not resize_impl.identify(x[few], y[few]).ok:
-            return
-        matches = resize_impl.identify(x, y).matches
+        matches = name_resize(readings(x, y), thorough=thorough).matches
     except resize_impl.ResizeError:
         return
     for match in matches[:1]:
