@@ -1,7 +1,7 @@
 """From the tensors that differ in replay to the nodes at fault: excuse what is no fault, and explain the rest."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -35,8 +35,9 @@ class Fault:
     trace: Trace | None = None  # in which it can be replayed
 
 
-def find_faults(trace: Trace) -> list[Fault]:
+def find_faults(trace: Trace, only: Container[str] | None = None) -> list[Fault]:
     suspects = [each for each in trace.sightings.values() if each.added and (each.overflow or not each.added.identical)]
+    suspects = [each for each in suspects if only is None or each.name in only]
     judge = _Judge(trace)
     faults: list[Fault] = []
     with progress.track("Explaining", len(suspects)) as advance:

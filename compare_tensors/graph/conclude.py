@@ -40,13 +40,16 @@ class Run:
 def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Run:
     trace = walk(executor, evidence, inputs, options)
     overwritten: set[str] = set()
+    unused: list[Fault] = []  # wrong in the dump, although the next nodes were fed the right values
     for _ in range(ROUNDS):
         false = realign.false_pairs(trace) - evidence.refused
         found = {} if false else anchors(trace)
         if not false and not found:
             break
         if evidence.executor is None:
-            overwritten |= {name for name in false if name in evidence.pairs and blame.is_gross(trace.sightings[name])}
+            wrong = {name for name in false - evidence.guessed if blame.is_gross(trace.sightings[name])}
+            overwritten |= {name for name in wrong if realign.is_absorbed(trace, trace.sightings[name])}
+            unused += blame.find_faults(trace, wrong - overwritten)
         evidence.refused |= false
         _add_pairs(trace, found)
         trace = walk(executor, evidence, inputs, options)
@@ -55,13 +58,16 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
     unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
     run = Run(
         trace,
-        blame.find_faults(trace),
+        blame.find_faults(trace) + unused,
         {each.name: each.accumulated for each in sightings if each.accumulated is not None},
         unchecked,
         evidence.notes + trace.notes + _precision_notes(trace),
     )
     for name in sorted(overwritten):
-        run.unchecked[name] = "its dumped values are not those that the next nodes used; was it overwritten in place?"
+        run.unchecked[name] = "the dump holds the next node's output under this name; was it overwritten in place?"
+    if unused:
+        names = listed([fault.tensor for fault in unused])
+        run.notes.append(f"The nodes after {names} were fed the right values, so only the dump may be wrong there.")
     return run
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from compare_tensors import progress
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike
@@ -36,6 +34,7 @@ def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
     failures: list[str] = []
     sizes: list[int] = []
     left_out: list[str] = []
+    unwritten = dict.fromkeys((*network.constant_nodes, *filter(network.weights.__contains__, network.outputs)))
     sources, ran = arithmetic.NonFiniteSources(network), 0
 
     def note_failure(node: Node, arguments: list[Value], error: RunError) -> Values:
@@ -44,24 +43,28 @@ def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
 
     with writer(path) as add, progress.track("Running", len(network.nodes)) as advance:
 
-        def keep(name: str, values: np.ndarray) -> None:
-            add(name, values)
-            sizes.append(values.nbytes)
+        def keep(name: str, values: Value) -> None:
+            unwritten.pop(name, None)
+            if name in inputs or selected(name, options):
+                if is_array(values):
+                    add(name, values)
+                    sizes.append(values.nbytes)
+                else:
+                    left_out.append(printable(name))
 
         for name, values in inputs.items():
             keep(name, values)
         for node, outputs in executor.stepwise(inputs, note_failure):
             sources.see(node, inputs, outputs)
             ran += bool(outputs)
-            for name in (name for name in outputs if selected(name, options)):
-                if not is_array(outputs[name]):
-                    left_out.append(printable(name))
-                elif name not in network.fixed or name in network.outputs:
-                    keep(name, outputs[name])
+            for name in filter(unwritten.__contains__, node.reads):
+                keep(name, network.weight(name))
+            for name, values in outputs.items():
+                keep(name, values)
             advance(1)
         if failures and not ran:
             raise UsageError(f"{network.label}: {failures[0]}")
-        for name in network.weights.keys() & network.outputs:
+        for name in list(unwritten):
             keep(name, network.weight(name))
     if failures:
         failures = [*failures[:3], f"That leaves out {counted(len(network.nodes) - ran, 'node')}."]

@@ -19,11 +19,12 @@ def false_pairs(trace: Trace) -> set[str]:
     suspects = [sighting for sighting in trace.sightings.values() if is_gross(sighting) or _is_stuck(sighting)]
     false: set[str] = set()
     for sighting in suspects[:MOST_SUSPECTS]:
-        false |= _undone_at(trace, sighting) or ({sighting.name} if _is_absorbed(trace, sighting) else set())
+        false |= _undone_at(trace, sighting) or ({sighting.name} if is_absorbed(trace, sighting) else set())
     other, outputs = trace.evidence.executor, [trace.sightings.get(name) for name in trace.network.outputs]
     if all(each and each.accumulated and each.accumulated.ok and _is_noise(each) for each in outputs):
         # Whatever differs along the way has no effect. Only in a graph of the same nodes is it surely the same tensor.
         is_rewritten = other is not None and _census(other.network) != _census(trace.network)
+        is_rewritten = is_rewritten and trace.evidence.precision != "int8"
         false |= {each.name for each in suspects if is_rewritten or each.name in trace.evidence.guessed}
     return false - set(trace.network.outputs) - set(trace.network.inputs)
 
@@ -41,7 +42,7 @@ def _is_noise(sighting: Sighting) -> bool:
     return result is not None and result.severity <= twin_reach(sighting.precision)
 
 
-def _is_absorbed(trace: Trace, suspect: Sighting) -> bool:
+def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
     """Whether the other side's tensor is really the next node's output: a Relu done in place, or by a quantiser."""
     readers = trace.network.consumers[suspect.name]
     after = trace.sightings.get(readers[0].outputs[0]) if len(readers) == 1 else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_tensors.graph.evidence import Evidence
 from compare_tensors.graph.executor import is_array
-from compare_tensors.graph.network import Node
+from compare_tensors.graph.network import Network, Node
 from compare_tensors.graph.runtime import Value
 from compare_tensors.graph.search import Search
 from compare_tensors.graph.span import Edit, Span
@@ -39,7 +39,7 @@ def _inverted_inside(span: Span, nodes: Sequence[Node], evidence: Evidence) -> d
         from resize_impl.engine import apply
 
         source = arguments[0]
-        plan = plan_call("onnx", source.shape, source.dtype, **_call(span, node, arguments))
+        plan = plan_call("onnx", source.shape, source.dtype, **resize_keywords(span.network, node, arguments))
         axes = tuple(
             replace(each, geometry=replace(each.geometry, step=1 / each.geometry.step, scale=each.geometry.step))
             for each in plan.axes
@@ -61,7 +61,9 @@ def _findings(span: Span, node: Node, arguments: list[Value], output: np.ndarray
     if not is_array(arguments[0]) or arguments[0].ndim != output.ndim:
         return []
     try:
-        told = resize_impl.explain(arguments[0], output, **_call(span, node, arguments))
+        told = resize_impl.explain(
+            arguments[0], output, runtime="onnxruntime", **resize_keywords(span.network, node, arguments)
+        )
     except resize_impl.ResizeError:
         return []
     # The engine speaks of the output that it was shown, which is not always the candidate's.
@@ -70,10 +72,10 @@ def _findings(span: Span, node: Node, arguments: list[Value], output: np.ndarray
     return [Finding(each.cause, each.verified, whose + each.summary, each.params, same) for each in told.findings]
 
 
-def _call(span: Span, node: Node, arguments: Sequence[Value]) -> dict[str, Any]:
+def resize_keywords(network: Network, node: Node, arguments: Sequence[Value]) -> dict[str, Any]:
     """The node as keywords of `resize_impl.resize`."""
-    opset = span.network.opsets.get("", 19)
-    call = {name: value for name, value in span.network.attributes(node.proto).items() if value is not None}
+    opset = network.opsets.get("", 19)
+    call = {name: value for name, value in network.attributes(node.proto).items() if value is not None}
     names = ("scales",) if opset < 11 else ("roi", "scales", "sizes")
     call |= {
         name: each.tolist() for name, each in zip(names, arguments[1:], strict=False) if is_array(each) and each.size

@@ -64,6 +64,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
             return f"{count}, although the outputs pass on these inputs"
         follows = sum(not result.ok for result in comparison.tensors) > len(nodes)
         return count + f"; the other differences follow from {'them' if many else 'it'}" * follows
+    if graph.trap and not graph.culprits:
+        return graph.trap
     if graph.culprits:
         return "the two runs had different inputs; no node is at fault"
     if differing:
@@ -170,7 +172,7 @@ def _ranking(graph: GraphResult, everything: bool) -> list[str]:
     """Where no threshold tells a fault from rounding, the order still says where to spend precision."""
     if graph.precision == "fp32" and (graph.culprits or not any(_drifts(step.accumulated) for step in graph.steps)):
         return []
-    if graph.precision != "int8" and graph.culprits:
+    if graph.trap or (graph.precision != "int8" and graph.culprits):
         return []
     steps = sorted((step for step in graph.steps if step.added), key=lambda step: -(step.added or 0))
     rows = [(shortened(step.node, NAME_WIDTH), step.op_type, number(step.added or 0, 2)) for step in steps[:RANKED]]

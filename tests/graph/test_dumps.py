@@ -1,6 +1,9 @@
 """A model against another runtime's dump, as runtimes really write them; and two dumps."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,7 +162,24 @@ def test_a_tensor_overwritten_in_place_blames_no_later_node():
     model, inputs = convnet()
     dump = dumped(model, inputs)
     report = compared(model, dump | {"neck_out": dump["leak_out"]})
-    assert "leak" not in blamed(report) and report["verdict"] != "match"
+    assert blamed(report).keys() <= {"neck"} and report["verdict"] != "match"
+    report = compared(model, dump | {"b0_add_out": dump["b0_act_out"]})
+    assert (report["verdict"], [each["name"] for each in report["unchecked"]]) == ("incomplete", ["b0_add_out"])
+
+
+def test_a_tensor_that_is_wrong_only_in_the_dump_blames_its_own_node():
+    model, inputs = convnet()
+    dump = dumped(model, inputs)
+    report = compared(model, dump | {"pool_out": dump["pool_out"][:, ::-1]})
+    assert blamed(report) == {"pool": ["reordered"]} and any("only the dump" in note for note in report["notes"])
+
+
+def test_an_inverted_scale_is_found_inside_a_span(tmp_path):
+    subprocess.run([sys.executable, Path(__file__).parents[2] / "examples" / "deeplab.py", tmp_path], check=True)
+    dump = ct.load(tmp_path / "rten-dump")
+    for names in (["image", "up2_out"], ["image", "project_relu_out", "decode_out", "up2_out"]):
+        report = compared(tmp_path / "deeplab.onnx", {name: dump[name] for name in names})
+        assert blamed(report) == {"up1": ["inverted-scale"], "up2": ["inverted-scale"]}
 
 
 def test_only_and_exclude_choose_what_is_judged():
