@@ -118,8 +118,9 @@ def converted(tensor: Tensor, dtype: np.dtype) -> Tensor:
             if values.dtype.kind == "f":
                 lost |= values >= 2.0 ** (64 if kind_of(dtype) == "u" else 63)
         else:
-            finite = np.isfinite(cast)
-            lost = ~finite if finite.all() else ~finite & np.isfinite(values)
+            lost = np.asarray(~np.isfinite(cast))
+            if lost.any():
+                lost &= np.isfinite(values)
     if lost.any():
         raise Malformed(f"holds {number(values[lost].flat[0].item(), 9)}, which is no {dtype} value; check its dtype")
     return ArrayTensor(cast, tensor.origin).noting(typed=True)

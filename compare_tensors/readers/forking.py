@@ -3,43 +3,46 @@
 import os
 import pickle
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from itertools import chain, pairwise
 from typing import TypeVar
 
 from compare_tensors.blocks import THREADS
 
-Share = TypeVar("Share")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def available() -> int:
-    """How many processes may work. A fork is safe only with no other thread, which only Linux can tell us."""
-    try:
-        alone = len(os.listdir("/proc/self/task")) == 1 and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
-    except OSError:
-        return 1
-    return THREADS if alone else 1
-
-
-def map_forked(function: Callable[[Share], Result], shares: Sequence[Share]) -> list[Result]:
-    """`function` of each share. One that fails in a copy is done again here, so that errors are raised here."""
+def map_forked(function: Callable[[Item], Result], items: Sequence[Item], most: int) -> Generator[Result, None, None]:
+    """`function` of each item, in order, from at most `most` processes. Close the generator to stop them."""
+    count = min(most, THREADS) if _is_safe() else 1
+    first, *others = (items[a:b] for a, b in pairwise(k * len(items) // count for k in range(count + 1)))
     with ExitStack() as cleanup:
-        waits = [_started(partial(function, share), cleanup) for share in shares[1:]]
-        return [function(shares[0]), *(wait() for wait in waits)]
+        elsewhere = [_started(function, share, cleanup) for share in others]
+        yield from chain(map(function, first), *elsewhere)
 
 
-def _started(work: Callable[[], Result], cleanup: ExitStack) -> Callable[[], Result]:
+def _is_safe() -> bool:
+    """A fork is safe only with no other thread, which only Linux can tell us."""
     try:
-        channel = cleanup.enter_context(open(os.memfd_create("result"), "w+b"))  # noqa: SIM115
-        child = os.fork()
+        return len(os.listdir("/proc/self/task")) == 1 and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
     except OSError:
-        return work
+        return False
+
+
+def _started(function: Callable[[Item], Result], share: Sequence[Item], cleanup: ExitStack) -> Iterator[Result]:
+    """A share that fails in its copy is done again here, so that errors are raised here."""
+    try:
+        channel = cleanup.enter_context(open(os.memfd_create("results"), "w+b"))  # noqa: SIM115
+        child = os.fork()
+    except (OSError, AttributeError):
+        return map(function, share)
     if child == 0:
         code = 1
         try:
-            pickle.dump(work(), channel, pickle.HIGHEST_PROTOCOL)
+            for item in share:
+                pickle.dump(function(item), channel, pickle.HIGHEST_PROTOCOL)
             channel.flush()
             code = 0
         finally:
@@ -51,11 +54,12 @@ def _started(work: Callable[[], Result], cleanup: ExitStack) -> Callable[[], Res
             os.kill(process, signal.SIGKILL)
             os.waitpid(process, 0)
 
-    def wait() -> Result:
+    def results() -> Iterator[Result]:
         status = os.waitpid(child, 0)[1]
         running.clear()
         channel.seek(0)
-        return work() if status else pickle.load(channel)  # written by our own copy, never by a user
+        for item in share:
+            yield function(item) if status else pickle.load(channel)  # written by our own copy, never by a user
 
     cleanup.callback(stop)
-    return wait
+    return results()

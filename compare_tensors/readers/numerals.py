@@ -2,7 +2,8 @@
 
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -38,17 +39,28 @@ def slices(text: Text, start: int, stop: int, separator: bytes = b",") -> list[s
 
 def parse_slices(parse_slice: Callable[[slice], Numerals], parts: Sequence[slice]) -> Numerals:
     """The numbers in all the slices, end to end."""
+    if len(parts) == 1:
+        return parse_slice(parts[0])
+    from compare_tensors.readers.forking import map_forked
 
-    def parse_share(share: Sequence[slice]) -> list[Numerals]:
-        return list(map(parse_slice, share))
+    with closing(map_forked(parse_slice, parts, max(1, len(parts) // _SLICES_A_PROCESS))) as results:
+        return _joined(_packed(results, len(parts)))
 
-    if len(parts) < 2 * _SLICES_A_PROCESS:
-        return _joined(parse_share(parts))
-    from compare_tensors.readers import forking
 
-    count = min(forking.available(), len(parts) // _SLICES_A_PROCESS)
-    shares = [parts[k * len(parts) // count : (k + 1) * len(parts) // count] for k in range(count)]
-    return _joined([part for share in forking.map_forked(parse_share, shares) for part in share])
+def _packed(parts: Iterator[Numerals], count: int) -> list[Numerals]:
+    """The same numbers, with all the leading parts that share a type moved into one array as they come."""
+    packed, nulls = next(parts)
+    used = packed.size
+    for done, part in enumerate(parts, start=2):
+        if part.values.dtype != packed.dtype:
+            return [Numerals(packed[:used], nulls), part, *parts]
+        end = used + part.values.size
+        if end > packed.size:
+            earlier, packed = packed[:used], np.empty(end * count // done * 5 // 4, packed.dtype)
+            packed[:used] = earlier
+        packed[used:end] = part.values
+        used, nulls = end, nulls or part.nulls
+    return [Numerals(packed[:used], nulls)]
 
 
 def parse(text: bytes) -> Numerals:

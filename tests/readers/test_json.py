@@ -142,3 +142,9 @@ def test_large_text_read_by_several_processes(saved, run):
     run("compare-tensors", "a.npy", saved(text, "b.json"), "--exact", code=0)
     faulty = saved(text[:-1] + ", oops]", "c.json")
     assert "c.json: 'oops' is not a number" in run("compare-tensors", "a.npy", faulty, code=2).stderr
+
+
+@pytest.mark.parametrize("tail", [1, 0.5, 2**63])
+def test_long_lists_whose_values_change_in_width_and_kind(saved, tail):
+    values = [10**15] * 40_000 + [1] * 400_000 + [tail]
+    assert ct.load(saved(json.dumps(values))).tolist() == values
