@@ -51,7 +51,9 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, 
     if call is not None and trial.options.diagnose:
         is_resize = "upsample_" in call.name
         is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
-        if not is_known or (is_resize and culprit.op_type != "Resize"):
+        if is_resize and thorough and (told := _resize_findings(trial, nodes[-1], call)):
+            findings = told
+        elif not is_known or (is_resize and culprit.op_type != "Resize"):
             rerun = _Rerun(trial, name, span)
             if (
                 found := rerun.other_weights(nodes)
@@ -75,6 +77,40 @@ def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | Non
         return "upsample_" in call.name, named and at_noted_line, named, at_noted_line, not call.operator.is_view
 
     return max((value.call for value in reversed(span) if value.call), key=likeness, default=None)
+
+
+def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Finding]:
+    """How torch's output departs from what onnxruntime makes of the node. An attribute may fit by mere chance."""
+    import resize_impl
+
+    pairs = trial.pairing.pairs
+    if (
+        node.op_type != "Resize"
+        or len(node.reads) < 3
+        or node.outputs[0] not in pairs
+        or pairs[node.outputs[0]].call is not call
+    ):
+        return []
+    image, output = as_onnx_array(call.arguments()["self"]), as_onnx_array(pairs[node.outputs[0]].tensor)
+    keywords = {name: value for name, value in trial.network.attributes(node.proto).items() if value is not None}
+    operands = zip(("scales", "sizes"), map(trial.operand, node.reads[2:]), strict=False)
+    keywords |= {name: operand.tolist() for name, operand in operands if operand is not None and operand.size}
+    try:
+        told = resize_impl.explain(image, output, runtime="onnxruntime", **keywords)
+    except resize_impl.ResizeError:
+        return []
+    evidence = "Resized that way, its input gives torch's output."
+    return [
+        Finding(
+            each.cause,
+            True,
+            "in torch, " + each.summary.replace(", should ", "; by the model, it should "),
+            each.params,
+            evidence,
+        )
+        for each in told.findings
+        if each.verified and not each.params.get("alternative")
+    ]
 
 
 class _Rerun:

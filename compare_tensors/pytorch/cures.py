@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+import resize_impl
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.noise import miss
 from compare_tensors.graph.runtime import Runtime
@@ -54,22 +55,51 @@ def interpolate_keywords(call: Call) -> dict[str, Any]:
 
 def _resize_cure(call: Call) -> str:
     keywords, image = interpolate_keywords(call), call.arguments()["self"]
-    image = image[:1, :4].float().cpu()
+    ways = [_other_call(image[:1, :4].float().cpu(), keywords)]
+    if keywords["mode"] == "nearest" and _is_whole_number_gather(image[:1, :4], keywords):
+        ways.append("To keep torch's values, write x.index_select(axis, torch.arange(new) * old // new) for each axis.")
+    with suppress(resize_impl.ResizeError):
+        translation = resize_impl.translate("torch", (1, 1, *image.shape[2:]), "onnxruntime", **keywords)
+        if translation.exact and "values stay" not in ways[0]:
+            node = dict(translation.kwargs)
+            node |= {"sizes": [*image.shape[:2], *node["sizes"][2:]]} if "sizes" in node else {}
+            ways.append(f"To keep torch's values, give the Resize node {_spelled(node)}.")
+    return " ".join(filter(None, ways))
+
+
+def _is_whole_number_gather(image: torch.Tensor, keywords: dict[str, Any]) -> bool:
+    wanted = functional.interpolate(image, **keywords)
+    for axis, (old, new) in enumerate(zip(image.shape, wanted.shape, strict=True)):
+        image = image.index_select(axis, torch.arange(new, device=image.device) * old // new)
+    return torch.equal(image, wanted)
+
+
+def _other_call(image: torch.Tensor, keywords: dict[str, Any]) -> str:
+    """One that onnxruntime has an exact equivalent of, and whose real export finds it. nearest-exact is gathered."""
     wanted = as_onnx_array(functional.interpolate(image, **keywords))
-    for rewritten in _rewritings(keywords, wanted.shape[2:]):
-        with suppress(UsageError):
+    for rewritten in _rewritings(keywords, tuple(image.shape[2:]), wanted.shape[2:]):
+        with suppress(UsageError, resize_impl.ResizeError):
+            is_gathered = rewritten["mode"] == "nearest-exact"
+            shape = (1, 1, *image.shape[2:])
+            if not is_gathered and not resize_impl.translate("torch", shape, "onnxruntime", **rewritten).exact:
+                continue
             result = as_onnx_array(functional.interpolate(image, **rewritten))
             if miss(_exported(image, rewritten), result).l2 <= AGREES:
-                moved = float(np.abs(result - wanted).max())
-                effect = f"torch's own values move by up to {number(moved, 2)}" if moved else "torch's values stay"
+                moved = miss(result, wanted).l2
+                effect = f"torch's values move by {number(moved, 2)} (relative L2)" if moved else "torch's values stay"
                 return f"Write F.interpolate(x, {_spelled(rewritten)}): its export agrees with it, and {effect}."
     return ""
 
 
-def _rewritings(keywords: dict[str, Any], size: tuple[int, ...]) -> Iterator[dict[str, Any]]:
+def _rewritings(keywords: dict[str, Any], lengths: tuple[int, ...], size: tuple[int, ...]) -> Iterator[dict[str, Any]]:
     """The smallest change first."""
     sized = {"size": size} | {key: value for key, value in keywords.items() if key != "scale_factor"}
-    if "scale_factor" in keywords:
+    if scales := keywords.get("scale_factor"):
+        # ONNX floors the length in float32, torch in float64; a scale a hair away makes both floor alike.
+        excess = np.floor(np.float32(lengths) * np.float32(scales)) - size
+        if np.any(excess):
+            nudged = (float(f"{scale * (1 - 3e-7 * over):.8g}") for scale, over in zip(scales, excess, strict=True))
+            yield keywords | {"scale_factor": tuple(nudged)}
         yield sized
     if keywords["mode"] == "nearest":
         yield sized | {"mode": "nearest-exact"}

@@ -104,6 +104,12 @@ class Trial:
         results = self.judged(outputs)
         return len(results) == len(self.outputs) and all(result.ok for result in results.values())
 
+    def operand(self, name: str) -> np.ndarray | None:
+        """What a node reads there when it is replayed."""
+        if name in self.network.weights:
+            return self.network.weight(name)
+        return self.pairing.values[name] if name in self.pairing.values else self.replayed(name)
+
     def replayed(self, name: str) -> np.ndarray | None:
         """What the model makes of torch's tensors there; None if it cannot run on them."""
         nodes, starts = self.network.upstream([name], self.pairing.pairs.__contains__)
