@@ -89,6 +89,11 @@ class Sample:
             np.ones(lengths, bool) if t is None else t.array() if lengths == t.shape else gather(t, points)
             for t in (pair.reference, pair.candidate, pair.mask)
         )
+        # A JSON null stands for whatever non-finite value the other side has.
+        if pair.candidate.origin.nulls:
+            candidate = np.where(np.isnan(candidate) & np.isinf(reference), real(reference), candidate)
+        if pair.reference.origin.nulls:
+            reference = np.where(np.isnan(reference) & np.isinf(candidate), real(candidate), reference)
         return cls(grid, {"reference": reference, "candidate": candidate}, mask, tolerance)
 
     @property

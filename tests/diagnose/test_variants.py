@@ -1,11 +1,14 @@
 """Each cause in the forms that users meet, with its parameters."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import compare_tensors as ct
 from tests.diagnose.planted import (
     MEAN,
     STD,
@@ -294,3 +297,11 @@ def test_any_line_is_recovered(exponent, sign, offset):
         assert finding.verified
         assert finding.params["scale"] == pytest.approx(scale, rel=1e-4)
         assert finding.params["offset"] == pytest.approx(offset * scale, abs=1e-4 * abs(scale))
+
+
+def test_json_nulls_stand_for_a_mask(tmp_path):
+    stored = masked.transpose(0, 2, 1) * 8
+    data = [float(value) if np.isfinite(value) else None for value in stored.ravel()]
+    (tmp_path / "scores.json").write_text(json.dumps({"shape": stored.shape, "data": data}))
+    findings = ct.compare(masked, tmp_path / "scores.json").to_dict()["tensors"][0]["findings"]
+    assert [(f["cause"], f["verified"]) for f in findings] == [("axis-order", True), ("affine", True)]
