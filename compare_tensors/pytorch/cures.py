@@ -96,7 +96,7 @@ def _rewritings(keywords: dict[str, Any], lengths: tuple[int, ...], size: tuple[
     sized = {"size": size} | {key: value for key, value in keywords.items() if key != "scale_factor"}
     if scales := keywords.get("scale_factor"):
         # ONNX floors the length in float32, torch in float64; a scale a hair away makes both floor alike.
-        excess = np.floor(np.float32(lengths) * np.float32(scales)) - size
+        excess = np.floor(np.array(lengths, np.float32) * np.array(scales, np.float32)) - size
         if np.any(excess):
             nudged = (float(f"{scale * (1 - 3e-7 * over):.8g}") for scale, over in zip(scales, excess, strict=True))
             yield keywords | {"scale_factor": tuple(nudged)}

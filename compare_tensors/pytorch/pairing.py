@@ -143,11 +143,13 @@ class _Walk:
         return dict(zip(node.outputs, outputs, strict=True))
 
     def _twins(self, array: Any, anchor: Value | None, constant: bool = False) -> list[Value]:
-        """Torch's tensors with these values, the likeliest first: the earliest that was made from the anchor."""
+        """Torch's tensors with these values, the likeliest first: made from the anchor, then closest, then earliest."""
         if not is_array(array) or (constant and array.size < SMALLEST_CONSTANT):
             return []
-        twins = [likeness.value for likeness in self.lookup.rank(array) if likeness.alike]
-        twins.sort(key=lambda value: (not _descends(value, anchor), value is anchor))
+        alike = [likeness for likeness in self.lookup.rank(array) if likeness.alike]
+        # Distance counts even here: an untrained batch norm moves its input by only 5e-6.
+        alike.sort(key=lambda each: (not _descends(each.value, anchor), each.distance, each.value is anchor))
+        twins = [likeness.value for likeness in alike]
         for position, value in enumerate(twins[:TRIALS]):
             if same_values(as_onnx_array(value.tensor), array):
                 return twins[position:]

@@ -174,6 +174,22 @@ def test_names_prove_nothing():
     assert [culprit["op_type"] for culprit in culprits(ct.verify_export(module, image, model))] == ["Resize"]
 
 
+@pytest.mark.parametrize("export", [dynamo, older])
+def test_an_untrained_batch_norm_is_not_taken_for_its_input(export):
+    for seed in range(4):
+        torch.manual_seed(seed)
+        layers = [
+            nn.Conv1d(3, 6, 3),
+            nn.BatchNorm1d(6),
+            nn.Flatten(),
+            nn.Linear(12, 6),
+            nn.BatchNorm1d(6),
+            nn.Linear(6, 3),
+        ]
+        module, x = nn.Sequential(*layers).eval(), noise(8, 3, 4, seed=seed)
+        assert ct.verify_export(module, x, export(module, (x,))).ok
+
+
 def test_a_tiny_bias_is_not_taken_for_a_fault():
     module = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).eval()
     for size in (1e-3, 1e-4, 1e-5, 1e-6, 1e-7):
