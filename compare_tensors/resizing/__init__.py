@@ -6,4 +6,5 @@ modes, catalogue       check a coordinate mode against real runtimes; every fram
 audit, model_nodes     a model's Resize nodes, and their `hazards`
 suite, cases, grade    the conformance cases, their folder, and the marking of a runtime's outputs
 node, quirks           one ONNX Resize as a model; where onnxruntime is known to leave the specification
+sides, judging         a file as one array; the ordinary comparison, at a resize's tolerance
 """

@@ -6,8 +6,6 @@ from typing import Any
 
 import resize_impl as ri
 from compare_tensors.errors import UsageError
-from compare_tensors.graph.model import load_model
-from compare_tensors.resizing import catalogue
 from compare_tensors.resizing.hazards import hazards
 from compare_tensors.resizing.model_nodes import ResizeNode, resize_nodes
 from compare_tensors.results import Comparison, Finding, Unchecked
@@ -16,7 +14,7 @@ from compare_tensors.tensor import Shape
 from compare_tensors.wording import bracketed, counted, listed, number, shortened
 from resize_impl.identification import describe
 
-TARGETS = ("torch", "tensorflow")
+TARGETS = (("torch",), ("tensorflow", "tensorflow1"))  # of each group, the first that has an equal call
 LONGEST_AXIS = 1 << 20
 TRIED_LENGTHS = (*range(32, 161), 224, 225, 256, 299, 320, 384, 416, 480, 512, 513, 640, 720, 1080, 1280, 1920)
 """For an axis whose length the model leaves open."""
@@ -36,7 +34,7 @@ class Audited:
 
 
 def audit(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]) -> Comparison:
-    nodes, notes = resize_nodes(load_model(path), dims, shapes)
+    nodes, notes = resize_nodes(path, dims, shapes)
     alike: dict[str, list[ResizeNode]] = {}
     for node in nodes:
         alike.setdefault(repr(replace(node, name="", within="")), []).append(node)
@@ -74,36 +72,46 @@ def _audited(node: ResizeNode, path: str) -> Audited:
 
 
 def _at_its_sizes(node: ResizeNode) -> Audited:
-    call = node.call
-    bare = Audited((), node.op_type, node.shape, None, call, _stated_convention(node))
+    call, lengths = node.call, node.shape
+    if lengths is None and "axes" not in call and not node.variable:
+        lengths = (None,) * len(call.get("scales") or call.get("sizes") or ())
     if node.variable:
         summary = (
             f"Its {' and '.join(node.variable)} {'is' if node.variable == ('roi',) else 'are'} not constant, so its "
             "lengths and ties are known only at run time, and a runtime with static shapes cannot load it."
         )
         fix = "Export with a fixed input size, or with a constant scale factor."
-        return replace(bare, findings=(Finding("not-constant", True, summary, {"operands": node.variable}, fix=fix),))
-    lengths = node.shape
-    if lengths is None and "axes" not in call:
-        lengths = (None,) * len(call.get("scales") or call.get("sizes") or ())
+        finding = Finding("not-constant", True, summary, {"operands": node.variable}, fix=fix)
+        return replace(_by_example(node), findings=(finding,))
     if lengths is None:
-        return replace(bare, unchecked="the rank of its input is unknown")
+        return replace(_by_example(node), unchecked="the rank of its input is unknown")
     trials = list(_shapes(lengths, call))
-    plans = [ri.plan_call("onnx", shape, node.dtype, **call) for shape in (trials[0], trials[-1])]
-    if max(*plans[0].input_shape, *plans[0].output_shape) > LONGEST_AXIS:
-        return replace(bare, unchecked=f"an axis is longer than {LONGEST_AXIS:,}")
-    output = tuple(
-        m if m == other else None for m, other in zip(plans[0].output_shape, plans[-1].output_shape, strict=True)
-    )
+    first, last = (ri.plan_call("onnx", shape, node.dtype, **call) for shape in (trials[0], trials[-1]))
+    if max(*first.input_shape, *first.output_shape) > LONGEST_AXIS:
+        return replace(_by_example(node), unchecked=f"an axis is longer than {LONGEST_AXIS:,}")
     found: dict[str, Finding] = {}
     for shape in trials:
         for finding in hazards(shape, node.dtype, call):
             at = f"With an input of {bracketed(shape)}, for one: " if len(trials) > 1 else ""
-            found.setdefault(finding.cause + finding.summary * (not at), replace(finding, summary=at + finding.summary))
-    equivalents = tuple(_equivalent(plans[0], call, target) for target in TARGETS)
-    return replace(
-        bare, output_shape=output, convention=describe(plans[0]), equivalents=equivalents, findings=(*found.values(),)
-    )
+            key = finding.cause if at else finding.summary
+            found.setdefault(key, replace(finding, summary=at + finding.summary))
+    ends = zip(lengths, first.output_shape, last.output_shape, strict=True)
+    output = tuple(m if m == other and (n or "sizes" in call) else None for n, m, other in ends)
+    twins = _equivalents(first, call, is_example=len(trials) > 1)
+    return Audited((), node.op_type, node.shape, output, call, describe(first), twins, (*found.values(),))
+
+
+def _by_example(node: ResizeNode) -> Audited:
+    """What its attributes alone say, at made-up sizes with the channels first."""
+    sizing = ("scales", "sizes", "axes", "roi", "keep_aspect_ratio_policy")
+    call = {name: value for name, value in node.call.items() if name not in sizing}
+    spatial = min(max(len(node.shape) - 2, 1), 3) if node.shape else 2
+    n, m = (29, 11) if call.get("antialias") else (11, 29)
+    call |= {"sizes": [1, 3, *[m] * spatial], "roi": [0] * (spatial + 2) + [1] * (spatial + 2)}
+    plan = ri.plan_call("onnx", (1, 3, *[n] * spatial), **call)
+    crops = call.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    twins = () if crops else _equivalents(plan, call, is_example=True)
+    return Audited((), node.op_type, node.shape, None, node.call, describe(plan), twins)
 
 
 def _shapes(lengths: tuple[int | None, ...], call: Mapping[str, Any]) -> Iterator[Shape]:
@@ -120,22 +128,20 @@ def _shapes(lengths: tuple[int | None, ...], call: Mapping[str, Any]) -> Iterato
         yield tuple(n or (length if axis in resized else sizes.get(axis, 1)) for axis, n in enumerate(lengths))
 
 
-def _stated_convention(node: ResizeNode) -> str:
-    """From the attributes alone."""
-    call = {name: value for name, value in node.call.items() if name not in ("scales", "sizes", "axes", "roi")}
-    (along,) = ri.plan_call("onnx", (8,), scales=[2], roi=[0, 1], **call).axes
-    return f"{catalogue.described(along.convention)}, at {along.convention.coordinates} coordinates"
-
-
-def _equivalent(plan: ri.Plan, call: Mapping[str, Any], target: str) -> dict[str, Any]:
-    """Tried on a few channels of one batch item, since neither target's call states their number."""
+def _equivalents(plan: ri.Plan, call: Mapping[str, Any], is_example: bool) -> tuple[dict[str, Any], ...]:
+    """Tried on a few channels of one batch item, since no target's call states their number."""
     shape, resized = list(plan.input_shape), {along.axis for along in plan.axes}
     is_channels_first = len(shape) > 2 and len(shape) - 1 in resized and not resized & {0, 1}
-    if is_channels_first and "keep_aspect_ratio_policy" not in call:
+    if is_channels_first and call.get("keep_aspect_ratio_policy", "stretch") == "stretch":
         shape[:2] = 1, min(shape[1], 3)
         if "sizes" in call:
             axes = [axis % len(shape) for axis in call.get("axes", range(len(shape)))]
             call = {**call, "sizes": [shape[a] if a < 2 else m for a, m in zip(axes, call["sizes"], strict=True)]}
+    groups = ([_translated(shape, call, target) for target in group] for group in TARGETS)
+    return tuple(max(twins, key=lambda twin: twin["exact"]) | {"example": is_example} for twins in groups)
+
+
+def _translated(shape: list[int], call: Mapping[str, Any], target: str) -> dict[str, Any]:
     try:
         return ri.translate("onnx", shape, target, **call).to_dict()
     except ri.ResizeError as refusal:
@@ -160,13 +166,12 @@ def _table(one: Audited) -> Table:
     )
     rows = [row for finding in one.findings for row in (("Hazard", finding.summary), ("Fix", finding.fix)) if row[1]]
     rows += [("Unchecked", one.unchecked)] * bool(one.unchecked) + [("Does", one.convention)]
-    is_open = one.input_shape is None or None in one.input_shape[2:]
-    rows += [(twin["framework"], _twin_text(twin, is_open)) for twin in one.equivalents]
+    rows += [(twin["framework"], _twin_text(twin)) for twin in one.equivalents]
     return Table(f"{listed(one.nodes, 3)}: {one.op_type} {before} to {after}", (), tuple(rows))
 
 
-def _twin_text(twin: Mapping[str, Any], is_open: bool) -> str:
+def _twin_text(twin: Mapping[str, Any]) -> str:
     if twin["code"] is None:
         return f"none: {twin['reason']}"
-    code = twin["code"] + f"  # for {bracketed(twin['input_shape'])}" * is_open
+    code = twin["code"] + f"  # say, for {bracketed(twin['input_shape'])}" * twin["example"]
     return code if twin["exact"] else f"none; the closest is off by {number(twin['max_abs'], 2)}: {code}"

@@ -18,7 +18,7 @@ from compare_tensors.wording import listed
 
 MANIFEST = "cases.json"
 DATA_SET = "test_data_set_0"
-OWN_FILE = re.compile(r"model\.onnx|node\.json|input_\d+\.(pb|bin|json)|output_0\.pb")
+EXPECTED = "output_0.pb"
 _README = """\
 Conformance cases for ONNX Resize. Each folder holds:
 
@@ -37,7 +37,7 @@ actual.pb or any other format that compare-tensors reads. Then:
 
 
 def write_cases(folder: str, constant: bool = False, disputed: bool = False) -> Comparison:
-    """Into a new folder, or beside what a folder holds if no name is taken."""
+    """Into a new or empty folder."""
     cases = suite.cases(disputed)
     names = [*(case.name for case in cases), "README.txt", MANIFEST]
     check_outputs([folder], [])
@@ -94,7 +94,7 @@ def _write_case(folder: Path, case: suite.Case, constant: bool) -> None:
         WRITERS[".pb"](folder / DATA_SET / f"input_{at}.pb", inputs[name], name)
         for suffix in (".bin", ".json"):
             WRITERS[suffix](folder / f"input_{at}{suffix}", inputs[name])
-    WRITERS[".pb"](folder / DATA_SET / "output_0.pb", y, "Y")
+    WRITERS[".pb"](folder / DATA_SET / EXPECTED, y, "Y")
     facts = {"opset": node.OPSET, **case.call, "inputs": [value.name for value in model.graph.input]}
     facts |= {"dtype": np.dtype(case.dtype).name, "input_shape": x.shape, "output_shape": y.shape}
     (folder / "node.json").write_text(json.dumps(facts) + "\n", encoding="utf-8")

@@ -1,6 +1,7 @@
 """`grade`: a runtime's outputs for the conformance cases, with the failures grouped by cause."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,9 +13,10 @@ import numpy as np
 import resize_impl as ri
 from compare_tensors import progress, readers
 from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.graph.model import load_model
 from compare_tensors.graph.runtime import VERSION, RunError, Runtime
 from compare_tensors.resizing import judging
-from compare_tensors.resizing.cases import DATA_SET, OWN_FILE, read_manifest
+from compare_tensors.resizing.cases import DATA_SET, EXPECTED, read_manifest
 from compare_tensors.resizing.quirks import REFUSES, quirks, quirks_behind
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
@@ -25,7 +27,7 @@ from compare_tensors.wording import bracketed, counted, listed
 PREFIX = "test_resize_"
 UNEXPLAINED = "unexplained"
 CASES_SHOWN = 4
-OUTPUT_STEMS = ("actual", "output", "out", "result", "y")
+OUTPUT_FILE = re.compile(r"(actual|output|out|result|y)(_\w+)?(\.(?!log$)\w+)?")
 Fetch = Callable[[str], Tensor | None]
 """A case's output by the case's name; None if there is none."""
 
@@ -69,9 +71,9 @@ def _saved(folder: str, name: str) -> Tensor | None:
         file
         for home in homes
         for file in sorted(home.iterdir())
-        if file.name.lower().replace(".", "_").split("_")[0] in OUTPUT_STEMS and file.is_file()
-        if not (OWN_FILE.fullmatch(file.name) and home.name == DATA_SET)
+        if OUTPUT_FILE.fullmatch(file.name.lower()) and file.parts[-2:] != (DATA_SET, EXPECTED) and file.is_file()
     ]
+    files = [file for file in files if file.name.lower().startswith("actual")] or files
     if len(files) > 1:
         raise ReadError(f"it has several outputs, {listed([file.name for file in files])}; keep one")
     return TensorFile(str(files[0])).open() if files else None
@@ -93,8 +95,6 @@ def _member(outputs: TensorSet, name: str) -> Tensor | None:
 
 
 def _run(folder: str, runtime: Runtime, name: str) -> Tensor:
-    from compare_tensors.graph.model import load_model
-
     model = load_model(Path(folder, name, "model.onnx")).proto
     feeds = {value.name: _input(folder, name, at) for at, value in enumerate(model.graph.input)}
     return ArrayTensor(runtime.session(model).run(feeds)["Y"])
@@ -117,7 +117,7 @@ def _marked(
         x = _input(folder, name, 0)
         known = [quirk.summary for quirk in quirks(x.shape, x.dtype, call) if quirk.cause == REFUSES]
         return Mark(name, "fail", {REFUSES: known[0] if known else str(error)}), None
-    except (UsageError, ri.ResizeError) as error:
+    except (ReadError, ri.ResizeError, OSError) as error:
         return Mark(name, "unreadable", {"": str(error)}), None
     allowed = judging.allowance(x, expected)
     result = judging.compared(expected, y, allowed, name)

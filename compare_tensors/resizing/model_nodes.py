@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compare_tensors.errors import UsageError
-from compare_tensors.graph.model import Model, all_graphs, inlined, subgraphs
+from compare_tensors.graph.model import Model, all_graphs, inlined, load_model, subgraphs
 from compare_tensors.graph.operators import attributes, domain, named, short_float
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import bracketed, counted, listed
@@ -36,11 +36,9 @@ class ResizeNode:
     variable: tuple[str, ...]  # the operands that are known only at run time
 
 
-def resize_nodes(
-    model: Model, dims: Mapping[str, int], shapes: Mapping[str, Shape]
-) -> tuple[list[ResizeNode], list[str]]:
+def resize_nodes(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]) -> tuple[list[ResizeNode], list[str]]:
     """The nodes, and the assumptions made. `dims` and `shapes` pin the model's inputs; the name "" is the only one."""
-    model = inlined(model)
+    model = inlined(load_model(path))
     proto = _skeleton(model)
     notes = _pin(proto.graph, dims, shapes, model.label)
     while True:  # folding one node's sizes lets inference reach the next node's input
@@ -112,9 +110,8 @@ class _Scope:
 
 
 def _skeleton(model: Model) -> onnx.ModelProto:
-    """A copy that inference can take whatever the model's size: large weights become inputs of their shape."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    """Strip it, so that inference can take it whatever its size: large weights keep only their shape."""
+    proto = model.proto
     for graph in all_graphs(proto.graph):
         stored = {tensor.name for tensor in graph.initializer}
         if graph is proto.graph:  # old models list their weights as inputs

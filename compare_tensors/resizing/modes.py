@@ -44,7 +44,7 @@ PROBES = (
     Probe("enlarging", (4, 6), sizes=(8, 24)),
     Probe("shrinking", (12, 16), sizes=(3, 8)),
     Probe("odd sizes", (7, 5), sizes=(11, 3)),
-    Probe("fractional scales", (7, 9), scales=(1.7, 0.6)),
+    Probe("fractional scales", (7, 9), scales=(1.65, 0.65)),  # with no nearest tie in any mode
     Probe("length one", (5, 6), sizes=(1, 4)),
     Probe("length kept", (4, 4), scales=(1.2, 1.2)),
 )

@@ -101,7 +101,7 @@ def _read(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
     if source.origin.raw and tensors[1].origin.typed:
         source = replace(files[0], dtype=tensors[1].dtype.name).open()
         notes.append(f"{files[0].path} was read as raw {source.dtype}, like the output.")
-    x = values_of(_shaped(source, files[0]))
+    x = values_of(_shaped(source, files[0], tensors[1].ndim if tensors[1].origin.shaped else None))
     if tensors[1].origin.raw and files[1].dtype is None:
         files[1] = replace(files[1], dtype=x.dtype.name)
         notes.append(f"{files[1].path} was read as raw {x.dtype}, like the input.")
@@ -114,7 +114,7 @@ def _read(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
     return x, y, [f"{file.path}: {note}" for file, tensor in opened for note in tensor.origin.notes] + notes
 
 
-def _shaped(tensor: Tensor, file: TensorFile, rank: int | None = None) -> Tensor:
+def _shaped(tensor: Tensor, file: TensorFile, rank: int | None) -> Tensor:
     """A table's rows and columns may stand for a shape; a run of raw values may not."""
     is_plausible = "raw" not in tensor.origin.format and rank in (None, tensor.ndim)
     if tensor.origin.shaped or is_plausible or tensor.origin.raw:

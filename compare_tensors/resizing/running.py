@@ -34,6 +34,9 @@ def run(source: TensorFile, output: str, framework: str, kwargs: Mapping[str, An
     notes += [f"{source.path} records no type, and was read as {x.dtype}; --dtype states one."] * (
         not tensor.origin.typed and x.dtype != "float32"
     )
+    notes += ["rten's format stores the values as float32."] * (
+        output.lower().endswith(".bin") and y.dtype != "float32"
+    )
     return Comparison("match", notes=tuple(notes), resize=ResizeResult(headline, data=data, judges=False))
 
 

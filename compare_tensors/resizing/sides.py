@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors import readers
-from compare_tensors.errors import UsageError
+from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.tensor import Tensor, TensorSet
 from compare_tensors.wording import listed
 
@@ -29,7 +29,7 @@ class TensorFile:
         if self.name in side or (self.name is None and len(names) == 1):
             return side[names[0] if self.name is None else self.name]
         problem = "holds several tensors" if self.name is None else f"has no tensor named {self.name!r}"
-        raise UsageError(f"{self.path}: {problem}; choose among {listed(names, 8)} with {self.flag_prefix}name")
+        raise ReadError(f"{self.path}: {problem}; choose among {listed(names, 8)} with {self.flag_prefix}name")
 
 
 def values_of(tensor: Tensor, like: np.dtype | None = None) -> np.ndarray:

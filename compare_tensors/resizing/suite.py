@@ -53,8 +53,9 @@ def _coordinates() -> Iterator[Case]:
 def _nearest() -> Iterator[Case]:
     grid: dict[str, Any] = {_GRID: "asymmetric"}
     # Enlarging fourfold puts samples on, before and after each tie, at coordinates that are exact in binary.
+    # Shrinking the other axis keeps a wrong rule from looking like a wrong coordinate mode.
     for rule in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"):
-        yield _case(f"nearest_{rule}", "nearest", (1, 2, 4, 5), scales=[1, 1, 4, 4], nearest_mode=rule, **grid)
+        yield _case(f"nearest_{rule}", "nearest", (1, 2, 12, 5), scales=[1, 1, 0.25, 4], nearest_mode=rule, **grid)
     yield Case("test_resize_defaults", (1, 2, 8, 6), {"scales": [1, 1, 0.5, 2]})
     yield _case("nearest_shrink", "nearest", sizes=[1, 2, 3, 5])
     grid[_GRID] = "align_corners"

@@ -155,7 +155,8 @@ def test_older_operators_are_asymmetric(check, opset, body):
     (one,) = check.json("audit model.onnx")["nodes"]
     assert one["output_shape"] == [1, 1, 10, 10]
     assert "asymmetric" in one["convention"]
-    assert [twin["exact"] for twin in one["equivalents"]] == [False, False]  # only TensorFlow 1 has this
+    assert [twin["exact"] for twin in one["equivalents"]] == [False, True]
+    assert "tf.compat.v1.image.resize_bilinear" in one["equivalents"][1]["code"]
 
 
 def test_external_weights_and_scales(check):

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from compare_tensors.resizing import node
+import resize_impl as ri
+from compare_tensors.resizing import modes, node
 
 MODES = [
     "half_pixel",
@@ -54,6 +55,14 @@ def test_a_quirks_case_does_not_excuse_any_other_result(check, monkeypatch):
     monkeypatch.setattr(node, "run_in_onnxruntime", lambda x, call, _: real(x, call) + (x.shape[2:] == (4, 4)))
     report = check.json("--mode half_pixel --no-torch", code=1)
     assert {trial["probe"] for trial in report["trials"] if trial["outcome"] == "unknown"} == {"length kept"}
+
+
+def test_a_torch_that_does_something_else_is_an_unknown_difference(check, monkeypatch):
+    def interpolate(x, **call):
+        return ri.emulate("torch", x, **call | {"align_corners": True})
+
+    monkeypatch.setattr(modes, "_torch", lambda: ("9.9", interpolate))
+    assert check("--mode half_pixel", code=1).startswith("DIFFER: half_pixel differs from torch 9.9 in ")
 
 
 def test_without_torch_the_report_says_so(check, monkeypatch):

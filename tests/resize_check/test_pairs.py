@@ -145,6 +145,7 @@ def test_files_that_do_not_describe_themselves(check):
     ):
         assert check.json(line)["axes"] == [2, 3], line
     assert "--output-shape" in check.refusal("in.npy out.raw")
+    assert "--input-shape" in check.refusal("out.txt in.npy")
     assert "--input-name" in check.refusal("both.npz out.npy")
 
 
