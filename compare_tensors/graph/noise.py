@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_tensors.dtypes import float_limits, kind_of
-from compare_tensors.judge.default import MASKED, STORED_PRECISIONS
+from compare_tensors.judge.survey import MASKED, STORED_PRECISIONS
 from compare_tensors.tensor import Origin
 from compare_tensors.tolerance import PRECISIONS
 

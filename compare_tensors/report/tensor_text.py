@@ -80,7 +80,7 @@ def nonfinite_text(stats: Stats) -> str:
     if not (ours or theirs):
         return ""
     if ours == theirs:
-        return f"both sides hold {ours}, in {'other' if stats.mismatched_nonfinite else 'the same'} places"
+        return f"both sides hold {ours}, {'but not alike' if stats.mismatched_nonfinite else 'in the same places'}"
     nulls = "" if stats.mismatched_nonfinite else ", in the same places (null stands for any of them)"
     return f"the reference holds {ours or 'none'} and the candidate {theirs or 'none'}{nulls}"
 

@@ -32,6 +32,7 @@ def likely_pairs(reference: TensorSet, here: Sequence[str], candidate: TensorSet
             distances = np.linalg.norm(rows - values, axis=1)
             if distances.min() <= ALIKE * np.linalg.norm(values):
                 guesses.append(Guess(name, names[distances.argmin()], by_values=True))
+                rows[distances.argmin()] = 1e150  # taken
             elif len(names) == len(ours[shape]) == 1:
                 guesses.append(Guess(name, names[0], by_values=False))
     return sorted(guesses, key=lambda guess: not guess.by_values)

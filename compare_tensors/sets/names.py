@@ -80,8 +80,7 @@ def _aliased(aliases: Mapping[str, str]) -> Callable[[str], Words]:
 def _without(prefix: Words) -> Callable[[str], Words]:
     def rest(name: str) -> Words:
         words = _words(name)
-        tail = words[len(prefix) :] if words[: len(prefix)] == prefix else ()
-        return () if all(word.isdigit() for word in tail) else tail  # input_0 is not output_0
+        return words[len(prefix) :] if words[: len(prefix)] == prefix else ()
 
     return rest
 
@@ -89,10 +88,12 @@ def _without(prefix: Words) -> Callable[[str], Words]:
 def _prefixes(here: list[Words], there: list[Words], some_paired: bool) -> tuple[Words, Words]:
     """Prefixes to drop from each side. Each leads most of its side's names, or a lost tensor might find a partner."""
     found = [
-        (len(_tails(here, ours) & _tails(there, theirs)), ours, theirs)
+        (len(shared), ours, theirs)
         for ours in _common_prefixes(here)
         for theirs in _common_prefixes(there)
         if bool(ours) != bool(theirs) or (ours and not some_paired and min(len(here), len(there)) > 1)
+        for shared in [_tails(here, ours) & _tails(there, theirs)]
+        if not (ours and theirs and any("".join(tail).isdigit() for tail in shared))  # input_0 is not output_0
     ]
     return max(found, key=lambda entry: entry[0], default=(0, (), ()))[1:]
 

@@ -149,3 +149,63 @@ def test_a_stated_tolerance_is_the_whole_rule():
     assert passes(r, c, atol=0.0625)
     assert passes(np.int8([100]), np.int8([101]), rtol=0.01)
     assert not passes(np.int8([0]), np.int8([1]), rtol=0.5)
+
+
+@pytest.mark.parametrize(("dtype", "outlier"), [(ml_dtypes.bfloat16, 2500), (np.float16, 8000), (np.float32, 1e5)])
+def test_a_massive_activation_does_not_excuse_a_lost_tensor(dtype, outlier):
+    r = noise(16, 256)
+    for c in (np.zeros_like(r), -r):
+        r[0, 5] = c[0, 5] = outlier
+        assert not passes(r.astype(dtype), c.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_lost_scores_beside_pixel_coordinates(dtype):
+    r = np.concatenate([np.random.default_rng(0).uniform(20, 640, (4, 900)), np.exp(noise(80, 900) - 14)]).astype("f4")
+    r[9, 9] = 0.4
+    c = r.copy()
+    c[4:] = 0
+    assert not passes(r, c.astype(dtype))
+
+
+def test_a_large_minority_does_not_excuse_the_rest():
+    r = noise(10, 500)
+    r[:3] *= 1e7
+    assert not passes(r, nudged(r, (5, 5), 0.1))
+
+
+@pytest.mark.parametrize("mask", [-100, -1000, -1e4 / 8])
+def test_a_fault_among_scores_under_a_shallow_mask(mask):
+    scores = noise(4, 50, 50)
+    scores[..., 5:] += mask
+    assert not passes(scores, nudged(scores, (1, 3, 0), 0.1))
+
+
+def test_ids_beside_values_too_large_for_a_fraction():
+    assert not passes(np.float16([101, 1500, 1999]), np.float16([101, 1501, 1999]))
+    assert not passes(np.float32([30000, -1e9, 2000]), np.float32([30001, -1e9, 2000]))
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e6, 1e9])
+def test_a_round_diagonal_is_no_sentinel(scale):
+    for seed in range(10):
+        q = np.linalg.qr(noise(8, 8, seed=seed))[0]
+        assert passes(*(side * np.float32(scale) for side in both_ways(q, q.T)))
+
+
+def test_true_zeros_of_an_fp16_run():
+    q = np.linalg.qr(noise(96, 96))[0]
+    half = q.astype("f2")
+    assert passes(q @ q.T, half @ half.T)
+
+
+def test_the_spectrum_of_a_sine():
+    x = np.sin(2 * np.pi * 5 * np.arange(1024) / 1024).astype("f4")
+    basis = np.exp(-2j * np.pi * np.outer(np.arange(1024), np.arange(1024)) / 1024).astype("c8")
+    assert passes(np.fft.fft(x), basis @ x)
+
+
+def test_a_saturating_activation_of_wide_values():
+    r, c = (x / (1 + np.exp(-x.clip(-80))) for x in both_ways(noise(256, 512), noise(512, 1024, seed=1)))
+    assert passes(r, c)
+    assert not passes(r, nudged(c, np.unravel_index(r.argmin(), r.shape), 0.01))

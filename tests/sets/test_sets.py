@@ -31,6 +31,7 @@ def folder(path, tensors):
         (["bert.a.w", "bert.b.w", "cls.w"], ["a.w", "b.w", "cls.w"]),
         (["model.a", "model.b"], ["net/a:0", "net/b:0"]),
         (["logits"], ["model.logits"]),
+        (["module.0", "module.1"], ["0", "1"]),
     ],
 )
 def test_spellings_that_pair(here, there):
