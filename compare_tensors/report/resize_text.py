@@ -7,7 +7,7 @@ from compare_tensors.results import Comparison, TensorResult
 from compare_tensors.results.resize import Table
 
 
-def lines(comparison: Comparison, everything: bool = False) -> list[str]:
+def lines(comparison: Comparison, everything: bool) -> list[str]:
     resize = comparison.resize
     assert resize is not None
     head = f"{comparison.verdict.upper()}: {resize.headline}" if resize.judges else resize.headline

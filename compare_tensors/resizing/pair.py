@@ -148,9 +148,10 @@ def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapp
             return found.convention + ", among others" * found.ambiguous
         return "no known resize gives this output" if found.fit else "the output is no resize of the input"
     if not found.ok:
-        causes = [one.cause for one in findings if one.verified and not one.params.get("alternative")]
-        claim = " ".join(filter(None, (stated[_GRID], stated.get("mode"))))
-        return f"the output is not the {claim} resize ({', '.join(dict.fromkeys(causes)) or 'unexplained'})"
+        causes = {one.cause: one.params.get("alternative") for one in findings if one.verified}
+        needed = " and ".join(cause for cause, is_alternative in causes.items() if not is_alternative)
+        why = ", or ".join([needed or "unexplained", *filter(causes.get, causes)])
+        return f"the output is not the {' '.join(filter(None, (stated[_GRID], stated.get('mode'))))} resize ({why})"
     free = {name: value for name, value in found.attributes.items() if value and name not in stated}
     claim = " ".join(filter(None, (stated[_GRID], stated.get("mode") or free.pop("mode", ""))))
     return f"the output is the {claim} resize" + "".join(f", {name}={value}" for name, value in free.items())

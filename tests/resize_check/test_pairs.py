@@ -86,6 +86,12 @@ def test_reproducing_is_within_a_ten_thousandth_of_the_largest_input(check, erro
     check("in.npy out.npy", code=code)
 
 
+def test_two_causes_that_explain_equally_are_both_in_the_first_line(check):
+    save(X.repeat(4, 2).repeat(4, 3))
+    first = check("in.npy out.npy --mode asymmetric --interp nearest", code=1).splitlines()[0]
+    assert all(part in first for part in ("coordinate-mode", ", or ", "nearest-rule"))
+
+
 def test_a_stated_tolerance_judges_either_way(check):
     save(faulty.linear(X, TWICE) + np.float32(5e-5))
     check("in.npy out.npy --mode half_pixel --atol 1e-5", code=1)
