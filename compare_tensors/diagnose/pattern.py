@@ -22,6 +22,8 @@ def describe(case: Case) -> str:
         size = stats.candidate_rms if role == "candidate" else stats.reference_rms
         if values.size > 4 and (values == values[0]).all() and math.isclose(size or 0, abs(values[0]), rel_tol=1e-5):
             return f"The {role} seems to hold nothing but {number(float(values[0]) + 0.0, 6)}: was it ever written?"
+    if stats.count < 16:  # too few to have a pattern
+        return ""
     density = stats.mismatched / stats.count
     traits = [f"{'dense' if density > 0.25 else 'sparse'} ({share(stats.mismatched, stats.count)} of the values)"]
     error, reference = sample.error[sample.usable], sample.reference[sample.usable]
@@ -57,7 +59,7 @@ def _proportion(reference: np.ndarray, error: np.ndarray) -> list[str]:
     )
     if sizes[1] < 2 * sizes[0]:
         return []
-    if errors[1] / errors[0] > min(4, 0.6 * sizes[1] / sizes[0]) > 1.5:
+    if errors[1] < 10 * sizes[1] and errors[1] / errors[0] > min(4, 0.6 * sizes[1] / sizes[0]) > 1.5:
         return [f"proportional to the value (about {share(float(errors[1] / sizes[1]), 1)} of it)"]
     return ["independent of the value"] if 0.7 < errors[1] / errors[0] < 1.4 else []
 
@@ -86,9 +88,12 @@ def same_values(case: Case) -> Iterator[Finding]:
     if case.aligned and not math.isclose(case.stats.reference_rms or 0, case.stats.candidate_rms or 0, rel_tol=1e-4):
         return
     reference, candidate = (np.sort(real(side.array()), None) for side in sides)
-    if np.unique(reference[:: 1 + reference.size // 1024]).size >= 8 and np.allclose(
-        candidate, reference, 1e-4, 1e-6 * np.nanstd(reference), True
-    ):
+    if np.unique(reference[:: 1 + reference.size // 1024]).size < 8:
+        return
+    gaps = np.abs(candidate - reference)
+    left = gaps[~np.isnan(gaps)].max(initial=0)
+    removed = not case.aligned or left <= 0.01 * (case.stats.max_abs or 0)
+    if removed and case.tolerance.allows(reference, candidate).all():
         summary = "The two sides hold the same values, in an order that follows no pattern known here."
         yield Finding("reordered", False, summary, {"explained": 1.0}, "Sorting both removes all of the error.")
 
