@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import ResizeError
 from ..frameworks import FRAMEWORKS
+from ..geometry import f32
 from ..plan import Plan
 from .layouts import Order, Shape, View, spatial_axes, view_for
 
@@ -49,15 +50,17 @@ class Request:
         return [self.output_shape[axis] for axis in axes]
 
     def factors(self, axes: Any) -> Iterator[list[float]]:
-        """The scales, then the same a little larger where float rounding would lose the last output."""
+        """The scales, then the same a hair off where float rounding would cost or add an output."""
         exact = {axis: self.scales.get(axis, 1.0) for axis in axes}
         yield list(exact.values())
-        yield [
-            float(np.nextafter(np.float32(scale), np.float32(np.inf)))
-            if math.floor(self.shape[axis] * min(scale, float(np.float32(scale)))) < self.output_shape[axis]
-            else scale
-            for axis, scale in exact.items()
-        ]
+        yield [self._safe(axis, scale) for axis, scale in exact.items()]
+
+    def _safe(self, axis: int, scale: float) -> float:
+        n, m = self.shape[axis], self.output_shape[axis]
+        lengths = {math.floor(value) for value in (n * scale, n * f32(scale), f32(n * f32(scale)))}
+        if lengths == {m}:
+            return scale
+        return float(f"{scale * (1 + 2e-7 if min(lengths) < m else 1 - 2e-7):.8g}")
 
 
 @dataclass(frozen=True)
@@ -226,7 +229,7 @@ _ROWS = {
 def candidates(framework: str, request: Request, dtype: np.dtype, view: View) -> Iterator[Candidate]:
     """The framework's calls that take this view of the input to the same view of the output, the usual ones first."""
     row, planner, shape = _ROWS[framework], FRAMEWORKS[framework], request.shape
-    scales = {position: request.scales[axis] for position, axis in enumerate(view.axes) if axis in request.scales}
+    scales = {view.axes.index(axis): scale for axis, scale in request.scales.items() if axis in view.axes}
     seen = replace(request, shape=view.shape(shape), output_shape=view.shape(request.output_shape), scales=scales)
 
     def plan(kwargs: Kwargs) -> Plan | None:

@@ -1,4 +1,4 @@
-"""An input and an output to be accounted for: their checks, the ways to read their types, and what "reproduces" means."""
+"""An input and an output to account for: their checks, the ways to read their types, and what "reproduces" means."""
 
 import math
 from dataclasses import dataclass, replace
@@ -138,15 +138,18 @@ def _checked(role: str, value: ArrayLike) -> np.ndarray:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("=") if array.dtype.kind != "V" else None)
 
 
-def _holds_bytes(array: np.ndarray) -> bool:
-    return array.dtype == np.uint8 or all(
-        bool(part.min() >= 0 and part.max() <= 255 and (part == part.astype(np.uint8)).all())
-        for part in (array.reshape(-1)[:: 1 + array.size // 1024], array)
-    )
+def _holds(array: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether every value is one of that integer type. A sample settles most arrays."""
+    limits = np.iinfo(dtype)
+    with np.errstate(invalid="ignore"):
+        return all(
+            float(part.min()) >= limits.min and float(part.max()) <= limits.max and (part == part.astype(dtype)).all()
+            for part in (array.reshape(-1)[:: 1 + array.size // 1024], array)
+        )
 
 
 def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
-    """The pair as given, then as bytes if it may be bytes that were dumped in a wider type."""
+    """The pair as given, then as integers if it may be integers that were dumped as floats."""
     x, y = _checked("input", input_array), _checked("output", output_array)
     if x.ndim != y.ndim:
         raise ResizeError(
@@ -161,16 +164,18 @@ def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
         finite_x, low, high = np.where(finite, x, x.dtype.type(0)), float(x[finite].min()), float(x[finite].max())
     if low == high and x.size > 1:
         raise ResizeError(
-            f"The input is {low:g} everywhere, and every resize keeps a constant. Use an input that varies, such as noise."
+            f"The input is {low:g} everywhere, and every resize keeps a constant."
+            " Use an input that varies, such as noise."
         )
     given = Evidence(x, y, low, high, finite_x)
     found = [given]
     if x.dtype.kind in "biu" and not given.is_integer:
         wide = x.astype(y.dtype)
         found = [replace(given, x=wide, finite_x=wide, source=f"x.astype('{y.dtype}')")]
-    if not x.dtype == y.dtype == np.uint8 and y.dtype.kind != "b" and _holds_bytes(y) and _holds_bytes(x):
-        narrow = x.astype(np.uint8)
-        note = "Both hold only whole numbers from 0 to 255, so they were read as uint8."
-        source = "x" if x.dtype == np.uint8 else "x.astype('uint8')"
-        found.append(Evidence(narrow, y.astype(np.uint8), low, high, narrow, source, note))
+    for dtype in map(np.dtype, ["uint8"] if given.is_integer else ["uint8", "int32"]):
+        if not x.dtype == y.dtype == dtype and y.dtype.kind != "b" and _holds(y, dtype) and _holds(x, dtype):
+            narrow = x.astype(dtype)
+            note = f"Both hold only whole numbers{' from 0 to 255' * (dtype == 'uint8')}, so they were read as {dtype}."
+            source = "x" if x.dtype == dtype else f"x.astype('{dtype}')"
+            return [*found, Evidence(narrow, y.astype(dtype), low, high, narrow, source, note)]
     return found

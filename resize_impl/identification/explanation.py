@@ -139,9 +139,9 @@ def _verified(statement: Statement, trial: Hypothesis, screen: Screen) -> _Accou
             continue
         findings, cost = [*trial.findings(), *rounding[0]], trial.cost + rounding[1]
         if not findings and not blends and plan.axes and (not same_resize or len(statement.runtimes) == 1):
-            findings, cost = [_ties(statement, plan, screen)], 1.0
+            findings, cost = [_ties(statement, plan, screen)], 0.5
         elif not findings and len(statement.runtimes) == 1 and (skipped := _skipped_axes(statement, plan)):
-            findings, cost = [skipped], 1.0
+            findings, cost = [skipped], 0.5
         return _Account(plan, evidence, tuple(findings), cost)
     return None
 
@@ -160,7 +160,8 @@ def _skipped_axes(statement: Statement, plan: Plan) -> Finding | None:
     if not skipped:
         return None
     axis, scale = skipped[0].axis, 1 / skipped[0].geometry.step
-    summary = f"axis {axis} is resampled at the scale {scale:.6g}, should be copied, as {statement.runtimes[0]} does since it keeps its length"
+    summary = f"axis {axis} is resampled at the scale {scale:.6g}, should be copied,"
+    summary += f" as {statement.runtimes[0]} does since it keeps its length"
     return Finding("scale-from-sizes", True, summary, {"axis": axis, "actual": scale, "expected": 1.0})
 
 
@@ -180,7 +181,8 @@ def _ties(statement: Statement, plan: Plan, screen: Screen) -> Finding:
             i = int(moved[0])
             summary = (
                 f"float rounding breaks nearest's ties the other way at {len(moved)} of {len(actual)} outputs of axis"
-                f" {along.axis}: output {i}, at {along.coordinates()[i]:.6g}, takes pixel {actual[i]}, should take {expected[i]}"
+                f" {along.axis}: output {i}, at {along.coordinates()[i]:.6g},"
+                f" takes pixel {actual[i]}, should take {expected[i]}"
             )
             params = {
                 "axis": along.axis,

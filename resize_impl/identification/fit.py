@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class Measurement:
     gain: float = 1.0
     bias: float = 0.0
     """The output is `gain * resized + bias`."""
+    misses: int = 0
+    first_miss: tuple[int, ...] = ()
+    """Of a fit that holds nearly everywhere."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,7 @@ class _Fitter:
     def predict(self, model: _Model, points: np.ndarray) -> np.ndarray:
         x = self.evidence.finite_x
         windows = {a: _window(model, x.shape[a], s, s * points[a] + o) for a, (s, o) in model.lines.items()}
-        values = resample(x, points, windows)
-        return values.clip(0, 255) if self.evidence.y.dtype == x.dtype == np.uint8 else values
+        return self._clipped(resample(x, points, windows))
 
     def affine(self, values: np.ndarray) -> tuple[float, float]:
         """The gain and bias that take `values` to the output; none unless they explain most of what is left."""
@@ -97,10 +100,30 @@ class _Fitter:
         return float(np.linalg.norm(self.residuals(model)))
 
     def is_exact(self, model: _Model) -> bool:
+        """On the sampled positions."""
         gain, bias = self.affine(self.predict(model, self.points))
         points = self.evidence.points
         errors = gain * self.predict(model, points) + bias - self.evidence.values(points)
-        return bool(np.abs(errors).max() <= (self.evidence.tolerance * gain or self.evidence.noise))
+        return bool(np.abs(errors).max() <= self._limit(gain))
+
+    def misses(self, model: _Model) -> np.ndarray:
+        """The positions, one a row, at which the model does not reproduce the whole output."""
+        evidence = self.evidence
+        values = evidence.finite_x
+        for axis, (slope, offset) in sorted(model.lines.items(), key=lambda item: -abs(item[1][0])):
+            source = slope * np.arange(evidence.y.shape[axis]) + offset
+            pixels, weights = _window(model, values.shape[axis], slope, source)
+            columns = weights.T.reshape(weights.shape[1], -1, *[1] * (values.ndim - axis - 1))
+            values = reduce(np.add, (values.take(p, axis) * w for p, w in zip(pixels.T, columns, strict=True)))
+        gain, bias = self.affine(self.predict(model, self.points))
+        errors = np.abs(gain * self._clipped(values) + bias - evidence.y)
+        return np.argwhere((errors > self._limit(gain)) & np.isfinite(errors))
+
+    def _limit(self, gain: float) -> float:
+        return self.evidence.tolerance * gain or self.evidence.noise
+
+    def _clipped(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(0, 255) if self.evidence.y.dtype == self.evidence.x.dtype == np.uint8 else values
 
     def refined(self, model: _Model) -> _Model:
         def with_lines(values: np.ndarray) -> _Model:
@@ -206,6 +229,7 @@ class Measurer:
     def _report(self, model: _Model, *, exact: bool) -> Measurement:
         fitter = self._fitter
         border = model.border if exact and fitter.border_shows(model) else None
+        misses = fitter.misses(model) if exact else np.empty((0, 0))
         fit = tuple(
             AxisFit(
                 axis,
@@ -214,12 +238,13 @@ class Measurer:
                 model.convention.kernel,
                 round(_width(model.convention, abs(slope)), 4),
                 border,
-                exact,
+                exact and not len(misses),
                 fitter.coordinates(model, axis, exact=exact),
             )
             for axis, (slope, offset) in model.lines.items()
         )
-        return Measurement(fit, *fitter.affine(fitter.predict(model, fitter.points)))
+        gain, bias = fitter.affine(fitter.predict(model, fitter.points))
+        return Measurement(fit, gain, bias, len(misses), tuple(misses[:1].ravel().tolist()))
 
 
 def fit_of(plan: Plan) -> tuple[AxisFit, ...]:

@@ -17,6 +17,7 @@ Lines = dict[int, Line]
 _LONGEST_SEARCHED = 2**15
 _LINES = 48
 _KEPT = 12
+_WIDENED = Convention(antialias=True)
 
 
 def _half_pixel(step: float) -> Line:
@@ -30,6 +31,7 @@ _GUESSES: tuple[Callable[[int, int], Line], ...] = (
     lambda n, m: (n / m, n / m / 2),
     lambda n, m: _half_pixel(m / n),
     lambda n, m: (m / n, 0.0),
+    lambda n, m: (n / m - 0.5, (n / m - 0.5) / 2),  # Axon 0.5.0 to 0.6.0.
     lambda n, m: (1.0, 0.0),
     lambda n, m: (1.0, (n - m) // 2),
 )
@@ -49,9 +51,9 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float:
     return float(a @ b / size) if size else 0.0
 
 
-def _windows(evidence: Evidence, lines: Lines, points: np.ndarray, *, widened: bool = False) -> dict[int, Window]:
+def _windows(evidence: Evidence, lines: Lines, points: np.ndarray, kernel: Convention) -> dict[int, Window]:
     return {
-        axis: window_at(Convention(antialias=widened), evidence.x.shape[axis], slope, slope * points[axis] + offset)
+        axis: window_at(kernel, evidence.x.shape[axis], slope, slope * points[axis] + offset)
         for axis, (slope, offset) in lines.items()
     }
 
@@ -61,8 +63,9 @@ def _scored(evidence: Evidence, lines: Lines) -> RoughGrid:
     with np.errstate(invalid="ignore"):
         detail = np.subtract(*np.split(evidence.values(points), 2))
     scores = []
-    for widened in {False, any(slope > 1.2 for slope, _ in lines.values())}:
-        values = resample(evidence.finite_x, points, _windows(evidence, lines, points, widened=widened))
+    shrinks = any(slope > 1.2 for slope, _ in lines.values())
+    for kernel in [Convention(), *[_WIDENED] * shrinks, *[Convention("nearest")] * evidence.copies_values]:
+        values = resample(evidence.finite_x, points, _windows(evidence, lines, points, kernel))
         scores.append(correlation(np.subtract(*np.split(values, 2)), detail))
     return RoughGrid(lines, max(scores))
 
@@ -116,7 +119,7 @@ def _swept(evidence: Evidence, lines: Lines, points: np.ndarray) -> Lines:
     lines = dict(lines)
     for axis in sorted(lines, key=lambda axis: -evidence.y.shape[axis]):
         through = np.unique(np.where(np.arange(len(points))[:, None] == axis, 0, points[:, :_LINES]), axis=1)
-        others = _windows(evidence, {a: line for a, line in lines.items() if a != axis}, through, widened=True)
+        others = _windows(evidence, {a: line for a, line in lines.items() if a != axis}, through, _WIDENED)
         sources = resample(evidence.finite_x, through, others, keep=axis)
         lines[axis] = _best_line(sources, resample(evidence.y, through, {}, keep=axis), lines[axis])
     return lines
@@ -139,7 +142,7 @@ def _searches(evidence: Evidence, guess: Lines, usual: Lines) -> Iterator[Lines]
         corner = evidence.points.copy()
         corner[list(guess)] %= np.minimum(2, [evidence.y.shape[axis] for axis in guess])[:, None]
         for start in (_swept(evidence, usual, corner), _from_means(evidence, usual)):
-            yield _swept(evidence, start, evidence.points)
+            yield _swept(evidence, _swept(evidence, start, evidence.points), evidence.points)
 
 
 def rough_grids(evidence: Evidence) -> Iterator[RoughGrid]:

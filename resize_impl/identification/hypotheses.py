@@ -14,7 +14,7 @@ from ..plan import AxisPlan, Plan
 from .catalogue import COORDINATE_MODES, CUBIC_AS, NEAREST_MODES
 from .records import AxisFit, Finding, Identification
 from .statement import Shaping, Statement
-from .wording import WITHOUT_COORDINATES, grid_text, kernel_text, leading_axis, line_of, line_text, rule_text, widens
+from .wording import WITHOUT_COORDINATES, grid_text, kernel_text, leading_axis, line_of, line_text, rule_text
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _OWN_GRID = "own grid"
@@ -109,11 +109,13 @@ def _grids(stated: Convention, fit: dict[int, AxisFit], plan: Plan) -> Iterator[
     yield str(stated.coordinates), _AS_STATED
     for mode in COORDINATE_MODES:
         if mode != stated.coordinates:
-            yield mode, Change(_setting(coordinates=mode), ("coordinate-mode",))
+            # This one is half_pixel moved by half a pixel, which for nearest is only another rule.
+            penalty = 0.25 * (mode == "tf_half_pixel_for_nn")
+            yield mode, Change(_setting(coordinates=mode), ("coordinate-mode",), penalty)
 
     def measured(along: AxisPlan) -> AxisPlan:
         line = fit[along.axis]
-        return _stepping(_setting(coordinates=lambda *_: line.coordinates)(along), abs(line.slope) or 1.0)
+        return _stepping(_setting(coordinates=lambda i, _: line.coordinates[: len(i)])(along), abs(line.slope) or 1.0)
 
     if all(a.axis in fit and len(fit[a.axis].coordinates) == a.geometry.out_length for a in plan.axes):
         yield _OWN_GRID, Change(measured, ("coordinate-mode",), 2.5)
@@ -143,12 +145,10 @@ def _kernels(
     options: list[dict[str, Any]] = [{}]
     if shaping.evidence.copies_values:
         options += [{"kernel": "nearest", "nearest": rule} for rule in (*NEAREST_MODES, "half_even")]
-    smooth = [{"kernel": "linear"}, *({"kernel": "cubic", "cubic_a": f32(a)} for a in cubic_as)]
+    smooth: list[dict[str, Any]] = [{"kernel": "linear"}, *({"kernel": "cubic", "cubic_a": f32(a)} for a in cubic_as)]
     smooth += [{"kernel": kernel} for kernel in (*KERNELS, "box") if kernel not in ("linear", "cubic")]
     options += [kernel | {"antialias": w, "border": b} for kernel, w, b in product(smooth, widened, borders)]
     options += [{"kernel": kernel, "border": "renormalise"} for kernel in WITHOUT_COORDINATES]
-    if stated.kernel == "linear" and "mode" in statement.free:
-        options.insert(1 + 5 * shaping.evidence.copies_values, options.pop(0))
     for fields in options:
         new = replace(stated, **fields)
         yield new.kernel, Change(_setting(**fields), _kernel_causes(statement, stated, new, shrinks=shrinks))
@@ -163,11 +163,15 @@ def hypotheses(statement: Statement, shaping: Shaping, named: Identification) ->
     stated = leading.convention
     fit = {line.axis: line for line in named.fit if line.exact}
     recovered = [match.kwargs["cubic_coeff_a"] for match in named.matches if "cubic_coeff_a" in match.kwargs]
-    kernels = _kernels(
-        statement, shaping, stated, list(dict.fromkeys(map(f32, [stated.cubic_a, *CUBIC_AS, *recovered])))
+    cubic_as = list(dict.fromkeys(map(f32, [stated.cubic_a, *CUBIC_AS, *recovered])))
+    grids = list(_grids(stated, fit, shaping.plan))
+    combinations = (
+        (step, grid, kernel)
+        for step in _steps(statement, shaping.plan, fit)
+        for kernel in _kernels(statement, replace(shaping, plan=step.of(shaping.plan)), stated, cubic_as)
+        for grid in grids
     )
-    steps, grids = _steps(statement, shaping.plan, fit), _grids(stated, fit, shaping.plan)
-    for step, (mode, grid), (name, kernel) in product(steps, grids, kernels):
+    for step, (mode, grid), (name, kernel) in combinations:
         if name in WITHOUT_COORDINATES and (mode not in _CENTRED or "inverted-scale" in step.causes):
             continue
         if mode == _OWN_GRID:
@@ -180,7 +184,18 @@ def hypotheses(statement: Statement, shaping: Shaping, named: Identification) ->
 
 def arithmetics(plan: Plan) -> Iterator[tuple[bool, Plan]]:
     """The plan in the precisions that runtimes use, and whether that leaves it the same resize. Ties decide nearest."""
+    for same_resize, variant in _precisions(plan):
+        # Some precisions suit one grid alone, and would quietly put that grid in the place of any other.
+        pairs = zip(variant.axes, plan.axes, strict=True)
+        if all(a is b or _same_coordinates(a, b) for a, b in pairs):
+            yield same_resize, variant
 
+
+def _same_coordinates(one: AxisPlan, other: AxisPlan) -> bool:
+    return bool(np.abs(one.coordinates() - other.coordinates()).max() <= 1e-6 * one.geometry.in_length)
+
+
+def _precisions(plan: Plan) -> Iterator[tuple[bool, Plan]]:
     def worked(arithmetic: str, step: Callable[[Geometry], float] | None, **fields: Any) -> Plan:
         edit = _setting(arithmetic=arithmetic, **fields)
         return Change(lambda along: edit(_stepping(along, step(along.geometry)) if step else along)).of(plan)
@@ -242,7 +257,8 @@ def _step_opening(old: AxisPlan, new: AxisPlan) -> str:
 
 def _grid_opening(old: AxisPlan, new: AxisPlan) -> str:
     mode = new.convention.coordinates
-    return f"the coordinates are {mode if isinstance(mode, str) else 'those of no ONNX mode'}, not {old.convention.coordinates}"
+    name = mode if isinstance(mode, str) else "those of no ONNX mode"
+    return f"the coordinates are {name}, not {old.convention.coordinates}"
 
 
 def _conventions(before: Plan, after: Plan) -> tuple[Convention, Convention]:
@@ -269,12 +285,11 @@ def _nearest_rule(before: Plan, after: Plan) -> Finding:
 
 def _antialias(before: Plan, after: Plan) -> Finding:
     old, new = _conventions(before, after)
-    step = max(along.geometry.step for along in before.axes)
-    if widens(after):
+    if new.antialias:
         edges = " and renormalised at the edges" if new.border == "renormalise" != old.border else ""
-        summary = f"antialias is on: the kernel is widened by the step, {step:.4g}{edges}, should be left as it is"
+        summary = f"antialias is on: the kernel is widened by the step{edges}, should be left as it is"
     else:
-        summary = f"antialias is off: the kernel keeps its width, should be widened by the step, {step:.4g}"
+        summary = f"antialias is off: the kernel keeps its width, should be widened by the step"
     return Finding("antialias", True, summary, {"actual": int(new.antialias), "expected": int(old.antialias)})
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +16,7 @@ from .scales import proposals
 from .search import Search
 from .wording import describe
 
-_ENOUGH_TO_CORRELATE = 1024
+_ENOUGH_TO_CORRELATE = 2**14
 
 
 def identify(x: ArrayLike, y: ArrayLike) -> Identification:
@@ -52,7 +53,27 @@ def name_resize(ways: list[Evidence], likely: Iterable[Request] = (), *, thoroug
     for search in searches:
         if search.found:
             return _named(search)
+    if note := _rearranged_output(ways):
+        return Identification(False, (), "", notes=(note,))
     return _unnamed(last, (measurer or Measurer(last)).measure())
+
+
+def _rearranged_output(ways: list[Evidence]) -> str:
+    """Preprocessing often swaps red and blue, or moves the channels, in the same step as it resizes."""
+    for evidence in reversed(ways):
+        x, y = evidence.x, evidence.y
+        channel_ends = (x.ndim - 3, x.ndim - 1) if x.ndim in (3, 4) else ()
+        for (axis, held), reverse in product(product(channel_ends, repeat=2), (False, True)):
+            if x.shape[axis] != y.shape[held] or not (reverse or axis != held) or (reverse and x.shape[axis] != 3):
+                continue
+            moved = np.moveaxis(np.flip(y, held) if reverse else y, held, axis)
+            search = Search(replace(evidence, y=np.ascontiguousarray(moved)))
+            search.run(Request(x.shape, moved.shape))
+            if search.found:
+                best = min(search.matches(rearranged=False) + search.matches(rearranged=True), key=lambda m: m.group)
+                changes = ["reversed (RGB and BGR)"] * reverse + [f"moved from axis {axis} to {held}"] * (axis != held)
+                return f"The output is more than a resize: it is {best.code} with the channels {' and '.join(changes)}."
+    return ""
 
 
 def _named(search: Search) -> Identification:
@@ -60,7 +81,9 @@ def _named(search: Search) -> Identification:
     moved = [along for along in plan.axes if not search.screen.tables.taps(along).is_identity]
     matches, rearranged = search.matches(rearranged=False), search.matches(rearranged=True)
     notes = [evidence.note] if evidence.note else []
-    ambiguous = search.conventions > 1
+    if not moved:
+        notes.append("The output equals the input: nothing was resized.")
+    ambiguous = search.conventions > 1 and bool(moved)
     if ambiguous:
         notes.append(
             "This input cannot tell the listed conventions apart. Resize noise of the same shape, such as the probe,"
@@ -87,6 +110,11 @@ def _unnamed(evidence: Evidence, measured: Measurement) -> Identification:
         if evidence.y.size > 1 and np.ptp(values) == 0 and evidence.y.min() == evidence.y.max():
             notes.append(f"The output is {values[0]:g} everywhere, though the input varies.")
         notes.append("No sampling grid leads from the input to the output: it does not look like a resize of it.")
+    elif measured.misses:
+        notes.append(
+            f"The fit reproduces all but {measured.misses:,} of {evidence.y.size:,} values;"
+            f" the first of those is at {list(measured.first_miss)}."
+        )
     elif not measured.fit[0].exact:
         notes.append("No known kernel reproduces the output on the measured grid; the closest is given.")
     if (measured.gain, measured.bias) != (1, 0):

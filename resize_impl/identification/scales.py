@@ -119,7 +119,7 @@ class _Recovery:
         return Request(self.evidence.x.shape, self.evidence.y.shape, by_axis, (family.cubic_a,), family.kernel)
 
     def proposals(self) -> Iterator[Request]:
-        ranked: list[tuple[float, int, Convention, np.ndarray]] = []
+        ranked: list[tuple[float, Convention, list[_Axis], np.ndarray]] = []
         for family in _families(self.evidence):
             for rounds in self._roundings(family):
                 axes = [replace(each, rounds=each.rounds and rounds) for each in self.axes]
@@ -127,12 +127,13 @@ class _Recovery:
                 for error, scales in zip(errors, best, strict=True):
                     if error <= self.evidence.noise / (1.5 if self.evidence.is_integer else 1):
                         yield self.request(family, scales, with_sizes=False)
-                ranked.append((errors.min(), len(ranked), family, best[errors.argmin()]))
-        ranked.sort(key=lambda entry: entry[:2])
-        for _, _, family, scales in [entry for entry in ranked if entry[2].kernel == "nearest"][:8]:
-            yield from self._refine_nearest(family, scales)
-        if self.evidence.y.size >= len(self.axes) + 3:  # Fewer values than that fit any kernel.
-            for _, _, family, scales in [entry for entry in ranked if entry[2].kernel != "nearest"][:6]:
+                ranked.append((errors.min(), family, axes, best[errors.argmin()]))
+        ranked.sort(key=lambda entry: entry[0])
+        for _, family, axes, scales in [entry for entry in ranked if entry[1].kernel == "nearest"][:8]:
+            yield from self._refine_nearest(family, axes, scales)
+        for _, family, _, scales in [entry for entry in ranked if entry[1].kernel != "nearest"][:6]:
+            unknowns = sum(each.n > 1 for each in self.axes) + (family.kernel == "cubic")
+            if self.evidence.y.size > unknowns + 4 * self.evidence.is_integer:  # Fewer values fit any kernel.
                 yield from self._refine_smooth(family, scales)
 
     def _roundings(self, family: Convention) -> list[bool]:
@@ -166,8 +167,8 @@ class _Recovery:
         evidence, points = self.evidence, self.evidence.telling_points[:, :192]
         wanted = evidence.values(points)
 
-        def residuals(guess: np.ndarray, *, a_is_free: bool = True) -> np.ndarray:
-            tuned = replace(family, cubic_a=guess[-1]) if a_is_free else family
+        def residuals(guess: np.ndarray) -> np.ndarray:
+            tuned = replace(family, cubic_a=guess[-1])
             windows = {
                 each.axis: each.window(tuned, max(scale, each.bounds[0] / 2), points[each.axis])
                 for each, scale in zip(self.axes, guess, strict=False)
@@ -188,7 +189,7 @@ class _Recovery:
             if np.sqrt(np.mean(residuals(np.array([*simple, a])) ** 2)) <= evidence.noise:
                 yield self.request(replace(family, cubic_a=float(a)), simple)
 
-    def _refine_nearest(self, family: Convention, start: np.ndarray) -> Iterator[Request]:
+    def _refine_nearest(self, family: Convention, axes: list[_Axis], start: np.ndarray) -> Iterator[Request]:
         """One axis at a time. First a tie may fall either way, as float32 lets it; then only scales without ties."""
         evidence, rng = self.evidence, np.random.default_rng(0)
         count = min(4 * max(evidence.y.shape) + 64, 4096)
@@ -212,8 +213,8 @@ class _Recovery:
 
         for combine in (np.logical_and, np.logical_or):
             least = 1.0
-            for k, each in list(enumerate(self.axes)) * min(len(self.axes), 2):
-                low, high = replace(each, rounds=each.rounds and scales[k] < each.m / each.n).bounds
+            for k, each in list(enumerate(axes)) * min(len(axes), 2):
+                low, high = each.bounds
                 trials = [each.m / each.n, *simple_numbers(low, high, 32), (each.m + 0.1) / each.n, scales[k]]
                 for reach in (1 / 8, 1 / 64, 1 / 512, 0):
                     counts = misses(k, trials, combine)
@@ -235,6 +236,15 @@ def _simplest(each: _Axis, scale: float, shift: float) -> float:
     return [*simple_numbers(scale - margin, scale + margin, 1), each.m / each.n][0]
 
 
+def _common_scales(evidence: Evidence) -> Iterator[Request]:
+    """The simplest scales that give every length that changed."""
+    shape, output_shape = evidence.x.shape, evidence.y.shape
+    if changed := changed_axes(shape, output_shape):
+        lows, highs = zip(*(_Axis(a, shape[a], output_shape[a], rounds=False).bounds for a in changed), strict=True)
+        for scale in simple_numbers(max(lows), min(highs), 2):
+            yield Request(shape, output_shape, dict.fromkeys(changed, scale))
+
+
 def _aspect_ratios(evidence: Evidence) -> Iterator[Request]:
     """One axis's scale used for all, as ONNX's keep_aspect_ratio_policy and a lone scale factor do."""
     shape, output_shape = evidence.x.shape, evidence.y.shape
@@ -248,12 +258,20 @@ def _aspect_ratios(evidence: Evidence) -> Iterator[Request]:
                     yield Request(shape, output_shape, dict.fromkeys(sorted([*changed, *more]), scale))
 
 
+def _uniform(request: Request) -> Iterator[Request]:
+    """A short axis leaves its scale open, and one scale for all axes is then the likelier call."""
+    if request.scales:
+        scale = request.scales[max(request.scales, key=lambda axis: request.output_shape[axis])]
+        if all(-0.5 <= scale * request.shape[axis] - request.output_shape[axis] < 1 for axis in request.scales):
+            yield replace(request, scales=dict.fromkeys(request.scales, scale))
+
+
 def proposals(evidence: Evidence) -> Iterator[Request]:
     """Requests with scales that may reproduce the output, the likeliest first, each once."""
     seen: list[Request] = []
     recovery = _Recovery(evidence)
-    for source in (_aspect_ratios(evidence), recovery.proposals() if recovery.axes else ()):
-        for request in source:
+    for source in (_common_scales(evidence), _aspect_ratios(evidence), recovery.proposals() if recovery.axes else ()):
+        for request in (variant for proposed in source for variant in (*_uniform(proposed), proposed)):
             if request not in seen:
                 seen.append(request)
                 yield request

@@ -1,6 +1,5 @@
-"""Try a catalogue of calls: screen each on a few positions, replay the survivors in full, and group those that agree."""
+"""Try calls: screen each on a few positions, replay the survivors in full, and group those that agree."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,10 +103,11 @@ class Search:
 
     def _ranked(self) -> list[_Replayed]:
         """Exact before nearly exact; then by the most familiar framework of each convention."""
-        familiarity = {name: rank for rank, name in enumerate(FRAMEWORKS)}
+        for_images = ("pillow", "opencv") if self.evidence.x.dtype == np.uint8 else ("opencv", "pillow")
+        familiarity = [*for_images * (self.evidence.layout.name in ("HW", "HWC")), *FRAMEWORKS]
         least = {k: min(e.max_abs for e in self._replayed if e.convention == k) for k in range(len(self._effects))}
         close = 4 * min(least.values(), default=0) + self.evidence.tolerance / 50
-        ordered = sorted(self._replayed, key=lambda each: familiarity[each.candidate.framework])
+        ordered = sorted(self._replayed, key=lambda each: familiarity.index(each.candidate.framework))
         first_seen = list(dict.fromkeys(each.convention for each in ordered))
         return sorted(
             ordered, key=lambda e: (self._inexact(e), least[e.convention] > close, first_seen.index(e.convention))
@@ -121,7 +121,7 @@ class Search:
     def conventions(self) -> int:
         """How many different conventions reproduce the output equally well."""
         ranked = self._ranked()
-        return len(Counter(each.convention for each in ranked if self._inexact(each) == self._inexact(ranked[0])))
+        return len({each.convention for each in ranked if self._inexact(each) == self._inexact(ranked[0])})
 
     def matches(self, *, rearranged: bool) -> tuple[Match, ...]:
         ranked = self._ranked()

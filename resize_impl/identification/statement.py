@@ -38,7 +38,7 @@ class Statement:
             if name not in MAY_BE_FREE:
                 raise unknown("free attribute", name, MAY_BE_FREE)
         values = FRAMEWORKS["onnx"].read(kwargs)
-        given = {
+        given: Kwargs = {
             name: list(value) if isinstance(value, tuple) else int(value) if isinstance(value, bool) else value
             for name, value in values.items()
             if kwargs.get(name) is not None and value is not None
@@ -102,30 +102,37 @@ def _wrong_axes(statement: Statement, evidence: Evidence, expected: Shape) -> It
     stated = statement.plan()
     scales = [1.0] * len(shape)
     for along in stated.axes:
-        scales[along.axis] = 1 / along.geometry.step
+        scales[along.axis] = along.geometry.scale or 1.0
     meant = [along.axis for along in stated.axes]
     if not meant or len(shape) > 6 or "roi" in statement.kwargs:
         return
     plain: Kwargs = {"axes": None, "keep_aspect_ratio_policy": None, "scales": None, "sizes": None}
-    trials: list[tuple[str, Kwargs]] = []
-    for order in permutations(range(len(shape))):
-        moved = [scales[axis] for axis in order]
-        if moved != scales and all(abs(n * scale - m) < 1 for n, scale, m in zip(shape, moved, actual, strict=True)):
-            trials.append(("scales", {"scales": moved}))
-    # Sizes of spatial axes that kept their length move along too.
-    sizes = [expected[axis] for axis in range(min(meant) - (len(meant) < len(shape) - 2), len(shape)) if axis >= 0]
+    trials: list[Kwargs] = [
+        {"scales": list(moved)}
+        for moved in dict.fromkeys(permutations(scales))
+        if list(moved) != scales
+        and all(
+            abs(int(n * scale + 1e-3) - m) <= (scale != 1) for n, scale, m in zip(shape, moved, actual, strict=True)
+        )
+    ][:6]
     changed = changed_axes(shape, actual)
-    if actual != expected and changed and all(actual[axis] in sizes for axis in changed):
-        trials.append(("sizes", {"sizes": list(actual)}))
-    for what, kwargs in trials[:1] + trials[1:][-1:]:
-        plan = _with_lengths(statement.plan(None, **plain | kwargs), actual)
-        if plan is None:
+    if actual != expected and changed and all(actual[axis] in expected for axis in changed):
+        trials.append({"sizes": list(actual)})
+    for kwargs in trials:
+        (what,) = kwargs
+        moved = statement.plan(None, **plain | kwargs)
+        if (plan := _with_lengths(moved, actual)) is None:
             continue
         used = [along.axis for along in plan.axes]
+        if not set(used) - set(meant) <= set(changed):  # A scale that went where it has no effect was merely lost.
+            continue
         where = f"axes {used}, should go to axes {meant}" if used != meant else f"axes {used} in another order"
-        summary = f"the {what} went to {where}: the output is {list(actual)}, should be {list(expected)}"
+        shapes = f": the output is {list(actual)}, should be {list(expected)}" if actual != expected else ""
         params = {"actual": used, "expected": meant, "moved": what}
-        yield Shaping(plan, evidence, (Finding("wrong-layout", True, summary, params),))
+        findings = [Finding("wrong-layout", True, f"the {what} went to {where}{shapes}", params)]
+        if actual not in replace(statement, kwargs=statement.kwargs | plain | kwargs).output_shapes().values():
+            findings.append(_size_rounding(plan, moved.output_shape))
+        yield Shaping(plan, evidence, tuple(findings))
 
 
 def _wrong_memory_order(statement: Statement, evidence: Evidence, expected: Shape) -> Iterator[Shaping]:
@@ -164,7 +171,8 @@ def _divided(statement: Statement, evidence: Evidence, expected: Shape) -> Itera
     ]
     inverted = replace(stated, axes=tuple(replace(a, geometry=g) for a, g in zip(stated.axes, geometries, strict=True)))
     if evidence.y.shape != expected and (plan := _with_lengths(inverted, evidence.y.shape)):
-        summary = f"the scale is inverted: the lengths were divided by it, giving {list(plan.output_shape)}, should be multiplied, giving {list(expected)}"
+        summary = f"the scale is inverted: the lengths were divided by it, giving {list(plan.output_shape)},"
+        summary += f" should be multiplied, giving {list(expected)}"
         params = {"actual": list(plan.output_shape), "expected": list(expected)}
         yield Shaping(plan, evidence, (Finding("inverted-scale", True, summary, params),))
 

@@ -130,6 +130,8 @@ def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> list[Can
         pairs = zip(effect, tables.effect(candidate.plan), strict=True)
         apart = sum(float(np.sqrt(np.mean((a - b) ** 2))) for a, b in pairs)
         other_kernel = {along.convention.kernel for along in candidate.plan.axes} != kernels
+        if not candidate.plan.axes:
+            other_kernel = not any(kernel in str(candidate.kwargs).lower() for kernel in kernels)
         # Where no call is right, one with the same kernel is of more use than a blur that is closer on average.
         return round(apart * (3 if other_kernel else 1), 3), other_kernel, candidate.plan.summation != plan.summation
 
@@ -164,7 +166,8 @@ def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables)
             differing.size
             and np.abs(2 * (source_at := ours.coordinates()[differing]) - np.rint(2 * source_at)).max() < 1e-3
         ):
-            return f"ties in nearest fall differently: {len(differing)} of {len(a)} outputs of axis {axis} take a neighbour"
+            count = f"{len(differing)} of {len(a)} outputs of axis {axis}"
+            return f"ties in nearest fall differently: {count} take a neighbour"
     lines = line_of(ours), line_of(theirs)
     has_lines = ours.convention.kernel not in WITHOUT_COORDINATES
     if has_lines and np.abs(ours.coordinates() - theirs.coordinates()).max() > 1e-3:

@@ -1,0 +1,58 @@
+"""`identify` and `explain`, warm. No other tool does this, so the peer is the script that people write instead:
+resize the whole input with each of torch's usual settings, and compare. That script finds no scale and no cause.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import cv2
+import numpy as np
+import skimage.data
+import torch
+from PIL import Image
+
+import resize_impl as ri
+
+from .timing import Row, fastest
+
+_SETTINGS = [
+    *({"mode": mode} for mode in ("nearest", "nearest-exact", "area")),
+    *(
+        {"mode": mode, "align_corners": corners, "antialias": antialias}
+        for mode in ("bilinear", "bicubic")
+        for corners in (False, True)
+        for antialias in (False, True)
+    ),
+]
+
+
+def _try_each_setting(x: np.ndarray, y: np.ndarray) -> list[float]:
+    source, wanted = (torch.tensor(a if a.ndim == 4 else a.transpose(2, 0, 1)[None]).float() for a in (x, y))
+    outputs = (torch.nn.functional.interpolate(source, wanted.shape[2:], **setting) for setting in _SETTINGS)
+    return [float((output - wanted).abs().max()) for output in outputs]
+
+
+def _by_torch(x: np.ndarray, **kwargs: object) -> np.ndarray:
+    return torch.nn.functional.interpolate(torch.from_numpy(x), **kwargs).numpy()
+
+
+def rows() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    logits = rng.standard_normal((1, 21, 65, 65), np.float32)
+    photo = cv2.resize(skimage.data.coffee(), (1920, 1080), interpolation=cv2.INTER_CUBIC)
+    corners = _by_torch(logits, size=520, mode="bilinear", align_corners=True)
+    explain = partial(ri.explain, mode="linear")
+    cases = [
+        ("identify 1x21x65x65 to 520", ri.identify, logits, corners),
+        ("identify its scale factor", ri.identify, logits, _by_torch(logits, scale_factor=8.0071, mode="bicubic")),
+        ("identify noise as no resize", ri.identify, logits, rng.random(corners.shape, np.float32)),
+        ("explain its coordinate mode", explain, logits, corners),
+        ("identify 1080p to 224, Pillow", ri.identify, photo, np.asarray(Image.fromarray(photo).resize((224, 224)))),
+        ("identify 1080p to 224, OpenCV", ri.identify, photo, cv2.resize(photo, (224, 224))),
+        ("measure a 1080p crop", ri.identify, photo, cv2.resize(photo, (455, 256))[16:240, 115:339]),
+    ]
+    for work, function, x, y in cases:
+        ours, theirs = fastest(partial(function, x, y), partial(_try_each_setting, x, y), repeats=3)
+        report = function(x, y)
+        answer = report.convention or ("a fit" if report.fit else "no resize")
+        yield Row(work, ours, f"{len(_SETTINGS)} torch calls", theirs, answer)
