@@ -24,7 +24,9 @@ class Convention:
     tie_margin: float = 0.0
     fraction_steps: int = 0
     """If set, the coordinate is rounded to this many steps a pixel, as when weights come from a table."""
+    truncates_fraction: bool = False
+    """The coordinate goes down to such a step, not to the nearest."""
     negligible: float = 0.0
     """Raw weights no larger than this are dropped, but still count in the sum that the rest is divided by."""
-    fixed_point: Literal["22_bits", "int16", "10_bits_truncated"] | None = None
+    fixed_point: Literal["22_bits", "int16"] | None = None
     """How weights are rounded for integer arithmetic. `int16` keeps as many bits as the largest weight leaves."""

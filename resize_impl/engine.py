@@ -82,7 +82,8 @@ def _tables(plan: Plan, transposed: bool) -> dict[int, Taps]:
     longest = sum(max(along.geometry.out_length, along.geometry.in_length * transposed) for along in plan.axes)
     require_room(longest * _PLANNING_BYTES, f"Planning an output of shape {list(plan.output_shape)}")
     tables = {along.axis: plan_taps(along) for along in plan.axes}
-    return {axis: taps.transposed() if transposed else taps for axis, taps in tables.items() if not taps.is_identity}
+    needed = {axis: taps for axis, taps in tables.items() if not taps.is_identity or plan.summation == "joint"}
+    return {axis: taps.transposed() for axis, taps in needed.items()} if transposed else needed
 
 
 def _program(plan: Plan, x: np.ndarray, transposed: bool) -> Program:

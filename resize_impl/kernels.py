@@ -34,6 +34,16 @@ def _hamming(x: np.ndarray) -> np.ndarray:
     return _sinc(x) * (float(np.float32(0.54)) + float(np.float32(0.46)) * np.cos(np.pi * x))
 
 
+def _magic_2013(x: np.ndarray) -> np.ndarray:
+    """Costella's Magic Kernel Sharp, as is the next."""
+    return np.select([x < 0.5, x < 1.5], [17 / 16 - 7 / 4 * x * x, (1 - x) * (7 / 4 - x)], -((x - 2.5) ** 2) / 8)
+
+
+def _magic_2021(x: np.ndarray) -> np.ndarray:
+    pieces = [577 / 4 - 239 * x * x, (x - 1) * (140 * x - 239), (2 - x) * (24 * x - 65), (x - 3) * (4 * x - 15)]
+    return np.select([x < 0.5, x < 1.5, x < 2.5, x < 3.5], pieces, -((2 * x - 9) ** 2) / 8) / 144
+
+
 def _lanczos(lobes: int) -> Kernel:
     return Kernel(lobes, lambda x: _sinc(x) * _sinc(x / lobes))
 
@@ -51,4 +61,6 @@ KERNELS = {
     "lanczos3": _lanczos(3),
     "lanczos4": _lanczos(4),
     "lanczos5": _lanczos(5),
+    "mks2013": Kernel(2.5, _magic_2013),
+    "mks2021": Kernel(4.5, _magic_2021),
 }

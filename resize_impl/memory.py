@@ -18,7 +18,7 @@ def require_room(size: int, what: str) -> None:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
     if size > total:
         raise ResizeError(
-            f"{what} would need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:,.1f}; ask for a smaller size."
+            f"{what} needs {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:,.1f}; ask for a smaller size."
         )
 
 

@@ -26,7 +26,8 @@ Summation = Literal["any_order", "in_order", "rounded_passes", "joint"]
 
 - `in_order`: one pass an axis in the order listed, in float64;
 - `rounded_passes`: the same, and each pass is rounded and clipped to the output type;
-- `joint`: each corner pixel times the product of its weights, in float32.
+- `joint`: each corner pixel times the product of its weights, in float32; on an axis's last pixel, both
+  corners are that pixel, at half weight each.
 """
 
 

@@ -89,7 +89,8 @@ def plan_taps(along: AxisPlan) -> Taps:
         footprint = _FOOTPRINTS.get(convention.kernel, _by_distance)
         start, raw = footprint(source.astype(np.float64), convention, geometry)
         start = start.astype(np.intp)
-        first, weights = _folded(start, _fixed_point(_normalised(start, raw, convention, geometry), convention), length)
+        first, weights = _folded(start, _normalised(start, raw, convention, geometry), length)
+        weights = _fixed_point(weights, convention)
     if outside is None or not outside.any():
         return Taps(length, first, weights)
     weights[outside] = 0
@@ -107,7 +108,10 @@ def _pixels(start: np.ndarray, count: float) -> np.ndarray:
 def _by_distance(source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
     kernel = cubic(convention.cubic_a) if convention.kernel == "cubic" else KERNELS[convention.kernel]
     if convention.fraction_steps:
-        source = np.rint(source * convention.fraction_steps) / convention.fraction_steps
+        to_whole = np.floor if convention.truncates_fraction else np.rint
+        source = to_whole(source * convention.fraction_steps) / convention.fraction_steps
+    if convention.antialias and convention.arithmetic == "float32":  # Such filters are placed by the cell's centre.
+        source = (source + 0.5).astype(np.float32).astype(np.float64) - 0.5
     widening = _widening(convention, geometry)
     reach = kernel.radius * widening
     start = np.floor(source - reach) + 1
@@ -166,8 +170,6 @@ def _normalised(start: np.ndarray, raw: np.ndarray, convention: Convention, geom
 def _fixed_point(weights: np.ndarray, convention: Convention) -> np.ndarray:
     if convention.fixed_point is None:
         return weights
-    if convention.fixed_point == "10_bits_truncated":
-        return np.trunc(weights * 1024) / 1024
     bits, largest = 22, weights.max()
     while convention.fixed_point == "int16" and int(largest * 2**bits + 0.5) >= 2**15:
         bits -= 1

@@ -159,14 +159,18 @@ def _plan_runtime(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     if is_integer(dtype) and call.mode != "nearest":
         if call.mode == "cubic" and not filters:
             raise ResizeError(f"onnxruntime has no cubic mode for {dtype} without antialias.")
-        if filters and dtype.itemsize == 1:
-            details["fixed_point"], sums = "22_bits", {"rounding": "half_up", "summation": "rounded_passes"}
-        elif filters:
+        if filters:
+            details["fixed_point"] = "22_bits" if dtype.itemsize == 1 else None
             sums = {"rounding": "half_up", "summation": "rounded_passes"}
         elif channels_last and dtype.itemsize == 1:
-            details["fixed_point"], sums = "10_bits_truncated", {"rounding": "truncate", "summation": "in_order"}
-        else:
+            details |= {"fraction_steps": 1024, "truncates_fraction": True}
+            sums = {"rounding": "truncate", "summation": "in_order"}
+        elif geometries:
             sums = {"rounding": "truncate", "summation": "joint"}
+            spatial = (1, 2) if channels_last else range(2 * (len(shape) > 3), len(shape))
+            geometries = {
+                axis: geometries.get(axis) or Geometry.from_scale(shape[axis], shape[axis], 1.0) for axis in spatial
+            }
     axes = tuple(AxisPlan(axis, replace(_convention(call, g), **details), g) for axis, g in geometries.items())
     return Plan(shape, axes, fill=call.extrapolation_value, **sums)
 

@@ -20,6 +20,8 @@ _KERNELS = {
     "BICUBIC": "cubic",
     "BOX": "box",
     "HAMMING": "hamming",
+    "MKS2013": "mks2013",
+    "MKS2021": "mks2021",
 }
 """In the order of Pillow's enumeration."""
 
@@ -44,6 +46,8 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     convention = Convention(_KERNELS[call.resample], border="renormalise", antialias=True, cubic_a=-0.5)
     if call.resample == "NEAREST" or dtype.kind == "b":
         convention = Convention("nearest", "tf_half_pixel_for_nn", "running_sum", nearest="floor")
+        if dtype == np.uint16:  # This mode alone goes through Pillow's general affine transform.
+            convention = replace(convention, arithmetic="float64")
     elif dtype == np.uint8:
         convention = replace(convention, fixed_point="22_bits")
     rows_lost, columns_lost = vertical.in_length - vertical.out_length, horizontal.in_length - horizontal.out_length

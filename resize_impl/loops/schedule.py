@@ -10,6 +10,7 @@ from ..taps import Taps
 from . import machine
 from .elements import Element
 from .sweep import Sweep, Types, plan_sweep
+from .tables import sparse
 
 _MOST_JOINT_TAPS = 24
 """Axes go down together, which saves an intermediate, while the product of their tap counts stays within this."""
@@ -61,13 +62,15 @@ def _sweep(plan: Plan, shape: list[int], tables: dict[int, Taps], types: Types) 
     first, last = min(tables), max(tables)
     planes, channels = math.prod(shape[:first]), math.prod(shape[last + 1 :])
     axes = [tables.get(axis) or _copied(shape[axis]) for axis in range(first, last + 1)]
-    has_long_rows = first == last and channels * types.work.size >= 2 * machine.REGISTER_BYTES
-    if has_long_rows or (plan.summation == "joint" and types.work.is_float):
-        return plan_sweep(planes, axes, None, channels, types)
+    work = np.dtype(types.work.name)
+    if plan.summation == "joint" and types.work.is_float:
+        return plan_sweep(planes, sparse(axes, work, as_corners=True), None, channels, types)
+    if first == last and channels * work.itemsize >= 2 * machine.REGISTER_BYTES:
+        return plan_sweep(planes, sparse(axes, work), None, channels, types)
     order = None
     if plan.summation != "any_order":
         order = "across_first" if next(iter(tables)) == last else "down_first"
-    return plan_sweep(planes, axes[:-1], axes[-1], channels, types, order)
+    return plan_sweep(planes, sparse(axes[:-1], work), axes[-1], channels, types, order)
 
 
 def schedule(

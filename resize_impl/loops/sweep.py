@@ -135,10 +135,9 @@ def _arranged(down: Sparse, across: Taps, channels: int, types: Types, order: st
 
 
 def plan_sweep(
-    planes: int, down_axes: list[Taps], across: Taps | None, channels: int, types: Types, order: str | None = None
+    planes: int, down: Sparse, across: Taps | None, channels: int, types: Types, order: str | None = None
 ) -> Sweep:
-    """For an array of shape (planes, *down_axes, across, channels). `order` overrides the choice by cost."""
-    down = tables.sparse(down_axes, np.dtype(types.work.name))
+    """For an array of shape (planes, down, across, channels). `order` overrides the choice by cost."""
     if across is None:
         in_length = out_length = channels
         order, cycles, fields = "down_only", _down_cycles(down, channels, types, 1.0), _down_fields(down, down.sources)

@@ -32,14 +32,23 @@ class Sparse:
         return len(self.starts) - 1
 
 
-def sparse(axes: list[Taps], work: np.dtype) -> Sparse:
+def _corners(taps: Taps) -> tuple[np.ndarray, np.ndarray]:
+    """Two linear taps for every output, as `joint` summation has them."""
+    pixels = np.minimum(taps.first[:, None] + np.arange(2), taps.in_length - 1)
+    weights = np.pad(taps.weights, [(0, 0), (0, 2 - taps.width)])
+    on_last = (np.where(pixels == taps.in_length - 1, weights, 0).sum(axis=1) == 1)[:, None]
+    return np.where(on_last, taps.in_length - 1, pixels), np.where(on_last, 0.5, weights)
+
+
+def sparse(axes: list[Taps], work: np.dtype, as_corners: bool = False) -> Sparse:
     """The taps of neighbouring axes as those of one flattened axis, without the zero weights."""
     real = np.float32 if work == np.float32 else np.float64
     in_length, sources, weights = 1, np.zeros((1, 1), np.intp), np.ones((1, 1), real)
     for taps in axes:
+        pixels, shares = _corners(taps) if as_corners else (taps.indices, taps.weights)
         shape = len(sources) * taps.out_length, -1
-        sources = (sources[:, None, :, None] * taps.in_length + taps.indices[:, None, :]).reshape(shape)
-        weights = (weights[:, None, :, None] * taps.weights.astype(real)[:, None, :]).reshape(shape)
+        sources = (sources[:, None, :, None] * taps.in_length + pixels[:, None, :]).reshape(shape)
+        weights = (weights[:, None, :, None] * shares.astype(real)[:, None, :]).reshape(shape)
         in_length *= taps.in_length
     kept = (weights != 0) | (work.kind == "u")
     starts = np.concatenate([[0], np.cumsum(kept.sum(axis=1))]).astype(np.int64)
