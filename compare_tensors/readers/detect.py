@@ -22,7 +22,7 @@ def _asks(module: str, hint: Test) -> Test:
     return lambda source: hint(source) and _module(module).recognises(source)
 
 
-def _is_text(source: Source, length: int) -> bool:
+def is_text(source: Source, length: int) -> bool:
     return min(source.opening[:length].translate(None, b"\t\n\f\r\x1a"), default=0) >= 32
 
 
@@ -32,7 +32,7 @@ def _is_safetensors(source: Source) -> bool:
 
 def _is_json(source: Source) -> object:
     # Only the start need be text: a Triton response goes on in binary.
-    return _is_text(source, 64) and re.match(rb'\{\s*["}]|\[[\s\[]*[-\d"{\]NIitfn]', source.opening)
+    return is_text(source, 64) and re.match(rb'\{\s*["}]|\[[\s\[]*[-\d"{\]NIitfn]', source.opening)
 
 
 def _is_stand_in(source: Source) -> bool:
@@ -53,7 +53,7 @@ FORMATS: list[tuple[str, Test, tuple[str, ...]]] = [
     ("json_file", _is_json, (".json", ".jsonl")),
     ("foreign", _is_stand_in, (".pkl", ".pickle", ".gz", ".xz", ".zst", ".tar", ".h5", ".mat", ".xlsx", ".rten")),
     ("onnx_file", _asks("onnx_file", _starts(b"\x08", b"\x0a", b"\x10")), (".onnx", ".pb", ".tensorproto")),
-    ("table", _asks("table", lambda source: _is_text(source, 512)), (".txt", ".csv", ".tsv")),
+    ("table", _asks("table", lambda source: is_text(source, 512)), (".txt", ".csv", ".tsv")),
 ]
 
 

@@ -10,21 +10,24 @@ from typing import NamedTuple
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.errors import ReadError
 from compare_tensors.readers import detect, dump_folder, limits, raw
-from compare_tensors.readers.source import Malformed, Opener, blaming, check_count, distinct
+from compare_tensors.readers.source import Malformed, Opener, Source, blaming, check_count, distinct
 from compare_tensors.tensor import Origin, Tensor, TensorSet
 from compare_tensors.wording import listed
 
 _LONE = (".npy", ".raw", ".png", ".jpg", ".jpeg")  # never sets, so not opened until they are wanted
 _SUFFIXES = {".bin", ".dat", ".raw", *(suffix for _, _, suffixes in detect.FORMATS for suffix in suffixes)}
-_LITTER = re.compile(r"\._.*|\.ds_store|\.git.*|\.cache|\.partial-.*|__pycache__|__macosx|thumbs\.db|desktop\.ini")
+_LITTER = re.compile(
+    r"\._.*|\.ds_store|\.git.*|\.cache|\.partial-.*|\..*\.sw[op]|__pycache__|__macosx|thumbs\.db|desktop\.ini"
+)
 _NOT_TENSORS = re.compile(
-    r"(readme|licen[cs]e|notice|changelog)(\.txt|\.rst)?"
-    r"|.*\.(md|py|ipynb|sh|rs|js|c|cc|cpp|h|ya?ml|toml|ini|log|html?|pdf|svg|jinja|lock|model|tiktoken)"
-    r"|.*\.(onnx|onnx[._]data|pt2)"
+    r"(readme|licen[cs]e|notice|changelog)(\.txt|\.rst|\.md)?"
+    r"|.*\.(onnx|onnx[._]data|pt2|pdf|ipynb)|(tokenizer|spiece|sentencepiece.*)\.model"
     r"|(.*_)?config\.json|(tokenizer|vocab|special_tokens_map|added_tokens|chat_template|trainer_state)\.json"
     r"|(modules|config_sentence_transformers|meta|metadata|manifest)\.json"
     r"|(vocab|merges|requirements|notes|input_list)\.txt|training_args\.bin"
 )
+# Tensors have such names too (lstm.h), so these are left out only if their content agrees.
+_MAYBE_PROSE = re.compile(r"\..*|.*\.(md|py|sh|rs|js|c|cc|cpp|h|ya?ml|toml|ini|log|html?|svg|jinja|lock|tiktoken)")
 _SHARD = re.compile(r".*-\d+-of-\d+")
 
 
@@ -68,14 +71,28 @@ def _walk(folder: str, prefix: str, seen: set[str], skipped: list[str]) -> Itera
         name = entry.name.lower()
         if _LITTER.fullmatch(name):
             continue
-        if name.startswith(".") and os.path.splitext(name)[1] not in _SUFFIXES:
-            skipped.append(prefix + entry.name)
-        elif os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+        is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+        if is_folder and name.startswith("."):
+            skipped.append(f"{prefix}{entry.name}/")
+        elif is_folder:
             yield from _walk(entry.path, f"{prefix}{entry.name}/", seen, skipped)
-        elif not name.endswith(_LONE) and _NOT_TENSORS.fullmatch(name):
+        elif not name.endswith(_LONE) and (_NOT_TENSORS.fullmatch(name) or _is_prose(name, entry.path)):
             skipped.append(prefix + entry.name)
         else:
             yield prefix + entry.name, entry.path
+
+
+def _is_prose(name: str, path: str) -> bool:
+    if not _MAYBE_PROSE.fullmatch(name) or os.path.splitext(name)[1] in _SUFFIXES or not os.path.isfile(path):
+        return False
+    try:
+        source = Source(path)
+    except (Malformed, OSError):
+        return not os.path.getsize(path)
+    kind = detect.format_of(source)
+    if kind == "json_file":  # as "[tool]" and "[INFO] ..." also seem to be
+        return not re.match(rb"\{|[\[\s]+[-\d.eE]+\s*[,\]]", source.opening)
+    return kind in ("raw", "foreign") and detect.is_text(source, 512) and bool(re.search(rb"\s", source.opening))
 
 
 def _natural(name: str) -> tuple[list[str], str]:

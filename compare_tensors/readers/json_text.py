@@ -36,6 +36,10 @@ class Array:
 
     def parse(self) -> Numerals:
         """The values, in the shape that their nesting gives."""
+        if re.search(rb"[\d.] +[-\d]|\]\s+\[|\.\.\.", self.text[self.start : min(self.stop, self.start + 512)]):
+            raise Malformed(
+                "a printed array, not JSON; printing drops digits and values, so use numpy.save or tolist()"
+            )
         parts = numerals.slices(self.text, self.start + 1, self.stop - 1)
         if self.keyed:
             return numerals.parse_slices(self._keyed, parts)

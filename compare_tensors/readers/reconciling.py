@@ -66,11 +66,24 @@ def _typed_like(tensor: Tensor, other: Tensor) -> Tensor:
     with suppress(Malformed):  # it would overflow
         cast = converted(tensor, dtype)
         before, after = tensor.array(), cast.array()
+        if dtype.itemsize < 4 and not _spells(tensor, after):
+            return tensor
         # Whole numbers are ids as often as floats, so they may not be rounded; nor may a whole tensor vanish.
         if _same_integers(before, after) if is_integral(tensor.dtype) else _any(after) or not _any(before):
             # Text against float64 may still have come from float32, so its type stays unknown.
             return cast.noting(f"read as {dtype}, like the other side", typed=dtype != np.float64)
     return tensor
+
+
+def _spells(text: Tensor, narrow: np.ndarray) -> bool:
+    """Whether the text is these 16- or 8-bit floats written out, not finer values that merely round to them."""
+    values, origin = text.array(), text.origin
+    with np.errstate(all="ignore"):
+        exact = narrow.astype(np.float64)
+        slack = np.abs(exact) * max(2.0**-23, 5.001 * 10.0 ** -(origin.significant or 99))
+        apart = np.abs(values - exact) > slack + 0.5001 * 10.0 ** -(origin.decimals or 99)
+    distinct, first = np.unique(values[apart], return_index=True)
+    return all(value == float(str(near)) for value, near in zip(distinct, narrow[apart][first], strict=True))
 
 
 def _any(values: np.ndarray) -> bool:

@@ -17,6 +17,7 @@ from compare_tensors.wording import counted, shortened
 
 # A spreadsheet's #DIV/0! and the 1.#INF of old C runtimes are bad values, not comments.
 _COMMENT = re.compile(rb"(?m)(?<![^\s])(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|//).*|^%.*")
+_BAD_VALUE = re.compile(rb"(?i)<?n/?a>?|none|nil|undefined|missing|[-?]|[-+]?0x[\da-f.p+-]+")
 _MOST_TITLE_LINES = 100
 _ONE_LINE = bytes.maketrans(b"\n", b",")
 _NOT_SEPARATORS = bytes(set(range(256)) - set(b",\n"))
@@ -54,6 +55,8 @@ def _read(source: Source) -> Tensor:
     while text[stop - 1] in b" \t\n\x1a":
         stop -= 1
     layout = _Layout(text, start, stop)
+    if layout.separator == b"," and not (titles and b"," in titles[-1]):
+        _check_pairs(text[start : min(stop, start + (1 << 14))])
     if titles:
         layout.check_header(titles[-1])
     parts = numerals.slices(text, start, stop, layout.cut)
@@ -91,6 +94,7 @@ def _first_row(text: Text) -> tuple[int, list[bytes]]:
         # A row with a bad value, or with a label, must not pass for a title.
         fractions = sum(number and b"." in word for number, word in zip(numbers, words, strict=True))
         faulty = any(re.match(rb"#[A-Z#]|-?\d\.[\d#]", word) for word in words[:1]) or 2 * fractions >= len(words)
+        faulty = faulty or all(known or _BAD_VALUE.fullmatch(word) for known, word in zip(numbers, words, strict=True))
         if not all(numbers) and (faulty or (numbers[0] and 2 * sum(numbers) >= len(words))):
             raise _located(text, NotANumber(words[numbers.index(False)]), line.start())
         titles.append(line[0])
@@ -127,7 +131,7 @@ class _Layout:
         if marks or spaced or b"," not in outside_quotes:
             self.separator = marks[0] if marks else b"\t" if b"\t" in outside_quotes.strip() else b" "
             self.decimal_commas = b"," in sample or text.find(b",", start, stop) >= 0 > text.find(b"#", start, stop)
-        elif re.search(rb"(?m)^[-+]?\d+,0\d|^-0,\d", sample) and not re.search(rb'[."]|,.*,|,-', sample):
+        elif re.search(rb"(?m)^[-+]?\d+,0\d|^-0,\d|,\d+[eE][-+]\d", sample) and not re.search(rb'[."]|,.*,|,-', sample):
             self.separator, self.decimal_commas = b" ", True  # one a line: no integer is written 05 or -0
         else:
             self.separator, self.decimal_commas = b",", sample.count(b",") > outside_quotes.count(b",")
@@ -215,6 +219,16 @@ class _Layout:
         if not self.decimal_commas and any("," in cell for row in rows for cell in row):
             raise Malformed(f"some quoted values hold commas; {_POINTS}, with no separator for thousands")
         return "\n".join(";".join(row) for row in rows if any(row)).encode()
+
+
+def _check_pairs(sample: bytes) -> None:
+    """Rows such as 3,141593 are more likely one number than two, and nothing proves either."""
+    rows = [re.fullmatch(rb"[-+]?(\d+),(\d*)", row) for row in sample.split() if b"," in row]
+    pairs = list(filter(None, rows))
+    if pairs and len(pairs) == len(rows) and max(len(p[2]) for p in pairs) > max(len(p[1]) for p in pairs):
+        raise Malformed(
+            f"{shortened(pairs[0][0].decode(), 30)} could be one number or two; {_POINTS}, or add a header row"
+        )
 
 
 def _check_decimal_commas(sample: bytes) -> None:

@@ -141,3 +141,12 @@ def test_a_table_takes_a_shape_unless_its_rows_cross_it(tmp_path):
         check(candidate(X, path), X)
     np.savetxt(path, X[0].T)
     check(candidate(X[0], path), X[0].T)
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+def test_text_is_narrowed_only_if_it_was_written_from_narrow_values(saved, narrow):
+    values = X.ravel().astype(narrow)
+    assert not ct.compare(values, saved(str(X.ravel().tolist())), exact=True).ok
+    assert not ct.compare(np.array([2048], narrow), saved("[2049.0]"), exact=True).ok
+    for spell in (str, lambda value: repr(float(value)), lambda value: f"{float(value):.6f}"):
+        assert ct.compare(values, saved("\n".join(map(spell, values))), exact=True).ok

@@ -113,3 +113,13 @@ def test_a_dump_is_whole_or_absent_and_replaces_nothing(tmp_path, name):
         pass
     assert list(contents(tmp_path / name)) == ["../a", "A", "a", "a/b", "a_b", "README"]
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_tensor_named_like_source_code_is_still_a_member(tmp_path, saved):
+    np.save(tmp_path / "x.npy", ONE)
+    (tmp_path / "x.npy").rename(tmp_path / "lstm.h")
+    saved(TWO.tobytes(), "lstm.c")
+    saved("0.5\n0.25\n", "probs.log")
+    for name, prose in (("run.log", "[INFO] started\n"), ("a.py", "import os\n"), ("b.py", ""), ("c.toml", "[tool]\n")):
+        saved(prose, name)
+    assert list(readers.open_side(tmp_path)) == ["lstm.c", "lstm.h", "probs.log"]

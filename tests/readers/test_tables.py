@@ -111,3 +111,19 @@ def test_rows_longer_than_any_sample(saved, name):
     row = " ".join(["-1.250000000000000000e+00"] * 800)
     for padding in [*range(26), 5000 if name == "a.txt" else 0]:
         assert ct.load(saved(f"{' ' * padding}{row}\n{row}\n", name)).tolist() == [[-1.25] * 800] * 2
+
+
+def test_one_column_with_commas(saved, refused):
+    refused(saved("0,512345\n1,25\n3,141593\n"), "one number or two")
+    assert ct.load(saved("1,5E-05\n2,25\n")).tolist() == [1.5e-5, 2.25]
+    assert ct.load(saved("id,token\n0,30522\n7,101\n")).tolist() == [[0, 30522], [7, 101]]
+
+
+@pytest.mark.parametrize("word", ["N/A", "None", "0x1p-1"])
+def test_a_bad_first_value_is_no_title(saved, refused, word):
+    refused(saved(f"{word}\n1.5\n2.5\n", "a.txt"), f"line 1: '{word}'")
+
+
+@pytest.mark.parametrize("shape", [3, (2, 1), (50, 50)])
+def test_a_printed_array_is_named(saved, refused, shape):
+    refused(saved(str(np.ones(shape)), "a.txt"), "printed array")
