@@ -13,11 +13,12 @@ from compare_tensors.graph.evidence import DEQUANTIZED, Evidence
 from compare_tensors.graph.executor import is_float
 from compare_tensors.graph.network import Network
 from compare_tensors.graph.noise import epsilon, miss
+from compare_tensors.graph.store import Store
 from compare_tensors.tensor import ArrayTensor, Shape, Tensor
 from compare_tensors.wording import bracketed, printable
 
 # These decide where the axes of length one are, so a dump that disagrees with them is not just squeezed.
-RANK_SETTERS = ("Reduce", "Arg", "Squeeze", "Unsqueeze", "Flatten")
+RANK_SETTERS = ("Reduce", "Arg", "Squeeze", "Unsqueeze", "Flatten", "Reshape", "Gather")
 LAYOUT_SETTERS = ("Transpose", "Reshape")
 KEEP_SCALE = operators.named("Reshape Transpose Flatten Squeeze Unsqueeze Split Slice MaxPool Resize Pad")
 CHANNELS_FIRST = (0, 3, 1, 2)
@@ -41,6 +42,7 @@ class Adopter:
         self.network, self.evidence = network, evidence
         self.squeezed = self.channels_last = False  # habits of the dump, once seen
         self.notes: list[str] = []
+        self.parsed = Store()
 
     def read(self, name: str, key: str, ours: np.ndarray | None) -> Reading | None:
         """None if a guessed pair turns out to be no pair. Raises UsageError if it cannot be read."""
@@ -63,6 +65,10 @@ class Adopter:
             wanted = "is not known without its inputs" if like is None else f"is {bracketed(like.shape)}"
             raise UsageError(f"{printable(key)} records no shape, and the model's {wanted}")
         dtype = ours.dtype if ours is not None else (declared and declared.dtype) or tensor.dtype
+        if (
+            isinstance(tensor, ArrayTensor) and tensor.origin.path is not None
+        ):  # parsed or inflated, so not kept as it is
+            tensor = self.parsed.add(key, tensor.array(), tensor.origin)
         return _reading(key, tensor, ours, np.dtype(dtype))
 
     def twin(self, name: str, ours: np.ndarray, guess: Reading | None, taken: Container[str]) -> Reading | None:

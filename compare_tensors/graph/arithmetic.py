@@ -64,6 +64,8 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
         found.append(precision_of(evidence.executor.network, theirs))
         if quantizers != {node.op_type for node in theirs if operators.is_quantized(node.op_type)}:
             found.append("int8")
+    elif quantizers and not trace.shares_integers:  # the dump may be of the float model
+        found.append("int8")
     if "QuantizeLinear" in quantizers and len(quantizers) > 1 and is_float(reading.values):
         found.append("int8")
     return coarsest(found)

@@ -16,6 +16,7 @@ from compare_tensors.results import Finding, TensorResult
 from compare_tensors.wording import listed, printable
 
 QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
+SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
 QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
 PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
 KEPT_BYTES = 256 << 20  # of culprits' values, for pictures
@@ -84,6 +85,12 @@ class _Judge:
             if trace.options.tolerance_stated or span.skip is not None:
                 return
             gross = False
+        if gross and trace.options.tolerance_stated and span.before.l2 <= min(span.noise().l2, 1e-6):
+            yield self._fault(sighting, span, span.core, [findings.only_noise()])
+            return
+        if gross and (inner := overflows.hidden(span)):
+            yield replace(self._fault(sighting, span, inner[:1], [findings.overflow(inner[1])]), narrowed=True)
+            return
         other = self.evidence.executor
         if not gross and other is None and len(span.core) > 1 and span.is_quiet:
             return
@@ -104,12 +111,17 @@ class _Judge:
             return False
         counterpart = stated.Counterpart(self.trace, other, sighting.name)
         may_be_epsilon = sighting.precision == "fp32" and [node.op_type for node in counterpart.ours] == ["Add"]
-        return may_be_epsilon or bool(counterpart.attribute_edits())
+        return (
+            may_be_epsilon
+            or (counterpart.is_swap and sighting.precision != "fp32")
+            or bool(counterpart.attribute_edits())
+        )
 
     def _explanation(
         self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
     ) -> Explanation | None:
-        search = Search(span, subtle=not is_gross(sighting), excused=not gross)
+        is_slight = not is_gross(sighting) and span.before.l2 <= max(SLIGHT, 4 * epsilon(sighting.precision))
+        search = Search(span, subtle=is_slight, excused=not gross)
         known = tuple(edit for node in span.nodes for edit in self.known.get(node, ()))
         hypotheses = counterpart.hypotheses(span) if counterpart else [stated.dumped_weights(self.trace, span)]
         for hypothesis in (known, *hypotheses):

@@ -16,6 +16,7 @@ from compare_tensors.options import Options
 from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
 from compare_tensors.results.graph import Culprit, GraphResult, Step
 from compare_tensors.sets.names import selected
+from compare_tensors.single import explain, with_prediction
 from compare_tensors.wording import counted, listed
 
 ROUNDS = 4  # of mending the pairs
@@ -65,8 +66,7 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
     )
     for name in sorted(overwritten):
         run.unchecked[name] = "the dump holds the next node's output under this name; was it overwritten in place?"
-    if unused:
-        names = listed([fault.tensor for fault in unused])
+    if names := listed([fault.tensor for fault in unused if all(each.cause != "overflow" for each in fault.findings)]):
         run.notes.append(f"The nodes after {names} were fed the right values, so only the dump may be wrong there.")
     return run
 
@@ -112,7 +112,9 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
     is_drift = False
     for name in network.outputs:
         if name in tensors and not tensors[name].ok:
-            tensors[name], is_drift = (tensors[name] if ordered else _diagnosed(tensors[name], options)), True
+            tensors[name], is_drift = (tensors[name] if ordered else explain(tensors[name], options)), True
+        if name in tensors:
+            tensors[name] = with_prediction(tensors[name], options.class_axis)
     unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
     notes = list(dict.fromkeys(note for run in runs for note in run.notes))
     if len(runs) > 1:
@@ -158,12 +160,6 @@ def _worst(results: Iterable[Mapping[str, TensorResult]]) -> dict[str, TensorRes
         if name not in worst or (not result.ok, result.severity) > (not worst[name].ok, worst[name].severity):
             worst[name] = result
     return worst
-
-
-def _diagnosed(result: TensorResult, options: Options) -> TensorResult:
-    from compare_tensors.single import explain
-
-    return explain(result, options)
 
 
 def _culprit(network: Network, fault: Fault, evidence: Evidence) -> Culprit:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -40,6 +41,20 @@ def dump_evidence(network: Network, dump: Side, label: str, options: Options, is
     elif arithmetic.model_precision(network) in ("fp32", "int8"):
         evidence.precision = arithmetic.dump_precision(_spread(network, evidence))
     return evidence
+
+
+def transposed(dump: Side, axes: Sequence[int]) -> Side:
+    """--transpose, applied to each tensor that has as many axes."""
+    if sorted(axis % len(axes) for axis in axes) != list(range(len(axes))):
+        raise UsageError(f"--transpose must name each axis once, not {bracketed(axes)}")
+
+    def turned(tensor: Tensor) -> Tensor:
+        return tensor.transposed([axis % len(axes) for axis in axes]) if tensor.ndim == len(axes) else tensor
+
+    if isinstance(dump, Tensor):
+        return turned(dump)
+    openers = {key: partial(lambda key: turned(dump[key]), key) for key in dump}
+    return TensorSet(openers, dump.origin, dump.ordered, dump.aliases)
 
 
 def dumped_inputs(network: Network, evidence: Evidence) -> Values:

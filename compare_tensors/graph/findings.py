@@ -36,9 +36,14 @@ def proof(before: Miss, after: Miss) -> str:
 
 
 def overflow(largest: float) -> Finding:
-    summary = f"it overflows float16: its values reach {number(largest)}, beyond 65504"
-    evidence = "The float16 side is not finite wherever the wider side exceeds that."
+    reach = f"reach {number(largest)}," if math.isfinite(largest) else "go"
+    summary = f"it overflows float16: its values {reach} beyond 65504"
+    evidence = "That accounts for the values that are not finite on the float16 side."
     return Finding("overflow", True, summary, {"type": "float16", "largest": largest}, evidence, "Keep it in float32.")
+
+
+def only_noise() -> Finding:
+    return Finding("arithmetic", False, "rounding alone can do this much; the stated tolerance is tighter than that")
 
 
 def other_inputs(name: str) -> Finding:

@@ -32,6 +32,13 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
     is_model = [_is_model(side) for side in sides]
     labels = [os.fspath(side) if is_path(side) else role for side, role in zip(sides, ROLES, strict=True)]
     repro.check_folder(options.repro)
+    for flag in ("slice", "mask"):
+        if getattr(options, flag) is not None:
+            raise UsageError(
+                f"--{flag} is for tensors; write the model's with `compare-tensors dump`, and compare those"
+            )
+    if options.transpose is not None and is_model != [True, False]:
+        raise UsageError("--transpose turns the candidate's tensors; with a model, the candidate must be a dump")
     if options.graph is not None:
         if any(is_model):
             raise UsageError("--graph names the model behind two dumps; leave it out when a side is a model itself")
@@ -46,7 +53,9 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
     at = is_model.index(False)
     executor = open_executor(sides[1 - at], options, ROLES[1 - at])
     dtype, shape = (getattr(options, f"{ROLES[at]}_{flag}") or getattr(options, flag) for flag in ("dtype", "shape"))
-    return against_dumps(executor, [readers.open_side(sides[at], dtype, shape)], options, labels[at], not at)
+    dump = readers.open_side(sides[at], dtype, shape)
+    dump = dump if options.transpose is None else dumps.transposed(dump, options.transpose)
+    return against_dumps(executor, [dump], options, labels[at], not at)
 
 
 def open_executor(source: Any, options: Options, role: str) -> Executor:

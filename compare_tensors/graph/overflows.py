@@ -9,20 +9,45 @@ from compare_tensors.graph.span import Span
 from compare_tensors.graph.walk import Sighting, Trace
 
 FOLLOWED = 24  # nodes
+POLES = ("Log", "Div", "Reciprocal")  # their infinity is as likely to come from a zero
 
 
 def first_nodes(span: Span) -> list[Node]:
     """The first node whose values are too large; the whole span if that is one which only the other side has."""
-    network, first = span.network, []
+    excess = _with_overflow(span)[0]
+    return [span.network.producer[next(iter(excess))]] if excess else span.core
+
+
+def hidden(span: Span) -> tuple[Node, float] | None:
+    """A node inside the span whose overflow accounts for what is not finite at its end, and its largest value."""
+    if span.baseline is None or span.baseline.shape != span.wanted.shape or span.skip is not None:
+        return None
+    ours, theirs = (is_tainted(side, False) for side in (span.baseline, span.wanted))
+    excess, narrow = _with_overflow(span) if ours != theirs else ({}, None)
+    if not excess or narrow is None:
+        return None
+    name, (dtype, largest) = next(iter(excess.items()))
+    is_cause = dtype == np.float16 if ours else np.array_equal(np.isfinite(narrow), np.isfinite(span.wanted))
+    return (
+        (span.network.producer[name], largest)
+        if is_cause and span.network.producer[name].op_type not in POLES
+        else None
+    )
+
+
+def _with_overflow(span: Span) -> tuple[dict[str, tuple[np.dtype, float]], np.ndarray | None]:
+    """The inner tensors beyond float16, in order, and the target when they turn into infinity."""
+    network, excess = span.network, {}
 
     def watch(name: str, values: np.ndarray) -> np.ndarray:
-        is_inner = name not in span.given and name not in network.masks and name not in network.fixed
-        if is_inner and is_float(values) and not (np.abs(values) <= FP16_LARGEST).all():
-            first.append(name)
-        return values
+        if name in span.given or name in network.masks or name in network.fixed or not is_float(values):
+            return values
+        beyond = np.abs(values) > FP16_LARGEST
+        if beyond.any():
+            excess[name] = values.dtype, float(np.abs(values[beyond]).max())
+        return np.where(beyond, np.copysign(np.inf, values), values).astype(values.dtype)
 
-    span.replay(watch=watch)
-    return [network.producer[first[0]]] if first else span.core
+    return excess, span.replay(watch=watch)
 
 
 def is_harmless(trace: Trace, overflowed: Sighting) -> bool:

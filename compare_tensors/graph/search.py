@@ -4,17 +4,19 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from compare_tensors.graph import variants
+from compare_tensors.graph.executor import is_float
 from compare_tensors.graph.noise import MASKED, Miss, epsilon
 from compare_tensors.graph.span import Edit, Hypothesis, Span
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
-LEAST_FITTED = 4  # values, for one fitted number to be no coincidence
+LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
 # A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
 APPROXIMATION = 1e-5
 LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
@@ -38,7 +40,7 @@ class Knob:
 
 class Search:
     def __init__(self, span: Span, subtle: bool, excused: bool = False) -> None:
-        """`subtle`: the span passes the ordinary tolerance. `excused`: it does not, but noise could explain that."""
+        """`subtle`: the error is slight. `excused`: the tolerance or noise allows it, so only a cause condemns it."""
         self.span, self.subtle, self.is_doubtful = span, subtle, subtle or excused
         self.limit = span.work + (WORK // 8 if self.is_doubtful else WORK)
         self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
@@ -116,6 +118,12 @@ class Search:
                             return self._minimal(edits, after)
         return None
 
+    @cached_property
+    def _can_fit(self) -> bool:
+        wanted = self.span.wanted
+        some = wanted.flat[:: wanted.size // 4099 + 1]
+        return is_float(wanted) and len(np.unique(some.astype(np.float64))) >= LEAST_FITTED
+
     def _miss(self, edits: Hypothesis) -> Miss:
         return self.span.miss(self.span.replay(edits))
 
@@ -138,12 +146,16 @@ class Search:
         if not self.subtle and found.after.l2 <= min(self.span.before.l2 / 1000, APPROXIMATION):
             return all(edit.cause == "attribute" for edit in found.edits)
         if self.span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
-            return all(edit.cause == "attribute" for edit in found.edits)
+            return all(edit.cause == "attribute" or self._is_plain_swap(edit) for edit in found.edits)
         tight = found.after.l2 <= self.span.noise().l2 / self.span.growth
         return tight and all(
             isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
             for edit in found.edits
         )
+
+    def _is_plain_swap(self, edit: Edit) -> bool:
+        """Another operator that the other model states, with no weights whose rounding it could bring along."""
+        return edit.cause == "operator" and edit.stated and self.span.network.fixed.isdisjoint(edit.node.reads)
 
     def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
         for edit in edits if len(edits) > 1 else ():
@@ -155,7 +167,7 @@ class Search:
     def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:
         """Least squares by the secant method, then the shortest number that fits as well."""
         span, start = self.span, knob.dials[0].value
-        if span.wanted.size < LEAST_FITTED or span.wanted.dtype.kind in "biuc" or span.work > self.limit:
+        if span.work > self.limit or not self._can_fit:
             return ()
 
         def residual(value: float) -> np.ndarray | None:
@@ -217,7 +229,7 @@ def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
 
 def _shortened(value: float) -> list[float]:
     decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
-    return list(dict.fromkeys([float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8)), 0.0]))
+    return list(dict.fromkeys([0.0, float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8))]))
 
 
 def _is_round(value: float) -> bool:

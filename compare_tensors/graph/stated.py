@@ -46,6 +46,13 @@ class Counterpart:
         self.only_ours = [node for node in self.ours if node not in taken]
         self.only_theirs = [node for node in self.theirs if node not in taken]
 
+    @property
+    def is_swap(self) -> bool:
+        """Whether one operator stands for another. Its own quantised form is precision, not another operator."""
+        nodes = *self.only_ours, *self.only_theirs
+        is_single = len(self.only_ours) == len(self.only_theirs) == 1
+        return is_single and not any(operators.is_quantized(node.op_type) for node in nodes)
+
     def attribute_edits(self) -> Hypothesis:
         edits: list[Edit] = []
         for node, twin in self.matched:
@@ -62,7 +69,7 @@ class Counterpart:
         yield attributes + operands
         if attributes and operands:
             yield attributes
-        if len(self.only_ours) == len(self.only_theirs) == 1:
+        if self.is_swap:
             yield (*attributes, *operands, self._operator_edit(self.only_ours[0], self.only_theirs[0]))
         elif self.only_ours and not self.only_theirs:
             yield attributes + operands + tuple(map(variants.skipped, self.only_ours))

@@ -23,17 +23,18 @@ class Store(Mapping[str, Tensor]):
         self._held = 0
         self._spill: _Spill | None = None
 
-    def add(self, name: str, values: np.ndarray) -> None:
+    def add(self, name: str, values: np.ndarray, origin: Origin | None = None) -> Tensor:
         if values.nbytes <= ALWAYS_IN_MEMORY or self._held + values.nbytes <= IN_MEMORY:
             self._held += values.nbytes
-            self._tensors[name] = ArrayTensor(values)
-            return
+            self._tensors[name] = ArrayTensor(values, origin)
+            return self._tensors[name]
         try:
             self._spill = self._spill or _Spill()
-            self._tensors[name] = _Spilled(self._spill, values)
+            self._tensors[name] = _Spilled(self._spill, values, origin or Origin())
         except OSError as error:
             reason = f"{tempfile.gettempdir()}: cannot hold the model's tensors ({error.strerror or error})"
             raise UsageError(f"{reason}; set TMPDIR to a roomier folder, or use smaller inputs") from error
+        return self._tensors[name]
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -53,8 +54,8 @@ class _Spill:
 
 
 class _Spilled(FileTensor):
-    def __init__(self, spill: _Spill, values: np.ndarray) -> None:
-        super().__init__(spill.path, spill.file.tell(), values.shape, values.dtype, Origin())
+    def __init__(self, spill: _Spill, values: np.ndarray, origin: Origin) -> None:
+        super().__init__(spill.path, spill.file.tell(), values.shape, values.dtype, origin)
         self.spill = spill
         spill.file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
         spill.file.flush()

@@ -13,7 +13,7 @@ import numpy as np
 
 from compare_tensors import progress
 from compare_tensors.errors import UsageError
-from compare_tensors.graph import arithmetic, ties
+from compare_tensors.graph import arithmetic, operators, ties
 from compare_tensors.graph.adoption import Adopter, Reading
 from compare_tensors.graph.evidence import Evidence, sketch
 from compare_tensors.graph.executor import Executor, Values, is_array, is_float, is_random, last_uses
@@ -67,6 +67,10 @@ class Trace:
     def __post_init__(self) -> None:
         self.network = self.executor.network
         self.network_precision = arithmetic.model_precision(self.network)
+        makers = (self.network.producer.get(name) for name in self.evidence.pairs)
+        self.shares_integers = any(
+            node and operators.is_quantized(node.op_type) and node.op_type != "DequantizeLinear" for node in makers
+        )
         self._at = cache(lambda precision: replace(self.options, precision=self.options.precision or precision))
 
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:

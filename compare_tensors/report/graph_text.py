@@ -1,5 +1,6 @@
 """A comparison along a model's graph, in words: the nodes at fault first, each fault once."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -55,9 +56,10 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         if all(culprit.span == 1 for culprit in nodes):
             count = f"{len(nodes):,} of {counted(graph.nodes, 'node')} {'are' if many else 'is'} at fault"
         else:
-            count = (
-                f"{counted(len(nodes), 'place')} in {counted(graph.nodes, 'node')} {'are' if many else 'is'} at fault"
-            )
+            among = sum(culprit.span for culprit in nodes)
+            count = f"{counted(len(nodes), 'fault')}, narrowed to {among:,} of {counted(graph.nodes, 'node')}"
+        if not many and nodes[0].span == graph.nodes > 1:
+            count = f"a fault lies among the {graph.nodes:,} nodes, and the tensors given cannot say where"
         if len(nodes) < len(graph.culprits):
             return f"{count}, and the inputs differ"
         if outputs and not differing:
@@ -174,7 +176,9 @@ def _ranking(graph: GraphResult, everything: bool) -> list[str]:
         return []
     if graph.trap or (graph.precision != "int8" and graph.culprits):
         return []
-    steps = sorted((step for step in graph.steps if step.added), key=lambda step: -(step.added or 0))
+    steps = sorted(
+        (step for step in graph.steps if 0 < (step.added or 0) < math.inf), key=lambda step: -(step.added or 0)
+    )
     rows = [(shortened(step.node, NAME_WIDTH), step.op_type, number(step.added or 0, 2)) for step in steps[:RANKED]]
     return labelled("Ranking", "the nodes that add the most error, in relative L2", *aligned(rows)) if rows else []
 
@@ -184,7 +188,7 @@ def _drifts(accumulated: float | None) -> bool:
 
 
 def _coverage(comparison: Comparison, graph: GraphResult) -> str:
-    seen = sum(step.added is not None for step in graph.steps)
+    seen = sum(step.accumulated is not None or (step.added is not None and not step.culprit) for step in graph.steps)
     covered = f"{graph.checked:,} of {counted(graph.nodes, 'node')} ({share(graph.checked, graph.nodes)})"
     spans = f", in spans that end at {counted(seen, 'shared tensor')}" if seen < graph.checked * 0.9 else ""
     return f"{covered}{spans}; {comparison.reference} with {comparison.candidate}"

@@ -1,5 +1,7 @@
 """Real exports: correct pairs have no culprit, and planted faults are all found. docs/models.md has the counts."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from compare_tensors.graph.dumping import dump_model
 from compare_tensors.options import Options
 from tests.full import pretrained
-from tests.graph.networks import changed, compared, dumped, fused, halved, renamed
+from tests.graph.networks import FLOAT, Builder, blamed, changed, compared, dumped, fused, halved, normal, renamed
 
 
 @pytest.fixture(scope="module", params=pretrained.REPOSITORIES)
@@ -94,3 +96,23 @@ def test_planted_faults_are_all_found(real, form, tmp_path):
     assert len(faults) == 5 and found.keys() == expected.keys()
     assert all(cause in found[name] for name, cause in expected.items())
     print(f"{len(found)} of {len(faults)} found")
+
+
+def test_a_model_over_two_gigabytes(tmp_path, run):
+    side, layers = 4096, 34
+    net, x = Builder(x=normal(4, side)), "x"
+    weight = net.normal(side, side, scale=side**-0.5)
+    with open(tmp_path / "weights", "wb") as file:
+        for layer in range(layers):
+            stored = onnx.TensorProto(name=f"w{layer}", dims=weight.shape, data_type=FLOAT, raw_data=b"")
+            onnx.external_data_helper.set_external_data(stored, "weights", file.tell(), weight.nbytes)
+            stored.ClearField("raw_data")
+            net.weights.append(stored)
+            weight.tofile(file)
+            x = net.LeakyRelu(f"act{layer}", net.MatMul(f"dense{layer}", x, stored.name), alpha=0.9)
+    assert (tmp_path / "weights").stat().st_size > 2**31
+    onnx.save(net.model(), tmp_path / "a.onnx")
+    onnx.save(changed(net.model(), act20={"alpha": 0.8}), tmp_path / "b.onnx")
+    report = json.loads(run("compare-tensors", "a.onnx", "b.onnx", "--json", code=1).stdout)
+    (tmp_path / "weights").unlink()
+    assert blamed(report) == {"act20": [("alpha", 0.8)]} and not any("whole" in note for note in report["notes"])

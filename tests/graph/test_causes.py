@@ -201,6 +201,12 @@ def test_a_stated_tolerance_judges_the_culprits_too():
     assert list(blamed(compared(model, dump, atol=1e-4))) == ["node"]
 
 
+def test_an_exact_comparison_invents_no_cause_for_rounding():
+    model, inputs = around("Softmax")
+    found = blamed(compared(model, dumped(model, inputs), exact=True))
+    assert found and not any(found.values())
+
+
 def test_a_tensor_cause_explains_what_no_attribute_does():
     model, inputs = around("Relu")
     dump = dumped(model, inputs, keep={"before", "node"})

@@ -154,6 +154,27 @@ def test_every_node_that_overflows_float16_is_named_although_onnxruntime_hides_i
     assert any("Run whole" in note and "float32 copies" in note for note in report["notes"])
 
 
+def test_an_overflow_is_found_from_the_output_alone():
+    net = Builder(x=400 * normal(4, 32))
+    model = net.model(net.Div("shrink", net.Mul("square", "x", "x"), np.float32(4096)))
+    wide = dumped(model, net.inputs)
+    narrow = np.where(wide["square_out"] > 65504, np.inf, wide["shrink_out"]).astype("f4")
+    assert blamed(compared(halved(model), wide["shrink_out"], inputs=net.inputs)) == {"square": ["overflow"]}
+    assert blamed(compared(model, narrow, inputs=net.inputs)) == {"square": ["overflow"]}
+
+
+def test_an_overflow_that_a_tanh_absorbs_is_only_noted():
+    net = Builder(x=30 * normal(4, 32))
+    model = net.model(net.Mul("gate", "x", net.Tanh("tanh", net.Pow("cube", "x", np.float32(3)))))
+    report = ct.compare(model, halved(model), inputs=net.inputs)
+    assert report.ok and "overflows float16 is cube (Pow)" in str(report)
+
+
+def test_a_quantised_model_against_a_dump_of_the_float_one(tmp_path):
+    model, inputs = convnet()
+    assert compared(dumped(model, inputs), quantized(model, inputs, tmp_path, "dynamic"))["verdict"] == "match"
+
+
 def test_a_float16_model_overflows_against_a_wide_dump():
     model, inputs = overflowing()
     found = blamed(compared(dumped(model, inputs), halved(model)))
