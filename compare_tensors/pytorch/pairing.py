@@ -7,6 +7,7 @@ later nodes agree with torch again. Nothing is judged here: the pairs become a d
 """
 
 import heapq
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from compare_tensors.dtypes import kind_of
 from compare_tensors.graph.executor import Executor, is_array
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.runtime import RunError
-from compare_tensors.pytorch.lookup import Lookup, onnx_shape, same_values
+from compare_tensors.pytorch.lookup import Likeness, Lookup, onnx_shape, same_values
 from compare_tensors.pytorch.nesting import as_onnx_array
 from compare_tensors.pytorch.trace import Trace, Value
 from compare_tensors.pytorch.weights import results_of
@@ -27,7 +28,8 @@ from compare_tensors.pytorch.weights import results_of
 FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is looked for
 TRIAL_NODES = 16  # how far a stand-in is followed
 TRIALS = 4  # stand-ins of the same shape for one tensor, and as many of another
-NEAR = 0.1
+NEAR = 0.2  # in mean relative error
+UNBEATABLE = 3e-7
 SMALLEST_CONSTANT = 8  # smaller ones are shapes and scalars, which agree by chance
 
 # Operators that an export makes of one torch operator, with a part of that operator's name. They pair by their place
@@ -115,7 +117,7 @@ class _Walk:
                 self.depths[name] = depth
                 if anchor is not None and not self._is_constant(node):
                     self.anchors[name] = anchor
-                twins = self._twins(outputs.get(name), anchor, self._is_constant(node))
+                twins = [each.value for each in self._twins(outputs.get(name), anchor, self._is_constant(node))]
                 if twins := [] if self._only_copies(node, twins) else twins:
                     self.taken.update(twins)
                     self._settle(node)
@@ -142,17 +144,16 @@ class _Walk:
             return {}
         return dict(zip(node.outputs, outputs, strict=True))
 
-    def _twins(self, array: Any, anchor: Value | None, constant: bool = False) -> list[Value]:
+    def _twins(self, array: Any, anchor: Value | None, constant: bool = False) -> list[Likeness]:
         """Torch's tensors with these values, the likeliest first: made from the anchor, then closest, then earliest."""
         if not is_array(array) or (constant and array.size < SMALLEST_CONSTANT):
             return []
         alike = [likeness for likeness in self.lookup.rank(array) if likeness.alike]
         # Distance counts even here: an untrained batch norm moves its input by only 5e-6.
         alike.sort(key=lambda each: (not _descends(each.value, anchor), each.distance, each.value is anchor))
-        twins = [likeness.value for likeness in alike]
-        for position, value in enumerate(twins[:TRIALS]):
-            if same_values(as_onnx_array(value.tensor), array):
-                return twins[position:]
+        for position, likeness in enumerate(alike[:TRIALS]):
+            if same_values(as_onnx_array(likeness.value.tensor), array):
+                return alike[position:]
         return []
 
     def _only_copies(self, node: Node, twins: list[Value]) -> bool:
@@ -228,40 +229,46 @@ class _Walk:
     def _stand_ins(self) -> Iterator[tuple[str, Value]]:
         """Pairs that later nodes bear out."""
         for node, name in self._unpaired():
-            if node in self.settled or self._is_constant(node) or name in self.tried:
+            if self._is_constant(node) or name in self.tried:
                 continue
             self.tried.add(name)
+            best, least = None, math.inf
             for value in self._plausible(node, name):
-                if self._leads_back(name, value):
-                    yield name, value
+                if (distance := self._way_back(name, value, node in self.settled)) < least / 2:
+                    best, least = value, distance
+                if least <= UNBEATABLE:
+                    break
+            if best is not None:
+                yield name, best
 
     def _plausible(self, node: Node, name: str) -> list[Value]:
+        """For a settled node only what is near: it is most likely a step inside one of torch's operators."""
         own, anchor = self.values.get(name), self._anchor(node)
         if own is not None and not is_array(own):
             return []
 
         def is_free(value: Value) -> bool:
-            fits = (
-                own is None
-                or value.tensor.is_floating_point() == (kind_of(own.dtype) == "f")
-                or value.tensor.is_complex()
-            )
+            is_float = value.tensor.is_floating_point() or value.tensor.is_complex()
+            fits = own is None or is_float == (kind_of(own.dtype) == "f")
             return fits and value not in self.taken and value.call is not None and _descends(value, anchor)
 
-        ranked = [
-            likeness for likeness in (self.lookup.rank(own) if own is not None else []) if is_free(likeness.value)
-        ]
-        nearest = [min(ranked, key=lambda likeness: likeness.distance)] if ranked else []
-        same = [likeness for likeness in nearest if likeness.distance < NEAR] + ranked[:TRIALS]
+        ranked = [] if own is None else self.lookup.rank(own)
+        idle = [each for each in ranked if each.value is anchor and anchor in map(self.pairs.get, node.reads)]
+        free = [each for each in ranked if is_free(each.value)]
+        likely = [*idle, *free[:TRIALS], *sorted(free, key=lambda each: each.distance)[:2]]
+        # Earliest first: the same layer further on would lead back to torch just as well.
+        near = sorted((each for each in likely if each.distance < NEAR), key=lambda each: each.value.position)
+        if node in self.settled:
+            return list(dict.fromkeys(each.value for each in near))
         shapes = [
             shape for shape in self.lookup.by_shape if own is None or (len(shape) == own.ndim and shape != own.shape)
         ]
         other = (value for shape in shapes for value in self.lookup.by_shape[shape] if is_free(value))
         earliest = heapq.nsmallest(TRIALS, other, key=lambda value: value.position)
-        return list(dict.fromkeys([*(likeness.value for likeness in same), *earliest]))
+        return list(dict.fromkeys([*(each.value for each in (*near, *idle, *free[:TRIALS])), *earliest]))
 
-    def _leads_back(self, name: str, value: Value) -> bool:
-        """With `value` in the place of `name`, does a later node make something that torch made of `value`?"""
+    def _way_back(self, name: str, value: Value, only_new: bool) -> float:
+        """With `value` in the place of `name`: how closely a later node makes something that torch made of it."""
         values: MutableMapping[str, Any] = ChainMap({name: self._typed(name, value)}, self.values)
         pending = {node.index for node in self.network.consumers[name]}
         for _ in range(TRIAL_NODES):
@@ -271,14 +278,16 @@ class _Walk:
             pending.remove(index)
             node = self.network.nodes[index]
             for output, array in self._run(node, values).items():
-                if not self._is_constant(node) and _is_telling(array, values[name]):
-                    twins = self._twins(array, value)
-                    if twins and twins[0] is not value and _descends(twins[0], value):
-                        return True
+                twins = [] if self._is_constant(node) or _is_uniform(array) else self._twins(array, value)
+                # A copy of the stand-in would agree with torch whatever had been put in.
+                if twins and all(twin.value is not value for twin in twins):
+                    made = twins[0].value
+                    if _descends(made, value) and not (only_new and made in self.taken):
+                        return twins[0].distance
                 if output not in self.pairs:
                     values[output] = array
                     pending.update(consumer.index for consumer in self.network.consumers[output])
-        return False
+        return math.inf
 
     def _repair(self, name: str, value: Value) -> None:
         """Take the pair, and forget whatever was worked out from the model's own values there."""
@@ -307,8 +316,5 @@ def _apart(value: Value, shape: tuple[int, ...]) -> int:
     return max((abs(a - b) for a, b in zip(value.tensor.shape, shape, strict=False)), default=0)
 
 
-def _is_telling(array: Any, stand_in: np.ndarray) -> bool:
-    """A copy of the stand-in, or a tensor of one value, would agree with torch whatever had been put in."""
-    if not is_array(array) or np.array_equal(array, stand_in):
-        return False
-    return array.size == 1 or (array.size > 0 and bool(np.any(array != array.flat[0])))
+def _is_uniform(array: Any) -> bool:
+    return is_array(array) and array.size != 1 and not (array.size and np.any(array != array.flat[0]))

@@ -20,6 +20,7 @@ from compare_tensors.wording import bracketed, shortened
 
 # Through these a tensor's values reach Python, where an exporter cannot follow them.
 _READS = frozenset(("__bool__", "__float__", "__index__", "__int__", "allclose", "equal", "item", "numpy", "tolist"))
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OURS = os.path.dirname(__file__) + os.sep
 _SPELLINGS = {"torch.nn.functional": "F.", "torch._C._nn": "F.", "torch": "torch.", "torch.functional": "torch."}
@@ -217,9 +218,17 @@ class _Operators(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if not hasattr(operator, "overloadpacket"):
                 return self.trace.run_unseen(operator, args, kwargs)
+            if torch.is_inference_mode_enabled() and _is_composite(operator):  # elsewhere autograd takes it apart
+                with self:
+                    return operator._op_dk(_COMPOSITE, *args, **kwargs)
             source = self.calls.source(self.calls.current or (operator, args, kwargs))
             values, named = tree_map_only(torch.Tensor, self.trace.value_of, (args, kwargs))
             return self.trace.run(Call(operator, values, named, source), args, kwargs)
+
+
+def _is_composite(operator: Any) -> bool:
+    name = operator.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE)
 
 
 def _spelled(value: Any) -> str:

@@ -1,5 +1,7 @@
 """Each call whose export is wrong is traced to its node, module and line, and nothing else is blamed."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -160,6 +162,44 @@ def test_another_checkpoint(export):
         parameter.data += 0.1 * torch.randn_like(parameter)
     found = [(each["source"]["module"], causes(each)[0]) for each in culprits(ct.verify_export(module, tokens, model))]
     assert found == [(name, "weights") for name in "0123"]
+
+
+def test_in_inference_mode():
+    module, image = Around(resize(scale_factor=(1.05, 2.0), mode="bilinear")), noise(1, 3, 10, 13)
+    model = older(module, (image,))
+    with torch.inference_mode():
+        (culprit,) = culprits(ct.verify_export(module, image, model))
+    assert causes(culprit) == ["scale-from-sizes"] and "size=(10, 26)" in culprit["findings"][0]["fix"]
+
+
+class Damped(nn.Module):
+    """A normalised residual block that adds almost nothing, so that its successors look just like it."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(8, 8, bias=False)
+
+    def forward(self, x):
+        normed = x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()
+        return x + 1e-7 * self.linear(normed).tanh()
+
+
+@pytest.mark.parametrize("after", ["Pow", "ReduceMean", "MatMul", "Tanh"])
+def test_an_extra_node_whose_effect_never_reaches_the_output(after):
+    torch.manual_seed(0)
+    module, x = nn.Sequential(Damped(), nn.Linear(8, 8), Damped()).eval(), noise(2, 5, 8)
+    model = older(module, (x,))
+    position, node = next(each for each in enumerate(model.graph.node) if each[1].op_type == after)
+    extra = onnx.helper.make_node("Mul", ["before", "gain"], [node.output[0]], "extra")
+    node.output[0] = "before"
+    model.graph.node.insert(position + 1, extra)
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(1.07), "gain"))
+    assert [culprit["nodes"] for culprit in culprits(ct.verify_export(module, x, model))] == [["extra"]]
+
+
+def test_the_example(run):
+    output = run("python", Path(__file__).parents[2] / "examples/verify_export.py", code=0).stdout
+    assert output.startswith("DIFFER: 2 of") and "verify_export.py:12" in output and "divisor_override=3" in output
 
 
 def test_names_prove_nothing():
