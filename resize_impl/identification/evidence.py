@@ -31,6 +31,8 @@ class Evidence:
     source: str = "x"
     """Code for `x`, in terms of the array that was given."""
     note: str = ""
+    widened_from: np.dtype | None = None
+    """The integer type that the input was given in, if it is read as floats."""
 
     @property
     def is_integer(self) -> bool:
@@ -54,6 +56,11 @@ class Evidence:
     def noise(self) -> float:
         """How far the output may lie from the right convention's unrounded result."""
         return self.tolerance or (1.5 if self.has_levels else 0.5)
+
+    @cached_property
+    def footprint(self) -> float:
+        """The input values behind each output, if all are used."""
+        return math.prod(max(n / m, 1) for n, m in zip(self.x.shape, self.y.shape, strict=True))
 
     @cached_property
     def layout(self) -> Layout:
@@ -171,7 +178,7 @@ def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
     found = [given]
     if x.dtype.kind in "biu" and not given.is_integer:
         wide = x.astype(y.dtype)
-        found = [replace(given, x=wide, finite_x=wide, source=f"x.astype('{y.dtype}')")]
+        found = [replace(given, x=wide, finite_x=wide, source=f"x.astype('{y.dtype}')", widened_from=x.dtype)]
     for dtype in map(np.dtype, ["uint8"] if given.is_integer else ["uint8", "int32"]):
         if not x.dtype == y.dtype == dtype and y.dtype.kind != "b" and _holds(y, dtype) and _holds(x, dtype):
             narrow = x.astype(dtype)

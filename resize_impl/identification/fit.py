@@ -72,7 +72,7 @@ def _window(model: _Model, length: int, slope: float, source: np.ndarray) -> Win
 class _Fitter:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.points = evidence.points[:, :256]
+        self.points = evidence.points[:, : 256 if evidence.footprint < 256 else 64]
         self.wanted = evidence.values(self.points)
 
     def predict(self, model: _Model, points: np.ndarray) -> np.ndarray:
@@ -129,7 +129,8 @@ class _Fitter:
         def with_lines(values: np.ndarray) -> _Model:
             return replace(model, lines=dict(zip(model.lines, map(tuple, values.reshape(-1, 2).tolist()), strict=True)))
 
-        units = np.ravel([(1 / self.evidence.y.shape[axis], 1.0) for axis in model.lines])
+        pixels = {axis: _width(model.convention, abs(slope)) / 4 for axis, (slope, _) in model.lines.items()}
+        units = np.ravel([(pixel / self.evidence.y.shape[axis], pixel) for axis, pixel in pixels.items()])
         start = np.ravel(list(model.lines.values()))
         return with_lines(least_squares(lambda values: self.residuals(with_lines(values)), start, units, 8)[0])
 
@@ -244,7 +245,7 @@ class Measurer:
             for axis, (slope, offset) in model.lines.items()
         )
         gain, bias = fitter.affine(fitter.predict(model, fitter.points))
-        return Measurement(fit, gain, bias, len(misses), tuple(misses[:1].ravel().tolist()))
+        return Measurement(fit, gain, bias, len(misses), tuple(map(int, misses[:1].ravel())))
 
 
 def fit_of(plan: Plan) -> tuple[AxisFit, ...]:

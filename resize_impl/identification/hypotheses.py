@@ -289,7 +289,7 @@ def _antialias(before: Plan, after: Plan) -> Finding:
         edges = " and renormalised at the edges" if new.border == "renormalise" != old.border else ""
         summary = f"antialias is on: the kernel is widened by the step{edges}, should be left as it is"
     else:
-        summary = f"antialias is off: the kernel keeps its width, should be widened by the step"
+        summary = "antialias is off: the kernel keeps its width, should be widened by the step"
     return Finding("antialias", True, summary, {"actual": int(new.antialias), "expected": int(old.antialias)})
 
 

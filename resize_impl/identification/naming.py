@@ -17,6 +17,7 @@ from .search import Search
 from .wording import describe
 
 _ENOUGH_TO_CORRELATE = 2**14
+_WIDEST_MEASURED = 2**12
 
 
 def identify(x: ArrayLike, y: ArrayLike) -> Identification:
@@ -43,7 +44,14 @@ def name_resize(ways: list[Evidence], likely: Iterable[Request] = (), *, thoroug
                 return _named(search)
     if not thorough:
         return next((_named(search) for search in searches if search.found), None) or _unnamed(last, Measurement())
-    measurer = Measurer(last) if last.y.size >= _ENOUGH_TO_CORRELATE else None
+    if last.footprint > _WIDEST_MEASURED:
+        note = (
+            f"Each output stands for {last.footprint:,.0f} input values. No call that states the size reproduces it,"
+            " and that is too coarse to recover a scale or a grid from; try a larger output."
+        )
+        unnamed = replace(_unnamed(last, Measurement()), notes=(note,))
+        return next((_named(search) for search in searches if search.found), unnamed)
+    measurer = Measurer(last) if last.y.size >= (_ENOUGH_TO_CORRELATE if last.footprint < 64 else 512) else None
     if measurer is None or measurer.related:
         for search in reversed(searches):
             for request in proposals(search.evidence):

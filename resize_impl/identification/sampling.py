@@ -19,6 +19,7 @@ BY_CELLS = ("area", "adaptive", "area_blend")
 """Kernels that are placed by the geometry, not by a coordinate."""
 _SHORT_AXIS = 256
 _MOST_GATHERED = 2**20
+_WIDE_WINDOW = 2**12
 
 
 def window_at(convention: Convention, length: int, step: float, source: np.ndarray) -> Window:
@@ -48,6 +49,8 @@ def resample(
     pixels = {axis: window[0] for axis, window in windows.items()}
     if keep is not None:
         pixels[keep] = np.broadcast_to(np.arange(x.shape[keep]), (points.shape[1], x.shape[keep]))
+    if keep is None and math.prod(along.shape[1] for along in pixels.values()) > _WIDE_WINDOW:
+        return np.array([_one_output(x, points[:, p], windows, p, between) for p in range(points.shape[1])])
     count = max(_MOST_GATHERED // math.prod(along.shape[1] for along in pixels.values()), 1)
     parts = []
     for start in range(0, points.shape[1], count):
@@ -57,6 +60,23 @@ def resample(
             values = np.einsum("p...k,pk->p...", between(values) if between and depth else values, weights[part])
         parts.append(values)
     return np.concatenate(parts)
+
+
+def _one_output(
+    x: np.ndarray,
+    point: np.ndarray,
+    windows: Mapping[int, Window],
+    row: int,
+    between: Callable[[np.ndarray], np.ndarray] | None,
+) -> float:
+    """A wide window is read much faster as a slice than pixel by pixel."""
+    spans = {axis: slice(pixels[row].min(), pixels[row].max() + 1) for axis, (pixels, _) in windows.items()}
+    values = x[tuple(spans.get(axis, slice(at, at + 1)) for axis, at in enumerate(point))].astype(np.float64)
+    for depth, (axis, (pixels, weights)) in enumerate(windows.items()):
+        dense = np.bincount(pixels[row] - spans[axis].start, weights[row])
+        values = np.moveaxis(between(values) if between and depth else values, axis, -1)
+        values = np.expand_dims(np.einsum("...k,k->...", values, dense), axis)
+    return values.item()
 
 
 class Tables:
@@ -108,9 +128,10 @@ class Screen:
 
     def admits(self, plan: Plan, levels: int = 0) -> bool:
         """Whether the plan may reproduce the output, to within that many levels if it is an integer."""
-        for points in (self._points[:, :6], self._points[:, 6:128]):
+        first = 6 if self.evidence.footprint < 256 else 1
+        for stage, points in enumerate((self._points[:, :first], self._points[:, first:128])):
             if points.size and (excess := self._excess(plan, points, levels)).max() > 0:
-                if points.shape[1] > 6:
+                if stage:
                     self.learn(points[:, excess.argmax()])
                 return False
         return True

@@ -24,6 +24,7 @@ from .sampling import BY_CELLS, Tables, Window, gather, resample, window_at
 
 _MOST_COMBINATIONS = 2**14
 _MOST_SCALES = 28
+_MOST_AXES = 6
 _SMALL = 2**12
 """Below this many values, even a batch or channel axis is suspected of a scale."""
 
@@ -270,7 +271,11 @@ def proposals(evidence: Evidence) -> Iterator[Request]:
     """Requests with scales that may reproduce the output, the likeliest first, each once."""
     seen: list[Request] = []
     recovery = _Recovery(evidence)
-    for source in (_common_scales(evidence), _aspect_ratios(evidence), recovery.proposals() if recovery.axes else ()):
+    for source in (
+        _common_scales(evidence),
+        _aspect_ratios(evidence),
+        recovery.proposals() if 0 < len(recovery.axes) <= _MOST_AXES else (),
+    ):
         for request in (variant for proposed in source for variant in (*_uniform(proposed), proposed)):
             if request not in seen:
                 seen.append(request)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..api import emulate
+from ..api import emulate, plan_call
+from ..errors import ResizeError
 from ..frameworks import FRAMEWORKS
 from ..plan import Plan
 from .catalogue import Candidate, Request, candidates, rearranging_view
@@ -66,7 +67,7 @@ class Search:
 
     def consider(self, candidate: Candidate) -> None:
         evidence, plan = self.evidence, candidate.plan
-        levels = levels_allowed(candidate, evidence.y.dtype) if evidence.has_levels else 0
+        levels = levels_allowed(candidate, evidence.x.dtype) if evidence.has_levels and evidence.is_integer else 0
         if evidence.is_integer and plan.dtype is not None:
             return
         if not plan.premultiplies_alpha and not self.screen.admits(plan, levels):
@@ -110,7 +111,7 @@ class Search:
         ordered = sorted(self._replayed, key=lambda each: familiarity.index(each.candidate.framework))
         first_seen = list(dict.fromkeys(each.convention for each in ordered))
         return sorted(
-            ordered, key=lambda e: (self._inexact(e), least[e.convention] > close, first_seen.index(e.convention))
+            ordered, key=lambda e: (least[e.convention] > close, first_seen.index(e.convention), self._inexact(e))
         )
 
     @property
@@ -121,24 +122,34 @@ class Search:
     def conventions(self) -> int:
         """How many different conventions reproduce the output equally well."""
         ranked = self._ranked()
-        return len({each.convention for each in ranked if self._inexact(each) == self._inexact(ranked[0])})
+        return len({each.convention for each in ranked if self._inexact(each) <= self._inexact(ranked[0])})
 
     def matches(self, *, rearranged: bool) -> tuple[Match, ...]:
         ranked = self._ranked()
-        groups = list(dict.fromkeys((each.convention, self._inexact(each)) for each in ranked))
+        groups = list(dict.fromkeys(each.convention for each in ranked))
         return tuple(
             Match(
                 each.candidate.framework,
                 each.candidate.kwargs,
                 each.max_abs,
                 each.candidate.code(self.evidence.source),
-                groups.index((each.convention, self._inexact(each))),
+                groups.index(each.convention),
                 describe(each.candidate.plan),
                 _ONE_LEVEL if self._inexact(each) else caveat(each.candidate, self.evidence.x.dtype),
             )
             for each in ranked
-            if each.candidate.view.moves == rearranged
+            if self._replays_as_given(each.candidate) != rearranged
         )
+
+    def _replays_as_given(self, candidate: Candidate) -> bool:
+        """Integers give floats only in a framework that converts them itself."""
+        given, shape = self.evidence.widened_from, self.evidence.x.shape
+        if candidate.view.moves or given is None or all(a.convention.kernel == "nearest" for a in candidate.plan.axes):
+            return not candidate.view.moves
+        try:
+            return plan_call(candidate.framework, shape, given, **candidate.kwargs).dtype is not None
+        except ResizeError:
+            return False
 
 
 def caveat(candidate: Candidate, dtype: np.dtype) -> str:

@@ -259,3 +259,18 @@ def test_an_unwritten_output_gets_no_fit():
 def test_bad_input_gets_a_sentence(function, x, y, words):
     with pytest.raises(ri.ResizeError, match=words):
         function(x, y)
+
+
+def test_bytes_in_and_floats_out_replay_as_given_or_show_the_cast():
+    x = BYTES[None]
+    y = resized(x, {1: 47, 2: 50})
+    report = ri.identify(x, y)
+    assert report.matches[0].framework == "tensorflow"
+    assert all(np.allclose(ri.emulate(m.framework, x, **m.kwargs), y, atol=0.01) for m in report.matches)
+    assert "x.astype('float32')" in report.rearranged[0].code
+
+
+def test_a_very_coarse_output_is_named_by_its_size_or_said_to_be_too_coarse():
+    x = noise(1, 2, 200, 200)
+    assert first(x, x.reshape(1, 2, 2, 100, 2, 100).mean(axis=(3, 5)))[1]["mode"] == "area"
+    assert "too coarse" in ri.identify(x, noise(1, 2, 2, 2, seed=1)).notes[0]
