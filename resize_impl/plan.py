@@ -21,9 +21,10 @@ class AxisPlan:
         return locate(self.convention.coordinates, self.convention.arithmetic, self.geometry)
 
 
-Summation = Literal["any_order", "in_order", "rounded_passes", "joint"]
+Summation = Literal["any_order", "approximate", "in_order", "rounded_passes", "joint"]
 """What may be rearranged for speed. Rounding to an integer exposes the last bit of a sum, so beside `any_order`:
 
+- `approximate`: any order, and a sum of bytes may be off by a tenth of a level before it is rounded;
 - `in_order`: one pass an axis in the order listed, in float64;
 - `rounded_passes`: the same, and each pass is rounded and clipped to the output type;
 - `joint`: each corner pixel times the product of its weights, in float32; on an axis's last pixel, both

@@ -1,5 +1,6 @@
 """`cv2.resize`. Its 8-bit arithmetic varies with the build, so bytes are the rounded float result."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def _scale_or_unset(name: str, value: Any) -> float | None:
     return None if isinstance(value, int | float) and value == 0 else scale(name, value)
 
 
+def _runs_in_ipp(kernel: str, shape: Shape, dtype: np.dtype) -> bool:
+    """x86 builds hand these to Intel's library, whose coordinates are float64. It shows on long axes."""
+    has_loop = kernel == "linear" or (kernel == "cubic" and dtype != np.float64)
+    return has_loop and shape[2:] in ((), (1,), (3,), (4,))
+
+
 def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     require_rank("opencv", shape, (2, 3), _LAYOUT)
     lengths = shape[:2]
@@ -46,6 +53,8 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     convention = _CONVENTIONS["INTER_AREA" if halved else call.interpolation]
     if convention.kernel == "area" and max(scales) > 1:
         convention = Convention("area_blend")
+    if _runs_in_ipp(convention.kernel, shape, dtype):
+        convention = replace(convention, arithmetic="float64")
 
     def geometry(n: int, m: int, factor: float) -> Geometry:
         if convention.arithmetic == "running_sum":
@@ -53,7 +62,7 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
         return Geometry.from_scale(n, m, factor) if convention.kernel == "area_blend" else Geometry(n, m, 1 / factor)
 
     axes = tuple(AxisPlan(axis, convention, geometry(lengths[axis], sizes[axis], scales[axis])) for axis in (0, 1))
-    return Plan(shape, axes, rounding="half_up" if dtype == np.uint8 else "half_even")
+    return Plan(shape, axes, rounding="half_up", summation="approximate") if dtype == np.uint8 else Plan(shape, axes)
 
 
 def _spell(stated: dict[str, Any]) -> str:

@@ -101,7 +101,7 @@ TVM = Framework(
         ),
         Argument(
             "rounding_method",
-            "how nearest rounds; '' (the default but in 2-D) is floor, or round with align_corners",
+            "how nearest rounds: round in 2-D; else '', which is floor, or round with align_corners",
             choices=(*_ROUNDINGS, ""),
         ),
         Argument("cubic_alpha", "the cubic kernel's parameter", number, -0.75),

@@ -74,7 +74,7 @@ def _read_layout(_: Any, words: Any) -> Lowered:
 
 
 @cache
-def entry(order: str, source: str, work: str, between: str, target: str) -> Entry:
+def entry(order: str, source: str, work: str, across_work: str, between: str, target: str) -> Entry:
     """Types are named as `cells` takes them: sums are kept in `work`, and scratch rows in `between`."""
     sources = _SOURCES
     # numba drops a branch before typing it only if the condition is a plain constant.
@@ -92,7 +92,7 @@ def entry(order: str, source: str, work: str, between: str, target: str) -> Entr
                 return sources
         read, written = cells(state[_SOURCE], source), cells(state[_TARGET], target)
         scratch = cells((_address(job) + 8 * JOB_WORDS & -64) + thread * layout.scratch_bytes, between)
-        down, across = cells(layout.down_weights, work), cells(layout.across_weights, work)
+        down, across = cells(layout.down_weights, work), cells(layout.across_weights, across_work)
         while True:
             start = _fetch_add(state + _CLAIMED, layout.chunk_rows)
             if start >= layout.total_out_rows:
@@ -119,7 +119,7 @@ def entry(order: str, source: str, work: str, between: str, target: str) -> Entr
         return sources
 
     # A cache file of its own for each, so that processes compiling different ones cannot mix them up.
-    run.__qualname__ = "_".join((order, source, work, between, target)).replace(" ", "_")
+    run.__qualname__ = "_".join((order, source, work, across_work, between, target)).replace(" ", "_")
     words, readable = types.int64[::1], types.Array(types.uint8, 1, "C", readonly=True)
     signature = types.int64(words, words, readable, readable, types.int64)
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -45,5 +45,6 @@ class Layout(NamedTuple):
     index_bytes: int = 0
     """Of one block."""
     block_taps: int = 0
+    tap_stride: int = 0
     block_tables: int = 0
     across_weights: int = 0

@@ -9,6 +9,9 @@ FEATURES = frozenset(feature[1:] for feature in _listed.split(",") if feature.st
 HAS_AVX512 = {"avx512f", "avx512bw", "avx512vl"} <= FEATURES
 REGISTER_BYTES = 64 if HAS_AVX512 else 32 if "avx2" in FEATURES else 16
 
+DOTS_BYTES = HAS_AVX512 and {"avx512vbmi", "avx512vnni"} <= FEATURES
+"""One instruction picks four bytes for each lane, and another adds up their products with four more."""
+
 CONVERTS_FLOAT16 = bool(FEATURES & {"f16c", "fp-armv8"})
 """Without this, LLVM would call a conversion routine that numba does not link."""
 

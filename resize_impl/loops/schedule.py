@@ -12,6 +12,7 @@ from .elements import Element
 from .sweep import Sweep, Types, plan_sweep
 from .tables import sparse
 
+_REORDERED = ("any_order", "approximate")
 _MOST_JOINT_TAPS = 24
 """Axes go down together, which saves an intermediate, while the product of their tap counts stays within this."""
 
@@ -28,11 +29,11 @@ def _types(plan: Plan, source: np.dtype, target: np.dtype, copies: bool) -> Type
     if plan.summation == "rounded_passes":
         is_fixed_point = source.itemsize == 1 and all(along.convention.fixed_point for along in plan.axes)
         return Types(read, Element("int32") if is_fixed_point else Element("float64", "unfused"), written, written)
-    if plan.summation == "any_order":
+    if plan.summation in _REORDERED:
         work = Element("float64" if source.itemsize > 2 else "float32")
     else:
         work = Element("float32" if plan.summation == "joint" else "float64", "unfused")
-    return Types(read, work, Element(work.name), written)
+    return Types(read, work, Element(work.name), written, plan.summation == "approximate")
 
 
 def _copied(length: int) -> Taps:
@@ -65,10 +66,12 @@ def _sweep(plan: Plan, shape: list[int], tables: dict[int, Taps], types: Types) 
     work = np.dtype(types.work.name)
     if plan.summation == "joint" and types.work.is_float:
         return plan_sweep(planes, sparse(axes, work, as_corners=True), None, channels, types)
-    if first == last and channels * work.itemsize >= 2 * machine.REGISTER_BYTES:
+    registers = channels * work.itemsize // machine.REGISTER_BYTES
+    has_few_taps = plan.summation in _REORDERED and math.prod(taps.width for taps in axes) <= 4
+    if (first == last and registers >= 2) or (has_few_taps and registers >= 8):  # Pixels are wide enough to be rows.
         return plan_sweep(planes, sparse(axes, work), None, channels, types)
     order = None
-    if plan.summation != "any_order":
+    if plan.summation not in _REORDERED:
         order = "across_first" if next(iter(tables)) == last else "down_first"
     return plan_sweep(planes, sparse(axes[:-1], work), axes[-1], channels, types, order)
 

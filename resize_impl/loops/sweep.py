@@ -11,11 +11,14 @@ from . import machine, tables
 from .compiled import JOB_WORDS, Entry, entry
 from .elements import Element
 from .layout import GROUP, Layout
+from .dots import LIMBS, PAIRS
 from .tables import Blocks, Sparse
 
 _CYCLES_PER_THREAD = 120_000
 """Less work than this does not repay waking a helper."""
 _CYCLES_PER_CHUNK = 40_000
+_RING_CYCLES = 8
+"""The bookkeeping for each row that goes through the ring."""
 _NOTHING = np.zeros(0, np.uint8)
 
 Fields = dict[str, int | np.ndarray]
@@ -28,6 +31,7 @@ class Types:
     """Float or fixed-point sums, or an unsigned integer to copy bits."""
     between: Element
     target: Element
+    is_approximate: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +84,8 @@ def _across_fields(across: Taps, channels: int, blocks: Blocks | None, work: np.
         "block_windows": windows,
         "block_indices": indices,
         "index_bytes": indices[0].nbytes,
-        "block_taps": across.width,
+        "block_taps": blocks.steps,
+        "tap_stride": blocks.taps_at_once * channels,
         "block_tables": blocks.tables,
         "across_weights": weights,
     }
@@ -110,7 +115,7 @@ def _arranged(down: Sparse, across: Taps, channels: int, types: Types, order: st
     """The order of work, its cycles for one plane, and its tables."""
     work = np.dtype(types.work.name)
     in_length, out_length = across.in_length * channels, across.out_length * channels
-    from_source = tables.blocks(across, channels, types.source.size, work)
+    from_source = tables.blocks(across, channels, types.source, work, types.is_approximate)
     row_cycles = _across_cycles(across, channels, from_source, types)
     selects = work.kind == "u" or (
         np.all(np.diff(down.starts) == 1)
@@ -120,10 +125,10 @@ def _arranged(down: Sparse, across: Taps, channels: int, types: Types, order: st
     if selects:
         fields = _used_fields(down.sources) | _across_fields(across, channels, from_source, work)
         return "across_only", down.out_length * row_cycles, fields
-    same_size = types.between.size == types.source.size
-    from_scratch = from_source if same_size else tables.blocks(across, channels, types.between.size, work)
+    same_type = types.between.name == types.source.name
+    from_scratch = from_source if same_type else tables.blocks(across, channels, types.between, work)
     used, rows = np.unique(down.sources, return_inverse=True)
-    across_first = len(used) * row_cycles + _down_cycles(down, out_length, types, 0.7)
+    across_first = len(used) * (row_cycles + _RING_CYCLES) + _down_cycles(down, out_length, types, 0.7)
     down_first = _down_cycles(down, in_length, types, 1.0)
     down_first += down.out_length * _across_cycles(across, channels, from_scratch, types)
     if len(used) and (order == "across_first" or (order is None and across_first < down_first)):
@@ -161,7 +166,10 @@ def plan_sweep(
     words = fields | {name: array.ctypes.data for name, array in arrays.items()}
     layout = Layout(down.in_length, down.out_length, in_length, out_length)._replace(**words)  # type: ignore[arg-type]
     between = types.between if layout.scratch_rows else types.work
-    names = (f"{of.name} {of.manner}".strip() for of in (types.source, types.work, between, types.target))
+    across_work = types.work
+    if layout.tap_stride > channels:
+        across_work = PAIRS if types.work.is_float else LIMBS
+    names = (f"{of.name} {of.manner}".strip() for of in (types.source, types.work, across_work, between, types.target))
     job_words = JOB_WORDS + threads * layout.scratch_bytes // 8
     return Sweep(
         entry(order, *names), np.array(layout, np.int64), tuple(arrays.values()), target_bytes, threads - 1, job_words

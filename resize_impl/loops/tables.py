@@ -7,11 +7,15 @@ import numpy as np
 
 from ..memory import aligned
 from ..taps import Taps
-from . import machine
-from .elements import FIXED_POINT_BITS
+from . import dots, machine
+from .elements import FIXED_POINT_BITS, Element
 
 _LARGEST_REPEATED_TABLE = 2**22
 """Picking repeats each weight for every channel and lane. Past this many, blending whole pixels is leaner."""
+
+
+_MOST_PAIRED_TAPS = 12
+"""This many 14-bit weights move a byte by less than a tenth of a level."""
 
 
 def as_work(weights: np.ndarray, work: np.dtype) -> np.ndarray:
@@ -65,16 +69,26 @@ class Blocks:
     work: np.dtype
     sources: np.ndarray
     """The first tap of each output, a row for each block."""
+    dotted: Element | None
+
+    @property
+    def taps_at_once(self) -> int:
+        return dots.TAPS[self.dotted] if self.dotted else 1
+
+    @property
+    def steps(self) -> int:
+        return -(-self.taps.width // self.taps_at_once)
 
     @property
     def tables(self) -> int:
-        return 1 if _span(self.sources) * self.itemsize <= machine.table_bytes(self.itemsize) else 2
+        span = _span(self.sources) + (self.taps_at_once - 1) * self.channels
+        return 1 if span * self.itemsize <= machine.table_bytes(self.itemsize) else 2
 
     @property
     def cycles(self) -> float:
         """Roughly, for one row."""
         per_tap = 0.5 + 0.6 * self.tables if machine.table_bytes(self.itemsize) else _lanes(self.work) / 2
-        return len(self.sources) * (1.5 + self.taps.width * per_tap)
+        return len(self.sources) * (1.5 + self.steps * per_tap)
 
     def packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each block's window, its indices into that, and its weights by tap and lane."""
@@ -85,12 +99,19 @@ class Blocks:
         else:
             index_type, index_lanes = np.dtype(np.int32), lanes
         indices = aligned(count * index_lanes * index_type.itemsize).view(index_type).reshape(count, index_lanes)
-        indices[:, length:], indices[:, :length] = 0, self.sources - windows[:, None]
+        offsets = (self.sources - windows[:, None])[:, :, None] + np.arange(self.taps_at_once) * self.channels
+        indices[:] = 0
+        spacing = 2 if self.dotted == dots.PAIRS else 1
+        indices[:, : offsets[0].size * spacing : spacing] = offsets.reshape(count, -1)
         if self.work.kind == "u":  # Copying reads no weights.
             return windows, indices, np.zeros(0, self.work)
         by_output = _blocked(np.repeat(as_work(self.taps.weights, self.work), self.channels, axis=0), length)
         weights = aligned(count * width * machine.REGISTER_BYTES).view(self.work).reshape(count, width, lanes)
         weights[:, :, length:], weights[:, :, :length] = 0, by_output.transpose(0, 2, 1)
+        if self.dotted:
+            parts = dots.split(weights) if self.dotted == dots.LIMBS else dots.paired(weights)
+            weights = aligned(parts.nbytes)
+            weights[:] = parts.view(np.uint8).ravel()
         return windows, indices, weights
 
 
@@ -107,16 +128,26 @@ def _span(sources: np.ndarray) -> int:
     return int((sources.max(axis=1) - sources.min(axis=1)).max()) + 1
 
 
-def blocks(taps: Taps, channels: int, itemsize: int, work: np.dtype) -> Blocks | None:
+def _dotted(taps: Taps, source: Element, work: np.dtype, is_approximate: bool) -> Element | None:
+    if not machine.DOTS_BYTES or source.name != "uint8" or np.abs(taps.weights).max() > 1.9:
+        return None
+    if work.kind == "i":
+        return dots.LIMBS
+    return dots.PAIRS if is_approximate and taps.width <= _MOST_PAIRED_TAPS else None
+
+
+def blocks(taps: Taps, channels: int, source: Element, work: np.dtype, is_approximate: bool = False) -> Blocks | None:
     """The longest blocks that the processor can pick, or None where blending whole pixels is better."""
-    lanes = _lanes(work)
+    lanes, itemsize = _lanes(work), source.size
+    dotted = _dotted(taps, source, work, is_approximate)
+    at_once = dots.TAPS[dotted] if dotted else 1
     if channels >= 2 * lanes or (channels > 4 and taps.weights.size * channels > _LARGEST_REPEATED_TABLE):
         return None
     sources = (taps.first[:, None] * channels + np.arange(channels)).ravel()
-    window = 2 * machine.table_bytes(itemsize) // itemsize or 2**31
+    window = (2 * machine.table_bytes(itemsize) // itemsize or 2**31) - (at_once - 1) * channels
     length = lanes
     if _span(_blocked(sources, lanes)) > window:
         length = bisect_left(range(1, lanes), True, key=lambda n: _span(_blocked(sources, n)) > window)
     if length < min(channels, lanes) or (length < 4 and taps.weights.size * lanes > _LARGEST_REPEATED_TABLE):
         return None
-    return Blocks(taps, channels, itemsize, work, _blocked(sources, length))
+    return Blocks(taps, channels, itemsize, work, _blocked(sources, length), dotted)

@@ -11,11 +11,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from . import elements
+from . import elements, dots
 from .elements import I8, I64, Element, Value
+from .dots import LIMBS, PAIRS
 from .machine import REGISTER_BYTES
 
 Lowered = tuple[Any, Callable[..., Value]] | None
+
+
+_PLAIN = {LIMBS: Element("int32"), PAIRS: Element("float32")}
+"""The type that dotted sums are stored from."""
 
 
 class Cells(types.Type):
@@ -88,8 +93,15 @@ def zeros(_: Any, weights: Any, registers: Any) -> Lowered:
     """Empty sums of the weights' type, a constant number of registers wide."""
     if not isinstance(registers, types.IntegerLiteral):
         return None
-    result = Vector(weights.element, registers.literal_value)
+    result = Vector(_PLAIN.get(weights.element, weights.element), registers.literal_value)
     return lowering(result, (weights, registers), lambda *_: ir.Constant(result.llvm, None))
+
+
+@intrinsic
+def block_zeros(_: Any, weights: Any) -> Lowered:
+    """Empty sums for one block of outputs: a register, or one for each limb."""
+    result = Vector(weights.element, dots.COUNT if weights.element == LIMBS else 1)
+    return lowering(result, (weights,), lambda *_: ir.Constant(result.llvm, None))
 
 
 @intrinsic
@@ -114,11 +126,22 @@ def load(_: Any, source: Any, like: Any, count: Any) -> Lowered:
 
 
 @intrinsic
+def prefetch(_: Any, near: Any, ahead: Any) -> Lowered:
+    """Ask for the cache line `ahead` bytes on. This is only a hint, and may name any address."""
+
+    def emit(builder: ir.IRBuilder, address: Value, distance: Value) -> None:
+        hints = map(elements.I32, (0, 3, 1))  # To read, soon, as data.
+        elements.call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(address, [distance]), *hints)
+
+    return lowering(types.none, (near, types.int64), emit)
+
+
+@intrinsic
 def spread(_: Any, weight: Any, like: Any) -> Lowered:
     """One weight in every lane."""
 
     def emit(builder: ir.IRBuilder, address: Value, _: Value) -> Value:
-        return elements.broadcast(builder, _scalar(builder, address, weight.element), like.lanes)
+        return elements.broadcast(builder, _scalar(builder, address, like.element), like.lanes)
 
     return lowering(like, (weight, like), emit)
 
@@ -131,6 +154,9 @@ def pick(_: Any, window: Any, indices: Any, tables: Any, like: Any, room: Any) -
 
     def emit(builder: ir.IRBuilder, address: Value, positions: Value, _: Value, __: Value, limit: Value) -> Value:
         limit = _unless_none(room, limit)
+        if like.element in _PLAIN:
+            quads = elements.picked(builder, address, window.element, positions, 64, tables.literal_value, limit)
+            return dots.repeated(builder, quads, like.lanes)
         values = elements.picked(builder, address, window.element, positions, like.lanes, tables.literal_value, limit)
         return elements.widened(builder, values, window.element, like.element)
 
@@ -138,6 +164,8 @@ def pick(_: Any, window: Any, indices: Any, tables: Any, like: Any, room: Any) -
 
 
 def _multiply_add(builder: ir.IRBuilder, work: Element, sums: Value, values: Value, weights: Value) -> Value:
+    if work in _PLAIN:
+        return (dots.add_limbs if work == LIMBS else dots.add_pairs)(builder, sums, values, weights)
     if not work.is_float:  # Signed sums are fixed point. Unsigned ones are opaque bits, of which one tap is copied.
         return builder.add(sums, builder.mul(values, weights)) if work.is_signed else values
     if work.manner == "unfused":
@@ -169,11 +197,13 @@ def store(_: Any, target: Any, sums: Any, room: Any) -> Lowered:
     """Round the sums into memory. `room` is None, or limits the elements that are written."""
 
     def emit(builder: ir.IRBuilder, address: Value, totals: Value, limit: Value) -> None:
-        values = elements.narrowed(builder, totals, sums.element, target.element)
+        if sums.element in _PLAIN:
+            totals = (dots.joined if sums.element == LIMBS else dots.as_float)(builder, totals)
+        values = elements.narrowed(builder, totals, _PLAIN.get(sums.element, sums.element), target.element)
         if room == types.none:
             elements.write(builder, address, values)
             return
-        with builder.if_else(builder.icmp_signed(">=", limit, I64(sums.lanes)), likely=True) as (whole, part):
+        with builder.if_else(builder.icmp_signed(">=", limit, I64(values.type.count)), likely=True) as (whole, part):
             with whole:
                 elements.write(builder, address, values)
             with part:

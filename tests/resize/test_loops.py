@@ -1,6 +1,5 @@
 """The compiled loops against dense matrices in NumPy, for each order of work, type and layout."""
 
-import os
 import subprocess
 import sys
 
@@ -120,4 +119,17 @@ for shape in [(1, 1), (9, 3), (8, 7, 3), (13, 50), (5, 150), (4, 3, 33)]:
 
 
 def test_nothing_outside_the_input_is_read():
-    assert subprocess.run([sys.executable, "-c", GUARDED], env=os.environ, check=False).returncode == 0
+    assert subprocess.run([sys.executable, "-c", GUARDED], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5, 40])
+@pytest.mark.parametrize("size", [(700, 31), (45, 50), (7, 9), (400, 23)])
+def test_bytes_are_summed_exactly_for_pillow_and_closely_for_opencv(size, channels):
+    x = np.random.default_rng(4).integers(0, 256, (23, 300, channels), np.uint8)
+    plan = ri.plan_call("pillow", x.shape, x.dtype, size=size, resample="LANCZOS")
+    expected = x
+    for along in plan.axes:
+        expected = np.floor(dense(ri.Plan(expected.shape, (along,)), expected) + 0.5).clip(0, 255)
+    np.testing.assert_array_equal(ri.apply(plan, x), expected)
+    plan = ri.plan_call("opencv", x.shape, x.dtype, dsize=size, interpolation="INTER_CUBIC")
+    np.testing.assert_allclose(ri.apply(plan, x), dense(plan, x).clip(0, 255), atol=0.6)
