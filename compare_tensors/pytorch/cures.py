@@ -95,16 +95,21 @@ def _rewritings(keywords: dict[str, Any], lengths: tuple[int, ...], size: tuple[
     """The smallest change first."""
     sized = {"size": size} | {key: value for key, value in keywords.items() if key != "scale_factor"}
     if scales := keywords.get("scale_factor"):
-        # ONNX floors the length in float32, torch in float64; a scale a hair away makes both floor alike.
-        excess = np.floor(np.array(lengths, np.float32) * np.array(scales, np.float32)) - size
-        if np.any(excess):
-            nudged = (float(f"{scale * (1 - 3e-7 * over):.8g}") for scale, over in zip(scales, excess, strict=True))
-            yield keywords | {"scale_factor": tuple(nudged)}
+        if np.any(np.floor(np.array(lengths, np.float32) * np.array(scales, np.float32)) != size):
+            yield keywords | {"scale_factor": tuple(map(_off_the_edge, scales, lengths, size))}
         yield sized
     if keywords["mode"] == "nearest":
         yield sized | {"mode": "nearest-exact"}
     if keywords.get("antialias") and keywords.get("align_corners"):
         yield {key: value for key, value in sized.items() if key != "align_corners"}
+
+
+def _off_the_edge(scale: float, length: int, new_length: int) -> float:
+    """A scale a hair away, so that the new length is torch's whether it is floored in float32 or in float64."""
+    edge = round(length * scale)
+    if abs(length * scale - edge) > 1e-6 * edge or float(np.float32(scale)) == scale:
+        return scale
+    return float(f"{scale * (1 + 3e-7 if new_length == edge else 1 - 3e-7):.8g}")
 
 
 class _Interpolate(torch.nn.Module):
