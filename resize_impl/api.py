@@ -23,7 +23,7 @@ def _frozen(value: Any) -> Hashable:
     if getattr(value, "ndim", 0) > 1:
         return "shaped", tuple(value.shape)
     if hasattr(value, "tolist"):
-        return type(value), _frozen(value.tolist())
+        return "listed", _frozen(value.tolist())
     return value if isinstance(value, int | str | bytes | range) else object()
 
 

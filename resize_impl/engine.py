@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,6 +91,8 @@ def _program(plan: Plan, x: np.ndarray, transposed: bool) -> Program:
     if x.shape != in_shape:
         role = "gradient" if transposed else "input"
         raise ResizeError(f"The {role} has shape {list(x.shape)}, but this resize needs {list(in_shape)}.")
+    if transposed:
+        plan = replace(plan, summation="any_order", premultiplies_alpha=False)
     source = x.dtype.newbyteorder("=")
     if transposed and source.kind in "biu":
         raise ResizeError(f"A gradient holds floats, not {source}; convert it to float32.")

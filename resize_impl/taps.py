@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from .convention import Convention
-from .coordinates import locate, nearest_pixels
+from .coordinates import nearest_pixels
 from .geometry import Geometry
 from .kernels import KERNELS, cubic
 from .plan import AxisPlan
+
+_SLAB = 2**13
 
 Windows = tuple[np.ndarray, np.ndarray]
 """Each output's first source pixel, perhaps outside the input, and the weights from there on."""
@@ -75,26 +77,37 @@ class Taps:
 
 
 def plan_taps(along: AxisPlan) -> Taps:
-    convention, geometry = along.convention, along.geometry
-    length = geometry.in_length
+    convention, length = along.convention, along.geometry.in_length
     outside = None
     source = along.coordinates()
     if convention.coordinates == "tf_crop_and_resize":
         outside = (source < 0) | (source > length - 1)
-        source = np.where(outside, source.clip(0, length - 1), source)
+        source = source.clip(0, length - 1)
     if convention.kernel == "nearest":
         pixels = nearest_pixels(source, convention.nearest, convention.tie_margin)
         first, weights = pixels.astype(np.float64).clip(0, length - 1).astype(np.intp), np.ones((len(source), 1))
     else:
-        footprint = _FOOTPRINTS.get(convention.kernel, _by_distance)
-        start, raw = footprint(source.astype(np.float64), convention, geometry)
-        start = start.astype(np.intp)
-        first, weights = _folded(start, _normalised(start, raw, convention, geometry), length)
+        first, weights = _windows(source, along)
         weights = _fixed_point(weights, convention)
     if outside is None or not outside.any():
         return Taps(length, first, weights)
     weights[outside] = 0
     return Taps(length, first, weights, outside)
+
+
+def _windows(source: np.ndarray, along: AxisPlan) -> Windows:
+    """Worked out a slab at a time, so that the temporaries of a long axis stay small."""
+    convention, geometry = along.convention, along.geometry
+    footprint = _FOOTPRINTS.get(convention.kernel, _by_distance)
+    slabs = []
+    for offset in range(0, len(source), _SLAB):
+        i = np.arange(offset, min(offset + _SLAB, len(source)))
+        start, raw = footprint(i, source[i].astype(np.float64), convention, geometry)
+        start = start.astype(np.intp)
+        slabs.append(_folded(start, _normalised(start, raw, convention, geometry), geometry.in_length))
+    width = max(weights.shape[1] for _, weights in slabs)
+    slabs = [slab if slab[1].shape[1] == width else _folded(*slab, geometry.in_length, width) for slab in slabs]
+    return np.concatenate([first for first, _ in slabs]), np.concatenate([weights for _, weights in slabs])
 
 
 def _widening(convention: Convention, geometry: Geometry) -> float:
@@ -105,7 +118,7 @@ def _pixels(start: np.ndarray, count: float) -> np.ndarray:
     return start[:, None] + np.arange(math.ceil(count))
 
 
-def _by_distance(source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
+def _by_distance(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
     kernel = cubic(convention.cubic_a) if convention.kernel == "cubic" else KERNELS[convention.kernel]
     if convention.fraction_steps:
         to_whole = np.floor if convention.truncates_fraction else np.rint
@@ -119,7 +132,7 @@ def _by_distance(source: np.ndarray, convention: Convention, geometry: Geometry)
     return start, np.where(distance < kernel.radius, kernel.weight(distance), 0.0)
 
 
-def _box(source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
+def _box(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
     # Pixels on the very edge of a cell are common, so both of Pillow's tests are made, in its order of operations.
     widening = _widening(convention, geometry)
     centre = source + 0.5
@@ -129,23 +142,22 @@ def _box(source: np.ndarray, convention: Convention, geometry: Geometry) -> Wind
     return start, ((offset > -0.5) & (offset <= 0.5) & (pixels < stop[:, None])).astype(np.float64)
 
 
-def _area(_: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
-    cells = Geometry(geometry.in_length, geometry.out_length + 1, geometry.step)
-    edges = locate("asymmetric", convention.arithmetic, cells).astype(np.float64)
+def _area(i: np.ndarray, _: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
+    real = np.float64 if convention.arithmetic == "float64" else np.float32
+    edges = (np.append(i, i[-1] + 1).astype(real) * geometry.step).astype(np.float64)
     start = np.floor(edges[:-1])
     pixels = _pixels(start, (edges[1:] - start).max())
     return start, (np.minimum(pixels + 1, edges[1:, None]) - np.maximum(pixels, edges[:-1, None])).clip(0)
 
 
-def _adaptive(_: np.ndarray, __: Convention, geometry: Geometry) -> Windows:
-    edges = np.arange(geometry.out_length + 1) * geometry.in_length
+def _adaptive(i: np.ndarray, _: np.ndarray, __: Convention, geometry: Geometry) -> Windows:
+    edges = np.append(i, i[-1] + 1) * geometry.in_length
     start, stop = edges[:-1] // geometry.out_length, -(-edges[1:] // geometry.out_length)
     return start, (_pixels(start, (stop - start).max()) < stop[:, None]).astype(np.float64)
 
 
-def _area_blend(_: np.ndarray, __: Convention, geometry: Geometry) -> Windows:
+def _area_blend(i: np.ndarray, _: np.ndarray, __: Convention, geometry: Geometry) -> Windows:
     scale = geometry.scale or 1 / geometry.step
-    i = np.arange(geometry.out_length)
     start = np.floor(i * (1 / scale))
     beyond = (i + 1 - (start + 1) * scale).astype(np.float32).astype(np.float64)
     share = np.where(beyond > 0, beyond % 1, 0.0)
@@ -176,13 +188,13 @@ def _fixed_point(weights: np.ndarray, convention: Convention) -> np.ndarray:
     return np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
 
 
-def _folded(start: np.ndarray, weights: np.ndarray, length: int) -> Windows:
+def _folded(start: np.ndarray, weights: np.ndarray, length: int, least_width: int = 1) -> Windows:
     """Add the weights beyond an edge to the edge pixel, and narrow the windows to what their weights need."""
     count, used = len(start), weights != 0
     pixels = _pixels(start, weights.shape[1]).clip(0, length - 1)
     outputs = np.arange(count)
     low, high = pixels[outputs, used.argmax(axis=1)], pixels[outputs, -1 - used[:, ::-1].argmax(axis=1)]
-    width = int((high - low).max()) + 1
+    width = max(int((high - low).max()) + 1, least_width)
     first = np.minimum(low, length - width)
     cells = (pixels - first[:, None]).clip(0, width - 1) + (outputs * width)[:, None]
     return first, np.bincount(cells.ravel(), weights.ravel(), count * width).reshape(count, width)

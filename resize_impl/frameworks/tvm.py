@@ -60,17 +60,19 @@ def _plan(shape: Shape, _: np.dtype, call: Call) -> Plan:
 
 
 def _spell(stated: dict[str, Any]) -> str:
-    size = stated.get("size")
+    scales = {letter: stated.pop(name) for letter, name in _SCALES.items() if name in stated}
+    size = stated.pop("size", None)
+    spatial = len(size) if isinstance(size, tuple) else 3 if "D" in scales else 2
+    layout = stated.get("layout", _LAYOUTS[spatial - 1])
     if size is None:
-        stated["method"] = stated.get("method", "linear")
-        return f"topi.nn.upsampling{'3d' * ('D' in stated.get('layout', '') or 'scale_d' in stated)}(x, {keywords(stated)})"
-    rank = len(size) if isinstance(size, tuple) else len(stated.get("layout", "NCHW")) - 2
+        axes = [(axis, scales.get(letter, 1.0)) for axis, letter in enumerate(layout) if letter in _SCALES]
+        size = "[" + ", ".join(f"round(int(x.shape[{axis}]) * {factor})" for axis, factor in axes) + "]"
     if "cubic_exclude" in stated:
         stated["cubic_exclude"] = int(stated["cubic_exclude"])
-    if rank > 1:
-        return f"relax.op.image.resize{rank}d(x, {keywords(stated)})"
+    if len(layout) > 3:
+        return f"relax.op.image.resize{len(layout) - 2}d(x, size={size}{', ' * bool(stated)}{keywords(stated)})"
     renamed = {name.replace("cubic_", "bicubic_"): value for name, value in stated.items()}
-    return f"topi.image.resize1d(x, roi=(0.0, 0.0), {keywords(renamed)})"
+    return f"topi.image.resize1d(x, roi=(0.0, 0.0), size={size}{', ' * bool(stated)}{keywords(renamed)})"
 
 
 TVM = Framework(

@@ -9,9 +9,9 @@ from ..taps import Taps
 from ..threads import invite, thread_limit
 from . import machine, tables
 from .compiled import JOB_WORDS, Entry, entry
+from .dots import LIMBS, PAIRS
 from .elements import Element
 from .layout import GROUP, Layout
-from .dots import LIMBS, PAIRS
 from .tables import Blocks, Sparse
 
 _CYCLES_PER_THREAD = 120_000
@@ -19,6 +19,8 @@ _CYCLES_PER_THREAD = 120_000
 _CYCLES_PER_CHUNK = 40_000
 _RING_CYCLES = 8
 """The bookkeeping for each row that goes through the ring."""
+_CACHED_RING_BYTES = 2**19
+"""A volume's ring holds whole slices, which pays only while they stay in the second-level cache."""
 _NOTHING = np.zeros(0, np.uint8)
 
 Fields = dict[str, int | np.ndarray]
@@ -132,9 +134,10 @@ def _arranged(down: Sparse, across: Taps, channels: int, types: Types, order: st
     down_first = _down_cycles(down, in_length, types, 1.0)
     down_first += down.out_length * _across_cycles(across, channels, from_scratch, types)
     if len(used) and (order == "across_first" or (order is None and across_first < down_first)):
-        fields = _down_fields(down, rows) | _used_fields(used) | _across_fields(across, channels, from_source, work)
         ring = _ring_rows(down, rows, GROUP if from_source else 1)
-        return "across_first", across_first, fields | _scratch_fields(ring, out_length, types)
+        if order or ring <= 4 * GROUP or ring * out_length * types.between.size <= _CACHED_RING_BYTES:
+            fields = _down_fields(down, rows) | _used_fields(used) | _across_fields(across, channels, from_source, work)
+            return "across_first", across_first, fields | _scratch_fields(ring, out_length, types)
     fields = _down_fields(down, down.sources) | _across_fields(across, channels, from_scratch, work)
     return "down_first", down_first, fields | _scratch_fields(GROUP if from_scratch else 1, in_length, types)
 
@@ -155,6 +158,8 @@ def plan_sweep(
     cycles = planes * cycles + 10 * total_rows + (read_bytes + target_bytes) / 32
     threads = max(min(thread_limit(), int(cycles / _CYCLES_PER_THREAD), total_rows), 1)
     chunks = 1 if threads == 1 else min(cycles / _CYCLES_PER_CHUNK, 12 * threads)
+    if order == "across_first" and threads > 1:  # Each chunk begins by refilling the ring.
+        chunks = min(chunks, max(2 * threads, planes * int(fields["used_count"]) / (8 * int(fields["scratch_rows"]))))
     chunk_rows = math.ceil(total_rows / chunks)
     fields |= {
         "source_length": planes * down.in_length * in_length,

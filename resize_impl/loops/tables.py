@@ -120,8 +120,9 @@ def _lanes(work: np.dtype) -> int:
 
 
 def _blocked(values: np.ndarray, length: int) -> np.ndarray:
-    filled = np.concatenate([values, np.repeat(values[-1:], -len(values) % length, axis=0)])
-    return filled.reshape(-1, length, *values.shape[1:])
+    if len(values) % length:
+        values = np.concatenate([values, np.repeat(values[-1:], -len(values) % length, axis=0)])
+    return values.reshape(-1, length, *values.shape[1:])
 
 
 def _span(sources: np.ndarray) -> int:
@@ -143,7 +144,7 @@ def blocks(taps: Taps, channels: int, source: Element, work: np.dtype, is_approx
     at_once = dots.TAPS[dotted] if dotted else 1
     if channels >= 2 * lanes or (channels > 4 and taps.weights.size * channels > _LARGEST_REPEATED_TABLE):
         return None
-    sources = (taps.first[:, None] * channels + np.arange(channels)).ravel()
+    sources = taps.first if channels == 1 else (taps.first[:, None] * channels + np.arange(channels)).ravel()
     window = (2 * machine.table_bytes(itemsize) // itemsize or 2**31) - (at_once - 1) * channels
     length = lanes
     if _span(_blocked(sources, lanes)) > window:

@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from . import elements, dots
-from .elements import I8, I64, Element, Value
+from . import dots, elements
 from .dots import LIMBS, PAIRS
+from .elements import I8, I64, Element, Value
 from .machine import REGISTER_BYTES
 
 Lowered = tuple[Any, Callable[..., Value]] | None

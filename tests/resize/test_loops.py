@@ -133,3 +133,10 @@ def test_bytes_are_summed_exactly_for_pillow_and_closely_for_opencv(size, channe
     np.testing.assert_array_equal(ri.apply(plan, x), expected)
     plan = ri.plan_call("opencv", x.shape, x.dtype, dsize=size, interpolation="INTER_CUBIC")
     np.testing.assert_allclose(ri.apply(plan, x), dense(plan, x).clip(0, 255), atol=0.6)
+
+
+@pytest.mark.parametrize("length", [9001, 70001])
+def test_a_long_signal_equals_numpy_interp(length):
+    x = np.random.default_rng(5).random(30000)
+    expected = np.interp((np.arange(length) + 0.5) * len(x) / length - 0.5, np.arange(len(x)), x)
+    np.testing.assert_allclose(ri.resize(x, sizes=[length], mode="linear"), expected, atol=1e-10)

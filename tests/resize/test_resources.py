@@ -1,9 +1,11 @@
 """Threads, forks, memory and start-up."""
 
+import shutil
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -55,3 +57,18 @@ def test_a_shape_needs_no_compiler():
     python(
         "import sys, resize_impl as ri; ri.output_shape('torch', (1, 1, 4), size=8); assert 'numba' not in sys.modules"
     )
+
+
+def test_an_install_with_nowhere_to_cache_still_works(tmp_path):
+    package = shutil.copytree(Path(ri.__file__).parent, tmp_path / "resize_impl", ignore=lambda *_: ["__pycache__"])
+    # Files where the folders would go stop even root from writing.
+    (package / "loops" / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    python(f"""
+import os, sys
+os.environ.pop("NUMBA_CACHE_DIR", None)
+os.environ["HOME"] = os.environ["XDG_CACHE_HOME"] = {str(tmp_path / "home")!r}
+sys.path.insert(0, {str(tmp_path)!r})
+import resize_impl as ri
+assert ri.__file__.startswith(sys.path[0]) and ri.resize([1, 2], scales=[2]).tolist() == [1, 1, 2, 2]
+""")
