@@ -1,6 +1,7 @@
 """Pairs that a walk proved false: tensors that differ, but only because they are not the same tensor."""
 
-from collections import Counter, deque
+from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from compare_tensors.graph.walk import SHAPE_REASON, Sighting, Trace
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
 MOST_SUSPECTS = 200
+VANISHED = 50  # times smaller at the outputs
 
 
 def false_pairs(trace: Trace) -> set[str]:
@@ -20,26 +22,31 @@ def false_pairs(trace: Trace) -> set[str]:
     false: set[str] = set()
     for sighting in suspects[:MOST_SUSPECTS]:
         false |= _undone_at(trace, sighting) or ({sighting.name} if is_absorbed(trace, sighting) else set())
-    other, outputs = trace.evidence.executor, [trace.sightings.get(name) for name in trace.network.outputs]
-    if all(each and each.accumulated and each.accumulated.ok and _is_noise(each) for each in outputs):
-        # Whatever differs along the way has no effect. Only in a graph of the same nodes is it surely the same tensor.
-        is_rewritten = other is not None and _census(other.network) != _census(trace.network)
-        is_rewritten = is_rewritten and trace.evidence.precision != "int8"
-        false |= {each.name for each in suspects if is_rewritten or each.name in trace.evidence.guessed}
-    return false - set(trace.network.outputs) - set(trace.network.inputs)
+    return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
 
 
-def _census(network: Network) -> Counter[str]:
-    return Counter(node.op_type for node in network.nodes if node.op_type not in operators.TRANSPARENT)
+def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
+    """Large differences that leave no trace in the outputs. Only in graphs of one size are they surely one tensor."""
+    evidence, left = trace.evidence, 0.0
+    for name in trace.network.outputs:
+        output = trace.sightings.get(name)
+        if not output or not output.accumulated or output.accumulated.severity > twin_reach(output.precision):
+            return set()
+        left = max(left, output.accumulated.severity)
+    is_rewritten = evidence.executor is not None and _size(evidence.executor.network) != _size(trace.network)
+    return {
+        each.name
+        for each in suspects
+        if (is_rewritten or each.name in evidence.guessed) and (not each.added or each.added.severity > VANISHED * left)
+    }
+
+
+def _size(network: Network) -> int:
+    return sum(node.op_type not in operators.TRANSPARENT for node in network.nodes)
 
 
 def _is_stuck(sighting: Sighting) -> bool:
     return sighting.unchecked is not None and sighting.unchecked.reason == SHAPE_REASON
-
-
-def _is_noise(sighting: Sighting) -> bool:
-    result = sighting.accumulated
-    return result is not None and result.severity <= twin_reach(sighting.precision)
 
 
 def is_absorbed(trace: Trace, suspect: Sighting) -> bool:

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -106,7 +107,26 @@ class Session:
             else:
                 wrapped = {name: _wrapped(value) for name, value in feeds.items()}
                 values = [_unwrapped(value) for value in self._inner.run_with_ort_values(self.outputs, wrapped)]
+        _heap.count(sum(getattr(value, "nbytes", 0) for value in values))
         return dict(zip(self.outputs, values, strict=True))
+
+
+class _Heap:
+    """glibc keeps the gaps that onnxruntime's aligned blocks leave, which would add up to dozens of tensors."""
+
+    EVERY = 64 << 20  # bytes
+
+    def __init__(self) -> None:
+        self.made = 0
+
+    def count(self, size: int) -> None:
+        self.made += size
+        if self.made >= self.EVERY and sys.platform == "linux":
+            self.made = 0
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
+_heap = _Heap()
 
 
 def provider_named(name: str | None) -> str:

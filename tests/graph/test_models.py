@@ -54,6 +54,12 @@ def test_faults_are_found_through_a_rewrite(rewrite, tmp_path):
     assert blamed(compared(model, REWRITES[rewrite](changed(model, **CONV_FAULTS), tmp_path))) == CONV_CAUSES
 
 
+def test_a_slight_fault_in_a_float16_model_is_not_taken_for_a_false_pair():
+    net = Builder(x=normal(8, 64))
+    model = net.model(net.Add("end", net.Relu("act", net.Tanh("before", "x")), np.float32(50)))
+    assert blamed(compared(model, halved(changed(model, act={"op": "LeakyRelu"})))) == {"act": ["operator"]}
+
+
 def test_a_fused_node_lends_its_attribute_to_the_constant_that_it_replaced(tmp_path):
     model, _ = transformer()
     other = renamed(fused(changed(model, norm0a_eps_w1=1e-3, v1_w1=np.transpose), tmp_path))
