@@ -72,7 +72,7 @@ def _window(model: _Model, length: int, slope: float, source: np.ndarray) -> Win
 class _Fitter:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.points = evidence.points[:, : 256 if evidence.footprint < 256 else 64]
+        self.points = evidence.points[:, :256]
         self.wanted = evidence.values(self.points)
 
     def predict(self, model: _Model, points: np.ndarray) -> np.ndarray:
@@ -159,7 +159,7 @@ class _Fitter:
         if self.evidence.copies_values and self.is_exact(nearest := self.refined_nearest(model)):
             return nearest
         kernels = [replace(kernel, antialias=w) for kernel in _SMOOTH for w in widened]
-        for _ in range(2):
+        for _ in range(3):
             if self.is_exact(model):
                 break
             ranked = sorted((replace(model, convention=kernel) for kernel in kernels), key=self.error)

@@ -125,6 +125,8 @@ def _unnamed(evidence: Evidence, measured: Measurement) -> Identification:
         )
     elif not measured.fit[0].exact:
         notes.append("No known kernel reproduces the output on the measured grid; the closest is given.")
+    if measured.fit and measured.fit[0].kernel == "nearest":
+        notes.append("Nearest shows each coordinate only to within half a pixel, so nearby lines fit as well.")
     if (measured.gain, measured.bias) != (1, 0):
         notes.append(
             f"The values were also changed, to about {measured.gain:.4g} * resized {measured.bias:+.4g}."

@@ -67,7 +67,7 @@ class Identification:
     """Such as `NCHW`; empty if the resized axes fit no usual layout."""
     matches: tuple[Match, ...] = ()
     rearranged: tuple[Match, ...] = ()
-    """Calls that reproduce the output once the input has the framework's axis order or type. Their `code` sees to it."""
+    """Calls that reproduce the output once the input has the framework's axis order or type, as `code` shows."""
     fit: tuple[AxisFit, ...] = ()
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
