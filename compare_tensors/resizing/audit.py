@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 import resize_impl as ri
 from compare_tensors.errors import UsageError
-from compare_tensors.resizing.hazards import hazards
+from compare_tensors.resizing.hazards import hazards, load_failures
 from compare_tensors.resizing.model_nodes import ResizeNode, resize_nodes
+from compare_tensors.resizing.quirks import REFUSES
 from compare_tensors.results import Comparison, Finding, Unchecked
 from compare_tensors.results.resize import ResizeResult, Table
 from compare_tensors.tensor import Shape
@@ -18,6 +21,7 @@ TARGETS = (("torch",), ("tensorflow", "tensorflow1"))  # of each group, the firs
 LONGEST_AXIS = 1 << 20
 TRIED_LENGTHS = (*range(32, 161), 224, 225, 256, 299, 320, 384, 416, 480, 512, 513, 640, 720, 1080, 1280, 1920)
 """For an axis whose length the model leaves open."""
+EXAMPLE_LENGTH = 37  # a prime: at a round length, calls agree that part at most others
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,14 @@ def audit(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]) -> Co
 
 
 def _audited(node: ResizeNode, path: str) -> Audited:
+    is_real = node.dtype.kind not in "Oc"  # ONNX also allows strings and complex numbers, on the same grid
     try:
-        return _at_its_sizes(node)
+        audited = _at_its_sizes(node if is_real else replace(node, dtype=np.dtype(np.float32)))
     except ri.ResizeError as error:
         raise UsageError(f"{path}: the node {shortened(node.name)} is no valid resize. {error}") from error
+    if any(finding.cause == REFUSES for finding in audited.findings):
+        return audited
+    return replace(audited, findings=(*audited.findings, *load_failures(node.dtype, node.call)))
 
 
 def _at_its_sizes(node: ResizeNode) -> Audited:
@@ -97,7 +105,9 @@ def _at_its_sizes(node: ResizeNode) -> Audited:
             found.setdefault(key, replace(finding, summary=at + finding.summary))
     ends = zip(lengths, first.output_shape, last.output_shape, strict=True)
     output = tuple(m if m == other and (n or "sizes" in call) else None for n, m, other in ends)
-    twins = _equivalents(first, call, is_example=len(trials) > 1)
+    example = next((shape for shape in trials if shape.count(EXAMPLE_LENGTH) > trials[-1].count(EXAMPLE_LENGTH)), None)
+    shown = ri.plan_call("onnx", example, node.dtype, **call) if example else first
+    twins = _equivalents(shown, call, is_example=len(trials) > 1)
     return Audited((), node.op_type, node.shape, output, call, describe(first), twins, (*found.values(),))
 
 

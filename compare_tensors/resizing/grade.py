@@ -89,6 +89,11 @@ def _opened_set(path: str) -> TensorSet:
 def _member(outputs: TensorSet, name: str) -> Tensor | None:
     spellings = name, name.removeprefix(PREFIX)
     found = [key for key in outputs if {key, outputs.aliases.get(key), os.path.dirname(key)} & {*spellings}]
+    if any(os.path.basename(key).startswith("input_0") for key in found):  # a copy of the suite
+        leaves = {key: os.path.basename(key).lower() for key in found}
+        found = [key for key, leaf in leaves.items() if leaf.startswith("actual") or not os.path.dirname(key)] or [
+            key for key, leaf in leaves.items() if OUTPUT_FILE.fullmatch(leaf) and leaf != "output_shape"
+        ]
     if len(found) > 1:
         raise ReadError(f"it has several outputs, {listed(found)}; keep one")
     return outputs[found[0]] if found else None
@@ -127,7 +132,7 @@ def _marked(
     result = judging.diagnosed(result, findings)
     result = replace(result, findings=(*findings, *result.findings))
     causes = [one for one in result.findings if one.verified and not one.params.get("alternative")]
-    return Mark(name, "fail", {one.cause: one.summary for one in causes} or {UNEXPLAINED: _symptom(result)}), result
+    return Mark(name, "fail", {one.cause: one.summary for one in causes} or {UNEXPLAINED: _symptom(result, y)}), result
 
 
 def _explained(x: np.ndarray, y: np.ndarray, call: Mapping[str, Any]) -> list[Finding]:
@@ -137,9 +142,11 @@ def _explained(x: np.ndarray, y: np.ndarray, call: Mapping[str, Any]) -> list[Fi
         return []
 
 
-def _symptom(result: TensorResult) -> str:
+def _symptom(result: TensorResult, y: np.ndarray) -> str:
     if result.stats is None:
         return f"Its shape is {bracketed(result.shape_candidate)}, not {bracketed(result.shape_reference)}."
+    if not np.isfinite(y).any():
+        return "It holds nothing but NaN or infinity."
     return f"{result.stats.mismatched:,} of {counted(result.stats.count, 'value')} differ. {result.pattern}".strip()
 
 

@@ -9,12 +9,15 @@ import numpy as np
 
 import resize_impl as ri
 from compare_tensors.graph.operators import short_float
-from compare_tensors.resizing.quirks import quirks
+from compare_tensors.resizing.quirks import REFUSES, quirks
 from compare_tensors.results import Finding
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import share
 from resize_impl.coordinates import locate, nearest_pixels
 from resize_impl.geometry import f32
+
+LOADABLE_TYPES = ("float32", "float16", "int32", "int8", "uint8")
+KERNELS = ("nearest", "linear", "cubic")
 
 
 def hazards(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Finding]:
@@ -22,6 +25,18 @@ def hazards(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Find
     found = [*(_lengths(plan) if call.get("scales") else ()), *_ties(plan, by_scale=bool(call.get("scales")))]
     causes = {finding.cause for finding in found}
     return found + [quirk for quirk in quirks(shape, dtype, call) if quirk.cause not in causes]
+
+
+def load_failures(dtype: np.dtype, call: Mapping[str, Any]) -> Iterator[Finding]:
+    """What our engine takes, but keeps onnxruntime from loading the model on CPU."""
+    mode = call.get("mode", "nearest")
+    if mode not in KERNELS:
+        summary = f"onnxruntime knows no mode {mode!r}, so it cannot load this."
+        yield Finding(REFUSES, True, summary, {"mode": mode}, fix="Write nearest, linear or cubic.")
+    if dtype.name not in LOADABLE_TYPES:
+        name = "string" if dtype.kind == "O" else dtype.name
+        summary = f"onnxruntime has no resize for {name} on CPU, so it cannot load this."
+        yield Finding(REFUSES, True, summary, {"dtype": name}, fix="Cast to float32 or int32 around the node.")
 
 
 def _lengths(plan: ri.Plan) -> Iterator[Finding]:

@@ -12,17 +12,16 @@ import resize_impl as ri
 from compare_tensors.errors import UsageError
 from compare_tensors.files import check_outputs
 from compare_tensors.options import parse_integers
-from compare_tensors.resizing import judging, storing
+from compare_tensors.resizing import judging, stating, storing
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
-from compare_tensors.tensor import Shape, Tensor
+from compare_tensors.tensor import Tensor
 from compare_tensors.wording import bracketed, number
 from resize_impl.identification.records import AxisFit, Identification, Match
 from resize_impl.identification.wording import line_text
 
 CALLS_SHOWN = 6
-_GRID = "coordinate_transformation_mode"
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,9 @@ def check_pair(request: Request) -> Comparison:
     if request.atol is not None and not request.stated:
         raise UsageError("--atol judges a stated resize; give --mode too, or leave it out")
     x, y, notes = _read(request)
-    stated = _spread(request.stated, x.shape, y.shape, notes)
+    stated = stating.completed(request.stated, x.shape, y.shape, notes)
     try:
-        found = ri.explain(x, y, **stated) if stated else ri.identify(x, y)
+        found = stating.explained(x, y, stated, notes) if stated else ri.identify(x, y)
     except ri.ResizeError as error:
         raise UsageError(f"{sources[0]} to {sources[1]}: {error}") from error
     findings, tensors = judging.findings_of(found), []
@@ -106,7 +105,8 @@ def _read(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
         files[1] = replace(files[1], dtype=x.dtype.name)
         notes.append(f"{files[1].path} was read as raw {x.dtype}, like the input.")
     result = tensors[1] if files[1] == request.output else files[1].open()
-    if not result.origin.shaped and (shape := _stated_shape(request.stated, x)) and math.prod(shape) == result.size:
+    shape = None if result.origin.shaped else stating.stated_shape(request.stated, x.shape)
+    if shape and math.prod(shape) == result.size:
         result = result.reshaped(shape).noting(shaped=True)
         notes.append(f"{files[1].path} records no shape, and took the stated one, {bracketed(shape)}.")
     y = values_of(_shaped(result, files[1], x.ndim), x.dtype)
@@ -122,26 +122,6 @@ def _shaped(tensor: Tensor, file: TensorFile, rank: int | None) -> Tensor:
     raise UsageError(f"{file.path}: records no shape for its {tensor.size:,} values; give {file.flag_prefix}shape")
 
 
-def _stated_shape(stated: Mapping[str, Any], x: np.ndarray) -> Shape | None:
-    sizing = {name: stated[name] for name in ("scales", "sizes", "axes") if name in stated}
-    return ri.output_shape("onnx", x.shape, **sizing) if sizing.keys() - {"axes"} else None
-
-
-def _spread(stated: Mapping[str, Any], before: Shape, after: Shape, notes: list[str]) -> dict[str, Any]:
-    """People give scales for the spatial axes alone, or one for them all."""
-    stated = dict(stated)
-    if stated and _GRID not in stated:
-        stated[_GRID] = "half_pixel"
-        notes.append("Without --mode, the mode is ONNX's default, half_pixel.")
-    changed = [axis for axis, (n, m) in enumerate(zip(before, after, strict=False)) if n != m]
-    for name in ("scales", "sizes"):
-        values = stated.get(name, ())
-        if changed and "axes" not in stated and len(values) != len(before) and len(values) in (1, len(changed)):
-            stated |= {"axes": changed, name: list(values) * (len(changed) // len(values))}
-            notes.append(f"--{name} was applied to the axes whose lengths differ, {bracketed(changed)}.")
-    return stated
-
-
 def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapping[str, Any]) -> str:
     if not stated:
         if found.ok:
@@ -151,9 +131,11 @@ def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapp
         causes = {one.cause: one.params.get("alternative") for one in findings if one.verified}
         needed = " and ".join(cause for cause, is_alternative in causes.items() if not is_alternative)
         why = ", or ".join([needed or "unexplained", *filter(causes.get, causes)])
-        return f"the output is not the {' '.join(filter(None, (stated[_GRID], stated.get('mode'))))} resize ({why})"
+        return (
+            f"the output is not the {' '.join(filter(None, (stated[stating.GRID], stated.get('mode'))))} resize ({why})"
+        )
     free = {name: value for name, value in found.attributes.items() if value and name not in stated}
-    claim = " ".join(filter(None, (stated[_GRID], stated.get("mode") or free.pop("mode", ""))))
+    claim = " ".join(filter(None, (stated[stating.GRID], stated.get("mode") or free.pop("mode", ""))))
     return f"the output is the {claim} resize" + "".join(f", {name}={value}" for name, value in free.items())
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from onnx import parser
 
 import resize_impl as ri
+from compare_tensors.graph.runtime import RunError
 from compare_tensors.resizing import node
 from compare_tensors.resizing.hazards import hazards
 
@@ -175,3 +176,35 @@ def test_no_resize_a_broken_node_and_no_model(check):
     assert "the node resize is no valid resize" in check.refusal("audit model.onnx")
     np.save("tensor.npy", np.ones(3))
     assert "tensor.npy: not " in check.refusal("audit tensor.npy")
+
+
+def test_the_example_for_an_open_length_is_no_lucky_one(check):
+    from_text(
+        "g (float[1,3,h,w] x) => (float[1,3,64,64] y) <int64[4] s = {1,3,64,64}>"
+        '{ y = Resize <nearest_mode="round_prefer_ceil"> (x, , , s) }'
+    )
+    assert "mode='nearest-exact'" in check("audit model.onnx", code=1)  # from 32, 'nearest' would do
+
+
+def test_a_resize_of_strings_is_audited(check):
+    from_text("g (string[1,1,4,4] x) => (string[1,1,8,8] y) <float[4] s = {1,1,2,2}> { y = Resize (x, , s) }")
+    assert "[1, 1, 4, 4] to [1, 1, 8, 8]" in check("audit model.onnx", code=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [
+        *((dtype, "nearest") for dtype in ["f2", "f4", "f8", "i1", "u1", "i2", "i4", "i8", "?"]),
+        ("f4", "bilinear"),
+        ("f4", "LINEAR"),
+    ],
+)
+def test_a_node_is_flagged_just_when_onnxruntime_cannot_load_it(check, dtype, mode):
+    call = {"mode": mode, "scales": [1, 1, 2, 2]}
+    one_node((1, 1, 4, 4), dtype, **call)
+    try:
+        node.run_in_onnxruntime(np.zeros((1, 1, 4, 4), dtype), call)
+    except RunError:
+        assert causes(check.json("audit model.onnx", code=1)) == ["onnxruntime-refuses"]
+    else:
+        assert not causes(check.json("audit model.onnx"))

@@ -177,3 +177,40 @@ def test_with_no_equivalent_the_closest_is_given_with_its_error(check):
     report = check.json(line, code=1)
     assert report["translation"]["max_abs"] > 0.01
     assert not report["matches"]
+
+
+@pytest.mark.parametrize("grid", ["half_pixel", "pytorch_half_pixel", "asymmetric"])
+def test_a_fractional_scale_is_no_fault_unless_the_sizes_are_stated(check, grid):
+    save(faulty.linear(X, {2: 22, 3: 30}, grid, {2: 1.7, 3: 1.7}))
+    assert "scales of 1,1,1.7,1.7" in check(f"in.npy out.npy --mode {grid}")
+    assert verified(check.json(f"in.npy out.npy --mode {grid} --sizes 22,30", code=1)) == ["scale-from-sizes"]
+
+
+def test_align_corners_does_not_pass_as_asymmetric_at_some_scale(check):
+    save(faulty.linear(X, {2: 19, 3: 26}, "align_corners"))
+    assert verified(check.json("in.npy out.npy --mode asymmetric", code=1)) == ["coordinate-mode"]
+
+
+@pytest.mark.parametrize("scales", ["2", "2,2"])
+@pytest.mark.parametrize("lengths", [{}, {2: 26}, {1: 6, 3: 36}, {1: 6, **TWICE}])
+def test_a_short_list_of_scales_does_not_follow_an_output_that_resized_the_wrong_axes(check, scales, lengths):
+    save(faulty.linear(X, lengths))
+    assert check.json(f"in.npy out.npy --mode half_pixel --scales {scales}", code=1)["verdict"] == "differ"
+
+
+def test_a_short_list_of_scales_fits_either_layout_and_may_keep_an_axis(check):
+    save(faulty.linear(X, {2: 26}))
+    check("in.npy out.npy --mode half_pixel --scales 2,1")
+    save(faulty.linear(X, TWICE).transpose(0, 2, 3, 1), X.transpose(0, 2, 3, 1))
+    assert "axes [1, 2]" in check("in.npy out.npy --mode half_pixel --scales 2")
+
+
+def test_a_short_list_of_scales_gives_a_raw_output_no_shape(check):
+    np.save("in.npy", X)
+    faulty.linear(X, TWICE).tofile("out.raw")
+    assert "--output-shape" in check.refusal("in.npy out.raw --scales 2")
+
+
+def test_a_roi_that_the_mode_ignores_is_pointed_out(check):
+    save(faulty.linear(X, TWICE))
+    assert "--roi has no effect" in check("in.npy out.npy --mode half_pixel --roi 0,0,.2,.2,1,1,.8,.8")

@@ -177,3 +177,17 @@ def test_cases_never_writes_over_a_folders_own_files(check):
 def test_cases_fills_the_empty_folder_that_one_is_in(check):
     check("cases .")
     assert len(os.listdir()) == len(CASES) + 2
+
+
+def test_outputs_may_be_a_copy_of_the_suite(check, written, correct):
+    shutil.copytree(written, "copy")
+    first, second, *others = correct
+    np.save(f"copy/{second}/actual.npy", correct[second] * np.nan)
+    for name in others:
+        np.save(f"copy/{name}/actual.npy", correct[name])
+    marks = check.json("grade --outputs copy", written, code=1)["cases"]
+    assert {mark["name"]: mark["verdict"] for mark in marks if mark["verdict"] != "pass"} == {
+        first: "missing",
+        second: "fail",
+    }
+    assert marks[1]["reasons"] == {"unexplained": "It holds nothing but NaN or infinity."}
