@@ -143,7 +143,7 @@ def _box(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Ge
 
 
 def _area(i: np.ndarray, _: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
-    real = np.float64 if convention.arithmetic == "float64" else np.float32
+    real: type[np.floating] = np.float64 if convention.arithmetic == "float64" else np.float32
     edges = (np.append(i, i[-1] + 1).astype(real) * geometry.step).astype(np.float64)
     start = np.floor(edges[:-1])
     pixels = _pixels(start, (edges[1:] - start).max())

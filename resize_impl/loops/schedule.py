@@ -23,7 +23,7 @@ def _types(plan: Plan, source: np.dtype, target: np.dtype, copies: bool) -> Type
         return Types(bits, bits, bits, bits)
     read = Element("uint8" if source.kind == "b" else source.name)
     if target.kind not in "iu":
-        work = Element("float64" if target == np.float64 else "float32")
+        work = Element("float64" if 8 in (source.itemsize, target.itemsize) else "float32")
         return Types(read, work, work, Element(target.name))
     written = Element(target.name, plan.rounding)
     if plan.summation == "rounded_passes":

@@ -140,3 +140,10 @@ def test_a_long_signal_equals_numpy_interp(length):
     x = np.random.default_rng(5).random(30000)
     expected = np.interp((np.arange(length) + 0.5) * len(x) / length - 0.5, np.arange(len(x)), x)
     np.testing.assert_allclose(ri.resize(x, sizes=[length], mode="linear"), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, bool])
+def test_any_type_can_become_float32(dtype):
+    x = np.random.default_rng(6).integers(0, 3, (9, 11, 2)).astype(dtype)
+    plan = ri.plan_call("tensorflow", x.shape, dtype, size=(17, 20))
+    np.testing.assert_allclose(ri.apply(plan, x), dense(plan, x).astype(np.float32), atol=1e-6, strict=True)
