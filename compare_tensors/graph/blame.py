@@ -154,6 +154,7 @@ class _Judge:
             also = tuple(filter(None, (*(edit.inner for edit in here), *constants)))
 
             nodes = _scaled_with(span, node) if any(map(_is_fitted_factor, here)) else [node]
+            nodes = sorted({*nodes, *found.rivals}, key=lambda node: node.index)
             here += [twin for edit in here for twin in variants.equivalents(span, edit)]
             causes = [findings.from_edit(edit, self.evidence, proof) for edit in here]
             yield replace(self._fault(sighting, span, nodes, causes), also=also, narrowed=len(nodes) == 1)

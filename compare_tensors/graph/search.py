@@ -10,11 +10,13 @@ import numpy as np
 
 from compare_tensors.graph import variants
 from compare_tensors.graph.executor import is_float
+from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import MASKED, Miss, epsilon
 from compare_tensors.graph.span import Edit, Hypothesis, Span
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
+RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
 LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
 # A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
@@ -26,6 +28,7 @@ LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Sp
 class Explanation:
     edits: Hypothesis
     after: Miss
+    rivals: tuple[Node, ...] = ()  # other nodes of the span, at which an equally likely change gives the same values
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Search:
     def __init__(self, span: Span, subtle: bool, excused: bool = False) -> None:
         """`subtle`: the error is slight. `excused`: the tolerance or noise allows it, so only a cause condemns it."""
         self.span, self.subtle, self.is_doubtful = span, subtle, subtle or excused
-        self.limit = span.work + (WORK // 8 if self.is_doubtful else WORK)
+        self.limit = span.work + (WORK // 3 if self.is_doubtful else WORK)
         self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
 
     def stated(self, edits: Hypothesis) -> Explanation | None:
@@ -58,6 +61,7 @@ class Search:
         starts = [Explanation(known, self._miss(known) if known else self.span.before)]
         for width in (*WIDTHS, 0):
             helpful: list[Explanation] = []
+            settled: list[Explanation] = []
             for start in starts:
                 for more in self._proposals(start.edits, start.after):
                     edits = start.edits + more
@@ -65,7 +69,12 @@ class Search:
                     if not self._settles(edits, after):
                         helpful += [Explanation(edits, after)] * (after.l2 < 0.95 * start.after.l2)
                     elif self._counts(found := self._minimal(edits, after)):
-                        return found
+                        if len(self.nodes) == 1:
+                            return found
+                        settled.append(found)
+                        self.limit = min(self.limit, self.span.work + RIVALS_WORK)
+            if settled:
+                return _likeliest(settled)
             # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
             helpful.sort(key=lambda each: each.after.l2)
             is_fit = [isinstance(each.edits[-1].theirs, float) for each in helpful]
@@ -82,6 +91,7 @@ class Search:
         choices = [edit for node in self.nodes for edit in variants.choices(self.span, node, self.subtle)]
         dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
         knobs = [Knob(group) for group in _grouped(dials, [_kind(dial.edit(0.0)) for dial in dials])]
+        knobs.sort(key=lambda knob: not 0 < knob.dials[0].value < 1e-2)  # an epsilon is the likeliest to be wrong
         for cause in ("attribute", "weights", "operator", "inputs"):
             edits = [edit for edit in choices if edit.cause == cause]
             groups = _grouped(edits, [_kind(edit) for edit in edits])
@@ -176,8 +186,9 @@ class Search:
                 return None
             with np.errstate(all="ignore"):
                 error = span.wanted.astype(np.float64) - values.astype(np.float64)
-            counted = np.isfinite(error) & (span.wanted > MASKED if span.target in span.network.masks else True)
-            return np.where(counted if span.skip is None else counted & ~span.skip, error, 0.0).ravel()
+            counted = np.isfinite(span.wanted) & (span.wanted > MASKED if span.target in span.network.masks else True)
+            error = np.where(counted if span.skip is None else counted & ~span.skip, error, 0.0).ravel()
+            return error if np.isfinite(error).all() else None
 
         near, near_error = start, residual(start)
         far = start + (1e-4 if abs(start) < 1e-4 and start else start / 8 or 1e-2)
@@ -195,7 +206,12 @@ class Search:
             value = max(near + step, 0.0) if 0 < start < 1e-2 else near + step
             if not math.isfinite(value) or abs(value - near) <= 1e-7 * abs(near) or value == far:
                 break
-            if (error := residual(value)) is None:
+            error = residual(value)
+            for _ in range(4):  # the step overshot, as it does for a factor before a normalisation
+                if error is not None and not _squared(error) < _squared(near_error) and attempt < 3:
+                    value = (near + value) / 2
+                    error = residual(value)
+            if error is None:
                 break
             is_better = _squared(error) < _squared(near_error)
             (near, near_error), (far, far_error) = (
@@ -208,6 +224,19 @@ class Search:
             if value != start and (error := residual(value)) is not None and _squared(error) <= min(good, first / 2):
                 return knob.at(value)
         return knob.at(near)
+
+
+def _likeliest(found: Sequence[Explanation]) -> Explanation:
+    """A factor before a normalisation is also another epsilon in it. People choose round numbers, and few faults."""
+
+    def oddness(each: Explanation) -> tuple[int, int]:
+        numbers = [edit for edit in each.edits if isinstance(edit.theirs, float)]
+        return sum(map(_is_odd, numbers)), len(each.edits)
+
+    best = min(found, key=oddness)
+    nodes = {edit.node for each in found if oddness(each) == oddness(best) for edit in each.edits}
+    rivals = nodes - {edit.node for edit in best.edits} if len(best.edits) == 1 else set()
+    return Explanation(best.edits, best.after, tuple(rivals))
 
 
 def _is_likely(edits: Hypothesis) -> bool:
@@ -230,6 +259,11 @@ def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
 def _shortened(value: float) -> list[float]:
     decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
     return list(dict.fromkeys([0.0, float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8))]))
+
+
+def _is_odd(edit: Edit) -> bool:
+    ratio = edit.theirs / edit.ours if edit.ours else 1 / 3
+    return ratio < 0 or not (_is_round(edit.theirs) or _is_round(float(f"{ratio:.5g}")))
 
 
 def _is_round(value: float) -> bool:

@@ -17,7 +17,7 @@ from compare_tensors.graph.runtime import RunError, Value
 from compare_tensors.tensor import Origin
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
-RUN_COST = 50_000  # what starting a node costs, in values computed
+RUN_COST = 30_000  # what starting a node costs, in values computed
 NOISE_MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
 SUMMING = ("Reduce", "Global", "CumSum", "Softmax", "LogSoftmax")
 

@@ -96,7 +96,7 @@ def align(
     for node in a.nodes:
         group = siblings.pop(tuple(sorted(a.inputs[node])), None)
         if group and all(name in chosen for name in a.inputs[node]):
-            twins |= _assigned(a, b, group, readers[tuple(sorted(chosen[name] for name in a.inputs[node]))])
+            twins |= _assigned(a, b, group, readers[tuple(sorted(chosen[name] for name in a.inputs[node]))], backward)
         ahead = dict(zip(node.proto.output, twins[node].proto.output, strict=False)) if node in twins else {}
         for name in node.outputs:
             forward, behind = ahead.get(name) or None, backward.get(name) or named.get(name)
@@ -167,7 +167,7 @@ def _backward(a: _View, b: _View, known: Mapping[str, str], named: Mapping[str, 
             continue
         ours, theirs = a.inputs[node], b.inputs[twin]
         makers = [[_maker(view, name) for name in names] for view, names in ((a, ours), (b, theirs))]
-        if _kind(node) != _kind(twin) and (makers[0] != makers[1] or a.has_weights(node) != b.has_weights(twin)):
+        if _kind(node) != _kind(twin) and (makers[0] != makers[1] or a.has_weights(node) or b.has_weights(twin)):
             continue
         if node.op_type in COMMUTATIVE and makers[0] != makers[1] and makers[0] == makers[1][::-1]:
             theirs = theirs[::-1]
@@ -180,7 +180,9 @@ def _maker(view: _View, name: str) -> str:
     return _kind(view.producer[name]) if name in view.producer else ""
 
 
-def _assigned(a: _View, b: _View, ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Node]:
+def _assigned(
+    a: _View, b: _View, ours: Sequence[Node], theirs: Sequence[Node], backward: Mapping[str, str]
+) -> dict[Node, Node]:
     """Pairs nodes that read the same tensors, such as the three projections of an attention layer."""
     twins: dict[Node, Node] = {}
     for kind in dict.fromkeys(map(_kind, ours)):
@@ -191,7 +193,9 @@ def _assigned(a: _View, b: _View, ours: Sequence[Node], theirs: Sequence[Node]) 
             twins |= {node: by_name[node.name] for node in left} if is_named else dict(zip(left, right, strict=False))
             continue
         taken: set[Node] = set()
-        for node, twin in sorted(((x, y) for x in left for y in right), key=lambda pair: -_likeness(a, b, *pair)):
+        for node, twin in sorted(
+            ((x, y) for x in left for y in right), key=lambda pair: -_likeness(a, b, backward, *pair)
+        ):
             if node not in twins and twin not in taken:
                 twins[node] = twin
                 taken.add(twin)
@@ -201,13 +205,14 @@ def _assigned(a: _View, b: _View, ours: Sequence[Node], theirs: Sequence[Node]) 
     return twins
 
 
-def _likeness(a: _View, b: _View, node: Node, twin: Node) -> float:
+def _likeness(a: _View, b: _View, backward: Mapping[str, str], node: Node, twin: Node) -> float:
     heads = a.head(node), b.head(twin)
     error = np.inf if heads[0] is None or heads[1] is None else miss(heads[0], heads[1]).l2
     return (
         (2.2 - error if error < 0.1 else 0)
         + 2 * (a.future(node) == b.future(twin))
         + (node.name == twin.name)
+        + 0.1 * (backward.get(node.outputs[0]) == twin.outputs[0])
         + 0.5 * (_attributes(a.network, node) == _attributes(b.network, twin))
         + 0.25 * (sorted(a.uses[node.outputs[0]]) == sorted(b.uses[twin.outputs[0]]))
     )

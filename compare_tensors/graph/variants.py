@@ -52,7 +52,7 @@ FAMILIES = [
         "Softmax LogSoftmax Hardmax Sigmoid",
         "MaxPool AveragePool LpPool",
         "GlobalAveragePool GlobalMaxPool",
-        "Add Sub Mul Div Max Min Mean Sum Pow Mod",
+        "Add Sub Mul Div Max Min Pow Mod",
         "ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceProd ReduceLogSumExp",
         "Floor Ceil Round",
         "ArgMax ArgMin",

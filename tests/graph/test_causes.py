@@ -194,6 +194,16 @@ def test_a_small_error_with_a_cause_is_reported_although_the_outputs_pass():
     assert (report["verdict"], blamed(report)) == ("differ", {"norm0a_eps": ["weights"]})
 
 
+@pytest.mark.parametrize(
+    ("weight", "value", "node"), [("norm0a_eps_w1", 1e-3, "norm0a_eps"), ("scale1_w1", 32**0.5, "scale1")]
+)
+def test_a_constant_deep_in_a_model_is_fitted_from_the_output_alone(weight, value, node):
+    model, inputs = transformer()
+    (culprit,) = compared(model, dumped(changed(model, **{weight: value}), inputs, {"norm1b_shift"}))["culprits"]
+    assert node in culprit["nodes"] and len(culprit["nodes"]) <= 2
+    assert culprit["findings"][0]["params"]["candidate"] == pytest.approx(value, rel=1e-4)
+
+
 def test_a_stated_tolerance_judges_the_culprits_too():
     model, inputs = around("Gelu")
     dump = dumped(changed(model, node={"approximate": "tanh"}), inputs)

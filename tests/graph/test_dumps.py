@@ -105,6 +105,15 @@ def test_an_unexplained_fault_in_a_sparse_dump_names_the_smallest_span():
     assert culprit["nodes"] == ["b0b_conv", "b0b_bn", "b0_add"]
 
 
+def test_of_two_causes_that_compute_the_same_the_rounder_is_named():
+    """A smaller factor before a normalisation is also a larger epsilon in it."""
+    net = Builder(x=normal(6, 16) / 30)
+    model = net.model(net.LayerNormalization("norm", net.Mul("scale", "x", np.float32(1.3)), np.ones(16, "f4")))
+    assert blamed(compared(model, dumped(changed(model, scale_w1=0.7), net.inputs, {"norm"}))) == {"scale": ["weights"]}
+    dump = dumped(changed(model, norm={"epsilon": 1e-4}), net.inputs, {"norm"})
+    assert blamed(compared(model, dump)) == {"norm": [("epsilon", 1e-4)]}
+
+
 def test_with_only_the_output_the_advice_leads_to_the_node():
     model, inputs = convnet()
     full = dumped(changed(model, b0b_bn_w1=lambda gain: gain[::-1]), inputs)
