@@ -70,9 +70,19 @@ class Candidate:
     view: View
     plan: Plan
     """On the axes of the array as given, whatever the view."""
+    dtype: np.dtype
+
+    @property
+    def is_quirk(self) -> bool:
+        """With both of these, torch mixes two grids. That sometimes equals a plain call, which is then the answer."""
+        return bool(self.kwargs.get("align_corners") and self.kwargs.get("antialias"))
 
     def code(self, source: str = "x") -> str:
         argument = self.view.code(source)
+        channels = self.view.shape(self.plan.input_shape)[2:]
+        if self.framework == "pillow" and channels and not (self.dtype == np.uint8 and channels[0] in (2, 3, 4)):
+            band = FRAMEWORKS["pillow"].spell(self.kwargs).replace("(x", "(band", 1)
+            return f"np.dstack([{band} for band in np.moveaxis({argument}, 2, 0)])"
         if self.framework == "torch" and self.view.moves:
             argument = f"torch.from_numpy({argument})"
         return FRAMEWORKS[self.framework].spell(self.kwargs).replace("(x", f"({argument}", 1)
@@ -224,10 +234,18 @@ _ROWS = {
         _each_choice("axon", "method", antialias=[None, False]),
     ),
 }
+_ONLY_TYPES = {
+    "onnxruntime": ("float32", "float16", "int32", "uint8", "int8"),
+    "opencv": ("float32", "float64", "int32", "uint16", "int16", "uint8"),
+    "pillow": ("float32", "float64", "int32", "uint16", "uint8", "bool"),
+}
+"""A call on another type would not run."""
 
 
 def candidates(framework: str, request: Request, dtype: np.dtype, view: View) -> Iterator[Candidate]:
     """The framework's calls that take this view of the input to the same view of the output, the usual ones first."""
+    if dtype.name not in _ONLY_TYPES.get(framework, [dtype.name]):
+        return
     row, planner, shape = _ROWS[framework], FRAMEWORKS[framework], request.shape
     scales = {view.axes.index(axis): scale for axis, scale in request.scales.items() if axis in view.axes}
     seen = replace(request, shape=view.shape(shape), output_shape=view.shape(request.output_shape), scales=scales)
@@ -244,7 +262,7 @@ def candidates(framework: str, request: Request, dtype: np.dtype, view: View) ->
     for option in options if size is not None else ():
         kwargs = option | (size or {})
         if (made := plan(kwargs)) and all(request.kernel in (None, along.convention.kernel) for along in made.axes):
-            yield Candidate(framework, kwargs, view, view.on_given_axes(made, shape))
+            yield Candidate(framework, kwargs, view, view.on_given_axes(made, shape), dtype)
 
 
 def rearranging_view(framework: str, shape: Shape, spatial: tuple[int, ...]) -> View | None:

@@ -21,7 +21,7 @@ from .layouts import View
 from .naming import name_resize
 from .records import Finding, Identification, Match
 from .sampling import Screen, rounded
-from .statement import Statement, shapings
+from .statement import Statement, shapings, size_rounding
 from .wording import describe, leading_axis, widens
 
 _FREE_VALUES: dict[str, tuple[Any, ...]] = {
@@ -99,7 +99,7 @@ def _as_stated(statement: Statement, evidence: Evidence) -> Iterator[_Account]:
         if plan.output_shape == evidence.y.shape and not truncates and screen.admits(plan):
             error = largest_error(apply(plan, x), evidence.y, evidence.tolerance)[0]
             if error <= evidence.tolerance:
-                code = Candidate(runtime, kwargs, View.as_given(x.ndim), plan).code(evidence.source)
+                code = Candidate(runtime, kwargs, View.as_given(x.ndim), plan, x.dtype).code(evidence.source)
                 yield _Account(plan, evidence, call=Match(runtime, kwargs, error, code, 0, describe(plan)))
 
 
@@ -275,6 +275,9 @@ def _report(statement: Statement, given: Evidence, named: Identification, accoun
         notes.append(evidence.note)
     shapes = statement.output_shapes()
     if len(set(shapes.values())) > 1:
+        if findings and given.y.shape == shapes["onnx"] and evidence.y.shape == shapes["onnx"]:
+            # The resize is wrong either way, and the length is not the one that the written scale leads one to expect.
+            findings.insert(0, size_rounding(statement.plan(), shapes["onnxruntime"]))
         notes.append(
             f"The length depends on float rounding: the specification gives {list(shapes['onnx'])} and onnxruntime"
             f" {list(shapes['onnxruntime'])}. State sizes to be safe."

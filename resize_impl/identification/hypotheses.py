@@ -28,6 +28,8 @@ class Change:
     causes: tuple[str, ...] = ()
     penalty: float = 0.0
     """Added to the number of causes, for a change that should be the last resort."""
+    allowed: Callable[[AxisPlan], AxisPlan] = lambda along: along
+    """The part of the edit that the statement leaves free."""
 
     def of(self, plan: Plan) -> Plan:
         return replace(plan, axes=tuple(map(self.edit, plan.axes)))
@@ -56,7 +58,7 @@ class Hypothesis:
         steps = [
             (self.step, with_grid, self.plan()),
             (self.grid, with_kernel, with_grid),
-            (self.kernel, stated, with_kernel),
+            (self.kernel, Change(self.kernel.allowed).of(stated), with_kernel),
         ]
         worded = [_WORDINGS[cause](before, after) for change, before, after in steps for cause in change.causes]
         return [*self.shaping.findings, *worded]
@@ -151,7 +153,9 @@ def _kernels(
     options += [{"kernel": kernel, "border": "renormalise"} for kernel in WITHOUT_COORDINATES]
     for fields in options:
         new = replace(stated, **fields)
-        yield new.kernel, Change(_setting(**fields), _kernel_causes(statement, stated, new, shrinks=shrinks))
+        allowed = _setting(kernel=new.kernel if "mode" in statement.free else stated.kernel)
+        causes = _kernel_causes(statement, stated, new, shrinks=shrinks)
+        yield new.kernel, Change(_setting(**fields), causes, allowed=allowed)
 
 
 def hypotheses(statement: Statement, shaping: Shaping, named: Identification) -> Iterator[Hypothesis]:

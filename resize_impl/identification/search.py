@@ -18,7 +18,6 @@ from .wording import describe
 _TRIED_REARRANGED = ("torch", "opencv", "pillow", "tensorflow", "tensorflow1")
 _MOST_GROUPS = 6
 _ONE_LEVEL = "Within one level: OpenCV's 8-bit arithmetic varies with its build."
-_ONE_CHANNEL = "Pillow takes these one channel at a time."
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,10 @@ class _Replayed:
 def levels_allowed(candidate: Candidate, dtype: np.dtype) -> int:
     blends = any(along.convention.kernel != "nearest" for along in candidate.plan.axes)
     return int(candidate.framework == "opencv" and dtype == np.uint8 and blends)
+
+
+def _stands_for(candidate: Candidate, framework: str) -> bool:
+    return candidate.framework == framework and not candidate.is_quirk
 
 
 class Search:
@@ -49,7 +52,8 @@ class Search:
     @property
     def settled(self) -> bool:
         """Whether to stop. On small data a call that needs moved axes may agree by chance, so it does not count."""
-        return any(not each.candidate.view.moves or self.evidence.y.size > 4096 for each in self._replayed)
+        plain = (each.candidate for each in self._replayed if not each.candidate.is_quirk)
+        return any(not candidate.view.moves or self.evidence.y.size > 4096 for candidate in plain)
 
     def run(self, request: Request) -> None:
         x = self.evidence.x
@@ -60,7 +64,7 @@ class Search:
             ):
                 views.append(view)
             for view in views:
-                if view.moves and any(each.candidate.framework == framework for each in self._replayed):
+                if view.moves and any(_stands_for(each.candidate, framework) for each in self._replayed):
                     break
                 for candidate in candidates(framework, request, x.dtype, view):
                     self.consider(candidate)
@@ -77,7 +81,7 @@ class Search:
             (k for k, known in enumerate(self._effects) if self._agree(effect, known)), len(self._effects)
         )
         alike = [each for each in self._replayed if each.convention == convention]
-        if convention >= _MOST_GROUPS or any(each.candidate.framework == candidate.framework for each in alike):
+        if convention >= _MOST_GROUPS or any(_stands_for(each.candidate, candidate.framework) for each in alike):
             return
         view, limit = candidate.view, evidence.tolerance or levels
         got = emulate(candidate.framework, view.of(evidence.x), **candidate.kwargs)
@@ -88,6 +92,8 @@ class Search:
             return
         if not alike:
             self._effects.append(effect)
+        outdone = {id(each) for each in alike if each.candidate.framework == candidate.framework}
+        self._replayed = [each for each in self._replayed if id(each) not in outdone]
         self._replayed.append(_Replayed(candidate, error, convention))
 
     def _spatial(self, request: Request) -> tuple[int, ...]:
@@ -102,6 +108,10 @@ class Search:
     def _inexact(self, each: _Replayed) -> bool:
         return self.evidence.is_integer and each.max_abs > 0
 
+    def _doubt(self, each: _Replayed) -> int:
+        """Integers are likelier to come from OpenCV, one level off, than from the specification, which nobody runs."""
+        return 2 if self.evidence.is_integer and each.candidate.framework == "onnx" else self._inexact(each)
+
     def _ranked(self) -> list[_Replayed]:
         """Exact before nearly exact; then by the most familiar framework of each convention."""
         for_images = ("pillow", "opencv") if self.evidence.x.dtype == np.uint8 else ("opencv", "pillow")
@@ -111,7 +121,7 @@ class Search:
         ordered = sorted(self._replayed, key=lambda each: familiarity.index(each.candidate.framework))
         first_seen = list(dict.fromkeys(each.convention for each in ordered))
         return sorted(
-            ordered, key=lambda e: (least[e.convention] > close, first_seen.index(e.convention), self._inexact(e))
+            ordered, key=lambda e: (least[e.convention] > close, first_seen.index(e.convention), self._doubt(e))
         )
 
     @property
@@ -122,7 +132,7 @@ class Search:
     def conventions(self) -> int:
         """How many different conventions reproduce the output equally well."""
         ranked = self._ranked()
-        return len({each.convention for each in ranked if self._inexact(each) <= self._inexact(ranked[0])})
+        return len({each.convention for each in ranked if self._inexact(each) == min(map(self._inexact, ranked))})
 
     def matches(self, *, rearranged: bool) -> tuple[Match, ...]:
         ranked = self._ranked()
@@ -135,7 +145,7 @@ class Search:
                 each.candidate.code(self.evidence.source),
                 groups.index(each.convention),
                 describe(each.candidate.plan),
-                _ONE_LEVEL if self._inexact(each) else caveat(each.candidate, self.evidence.x.dtype),
+                _ONE_LEVEL if self._inexact(each) else "",
             )
             for each in ranked
             if self._replays_as_given(each.candidate) != rearranged
@@ -150,9 +160,3 @@ class Search:
             return plan_call(candidate.framework, shape, given, **candidate.kwargs).dtype is not None
         except ResizeError:
             return False
-
-
-def caveat(candidate: Candidate, dtype: np.dtype) -> str:
-    channels = candidate.view.shape(candidate.plan.input_shape)[2:]
-    is_an_image = not channels or (dtype == np.uint8 and channels[0] in (2, 3, 4))
-    return _ONE_CHANNEL if candidate.framework == "pillow" and not is_an_image else ""

@@ -83,7 +83,7 @@ def _with_lengths(plan: Plan, shape: Shape) -> Plan | None:
     return moved if near and moved.output_shape == shape else None
 
 
-def _size_rounding(plan: Plan, expected: Shape) -> Finding:
+def size_rounding(plan: Plan, expected: Shape) -> Finding:
     off = [along for along in plan.axes if along.geometry.out_length != expected[along.axis]]
     geometry, axis = off[0].geometry, off[0].axis
     short = geometry.out_length < expected[axis]
@@ -131,7 +131,7 @@ def _wrong_axes(statement: Statement, evidence: Evidence, expected: Shape) -> It
         params = {"actual": used, "expected": meant, "moved": what}
         findings = [Finding("wrong-layout", True, f"the {what} went to {where}{shapes}", params)]
         if actual not in replace(statement, kwargs=statement.kwargs | plain | kwargs).output_shapes().values():
-            findings.append(_size_rounding(plan, moved.output_shape))
+            findings.append(size_rounding(plan, moved.output_shape))
         yield Shaping(plan, evidence, tuple(findings))
 
 
@@ -183,7 +183,7 @@ def shapings(statement: Statement, evidence: Evidence) -> list[Shaping]:
     expected = actual if actual in shapes.values() else shapes[statement.runtimes[0]]
     found = []
     if plan := _with_lengths(statement.plan(), actual):
-        found.append(Shaping(plan, evidence, () if actual == expected else (_size_rounding(plan, expected),)))
+        found.append(Shaping(plan, evidence, () if actual == expected else (size_rounding(plan, expected),)))
     for way in (_wrong_axes, _wrong_memory_order, _divided):
         try:
             found += way(statement, evidence, expected)

@@ -18,7 +18,7 @@ from .layouts import View, find_layout
 from .naming import noise_probe
 from .records import Translation
 from .sampling import Tables
-from .search import caveat, levels_allowed
+from .search import levels_allowed
 from .wording import WITHOUT_COORDINATES, describe, kernel_text, leading_axis, line_of, line_text, widens
 
 _LARGEST_PROBE = 2**28
@@ -59,10 +59,10 @@ def translate(
         if tried[-1][0] <= tolerance:
             break
     error, best = min(tried, key=lambda entry: entry[0])
-    source_call = Candidate(source.name, kwargs, View.as_given(len(shape)), plan)
+    source_call = Candidate(source.name, kwargs, View.as_given(len(shape)), plan, kind)
     levels = max(levels_allowed(best, kind), levels_allowed(source_call, kind))
     exact = error <= (tolerance or levels)
-    notes = [caveat(best, kind)]
+    notes = []
     if best.view.moves:
         notes.append(
             f"{target.name} takes {target.layout}, so the result is {list(best.view.shape(plan.output_shape))}."
@@ -74,7 +74,7 @@ def translate(
     reason = "" if exact else _reason(source.name, plan, target.name, best.plan, tables)
     code, seen_shape = best.code(), best.view.shape(shape)
     return Translation(
-        exact, target.name, best.kwargs, code, seen_shape, source_call.code(), error, reason, tuple(filter(None, notes))
+        exact, target.name, best.kwargs, code, seen_shape, source_call.code(), error, reason, tuple(notes)
     )
 
 
@@ -118,7 +118,7 @@ def _crops(to: str, plan: Plan, dtype: np.dtype) -> Iterator[Candidate]:
     for candidate in candidates(to, request, dtype, View.as_given(rank)):
         if candidate.kwargs.get("coordinate_transformation_mode") == "half_pixel":
             kwargs = candidate.kwargs | crop
-            yield Candidate(to, kwargs, candidate.view, find_framework(to).plan(plan.input_shape, dtype, kwargs))
+            yield Candidate(to, kwargs, candidate.view, find_framework(to).plan(plan.input_shape, dtype, kwargs), dtype)
 
 
 def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> list[Candidate]:
@@ -126,14 +126,15 @@ def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> list[Can
     effect = tables.effect(plan)
     kernels = {along.convention.kernel for along in plan.axes}
 
-    def distance(candidate: Candidate) -> tuple[float, bool, bool]:
+    def distance(candidate: Candidate) -> tuple[float, bool, bool, bool]:
         pairs = zip(effect, tables.effect(candidate.plan), strict=True)
         apart = sum(float(np.sqrt(np.mean((a - b) ** 2))) for a, b in pairs)
         other_kernel = {along.convention.kernel for along in candidate.plan.axes} != kernels
         if not candidate.plan.axes:
             other_kernel = not any(kernel in str(candidate.kwargs).lower() for kernel in kernels)
         # Where no call is right, one with the same kernel is of more use than a blur that is closer on average.
-        return round(apart * (3 if other_kernel else 1), 3), other_kernel, candidate.plan.summation != plan.summation
+        other_sums = candidate.plan.summation != plan.summation
+        return round(apart * (3 if other_kernel else 1), 3), other_kernel, other_sums, candidate.is_quirk
 
     scored = sorted(((distance(candidate), candidate) for candidate in options), key=lambda entry: entry[0])
     agreeing = [candidate for (apart, *_), candidate in scored if apart == 0]

@@ -179,3 +179,13 @@ def test_a_shape_that_no_cause_gives_is_noted_and_named():
 def test_a_bad_statement_is_refused(stated):
     with pytest.raises(ri.ResizeError):
         ri.explain(X, resized(X, TWICE), **stated)
+
+
+def test_a_free_kernel_is_not_blamed_for_a_stated_parameter():
+    (finding,) = ri.explain(X, resized(X, TWICE, kernel="cubic"), cubic_coeff_a=-0.5).findings
+    assert finding.summary == "the kernel is cubic (a = -0.75), should be cubic (a = -0.5)"
+
+
+def test_one_short_of_the_written_scale_is_listed_when_the_step_is_wrong_too():
+    x = noise(1, 2, 10, 10)
+    assert causes(x, resized(x, {2: 22, 3: 22}), scales=[1, 1, 2.3, 2.3]) == ["size-rounding", "scale-from-sizes"]

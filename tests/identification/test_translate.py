@@ -73,3 +73,17 @@ def test_bytes_that_are_rounded_differently_are_not_exact():
 def test_refusals(shape, to, words):
     with pytest.raises(ri.ResizeError, match=words):
         ri.translate("torch", shape, to, scale_factor=2)
+
+
+def test_a_plain_call_is_preferred_to_a_quirk_that_equals_it():
+    plain = {"mode": "bilinear", "align_corners": False, "scale_factor": 1.5}
+    x = noise(1, 1, 37, 37)
+    assert ri.translate("onnx", x.shape, "torch", mode="linear", scales=[1, 1, 1.5, 1.5]).kwargs == plain
+    y = resized(x, {2: 55, 3: 55}, lambda i, n, m: (i + 0.5) / 1.5 - 0.5)
+    assert ri.identify(x, y).matches[0].kwargs == plain
+
+
+def test_pillow_is_given_float_channels_one_at_a_time():
+    x = noise(21, 17, 3)
+    code = ri.translate("opencv", x.shape, "pillow", dsize=[30, 40]).code
+    assert np.allclose(eval(code, {"x": x, "np": np, "Image": Image}), resized(x, {0: 40, 1: 30}), atol=1e-5)
