@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import miss
+from compare_tensors.graph.resizes import RESIZERS, resize_keywords
 from compare_tensors.graph.runtime import RunError
 from compare_tensors.pytorch import cures, sources
 from compare_tensors.pytorch.lookup import same_values
@@ -84,17 +85,10 @@ def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Finding]:
     import resize_impl
 
     pairs = trial.pairing.pairs
-    if (
-        node.op_type != "Resize"
-        or len(node.reads) < 3
-        or node.outputs[0] not in pairs
-        or pairs[node.outputs[0]].call is not call
-    ):
+    if node.op_type not in RESIZERS or node.outputs[0] not in pairs or pairs[node.outputs[0]].call is not call:
         return []
     image, output = as_onnx_array(call.arguments()["self"]), as_onnx_array(pairs[node.outputs[0]].tensor)
-    keywords = {name: value for name, value in trial.network.attributes(node.proto).items() if value is not None}
-    operands = zip(("scales", "sizes"), map(trial.operand, node.reads[2:]), strict=False)
-    keywords |= {name: operand.tolist() for name, operand in operands if operand is not None and operand.size}
+    keywords = resize_keywords(trial.network, node, [image, *map(trial.operand, node.reads[1:])])
     try:
         told = resize_impl.explain(image, output, runtime="onnxruntime", **keywords)
     except resize_impl.ResizeError:
