@@ -17,6 +17,7 @@ from compare_tensors.wording import listed, printable
 
 QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
 SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
+QUANTIZATION_NOISE = 0.02  # relative L2
 QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
 PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
 KEPT_BYTES = 256 << 20  # of culprits' values, for pictures
@@ -105,7 +106,7 @@ class _Judge:
     def _may_be_subtle(self, sighting: Sighting) -> bool:
         if self.trace.options.tolerance_stated or sighting.added is None:
             return False
-        if sighting.added.severity > QUIET * epsilon(sighting.precision):
+        if sighting.added.severity > QUIET * epsilon(sighting.precision) or self._is_odd_activation(sighting):
             return True
         if (other := self.evidence.executor) is None:
             return False
@@ -117,10 +118,17 @@ class _Judge:
             or bool(counterpart.attribute_edits())
         )
 
+    def _is_odd_activation(self, sighting: Sighting) -> bool:
+        """A quantiser absorbs a Relu, and so hides that one stands where another activation should."""
+        node = self.trace.network.producer[sighting.name]
+        is_large = sighting.added is not None and sighting.added.severity > QUANTIZATION_NOISE
+        return sighting.precision == "int8" and node.op_type in variants.FAMILIES[0] and is_large
+
     def _explanation(
         self, sighting: Sighting, span: Span, counterpart: stated.Counterpart | None, gross: bool
     ) -> Explanation | None:
-        is_slight = not is_gross(sighting) and span.before.l2 <= max(SLIGHT, 4 * epsilon(sighting.precision))
+        is_open = is_gross(sighting) or self._is_odd_activation(sighting)
+        is_slight = not is_open and span.before.l2 <= max(SLIGHT, 4 * epsilon(sighting.precision))
         search = Search(span, subtle=is_slight, excused=not gross)
         known = tuple(edit for node in span.nodes for edit in self.known.get(node, ()))
         hypotheses = counterpart.hypotheses(span) if counterpart else [stated.dumped_weights(self.trace, span)]
@@ -129,7 +137,7 @@ class _Judge:
                 return found
         op_type = span.core[-1].op_type
         is_quiet = span.before.l2 <= QUIET * epsilon(sighting.precision) or (len(span.core) > 1 and span.is_quiet)
-        if (is_quiet and not is_gross(sighting)) or self.fruitless[op_type] >= PATIENCE:
+        if (is_quiet and not is_open) or self.fruitless[op_type] >= PATIENCE:
             return None
         found = search.inferred(known)
         self.fruitless[op_type] += gross and found is None and op_type != "Resize"

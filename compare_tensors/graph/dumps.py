@@ -10,10 +10,11 @@ import numpy as np
 
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.graph import arithmetic
+from compare_tensors.graph.adoption import CHANNELS_FIRST
 from compare_tensors.graph.evidence import Evidence
 from compare_tensors.graph.executor import Values
 from compare_tensors.graph.inputs import fitted
-from compare_tensors.graph.network import Network
+from compare_tensors.graph.network import Declared, Network
 from compare_tensors.options import Options
 from compare_tensors.sets.name_map import checked_name_map
 from compare_tensors.sets.names import pair_names
@@ -57,11 +58,17 @@ def transposed(dump: Side, axes: Sequence[int]) -> Side:
     return TensorSet(openers, dump.origin, dump.ordered, dump.aliases)
 
 
-def dumped_inputs(network: Network, evidence: Evidence) -> Values:
+def dumped_inputs(network: Network, evidence: Evidence, given: Values) -> Values:
+    """Those that were not given. The walk notes a channels-last one."""
+
+    def channels_first(tensor: Tensor, declared: Declared) -> Tensor:
+        turned = tensor.transposed(CHANNELS_FIRST) if tensor.ndim == 4 else tensor
+        return turned if not declared.admits(tensor.shape) and declared.admits(turned.shape) else tensor
+
     return {
-        name: fitted(evidence.tensors[evidence.pairs[name]], name, declared, evidence.label)
+        name: fitted(channels_first(evidence.tensors[evidence.pairs[name]], declared), name, declared, evidence.label)
         for name, declared in network.inputs.items()
-        if name in evidence.pairs
+        if name in evidence.pairs and name not in given
     }
 
 

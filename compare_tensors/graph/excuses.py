@@ -50,6 +50,10 @@ def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:
 
         other = span.replay(watch=mended)
         reached = reached | (True if other is None or other.shape != calm.shape else other != calm)
+    if is_float(calm) and not any(np.isnan(span.given[name]).any() for name in tainted):
+        reached = reached & ~(
+            np.isfinite(calm) & np.isnan(span.wanted)
+        )  # it made NaN of an infinity that has an answer
     return np.asarray(reached)
 
 

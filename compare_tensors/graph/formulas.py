@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.runtime import Value
 from compare_tensors.graph.span import Edit, Span
 
+INTEGER_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64)
 GELU_SCALE, GELU_CUBIC, QUICK_GELU = math.sqrt(2 / math.pi), 0.044715, 1.702
 
 
@@ -35,6 +36,14 @@ def alternatives(span: Span, node: Node) -> Iterator[Edit]:
     elif node.op_type == "Round":
         yield operator("Round", "rounds halves away from zero", lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x))
         yield operator("Round", "rounds halves up", lambda x: np.floor(x + 0.5))
+    elif node.op_type == "Softmax":
+        flattened = partial(_flat_softmax, span.network.attributes(node.proto)["axis"])
+        yield operator("Softmax of opset 11", "takes it over all axes from this one on, as before opset 13", flattened)
+    elif node.op_type == "Cast" and (to := span.network.attributes(node.proto)["to"]) in INTEGER_TYPES:
+        dtype = helper.tensor_dtype_to_np_dtype(to)
+        for how, rule in (("to the nearest", np.rint), ("down", np.floor)):
+            phrase, function = f"rounds {how} where Cast truncates", partial(_cast, rule, dtype)
+            yield Edit(node, "rounding", "to", "toward zero", how, phrase, function=function)
     elif node.op_type == "Div":
         yield operator("FloorDiv", "rounds the quotient down", lambda a, b: np.floor(a / b))
     elif node.op_type == "BatchNormalization":
@@ -51,6 +60,16 @@ def alternatives(span: Span, node: Node) -> Iterator[Edit]:
 def _applied(formula: Callable[..., np.ndarray], arguments: list[Value]) -> np.ndarray:
     wide = [value if value is None else value.astype(np.float64) for value in arguments]
     return np.asarray(formula(*wide)).astype(arguments[0].dtype)
+
+
+def _cast(rule: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, arguments: list[Value]) -> np.ndarray:
+    return rule(arguments[0].astype(np.float64)).astype(dtype)
+
+
+def _flat_softmax(axis: int, x: np.ndarray) -> np.ndarray:
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    powers = np.exp(x - x.max(axes, keepdims=True))
+    return powers / powers.sum(axes, keepdims=True)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

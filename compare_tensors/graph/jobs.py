@@ -114,7 +114,7 @@ def _against_dump(
     given, *more = given_inputs(network, options.inputs) or [{}]
     if more:
         raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
-    inputs = dumps.dumped_inputs(network, evidence) | given
+    inputs = dumps.dumped_inputs(network, evidence, given) | given
     run = conclude.examine(executor, evidence, inputs, options)
     trace = run.trace
     computed = [each for each in trace.sightings.values() if each.name not in network.inputs]

@@ -9,6 +9,7 @@ from compare_tensors.graph import operators
 from compare_tensors.graph.adoption import twin_reach
 from compare_tensors.graph.blame import is_gross
 from compare_tensors.graph.network import Network
+from compare_tensors.graph.span import Span
 from compare_tensors.graph.walk import SHAPE_REASON, Sighting, Trace
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
@@ -52,18 +53,17 @@ def _is_stuck(sighting: Sighting) -> bool:
 def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
     """Whether the other side's tensor is really the next node's output: a Relu done in place, or by a quantiser."""
     readers = trace.network.consumers[suspect.name]
-    after = trace.sightings.get(readers[0].outputs[0]) if len(readers) == 1 else None
-    if (
-        after is None
-        or after.added is None
-        or suspect.added is None
-        or not np.array_equal(after.values(), suspect.values())
-    ):
+    if len(readers) != 1 or suspect.added is None or suspect.name in trace.network.outputs:
         return False
-    if any(name not in trace.sightings and name not in trace.inputs for name in trace.span(suspect.name)[1]):
+    target, values = readers[0].outputs[0], suspect.values()
+    after = trace.sightings.get(target)
+    if after is not None and not np.array_equal(after.values(), values):
         return False
-    span = trace.replayable(after.name, suspect.name.__eq__)
-    return span.before.l2 <= min(suspect.added.severity / 10, twin_reach(after.precision))
+    nodes, frontier = trace.span(target, suspect.name.__eq__)
+    if any(name not in trace.sightings and name not in trace.inputs for name in frontier):
+        return False
+    span = Span(trace.executor, nodes, {name: trace.given(name) for name in frontier}, target, values)
+    return span.before.l2 <= min(suspect.added.severity / 10, twin_reach(suspect.precision))
 
 
 def _undone_at(trace: Trace, suspect: Sighting) -> set[str]:

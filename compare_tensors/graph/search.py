@@ -92,7 +92,7 @@ class Search:
         dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
         knobs = [Knob(group) for group in _grouped(dials, [_kind(dial.edit(0.0)) for dial in dials])]
         knobs.sort(key=lambda knob: not 0 < knob.dials[0].value < 1e-2)  # an epsilon is the likeliest to be wrong
-        for cause in ("attribute", "weights", "operator", "inputs"):
+        for cause in ("attribute", "weights", "operator", "inputs", "rounding"):
             edits = [edit for edit in choices if edit.cause == cause]
             groups = _grouped(edits, [_kind(edit) for edit in edits])
             fitted = (
@@ -151,6 +151,8 @@ class Search:
 
     def _counts(self, found: Explanation) -> bool:
         """An error that noise could have made is a fault only if a telling number explains it."""
+        if any(map(self._is_disguise, found.edits)):
+            return False
         if not self.is_doubtful or self.span.before.l2 > self.span.noise().l2:
             return True
         if not self.subtle and found.after.l2 <= min(self.span.before.l2 / 1000, APPROXIMATION):
@@ -163,9 +165,19 @@ class Search:
             for edit in found.edits
         )
 
+    def _is_disguise(self, edit: Edit) -> bool:
+        """A fitted number that mimics another fault: any factor before a normalisation is also an odd epsilon."""
+        if edit.stated or not isinstance(edit.theirs, float):
+            return False
+        if edit.node.op_type == "Div" and edit.theirs == 0:
+            return True
+        is_epsilon = edit.name == "epsilon" or (edit.node.op_type == "Add" and 0 < (edit.ours or 0) < 1e-2)
+        is_unseen = not edit.inner and not self.span.given.keys() >= set(self.span.network.data(edit.node))
+        return is_epsilon and is_unseen and float(f"{edit.theirs:.1g}") != edit.theirs
+
     def _is_plain_swap(self, edit: Edit) -> bool:
-        """Another operator that the other model states, with no weights whose rounding it could bring along."""
-        return edit.cause == "operator" and edit.stated and self.span.network.fixed.isdisjoint(edit.node.reads)
+        """Another operator, with no weights whose rounding it could bring along."""
+        return edit.cause == "operator" and self.span.network.fixed.isdisjoint(edit.node.reads)
 
     def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
         for edit in edits if len(edits) > 1 else ():

@@ -136,6 +136,10 @@ def _by_name(a: _View, b: _View) -> dict[str, str]:
         if ours in a.producer and theirs in b.producer:
             same_maker = _kind(a.producer[ours]) == _kind(b.producer[theirs])
             same_readers = sorted(a.uses[ours]) == sorted(b.uses[theirs])
+            if not a.has_weights(a.producer[ours]):  # another operator, or none, in the same place
+                sources, maker = a.inputs[a.producer[ours]], b.producer[theirs]
+                is_absorbed = theirs != b.end(theirs) and _maker(a, sources[0] if sources else "") == _kind(maker)
+                same_readers = same_readers or sources == b.inputs[maker] or is_absorbed
             if (
                 same_readers
                 or (same_maker and len(a.uses[ours]) == len(b.uses[theirs]) and name != keys[name])

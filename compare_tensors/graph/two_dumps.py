@@ -41,7 +41,7 @@ def combined(reference: Run, candidate: Run) -> Run:
     if shared:
         notes.append(f"Both dumps depart from the model in the same way, at {listed(shared)}.")
     unchecked = _unreplayed(reference, candidate, tensors, faults)
-    trace.covered |= reference.trace.covered
+    trace.covered &= reference.trace.covered
     return Run(trace, faults, tensors, unchecked, notes, reference.only_other, candidate.only_other)
 
 

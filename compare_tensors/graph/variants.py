@@ -188,6 +188,11 @@ def _attribute_choices(span: Span, node: Node, proto: onnx.NodeProto, subtle: bo
         for theirs in itertools.islice(others, MOST_VARIANTS):
             if theirs != ours:
                 yield attribute_edit(node, name, ours, theirs, **also)
+    dilations, pads = attributes.get("dilations") or [], attributes.get("pads") or []
+    if not subtle and len(pads) == 2 * len(dilations) and max(dilations, default=1) > 1:  # padded to the same size
+        plain = [pad // step for pad, step in zip(pads, dilations * 2, strict=True)]
+        edit = attribute_edit(node, "dilations", dilations, [1] * len(dilations), pads=plain)
+        yield replace(edit, phrase=f"ignores the dilations {dilations}, and pads by {plain}")
     if proto is node.proto and not subtle:
         yield from _operand_choices(span, node, rank)
 

@@ -57,7 +57,7 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
             count = f"{len(nodes):,} of {counted(graph.nodes, 'node')} {'are' if many else 'is'} at fault"
         else:
             among = sum(culprit.span for culprit in nodes)
-            count = f"{counted(len(nodes), 'fault')}, narrowed to {among:,} of {counted(graph.nodes, 'node')}"
+            count = f"at least {counted(len(nodes), 'fault')}, narrowed to {among:,} of {counted(graph.nodes, 'node')}"
         if not many and nodes[0].span == graph.nodes > 1:
             count = f"a fault lies among the {graph.nodes:,} nodes, and the tensors given cannot say where"
         if len(nodes) < len(graph.culprits):
@@ -74,12 +74,13 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         subject = f"{counted(len(differing), 'output')} differ{'s' * (len(differing) == 1)}"
         if comparison.unchecked:
             return f"{subject}, and none of the nodes that could be checked is at fault"
-        return f"{subject}, but no single node is at fault: small errors add up"
+        is_finite = all(math.isfinite(result.severity) for result in differing)
+        return f"{subject}, but no single node is at fault" + ": small errors add up" * (is_finite and graph.nodes > 1)
     if comparison.verdict == "differ":
         return "the models do not have the same outputs"
     checked = f"{graph.checked:,} of {counted(graph.nodes, 'node')}"
     if comparison.unchecked:
-        return f"no fault in {checked}, but {len(comparison.unchecked):,} could not be checked"
+        return f"no fault found, but {listed([each.name for each in comparison.unchecked], 2)} could not be checked"
     if all(result.identical for result in comparison.tensors):
         return f"identical; no fault in {checked}"
     return f"only close; no fault in {checked}"
@@ -125,7 +126,7 @@ def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
     details += dict.fromkeys(finding.evidence for finding in causes)
     if not causes:
         details += [f"Hint: {finding.summary}" for finding in first.findings[:1]] + [replay.pattern if replay else ""]
-    details += (f"Fix: {fix}" for fix in dict.fromkeys(finding.fix for finding in causes or first.findings) if fix)
+    details += (f"Fix: {fix}" for fix in dict.fromkeys(finding.fix for finding in causes) if fix)
     if everything and first.span > 1:
         details.append(f"Nodes: {', '.join(first.nodes)}")
     if first.dump_next:

@@ -249,3 +249,17 @@ def test_every_fault_is_named_and_no_other_node(faults, as_dump):
     faulty = changed(model, **dict(FAULTS[name] for name in faults))
     found = blamed(compared(model, dumped(faulty, inputs) if as_dump else renamed(faulty)))
     assert set(found) == faults and all(found.values())
+
+
+def test_slips_that_no_single_attribute_describes():
+    def cause(op_type, result, *operands, **attributes):
+        net = Builder(x=x)
+        model = net.model(getattr(net, op_type)("node", "x", *operands, **attributes))
+        return blamed(compared(model, {"x": x, "node_out": result}))["node"]
+
+    x, kernel = 3 * normal(1, 2, 7, 7), normal(2, 2, 3, 3)
+    assert cause("Cast", np.rint(x).astype("i4"), to=6) == ["rounding"]
+    assert cause("Softmax", np.exp(x) / np.exp(x).sum(), axis=1) == ["operator"]
+    plain = Builder(x=x)
+    undilated = dumped(plain.model(plain.Conv("node", "x", kernel, pads=[1] * 4)), plain.inputs)["node_out"]
+    assert cause("Conv", undilated, kernel, pads=[2] * 4, dilations=[2, 2]) == [("dilations", [1, 1])]

@@ -228,3 +228,31 @@ def test_two_dumps_judge_an_operator_that_onnxruntime_lacks():
 
     assert compared(run(2), run(2), graph=model)["verdict"] == "match"
     assert list(blamed(compared(run(2), run(3), graph=model))) == ["secret"]
+
+
+def test_a_factor_before_a_norm_is_not_called_an_epsilon():
+    net = Builder(x=normal(1, 4, 9, 9) / 30)
+    gain = np.ones(4, "f4")
+    model = net.model(net.InstanceNormalization("norm", net.Conv("conv", "x", normal(4, 4, 1, 1)), gain, gain))
+    (culprit,) = compared(model, dumped(changed(model, conv_w1=lambda w: 2 * w), net.inputs, {"norm"}))["culprits"]
+    assert culprit["nodes"] == ["conv", "norm"]
+
+
+def test_two_dumps_cover_only_what_both_do():
+    model, inputs = convnet()
+    report = compared(dumped(model, inputs), dumped(model, inputs, {"stem_conv"}), graph=model)
+    assert (report["verdict"], report["graph"]["checked"]) == ("match", 1)
+
+
+def test_a_dump_whose_input_is_channels_last_too():
+    model, inputs = convnet()
+    dump = {name: np.moveaxis(values, 1, 3) for name, values in dumped(model, inputs).items()}
+    assert compared(model, dump)["verdict"] == compared(model, dump, inputs=inputs)["verdict"] == "match"
+
+
+def test_a_fused_activation_under_the_name_before_it_is_no_culprit():
+    model, inputs = convnet()
+    dump = dumped(model, inputs)
+    dump["stem_bn_out"] = dump.pop("stem_act_out")
+    report = compared(model, dump)
+    assert (report["verdict"], report["culprits"]) == ("incomplete", [])

@@ -248,3 +248,11 @@ def test_external_weights_are_read_where_they_lie(tmp_path):
         )
     report = compared(tmp_path / "a.onnx", tmp_path / "b.onnx")
     assert blamed(report) == {"neck": ["weights"]} and not any("whole" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize("style", ["dynamic", "QDQ"])
+def test_another_activation_is_found_under_quantisation(style, tmp_path):
+    net = Builder(x=2 * normal(16, 32))
+    model = net.model(net.linear("second", net.Gelu("act1", net.linear("first", "x", 32, 32)), 32, 32))
+    other = quantized(changed(model, act1={"op": "Relu"}), net.inputs, tmp_path, style)
+    assert blamed(compared(model, other, inputs=net.inputs)) == {"act1": ["operator"]}

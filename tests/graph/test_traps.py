@@ -196,3 +196,11 @@ def test_a_constant_node_that_differs_is_named_with_its_reader():
 
     for other in (build(3), dumped(build(3), {"x": normal(3, 5)})):
         assert blamed(compared(build(2), other)) == {"scale factor": ["weights"]}
+
+
+def test_nan_made_of_an_infinity_is_the_node_s_own():
+    net = Builder(x=np.float32([0, 1, 2, 3]))
+    model = net.model(net.Tanh("tanh", net.Log("log", "x")))
+    dump = dumped(model, net.inputs)
+    dump["tanh_out"][0] = np.nan
+    assert list(blamed(compared(model, dump))) == ["tanh"]
