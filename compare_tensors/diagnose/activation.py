@@ -10,7 +10,7 @@ from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.clip import cuts_enough
 from compare_tensors.diagnose.constants import familiar_scale, simplest_scale
 from compare_tensors.diagnose.formats import FORMATS, Format
-from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, all_whole, dot, opposite, real
+from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, all_whole, dot, opposite, real, unexplained
 from compare_tensors.diagnose.views import everywhere, mapped, reduce
 from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import Tensor
@@ -181,30 +181,23 @@ def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, for
     return replace(case.with_pair(replace(case.pair, **{opposite(role): near})), forgiving=True)
 
 
-def _unexplained(x: np.ndarray, y: np.ndarray) -> float:
-    """The share of the variance of y that no line through x accounts for."""
-    x, y = x - x.sum() / x.size, y - y.sum() / y.size
-    share = 1 - np.square(dot(x, y)) / dot(x, x) / dot(y, y)
-    return max(float(share), 1e-14) if math.isfinite(share) else 1.0
-
-
 def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
     sample, source = case.sample, opposite(role)
     usable = sample.counted & np.isfinite(sample.of(role)) & ~np.isnan(sample.of(source)) & ~sample.blanked
     x, y = sample.of(source)[usable], sample.of(role)[usable]
     if x.size < 3 or not ((y > y.min()) & (y < y.max())).any():  # any function takes two values to two others
         return
-    before, error_before = _unexplained(x, y), np.square(x - y).sum()
+    before, error_before = unexplained(x, y), np.square(x - y).sum()
     for name, code, function, inverse in _ELEMENTWISE:
         result = function(x)
-        left = _unexplained(result, y)
+        left = unexplained(result, y)
         # A scale or an offset may follow it, so a straight line is enough.
         fits = left < 0.1 * before or (left < 0.1 and np.square(result - y).sum() < 0.1 * error_before)
         if fits and (inverse or (cuts_enough(x, y, result) and np.count_nonzero(x < 0) > 1)):
             yield _elementwise(name, code, function), 1.0
         if inverse and left > 1e-9 and -1 <= y.min() <= y.max() <= 1:
             inside = (np.abs(inner := inverse(y)) < 3) & np.isfinite(x)
-            if inside.sum() >= 8 and _unexplained(x[inside], inner[inside]) < 1e-3 * min(before, left):
+            if inside.sum() >= 8 and unexplained(x[inside], inner[inside]) < 1e-3 * min(before, left):
                 scale = float(dot(x[inside], inner[inside]) / dot(x[inside], x[inside]))
                 if 0 < abs(scale) < math.inf:
                     yield _elementwise(name, code, function), scale

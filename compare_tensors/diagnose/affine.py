@@ -10,6 +10,7 @@ import numpy as np
 from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.constants import familiar_normalisation, familiar_scale, simplest, simplest_scale
+from compare_tensors.diagnose.formats import BF16
 from compare_tensors.diagnose.sample import MASK_LEVEL, Role, Sample, all_whole, real
 from compare_tensors.diagnose.views import apply, replaced
 from compare_tensors.dtypes import is_integral
@@ -69,8 +70,11 @@ def affine(case: Case) -> Iterator[Step]:
     if not line.residual < 0.5 * spread:
         return
     seen = _changed(line).sum() * line.parameters // line.scale.size
+    distinct = int(np.count_nonzero(np.diff(values))) + 1
+    if distinct < 64 and np.array_equal(BF16.nearest(sample.reference), BF16.nearest(sample.candidate)):
+        return  # the rounding of a few close values can lie on a line
     if not line.varies:
-        line = _tidied(line, sums[()].ravel(), int(np.count_nonzero(np.diff(values))) + 1, case)
+        line = _tidied(line, sums[()].ravel(), distinct, case)
     elif sample.shape != case.shape:
         if line.residual > 0.03 * spread and case.pair.reference.size > 1 << 20:
             return  # at most a hint, which is not worth a pass over a large tensor
@@ -191,7 +195,8 @@ def _steps(case: Case, line: _Line, seen: int) -> Iterator[Step]:
     for role in roles:
         whole = all_whole(sample.of("reference" if role == "candidate" else "candidate")[sample.usable])
         tensor, fix = _transformed(case, line, role, whole and _nearly_whole(sample, line, role))
-        partial = bool(line.varies) and 2 * _changed(line).sum() <= line.scale.size
+        changed = _changed(line).mean()
+        partial = bool(line.varies) and (changed <= 0.5 or (changed < 1 and len(line.varies) > 1))
         cost = 4 + 10 * parameters - 6 * ("constant" in params)
         yield Step(
             "affine", summary, params, fix, case.changed(role, tensor), cost, 3 * parameters + 1, partial=partial

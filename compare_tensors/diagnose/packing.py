@@ -8,8 +8,8 @@ import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PROMISING, Probe
-from compare_tensors.diagnose.sample import ROLES, Role, opposite
-from compare_tensors.diagnose.views import flat_part, replaced, reshape, transpose, window
+from compare_tensors.diagnose.sample import ROLES, Role, opposite, real, scrambled
+from compare_tensors.diagnose.views import Points, flat_part, gather_flat, replaced, reshape, transpose, window
 from compare_tensors.tensor import Pair, Shape, Tensor, row_major_strides, whole
 
 _BLOCKS = (4, 8, 16, 32, 2, 64)
@@ -42,6 +42,9 @@ class _Blocked:
         outer = replaced(tuple(indices), self.axis, block)
         return np.ravel_multi_index((*(outer[axis] for axis in self.order), within), self.stored)
 
+    def is_padding(self, at: Points) -> np.ndarray:
+        return at[self.outer] * self.block + at[-1] >= self.shape[self.axis]
+
     def step(self, case: Case, role: Role) -> Step:
         back = np.argsort(self.order).tolist()
         back.insert(self.axis + 1, len(self.shape))
@@ -57,7 +60,8 @@ class _Blocked:
         return Step(
             "packed",
             f"The {role} stores axis {self.axis} in blocks of {self.block}{name}{padding}.",
-            {"side": role, "axis": self.axis, "block": self.block, "stored_shape": list(self.stored)},
+            {"side": role, "axis": self.axis, "block": self.block, "stored_shape": list(self.stored)}
+            | _padding(self, case.tensor(role)),
             f"{role} = {role}.reshape({self.stored}).transpose({tuple(back)}).reshape({padded}){cut}",
             case.moved(role, unpack),
         )
@@ -75,7 +79,11 @@ class _Padded:
         flat = np.array(row_major_strides(self.shape)) @ indices
         return np.array(row_major_strides(self.stored)) @ np.unravel_index(flat, self.rows)
 
+    def is_padding(self, at: Points) -> np.ndarray:
+        return np.any([index >= length for index, length in zip(at, self.rows, strict=True)], 0)
+
     def step(self, case: Case, role: Role) -> Step:
+        padding = _padding(self, case.tensor(role))
         if self.rows == self.shape:
             grown = enumerate(zip(self.rows, self.stored, strict=True))
             what = " and ".join(f"axis {axis} from {n} to {m}" for axis, (n, m) in grown if n != m)
@@ -86,8 +94,8 @@ class _Padded:
         after = "" if self.rows == self.shape else f".reshape({self.shape})"
         return Step(
             "packed",
-            f"The {role} pads {what}.",
-            {"side": role, "rows": list(self.rows), "stored_shape": list(self.stored)},
+            f"The {role} pads {what}{', and holds other values there' * ('values' in padding.values())}.",
+            {"side": role, "rows": list(self.rows), "stored_shape": list(self.stored)} | padding,
             f"{role} = {role}{before}[{cut}]{after}",
             case.moved(role, lambda t: reshape(window(reshape(t, self.stored), whole(self.rows)), self.shape)),
         )
@@ -125,6 +133,14 @@ class _Skewed:
             ),
             bits=8,
         )
+
+
+def _padding(layout: _Blocked | _Padded, tensor: Tensor) -> dict[str, str]:
+    """What a sample of the padding holds, if there is any."""
+    places = np.append(scrambled(512) * tensor.size, tensor.size - 1).astype(np.intp)
+    places = places[layout.is_padding(np.unravel_index(places, layout.stored))]
+    levels = np.unique(real(gather_flat(tensor, places))).size
+    return {"padding": "constant" if levels == 1 else "values"} if levels else {}
 
 
 def packed(case: Case) -> Iterator[Step]:
@@ -168,6 +184,8 @@ def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded | _Skewe
             layout = _Blocked(shape, axis, block, outer)
             # Without padding, one block is a transpose, and blocks of the last axis are attention heads.
             if math.prod(layout.stored) == room and (
-                room > size or (layout.blocks > 1 and (rank == 4 or axis == outer))
+                room > size
+                or (rank == 4 and axis == 1 and layout.stored == given)
+                or (layout.blocks > 1 and (rank == 4 or axis == outer))
             ):
                 yield layout

@@ -31,6 +31,8 @@ def describe(case: Case) -> str:
         traits.append(_bias(error))
         if error.size >= 32 and abs(_correlation(reference, sample.candidate[sample.usable])) < 0.1 and density > 0.25:
             traits.append("as large as between unrelated tensors")
+        elif density > 0.25 and sample.is_curve:
+            traits.append("a function of the value alone, as from another activation or a gamma curve")
         else:
             traits += _proportion(reference, error)
         traits += _growth(sample)
@@ -59,7 +61,7 @@ def _proportion(reference: np.ndarray, error: np.ndarray) -> list[str]:
     )
     if sizes[1] < 2 * sizes[0]:
         return []
-    if errors[1] < 10 * sizes[1] and errors[1] / errors[0] > min(4, 0.6 * sizes[1] / sizes[0]) > 1.5:
+    if errors[1] < 0.5 * sizes[1] and errors[1] / errors[0] > min(4, 0.6 * sizes[1] / sizes[0]) > 1.5:
         return [f"proportional to the value (about {share(float(errors[1] / sizes[1]), 1)} of it)"]
     return ["independent of the value"] if 0.7 < errors[1] / errors[0] < 1.4 else []
 
@@ -106,7 +108,9 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
         if np.unique(coarse[:1024]).size < 16 or all_whole(coarse) or case.tensor(role).dtype.itemsize < 4:
             continue
         repeats = 4 * np.count_nonzero(np.diff(np.sort(coarse))) < coarse.size
-        lattice = Lattice.through(coarse[None], coarse[None]) if repeats else None
+        lattice = Lattice.through(coarse[None], coarse[None]) if repeats and role == "candidate" else None
+        if lattice and (all_whole(np.round(coarse * 255, 3)) or Lattice.through(fine[None], fine[None])):
+            continue  # the pixels of a photograph, or data that was on a lattice to begin with
         form = next(
             (
                 form

@@ -74,7 +74,9 @@ def _familiar_step(case: Case, order: _Order, bits: float) -> Step:
 
     if order.groups:
         rotary = " (the two layouts of rotary embeddings)" if 2 in (order.groups, length // order.groups) else ""
-        summary = f"Axis {axis} is interleaved: {order.groups} runs of {length // order.groups} are dealt out{rotary}."
+        first = ", ".join(str(i) for i in np.argsort(order.source(length)(np.arange(length)))[:4])
+        summary = f"Axis {axis} is interleaved, in the order {first}{', ...' * (length > 4)}{rotary}"
+        summary += "." * (not summary.endswith("."))
         params = {"axis": axis, "kind": "interleaved", "groups": order.groups}
         indices = f"np.arange({length}).reshape({length // order.groups}, {order.groups}).T.ravel()"
         fix = f"candidate = np.take(candidate, {indices}, axis={axis})"

@@ -152,11 +152,59 @@ class Sample:
         return float((np.abs(self.error) / np.fmax(self.allowed, 1e-100)).max())
 
     @cached_property
-    def novel(self) -> np.ndarray:
-        return self.counted & novel(self.reference, self.allowed)
+    def _finest(self) -> np.ndarray:
+        """What is allowed, or a step of bf16 where the tolerance is looser than that."""
+        sizes = np.abs(self.reference[self.usable])
+        floor = 2.0**-8 * np.abs(self.reference) + 1e-3 * (sizes.mean() if sizes.size else math.inf)
+        return np.fmin(self.allowed, floor)
 
-    def information(self, where: np.ndarray | bool = True) -> float:
-        return information(self.reference, self.allowed, self.counted & where, self.novel)
+    @cached_property
+    def _resolution(self) -> np.ndarray:
+        """How closely the values that pass agree. Under a loose tolerance, that can be far closer than it asks."""
+        return np.fmin(self.allowed, np.fmax(self._finest, 4 * np.abs(self.error[~self.failing]).max(initial=0)))
+
+    @cached_property
+    def novel(self) -> np.ndarray:
+        return self.counted & novel(self.reference, self._resolution)
+
+    @cached_property
+    def faults(self) -> int:
+        """How many values fail, apart from repeats."""
+        return int(np.count_nonzero(self.failing & novel(self.reference, self._finest)))
+
+    @cached_property
+    def bend(self) -> float:
+        """The share of the variance that no straight line through the two sides accounts for."""
+        return unexplained(self.reference[self.usable], self.candidate[self.usable]) if self.usable.any() else 1.0
+
+    @cached_property
+    def is_curve(self) -> bool:
+        """One side is a function of the other's value, and not a straight one."""
+        sides = self.reference[self.usable], self.candidate[self.usable]
+        return any(_scatter(x, y) < 1e-3 * self.bend for x, y in (sides, sides[::-1])) and self.bend > 1e-6
+
+    def information(self, where: np.ndarray | bool = True, lossy: bool = False) -> float:
+        """A `lossy` step erases noise, so after one, agreeing more closely than is asked proves nothing more."""
+        if lossy:
+            return information(self.reference, self.allowed, self.counted & where, novel(self.reference, self.allowed))
+        return information(self.reference, self._resolution, self.counted & where, self.novel)
+
+
+def unexplained(x: np.ndarray, y: np.ndarray) -> float:
+    """The share of the variance of y that no line through x accounts for."""
+    x, y = x - x.sum() / x.size, y - y.sum() / y.size
+    share = 1 - np.square(dot(x, y)) / dot(x, x) / dot(y, y)
+    return max(float(share), 1e-14) if math.isfinite(share) else 1.0
+
+
+def _scatter(x: np.ndarray, y: np.ndarray) -> float:
+    """The share of the variance of y that no continuous function of x accounts for."""
+    levels, first, which = np.unique(x, return_index=True, return_inverse=True)
+    if levels.size < 32:
+        return 1.0
+    heights = y[first]
+    between = heights[:-2] + (heights[2:] - heights[:-2]) * (levels[1:-1] - levels[:-2]) / (levels[2:] - levels[:-2])
+    return float((np.square(y - heights[which]).mean() + np.square(heights[1:-1] - between).mean()) / y.var())
 
 
 def novel(values: np.ndarray, allowed: np.ndarray | float) -> np.ndarray:

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from compare_tensors.diagnose.activation import activation
 from compare_tensors.diagnose.affine import affine, mostly_scaled
 from compare_tensors.diagnose.axes import axis_order, reshaped
@@ -60,12 +58,26 @@ class Chain:
     def causes(self) -> set[str]:
         return {step.cause for step in self.steps}
 
+    @property
+    def drops_data(self) -> bool:
+        """Padding that holds values may be no padding: picking and reordering find the input in any upsampling."""
+        return any(step.params.get("padding") == "values" for step in self.steps)
+
+    @property
+    def mimics_a_curve(self) -> bool:
+        """An activation and a line together come close to any gentle curve, so they must do far better than close."""
+        causes = [step.cause for step in self.steps]
+        if causes[-2:] != ["activation", "affine"]:
+            return False
+        before = self.steps[-3].result if len(causes) > 2 else self.start
+        return not self.case.sample.misfit < 0.002 * before.sample.bend
+
     def extensions(self) -> Iterator[Chain]:
         case, causes = self.case, self.causes
         proposers: tuple[Proposer, ...] = ()
         if not self.steps:
             proposers += (wrong_dtype,) if case.is_in_place else SHAPE
-        if causes <= {"reshaped", "packed", "axis-order"} and not case.is_in_place:
+        if causes <= {"reshaped", "packed", "axis-order"} and not case.is_in_place and not self.drops_data:
             proposers += ORDER if case.aligned else (shifted,)
         if causes == {"wrong-dtype"}:
             proposers += (axis_order,)
@@ -73,11 +85,7 @@ class Chain:
             proposers += tuple(propose for propose, cause in VALUE.items() if cause not in causes)
         for propose in proposers:
             for step in propose(case):
-                if (
-                    not case.aligned
-                    or np.count_nonzero(case.sample.failing & case.sample.novel) >= step.repairs
-                    or not step.repairs
-                ):
+                if not case.aligned or not step.repairs or case.sample.faults >= step.repairs:
                     yield Chain(self.start, (*self.steps, *step.after, step))
 
     def improves(self, factor: float) -> bool:
@@ -95,7 +103,10 @@ class Chain:
     def is_credible(self) -> bool:
         if not self.steps or self.causes == {"reshaped"}:
             return True
-        return self.improves(0.4) and self.case.sample.information() >= LEAST_BITS + sum(s.bits for s in self.steps)
+        if self.mimics_a_curve or not self.improves(0.1 if self.steps[-1].cause == "activation" else 0.4):
+            return False
+        bits = self.case.sample.information(lossy="activation" in self.causes)
+        return bits >= LEAST_BITS + sum(s.bits for s in self.steps)
 
     def findings(self, verified: bool = True, evidence: str = "", **params: float) -> list[Finding]:
         findings = [Finding(s.cause, verified, s.summary, {**s.params, **params}, fix=s.fix) for s in self.steps]
@@ -118,13 +129,14 @@ class Chain:
 def search(start: Case) -> list[Finding]:
     """The verified causes, or else a hint, or nothing."""
     tried: list[Chain] = []
-    if findings := _shortest([Chain(start)], tried):
+    findings = _shortest([Chain(start)], tried)
+    if findings and findings[0].params.get("padding") != "values":
         return findings
     for step in resized(start):  # last, because it is slow to start
         tried.append(chain := Chain(start, (step,)))
         if chain.case.passes and chain.is_credible():
             return chain.findings(evidence=chain.proof())
-    return _shortest([chain for chain in tried if "resized" in chain.causes], tried) or _hint(start, tried)
+    return _shortest([chain for chain in tried if "resized" in chain.causes], tried) or findings or _hint(start, tried)
 
 
 def _shortest(level: list[Chain], tried: list[Chain]) -> list[Finding]:
@@ -184,12 +196,23 @@ def _ending_in_a_form(chain: Chain, forms: tuple[Form, ...] = FORMS) -> list[Fin
 def _mostly_mended(chain: Chain) -> bool:
     """Before a region, the steps must have mended values outside it that nothing else would have."""
     sample = chain.case.sample
-    if "shifted" in chain.causes or sample.information(~sample.failing) < LEAST_BITS + sum(s.bits for s in chain.steps):
+    if "shifted" in chain.causes or chain.drops_data:
+        return False
+    if sample.information(~sample.failing) < LEAST_BITS + sum(s.bits for s in chain.steps):
         return False
     before = chain.steps[-2].result if len(chain.steps) > 1 else chain.start
     if not before.aligned:
         return True
     return bool(sample.failing.mean() <= 0.6 * before.sample.failing.mean() and before.sample.failing.mean() > 0.2)
+
+
+def _misleads(chain: Chain) -> bool:
+    """It lowers the error only by squashing outliers, or by coming near some other function of the value."""
+    if chain.mimics_a_curve or not chain.start.aligned:
+        return chain.mimics_a_curve
+    before, after = chain.start.sample, chain.case.sample
+    spoils = before.failing.mean() < 0.25 and after.failing.mean() > 0.5
+    return bool(spoils or (after.failing.mean() > 0.1 and after.misfit > 1e-3 * before.bend and before.is_curve))
 
 
 def _hint(start: Case, chains: list[Chain]) -> list[Finding]:
@@ -198,7 +221,8 @@ def _hint(start: Case, chains: list[Chain]) -> list[Finding]:
     best, least = None, min(0.5 * before, 0.5)
     for chain in chains:
         sample = chain.case.sample
-        if sample.misfit < least and sample.novel.sum() >= 16 + sum(4 * step.repairs for step in chain.steps):
+        enough = sample.misfit < least and sample.novel.sum() >= 16 + sum(4 * step.repairs for step in chain.steps)
+        if enough and not _misleads(chain):
             best, least = chain, 0.5 * sample.misfit
     if best is None:
         return []

@@ -105,7 +105,7 @@ def _moved(case: Case, offsets: list[int], bits: float) -> Step:
     result = case.with_pair(pair)
     return Step(
         "shifted",
-        f"The candidate is moved by {_described(offsets)}.",
+        f"The candidate is {'' if case.aligned else 'cropped or padded, and so '}moved by {_described(offsets)}.",
         {"offsets": offsets, "wraps": False},
         fix,
         result if case.aligned else result.rejudged(),
