@@ -130,13 +130,17 @@ def search(start: Case) -> list[Finding]:
     """The verified causes, or else a hint, or nothing."""
     tried: list[Chain] = []
     findings = _shortest([Chain(start)], tried)
-    if findings and findings[0].params.get("padding") != "values":
+    same_planes = len(start.shape) > 3 and start.shape[2:] == start.pair.candidate.shape[2:]
+    if findings and (same_planes or findings[0].params.get("padding") != "values"):
         return findings
     for step in resized(start):  # last, because it is slow to start
         tried.append(chain := Chain(start, (step,)))
         if chain.case.passes and chain.is_credible():
             return chain.findings(evidence=chain.proof())
-    return _shortest([chain for chain in tried if "resized" in chain.causes], tried) or findings or _hint(start, tried)
+    rival = _shortest([chain for chain in tried if "resized" in chain.causes], tried)
+    if findings and any(finding.cause == "slice" for finding in rival):
+        return findings
+    return rival or findings or _hint(start, tried)
 
 
 def _shortest(level: list[Chain], tried: list[Chain]) -> list[Finding]:

@@ -14,6 +14,8 @@ half = image.astype(ml_dtypes.bfloat16)
 RIVALS = {
     "nearest is no padding": (small, small.repeat(2, 2).repeat(2, 3), "resized"),
     "nor along one axis": (image, image.repeat(2, 3), "resized"),
+    "more channels are no resize": (maps, np.concatenate([maps, noise(*maps.shape, seed=1)], 1), "packed"),
+    "nor is a repeated batch": (maps, np.concatenate([maps, maps]), "packed"),
     "one block, by its shape": (small, blocked(small, 4), "packed"),
     "a wide border is no scale for each row": (small, framed(small, 1, small * 0.6), "border"),
     "a smooth bf16 image, transposed": (half, half.transpose(0, 2, 3, 1), "axis-order"),
