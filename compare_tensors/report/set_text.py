@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from compare_tensors.report.tensor_text import (
     aligned,
     described,
+    finding_lines,
     labelled,
     prediction_lines,
     summary,
@@ -30,8 +31,10 @@ def lines(comparison: Comparison, everything: bool) -> list[str]:
         worst = sorted(rest, key=lambda result: -result.severity)[:WORST_SHOWN]
         if not everything:
             body += labelled("Worst" if len(rest) > len(worst) else "Also", *_rows(worst))
-            named = [result for result in rest if (result.findings or result.pattern) and result not in worst]
-            body += labelled("Named", *_rows(named[: 2 * WORST_SHOWN]))
+        named = set(comparison.named)
+        for result in [result for result in rest if result.name in named][: None if everything else WORST_SHOWN]:
+            body += labelled("Named", f"{shortened(result.name)}: {summary(result)}")
+            body += [f"  {line}" for line in finding_lines(result.findings) + labelled("Pattern", result.pattern)]
     if everything:
         body += labelled("Tensors", *_rows(comparison.tensors))
     for result in [result for result in others if result.prediction][: None if everything else FEW]:

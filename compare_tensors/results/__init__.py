@@ -78,6 +78,7 @@ class Comparison:
     lone: bool = False  # one tensor against one, rather than sets or models
     only_reference: tuple[str, ...] = ()
     only_candidate: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()  # tensors whose causes the user asked for
     common: bool = False  # being on one side only was allowed
     unchecked: tuple[Unchecked, ...] = ()
     notes: tuple[str, ...] = ()  # assumptions and advice, a sentence each

@@ -21,7 +21,8 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
     with _worker(members, labels) as work:
         outcomes = dict(zip(pairing.pairs, work(pairing.pairs, False), strict=True))
         differing = [result for result in outcomes.values() if isinstance(result, TensorResult) and not result.ok]
-        chosen = _worth_explaining(differing, options)
+        named = [r for r in differing if any(matches_any(name, options.explain) for name in names_of(r))]
+        chosen = _worth_explaining(differing, named)
         for names, outcome in zip(chosen, work(chosen, True), strict=True):
             outcomes[names] = outcome if isinstance(outcome, TensorResult) else outcomes[names]
     unchecked = tuple(outcome for outcome in outcomes.values() if isinstance(outcome, Unchecked))
@@ -35,6 +36,7 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
         only_candidate=pairing.only_candidate,
         unchecked=unchecked,
         notes=tuple(dict.fromkeys(notes)),
+        named=tuple(result.name for result in named),
         common=options.common,
     )
 
@@ -47,9 +49,8 @@ def _worker(members: Members, labels: tuple[str, str]) -> AbstractContextManager
     return cluster_worker(members, labels)
 
 
-def _worth_explaining(differing: list[TensorResult], options: Options) -> list[Names]:
+def _worth_explaining(differing: list[TensorResult], named: list[TensorResult]) -> list[Names]:
     worst = sorted(differing[1:], key=lambda result: -result.severity)[:WORST_EXPLAINED]
-    named = [result for result in differing if any(matches_any(name, options.explain) for name in names_of(result))]
     return list(dict.fromkeys(map(names_of, [*differing[:1], *worst, *named])))
 
 

@@ -121,6 +121,7 @@ def test_hundreds_of_differences_fit_one_screen_and_few_are_diagnosed():
     report = ct.compare(reference, candidate, explain="layer100")
     lines = str(report).splitlines()
     assert lines[0] == "DIFFER: 280 of 300 tensors differ" and "layer20 " in lines[1] and len(lines) < 24
+    assert "candidate / 100" in str(report)
     diagnosed = {int(tensor["name"][5:]) for tensor in report.to_dict()["tensors"] if tensor["findings"]}
     assert diagnosed == {20, 100, 295, 296, 297, 298, 299}
     assert len(report.text(everything=True).splitlines()) > 300
