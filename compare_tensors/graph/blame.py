@@ -8,14 +8,13 @@ from functools import cached_property
 from compare_tensors import progress
 from compare_tensors.graph import excuses, findings, linear, operators, overflows, resizes, stated, variants
 from compare_tensors.graph.network import Node
-from compare_tensors.graph.noise import epsilon
+from compare_tensors.graph.noise import QUIET, epsilon
 from compare_tensors.graph.search import Explanation, Search
 from compare_tensors.graph.span import Edit, Span
 from compare_tensors.graph.walk import Sighting, Trace
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.wording import listed, printable
 
-QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
 SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
 QUANTIZATION_NOISE = 0.02  # relative L2
 QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
@@ -182,7 +181,7 @@ class _Judge:
         causes += [hint for hints in told.values() for hint in hints if len(span.core) == 1]
         fault = self._fault(sighting, span, self._uncleared(span), causes)
         if diagnose and span.baseline is not None:
-            result = self._diagnosed(self.trace.judge(span.baseline, sighting.tensor, span.target, sighting.precision))
+            result = self._diagnosed(self.trace.judge_replay(span.baseline, sighting))
             ranked = sorted((*causes, *result.findings), key=lambda finding: not finding.verified)
             fault = replace(fault, findings=tuple(ranked), replay=replace(result, reopen=fault.replay.reopen))
             self.fruitless[span.core[-1].op_type] += self.fruitless[span.core[-1].op_type] == PATIENCE
@@ -203,7 +202,7 @@ class _Judge:
         result = sighting.added
         if self.kept_bytes < KEPT_BYTES:
             self.kept_bytes += 2 * span.baseline.nbytes
-            result = self.trace.judge(span.baseline, sighting.tensor, sighting.name, sighting.precision)
+            result = self.trace.judge_replay(span.baseline, sighting)
         return Fault(
             tuple(nodes), sighting.name, tuple(causes), replace(result, findings=tuple(causes)), trace=self.trace
         )

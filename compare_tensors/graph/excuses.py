@@ -1,15 +1,18 @@
 """Differences beyond the tolerance that are still no fault of the node."""
 
 import numpy as np
+from onnx import TensorProto
 
 from compare_tensors.graph import operators
 from compare_tensors.graph.arithmetic import is_tainted
 from compare_tensors.graph.executor import is_float
+from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import epsilon
 from compare_tensors.graph.span import Span, is_whole
 from compare_tensors.graph.walk import Sighting, Trace
 
 NEAR_A_STEP = 8  # rounding errors
+SMOOTH_TYPES = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
@@ -21,7 +24,7 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
     def passes(skip: np.ndarray) -> bool:
         with np.errstate(all="ignore"):
             rest = np.where(skip, wanted.astype(np.float64), calm.astype(np.float64))
-        return trace.judge(rest, sighting.tensor, sighting.name, sighting.precision).ok
+        return trace.judge_replay(rest, sighting).ok
 
     if (reached := _reach_of_non_finite(span, calm)) is not None:
         span.disregard(reached)
@@ -29,12 +32,18 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
             return True
     if trace.options.tolerance_stated:
         return False
-    stepped = any(node.op_type in operators.STEPPED or operators.is_quantized(node.op_type) for node in span.core)
+    stepped = any(_is_stepped(span, node) for node in span.core)
     if is_float(calm) and sighting.precision != "int8" and not (stepped and is_whole(calm)):
         noise = span.noise()
         if span.before.l2 <= noise.l2 and span.before.peak <= noise.peak:
             return True
     return stepped and sighting.precision != "int8" and passes(_on_a_step(span, calm))
+
+
+def _is_stepped(span: Span, node: Node) -> bool:
+    if node.op_type == "Cast" and span.precision != "fp32":
+        return span.network.attributes(node.proto)["to"] not in SMOOTH_TYPES
+    return node.op_type in operators.STEPPED or operators.is_quantized(node.op_type)
 
 
 def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:

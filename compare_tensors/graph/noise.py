@@ -12,7 +12,7 @@ from compare_tensors.judge.survey import MASKED, STORED_PRECISIONS
 from compare_tensors.tensor import Origin
 from compare_tensors.tolerance import PRECISIONS
 
-__all__ = ["MASKED", "Miss", "coarsest", "disturbed", "epsilon", "miss", "rounding", "stored_precision"]
+__all__ = ["MASKED", "Miss", "coarsest", "disturbed", "epsilon", "miss", "rounding", "size", "stored_precision"]
 
 
 class Miss(NamedTuple):
@@ -23,6 +23,8 @@ class Miss(NamedTuple):
 
 
 NO_MATCH = Miss(math.inf, math.inf)
+QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
+HALF_PRECISIONS = ("fp16", "bf16", "tf32")
 
 
 def miss(values: np.ndarray | None, wanted: np.ndarray, masks: bool = False, skip: np.ndarray | None = None) -> Miss:
@@ -48,8 +50,14 @@ def miss(values: np.ndarray | None, wanted: np.ndarray, masks: bool = False, ski
             peak = float(error.max(initial=0))
         if not peak:
             return Miss(0.0, 0.0)
-        size = _rms(np.abs(b)) or _rms(error)
-        return Miss(_rms(error) / size, peak / size)
+        scale = _rms(np.abs(b)) or _rms(error)
+        return Miss(_rms(error) / scale, peak / scale)
+
+
+def size(values: np.ndarray, masks: bool) -> float:
+    """The RMS to which `miss` relates an error."""
+    wide = _working(values)
+    return _rms(np.abs(wide[np.isfinite(wide) & (wide > MASKED if masks else True)]))
 
 
 def _working(values: np.ndarray) -> np.ndarray:

@@ -118,6 +118,11 @@ class Span:
         """Whether its error is no more than one rounding of every value gives."""
         return self.before.l2 <= self.noise().l2 / self.growth / NOISE_MARGIN.l2
 
+    @property
+    def half_noise(self) -> float:
+        """The most relative L2 that arithmetic can add, even if the long sums are kept in half precision too."""
+        return max(self.noise().l2, 2 * self.growth * epsilon(self.precision))
+
     @cached_property
     def _plain_noise(self) -> Miss:
         return self._noise((), self.baseline)

@@ -18,7 +18,7 @@ from compare_tensors.graph.adoption import Adopter, Reading
 from compare_tensors.graph.evidence import Evidence, sketch
 from compare_tensors.graph.executor import Executor, Values, is_array, is_float, is_random, last_uses
 from compare_tensors.graph.network import Node
-from compare_tensors.graph.noise import MASKED, coarsest, epsilon
+from compare_tensors.graph.noise import HALF_PRECISIONS, MASKED, QUIET, coarsest, epsilon, size
 from compare_tensors.graph.runtime import RunError, Value
 from compare_tensors.graph.span import Span
 from compare_tensors.judge import judge
@@ -47,6 +47,7 @@ class Sighting:
     reshaped: bool = False  # its shape is not the one in the model's own run
     overflow: float | None = None  # the largest value, if one side's float16 could not hold it
     unchecked: Unchecked | None = None
+    allowed: float | None = None  # the error that its span's own noise allows, where the default is too wide
 
 
 @dataclass
@@ -74,9 +75,20 @@ class Trace:
         self._at = cache(lambda precision: replace(self.options, precision=self.options.precision or precision))
 
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
+        return self._judge(ours, theirs, name, self._at(precision))
+
+    def judge_replay(self, ours: np.ndarray, sighting: Sighting) -> TensorResult:
+        name, precision = sighting.name, sighting.precision
+        if sighting.allowed is None:
+            return self.judge(ours, sighting.tensor, name, precision)
+        options = replace(self._at(precision), atol=sighting.allowed, rtol=epsilon(precision))
+        result = self._judge(ours, sighting.tensor, name, options)
+        return replace(result, tolerance=replace(result.tolerance, basis=f"{precision} noise of these nodes"))
+
+    def _judge(self, ours: np.ndarray, theirs: Tensor, name: str, options: Options) -> TensorResult:
         if name in self.network.masks and name not in self.network.outputs:
             ours, theirs = _unmasked(ours, theirs)
-        return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), self._at(precision), name)
+        return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), options, name)
 
     def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:
         """The nodes between a tensor and the last ones that both sides have, and those."""
@@ -230,6 +242,21 @@ class _Walker:
                 trace.cover(name)
         trace.sightings[name], trace.names[reading.key] = sighting, name
         self.replayed[name] = reading.values
+        if node is not None:
+            trace.sightings[name] = self._held_to_noise(sighting)
+
+    def _held_to_noise(self, sighting: Sighting) -> Sighting:
+        """The default tolerance of a half precision is for a whole network's drift. A few nodes get far less."""
+        trace, added, precision = self.trace, sighting.added, sighting.precision
+        if precision not in HALF_PRECISIONS or trace.options.tolerance_stated:
+            return sighting
+        if added is None or not added.ok or added.severity <= QUIET * epsilon(precision):
+            return sighting
+        span = trace.replayable(sighting.name)
+        if span.baseline is None or not is_float(span.baseline) or span.before.l2 <= span.half_noise:
+            return sighting
+        held = replace(sighting, allowed=span.half_noise * size(span.wanted, sighting.name in self.network.masks))
+        return replace(held, added=replace(trace.judge_replay(span.baseline, held), reopen=None))
 
     def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
         evidence = self.evidence
