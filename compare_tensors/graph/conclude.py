@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, product
 
-from compare_tensors.graph import arithmetic, blame, counterpart, realign, structure
+from compare_tensors.graph import arithmetic, blame, counterpart, realign, structure, ties
 from compare_tensors.graph.anchors import anchors
 from compare_tensors.graph.blame import Fault
 from compare_tensors.graph.evidence import Evidence
@@ -62,7 +62,7 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
         blame.find_faults(trace) + unused,
         {each.name: each.accumulated for each in sightings if each.accumulated is not None},
         unchecked,
-        evidence.notes + trace.notes + _precision_notes(trace),
+        evidence.notes + trace.notes + [ties.note(node) for node in trace.ties] + _precision_notes(trace),
     )
     for name in sorted(overwritten):
         run.unchecked[name] = "the dump holds the next node's output under this name; was it overwritten in place?"
@@ -109,10 +109,11 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
             faults.setdefault(fault.nodes[0] if len(fault.nodes) == 1 else fault.nodes or fault.tensor, fault)
     ordered = sorted(faults.values(), key=lambda fault: fault.nodes[0].index if fault.nodes else -1)
     tensors = _worst(run.tensors for run in runs)
-    is_drift = False
+    differing = [name for name in network.outputs if name in tensors and not tensors[name].ok]
+    tied = _ties_behind(runs, differing)
     for name in network.outputs:
-        if name in tensors and not tensors[name].ok:
-            tensors[name], is_drift = (tensors[name] if ordered else explain(tensors[name], options)), True
+        if name in differing and not ordered and not tied:
+            tensors[name] = explain(tensors[name], options)
         if name in tensors:
             tensors[name] = with_prediction(tensors[name], options.class_axis)
     unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
@@ -122,7 +123,7 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         which = f"; the runs differ on number {listed(failing, 8)}" if failing else ""
         notes.append(f"{counted(len(runs), 'set')} of inputs were run, and each tensor's worst is shown{which}.")
     culprits = tuple(_culprit(network, fault, evidence) for fault in ordered)
-    differs = bool(culprits) or is_drift or any(run.lacks_output for run in runs)
+    differs = bool(culprits) or bool(differing) or any(run.lacks_output for run in runs)
     reference, candidate = labels or evidence.roles(network.label, evidence.label)
     only_reference, only_candidate = evidence.roles(runs[0].only_model, runs[0].only_other)
     graph = GraphResult(
@@ -132,6 +133,7 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         steps=_steps(runs, tensors, ordered),
         outputs=tuple(name for name in network.outputs if name in tensors),
         precision=coarsest(each.precision for run in runs for each in run.trace.sightings.values()),
+        ties=tuple(f"{node.name} ({node.op_type})" for node in tied),
     )
     return Comparison(
         verdict="differ" if differs else "incomplete" if unchecked else "match",
@@ -144,6 +146,18 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         notes=tuple(notes),
         graph=graph,
     )
+
+
+def _ties_behind(runs: Sequence[Run], outputs: Sequence[str]) -> list[Node]:
+    """The ties before these outputs, if there is one before each, in every run in which it differs."""
+    found: dict[Node, None] = {}
+    for run, name in product(runs, outputs):
+        if name in run.tensors and not run.tensors[name].ok:
+            before = run.trace.network.upstream([name], lambda _: False)[0] if run.trace.ties else []
+            if not (tied := [node for node in before if node in run.trace.ties]):
+                return []
+            found |= dict.fromkeys(tied)
+    return list(found)
 
 
 def _best_first(fault: Fault) -> tuple[bool, int, float]:

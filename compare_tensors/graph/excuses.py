@@ -1,9 +1,11 @@
 """Differences beyond the tolerance that are still no fault of the node."""
 
+from collections.abc import Callable
+
 import numpy as np
 from onnx import TensorProto
 
-from compare_tensors.graph import operators
+from compare_tensors.graph import operators, ties
 from compare_tensors.graph.arithmetic import is_tainted
 from compare_tensors.graph.executor import is_float
 from compare_tensors.graph.network import Node
@@ -30,6 +32,8 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
         span.disregard(reached)
         if passes(reached):
             return True
+    if _is_tie(trace, span, calm, passes):
+        return True
     if trace.options.tolerance_stated:
         return False
     stepped = any(_is_stepped(span, node) for node in span.core)
@@ -38,6 +42,29 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
         if span.before.l2 <= noise.l2 and span.before.peak <= noise.peak:
             return True
     return stepped and sighting.precision != "int8" and passes(_on_a_step(span, calm))
+
+
+def _is_tie(trace: Trace, span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
+    """Whether it differs only where a choice among equals, which the other side does not show, decides the value."""
+    reached = np.zeros(calm.shape, bool) if span.skip is None else span.skip
+    tied, is_met = [], False
+    for node in span.core:
+        if node.op_type not in ties.RANKERS or (name := node.outputs[-1]) == span.target:
+            continue
+        source, chosen = span.value(node.reads[0]), span.value(name)
+        if source is None or chosen is None or not chosen.size:
+            continue
+        for choice in ties.other_choices(node, span.network.attributes(node.proto), source, chosen):
+            other = span.replay(watch={name: choice}.get)
+            if other is not None and other.shape == calm.shape and (moved := other != calm).any():
+                reached, is_met = reached | moved, is_met or span.miss(other).l2 <= span.noise().l2
+                tied.append(node)
+    # If every value may move, only a choice that gives the other side's values proves anything.
+    if not tied or not (is_met or (not reached.all() and passes(reached))):
+        return False
+    trace.ties |= dict.fromkeys(tied)
+    span.disregard(reached)
+    return True
 
 
 def _is_stepped(span: Span, node: Node) -> bool:

@@ -94,7 +94,9 @@ class Span:
 
     def operand(self, node: Node, position: int) -> Value:
         """What the node reads there, if that is at hand; None otherwise."""
-        name = node.reads[position] if position < len(node.reads) else ""
+        return self.value(node.reads[position] if position < len(node.reads) else "")
+
+    def value(self, name: str) -> Value:
         if name in self.network.weights:
             return self.network.weight(name)
         return self.given.get(name, self._kept.get(name))

@@ -1,13 +1,40 @@
 """Operators that choose among equals. Either choice is right."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from compare_tensors.graph.network import Node
+from compare_tensors.wording import printable
 
 CHOOSERS = ("ArgMax", "ArgMin", "TopK", "Hardmax", "MaxPool")
+RANKERS = ("ArgMax", "ArgMin", "TopK")
+
+
+def note(node: Node) -> str:
+    return f"{printable(node.name)} ({node.op_type}) breaks a tie the other way, which is no fault."
+
+
+def other_choices(
+    node: Node, attributes: Mapping[str, Any], source: np.ndarray, chosen: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Other indices that a ranker could as rightly give. Each index that a tie decides changes in some of them."""
+    axis = attributes["axis"]
+    is_descending = node.op_type == "ArgMax" or attributes.get("largest", node.op_type == "TopK")
+    keys = np.moveaxis(source.astype(np.float64), axis, -1) * (-1 if is_descending else 1)
+    order = np.argsort(keys, kind="stable")
+    ranked, length = np.take_along_axis(keys, order, -1), keys.shape[-1]
+    places = np.arange(length)
+    starts = np.maximum.accumulate(np.where(ranked != np.roll(ranked, 1, -1), places, 0), -1)
+    is_last = ranked != np.roll(ranked, -1, -1)
+    ends = np.minimum.accumulate(np.where(is_last, places + 1, length)[..., ::-1], -1)[..., ::-1]
+    count = chosen.shape[axis] if node.op_type == "TopK" else 1
+    for turn in (0, 1, -1, 2, 3, 5, 8):
+        turned = (starts + (places - starts + turn) % (ends - starts))[..., :count]
+        choice = np.moveaxis(np.take_along_axis(order, turned, -1), -1, axis).reshape(chosen.shape)
+        if not np.array_equal(choice, chosen):
+            yield choice
 
 
 def is_tie(

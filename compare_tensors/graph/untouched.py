@@ -37,7 +37,7 @@ def judge_outputs(run: Run, ours: Whole, theirs: Whole | None = None) -> None:
         {name: seen[name].tensor for name in names},
     ]
     wholes, counted = list(sides), [False, False]
-    is_repeatable = names and not trace.has_ties and not any(each.unchecked for each in trace.sightings.values())
+    is_repeatable = names and not any(each.unchecked for each in trace.sightings.values())
     for at, whole in enumerate((ours, theirs) if is_repeatable else ()):
         if whole is not None and whole.executor.network.inputs.keys() <= whole.inputs.keys():
             keys = {name: seen[name].key if at else name for name in names}

@@ -62,7 +62,7 @@ class Trace:
     covered: set[Node] = field(default_factory=set)  # nodes that some replayed tensor vouches for
     unpaired: dict[str, tuple[Shape, np.ndarray]] = field(default_factory=dict)  # name -> shape and sketch
     outputs: Values = field(default_factory=dict)  # of the model's own run
-    has_ties: bool = False
+    ties: dict[Node, None] = field(default_factory=dict)  # nodes at which the other side chose another of equals
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -287,14 +287,7 @@ class _Walker:
         self.precision = coarsest((self.precision, precision))
         theirs = reading.loaded
         if reading.values is not ours and node is not None and self._is_tie(node, name, arguments, reading, precision):
-            trace.notes.append(
-                f"{printable(node.name)} ({node.op_type}) breaks a tie the other way, which is no fault."
-            )
-            own = reading.values if own is not None and np.array_equal(own, ours) else own
-            ours, trace.has_ties = reading.values, True
-            self.own[name] = own
-            if name in trace.outputs:
-                trace.outputs[name] = own
+            ours, trace.ties[node] = reading.values, None
         added = trace.judge(reading.comparable(ours), theirs, name, precision)
         if own is None:
             self.own[name], accumulated = reading.values, None

@@ -74,6 +74,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         subject = f"{counted(len(differing), 'output')} differ{'s' * (len(differing) == 1)}"
         if comparison.unchecked:
             return f"{subject}, and none of the nodes that could be checked is at fault"
+        if graph.ties:
+            return f"{subject}, but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
         is_finite = all(math.isfinite(result.severity) for result in differing)
         return f"{subject}, but no single node is at fault" + ": small errors add up" * (is_finite and graph.nodes > 1)
     if comparison.verdict == "differ":
@@ -175,7 +177,7 @@ def _ranking(graph: GraphResult, everything: bool) -> list[str]:
     """Where no threshold tells a fault from rounding, the order still says where to spend precision."""
     if graph.precision == "fp32" and (graph.culprits or not any(_drifts(step.accumulated) for step in graph.steps)):
         return []
-    if graph.trap or (graph.precision != "int8" and graph.culprits):
+    if graph.trap or graph.ties or (graph.precision != "int8" and graph.culprits):
         return []
     steps = sorted(
         (step for step in graph.steps if 0 < (step.added or 0) < math.inf), key=lambda step: -(step.added or 0)

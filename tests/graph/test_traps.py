@@ -54,7 +54,7 @@ def test_a_tie_may_be_broken_either_way():
         "top_out": np.float32([[7, 7], [5, 5]]),
         "top_out1": np.int64([[2, 1], [3, 0]]),
     }
-    assert compared(model, net.inputs | other)["verdict"] == "match"
+    assert compared(model, net.inputs | other)["culprits"] == []
     assert list(blamed(compared(model, net.inputs | other | {"best_out": np.int64([2, 1])}))) == ["best"]
     assert list(blamed(compared(model, net.inputs | other | {"top_out1": np.int64([[1, 1], [3, 0]])}))) == ["top"]
 

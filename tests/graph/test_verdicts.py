@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import compare_tensors as ct
 from tests.graph.networks import Builder, blamed, compared, convnet, dumped, halved, normal
 
 
@@ -41,3 +42,38 @@ def test_a_whole_float16_network_as_one_span_is_no_fault():
     model, inputs = convnet(blocks=4)
     output = dumped(halved(model, keep_ends=False), {"image": inputs["image"].astype("f2")})["classes_out"]
     assert compared(model, inputs | {"classes_out": output})["verdict"] == "match"
+
+
+def ranking():
+    """The top seven of nine, of which about half are zeros; the other side takes the last of equals first."""
+    net = Builder(x=normal(3, 9))
+    values, places = net.TopK("top", net.Relu("act", "x"), np.int64([7]), outputs=2)
+    end = net.Sin("end", net.GatherElements("pick", "x", places, axis=1))
+    theirs = np.argsort(np.maximum(net.inputs["x"], 0), kind="stable")[:, ::-1][:, :7]
+    return net, values, places, end, theirs
+
+
+def test_an_output_that_a_tie_changes_differs_with_no_culprit():
+    net, _, places, _, theirs = ranking()
+    report = ct.compare(net.model(places), net.inputs | {places: theirs})
+    assert (report.verdict, report.to_dict()["culprits"]) == ("differ", [])
+    assert "a tie is broken the other way at top (TopK)" in str(report).splitlines()[0]
+    assert "identical" not in str(report)
+
+
+def test_a_tie_that_no_output_shows_is_a_match():
+    net, values, places, _, theirs = ranking()
+    picked = np.take_along_axis(np.maximum(net.inputs["x"], 0), theirs, 1)
+    assert ct.compare(net.model(values), net.inputs | {places: theirs, values: picked}).verdict == "match"
+
+
+@pytest.mark.parametrize("is_dumped", [True, False])
+def test_a_tie_before_a_gather_is_no_culprit_and_hides_none(is_dumped):
+    net, _, places, end, theirs = ranking()
+    model, picked = net.model(end), np.take_along_axis(net.inputs["x"], theirs, 1)
+    dump = net.inputs | ({places: theirs} if is_dumped else {})
+    report = ct.compare(model, dump | {end: np.sin(picked)})
+    assert (report.verdict, report.to_dict()["culprits"]) == ("differ", [])
+    assert "a tie is broken the other way at top (TopK)" in str(report).splitlines()[0]
+    (culprit,) = compared(model, dump | {end: np.cos(picked)})["culprits"]
+    assert "end" in culprit["nodes"]
