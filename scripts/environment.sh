@@ -11,6 +11,7 @@ install() {
         .venv/bin/python -m pip install --quiet --editable ".${1:+[$1]}"
         cp pyproject.toml "$stamp"
     fi
+    .venv/bin/python -m compileall -q compare_tensors resize_impl  # as pip does for an install that is not editable
     PATH="$PWD/.venv/bin:$PATH"
 }
 

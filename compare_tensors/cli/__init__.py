@@ -15,7 +15,7 @@ def resize_check() -> None:
 def _start(module: str) -> None:
     # Starting BLAS's threads takes longer than a small comparison, and they would fight ours.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.disable()
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         from importlib import import_module
 
@@ -27,6 +27,7 @@ def _start(module: str) -> None:
     except Exception as error:  # an uncaught one would exit 1, which means "differ"
         os.write(2, f"Error: the installation is broken ({error!r}); install it again\n".encode(errors="replace"))
         raise SystemExit(2) from None
-    gc.freeze()
-    gc.enable()
-    run(command)
+    try:
+        run(command)
+    finally:
+        gc.freeze()  # or the interpreter walks them all on its way out

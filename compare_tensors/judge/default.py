@@ -46,7 +46,7 @@ def _noise_floor(r: Survey, c: Survey, precision: Precision, atol: float) -> flo
     # a few of its ULPs at most, among values on which the two runs disagree outright.
     sizes = np.abs(r.values)
     disputed = (np.abs(c.values - r.values) > 0.25 * sizes) & (sizes > 0)
-    if np.count_nonzero(disputed) <= 0.02 * np.count_nonzero(sizes) or r.typical > noise * r.largest / 8:
+    if np.count_nonzero(disputed) <= 0.1 * np.count_nonzero(sizes) or r.typical > noise * r.largest / 8:
         return floor
     level = noise * r.largest
     small = (sizes > 0) & (sizes <= level)

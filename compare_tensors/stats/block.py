@@ -147,7 +147,7 @@ class Block:
             unsure = np.less_equal(excess, tolerance.atol - doubt, out=self._buffer("flags", BOOL))
             np.equal(unsure, outside, out=unsure)  # neither surely within nor surely outside
             if unsure.any():
-                places = np.flatnonzero(unsure & (error > 0))
+                places = np.flatnonzero(unsure if tolerance.atol > doubt else unsure & (error > 0))
                 outside[places] = ~tolerance.allows(self.stored_r[places], self.stored_c[places])
         if not outside.any():
             return None
