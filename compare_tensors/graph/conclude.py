@@ -36,6 +36,14 @@ class Run:
     only_model: tuple[str, ...] = ()
     only_other: tuple[str, ...] = ()
     lacks_output: bool = False
+    unrunnable: str = ""  # the label of a model that onnxruntime cannot run on these inputs
+
+    def give_up(self, label: str, outputs: Mapping[str, str]) -> None:
+        """These outputs, each with its reason, were never made, so no values stand for them."""
+        for name, reason in outputs.items():
+            self.unrunnable = label
+            self.tensors.pop(name, None)
+            self.unchecked.setdefault(name, reason)
 
 
 def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Run:
@@ -64,6 +72,8 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
         unchecked,
         evidence.notes + trace.notes + [ties.note(node) for node in trace.ties] + _precision_notes(trace),
     )
+    outputs = [name for name in trace.network.outputs if name in trace.sightings and selected(name, options)]
+    run.give_up(trace.network.label, {name: trace.unreached[name] for name in outputs if name in trace.unreached})
     for name in sorted(overwritten):
         run.unchecked[name] = "the dump holds the next node's output under this name; was it overwritten in place?"
     if names := listed([fault.tensor for fault in unused if all(each.cause != "overflow" for each in fault.findings)]):
@@ -108,7 +118,11 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         if not any(node in faults for node in fault.nodes if not fault.narrowed) or len(runs) == 1:
             faults.setdefault(fault.nodes[0] if len(fault.nodes) == 1 else fault.nodes or fault.tensor, fault)
     ordered = sorted(faults.values(), key=lambda fault: fault.nodes[0].index if fault.nodes else -1)
+    unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
     tensors = _worst(run.tensors for run in runs)
+    for name in network.outputs:  # one that passes on some inputs may not have been made on others
+        if name in unchecked and name in tensors and tensors[name].ok and any(name not in run.tensors for run in runs):
+            del tensors[name]
     differing = [name for name in network.outputs if name in tensors and not tensors[name].ok]
     tied = _ties_behind(runs, differing)
     for name in network.outputs:
@@ -116,10 +130,9 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
             tensors[name] = explain(tensors[name], options)
         if name in tensors:
             tensors[name] = with_prediction(tensors[name], options.class_axis)
-    unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
     notes = list(dict.fromkeys(note for run in runs for note in run.notes))
     if len(runs) > 1:
-        failing = [str(at + 1) for at, run in enumerate(runs) if run.faults or _outputs_differ(run)]
+        failing = [str(at + 1) for at, run in enumerate(runs) if run.faults or run.unrunnable or _outputs_differ(run)]
         which = f"; the runs differ on number {listed(failing, 8)}" if failing else ""
         notes.append(f"{counted(len(runs), 'set')} of inputs were run, and each tensor's worst is shown{which}.")
     culprits = tuple(_culprit(network, fault, evidence) for fault in ordered)
@@ -133,6 +146,7 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         steps=_steps(runs, tensors, ordered),
         outputs=tuple(name for name in network.outputs if name in tensors),
         precision=coarsest(each.precision for run in runs for each in run.trace.sightings.values()),
+        unrunnable=next((run.unrunnable for run in runs if run.unrunnable), ""),
         ties=tuple(f"{node.name} ({node.op_type})" for node in tied),
     )
     return Comparison(

@@ -37,12 +37,22 @@ def judge_outputs(run: Run, ours: Whole, theirs: Whole | None = None) -> None:
         {name: seen[name].tensor for name in names},
     ]
     wholes, counted = list(sides), [False, False]
-    is_repeatable = names and not any(each.unchecked for each in trace.sightings.values())
+    failures: dict[str, str] = {}
+    is_repeatable = names and not run.unrunnable and not any(each.unchecked for each in trace.sightings.values())
     for at, whole in enumerate((ours, theirs) if is_repeatable else ()):
         if whole is not None and whole.executor.network.inputs.keys() <= whole.inputs.keys():
             keys = {name: seen[name].key if at else name for name in names}
             is_candidate = bool(at) != trace.evidence.is_reference
-            wholes[at], counted[at] = _run_whole(run, whole, keys, sides[at], is_candidate)
+            label = whole.executor.network.label
+            try:
+                wholes[at], counted[at] = _run_whole(run, whole, keys, sides[at])
+            except RunError as error:
+                if whole.executor.narrowed:
+                    continue
+                if is_candidate or run.faults:
+                    failures[label] = f"the nodes of {label} run one at a time, but not as a whole ({error})"
+                else:
+                    run.notes.append(f"onnxruntime cannot run {label} as a whole ({error}).")
     if theirs is not None and any(counted):  # like with like
         sides = wholes
     elif counted[0]:
@@ -57,21 +67,17 @@ def judge_outputs(run: Run, ours: Whole, theirs: Whole | None = None) -> None:
         if not result.ok and not run.faults and (lenient := judged(wholes, name)).ok:
             result = lenient
         run.tensors[name] = replace(result, name_candidate=run.tensors[name].name_candidate)
+    for label, reason in failures.items():
+        run.give_up(label, {name: reason for name in names if name in run.tensors and run.tensors[name].ok})
+        run.unrunnable = label
 
 
 def _run_whole(
-    run: Run, whole: Whole, keys: dict[str, str], stepwise: dict[str, Tensor], is_candidate: bool
+    run: Run, whole: Whole, keys: dict[str, str], stepwise: dict[str, Tensor]
 ) -> tuple[dict[str, Tensor], bool]:
     """The outputs, and whether they are to be judged in place of the stepwise ones."""
     network, level = whole.executor.network, whole.level or DEFAULT_LEVEL
-    try:
-        values = whole.executor.untouched(whole.inputs, level)
-    except RunError as error:
-        if is_candidate and not whole.executor.narrowed and not run.faults:
-            run.unchecked[network.label] = f"its nodes run one at a time, but not as a whole ({error})"
-        elif not whole.executor.narrowed:
-            run.notes.append(f"onnxruntime cannot run {network.label} as a whole ({error}).")
-        return stepwise, False
+    values = whole.executor.untouched(whole.inputs, level)
     outputs = stepwise | {name: ArrayTensor(values[key]) for name, key in keys.items() if is_array(values.get(key))}
     options = Options(precision=arithmetic.model_precision(network))
     parted = [name for name in keys if not judge(Pair(stepwise[name], outputs[name]), options).ok]

@@ -5,7 +5,6 @@ So the error that a tensor shows in replay was added since the last tensors that
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -61,6 +60,7 @@ class Trace:
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> reason
     covered: set[Node] = field(default_factory=set)  # nodes that some replayed tensor vouches for
     unpaired: dict[str, tuple[Shape, np.ndarray]] = field(default_factory=dict)  # name -> shape and sketch
+    unreached: dict[str, str] = field(default_factory=dict)  # name -> why the model's own run stops before it
     outputs: Values = field(default_factory=dict)  # of the model's own run
     ties: dict[Node, None] = field(default_factory=dict)  # nodes at which the other side chose another of equals
     notes: list[str] = field(default_factory=list)
@@ -177,7 +177,12 @@ class _Walker:
                 outputs = dict(zip(node.outputs, executor.run(node.proto, arguments), strict=True))
             except RunError as error:
                 blame = node.name, self._why_not(node, error)
+                if self._in_step(node):
+                    self._stop_at(node, error)
         own = outputs if self._in_step(node) else self._run_own(node, arguments)
+        unreached = self.trace.unreached
+        if unreached and (why := next((unreached[name] for name in node.reads if name in unreached), None)):
+            unreached |= dict.fromkeys(node.outputs, why)
         self.sources.see(node, self.own, own)
         self.own |= own
         self.replayed |= outputs
@@ -202,10 +207,18 @@ class _Walker:
         }
         known = loaded | {name: self.own[name] for name in node.reads if name in self.own}
         arguments = self.trace.executor.arguments(node, known)
-        with suppress(RunError):
+        try:
             if arguments is not None and not is_random(node, arguments):
                 return dict(zip(node.outputs, self.trace.executor.run(node.proto, arguments), strict=True))
+        except RunError as error:
+            self._stop_at(node, error)
         return {}
+
+    def _stop_at(self, node: Node, error: RunError) -> None:
+        """The walk goes on from the other side's values, but what it then computes is not the model's result."""
+        if not error.lacks_operator:
+            why = f"the model stops at {printable(node.name)}: {arithmetic.why_not_run(node, error)}"
+            self.trace.unreached |= dict.fromkeys(node.outputs, why)
 
     def _why_not(self, node: Node, error: RunError) -> str:
         seen = (self.trace.sightings.get(name) for name in self.trace.span(node.outputs[0])[1])

@@ -62,7 +62,9 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
             count = f"a fault lies among the {graph.nodes:,} nodes, and the tensors given cannot say where"
         if len(nodes) < len(graph.culprits):
             return f"{count}, and the inputs differ"
-        if outputs and not differing:
+        if graph.unrunnable:
+            return f"{count}, and {graph.unrunnable} does not run on these inputs"
+        if outputs and not differing and not comparison.unchecked:
             return f"{count}, although the outputs pass on these inputs"
         follows = sum(not result.ok for result in comparison.tensors) > len(nodes)
         return count + f"; the other differences follow from {'them' if many else 'it'}" * follows
@@ -81,6 +83,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
     if comparison.verdict == "differ":
         return "the models do not have the same outputs"
     checked = f"{graph.checked:,} of {counted(graph.nodes, 'node')}"
+    if graph.unrunnable:
+        return f"no fault found, but {graph.unrunnable} does not run on these inputs"
     if comparison.unchecked:
         return f"no fault found, but {listed([each.name for each in comparison.unchecked], 2)} could not be checked"
     if all(result.identical for result in comparison.tensors):

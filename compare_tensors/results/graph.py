@@ -47,4 +47,5 @@ class GraphResult:
     outputs: tuple[str, ...] = ()  # those of the comparison's tensors that are the model's outputs
     precision: str = "fp32"  # the coarsest at which a node was judged
     ties: tuple[str, ...] = ()  # nodes whose other choice among equals leads to the outputs that differ
+    unrunnable: str = ""  # the model, if any, that onnxruntime cannot run on these inputs
     trap: str = ""  # why the runs differ where no node is at fault, such as a module left in training mode

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, blamed, compared, convnet, dumped, halved, normal
+from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,15 @@ def test_a_tie_before_a_gather_is_no_culprit_and_hides_none(is_dumped):
     assert "a tie is broken the other way at top (TopK)" in str(report).splitlines()[0]
     (culprit,) = compared(model, dump | {end: np.cos(picked)})["culprits"]
     assert "end" in culprit["nodes"]
+
+
+def test_the_outputs_of_a_model_that_cannot_run_do_not_pass():
+    """Its pool rounds up to 3, where the Add after it needs 2."""
+    net = Builder(x=normal(1, 1, 5, 5))
+    pooled = net.MaxPool("pool", "x", kernel_shape=[2, 2], strides=[2, 2])
+    model = net.model(net.Tanh("end", net.Add("add", pooled, normal(2, 2))))
+    report = ct.compare(dumped(model, net.inputs), changed(model, pool={"ceil_mode": 1}))
+    assert list(blamed(report.to_dict())) == ["pool"]
+    assert str(report).splitlines()[0].endswith("does not run on these inputs")
+    assert "end_out" not in [result.name for result in report.tensors]
+    assert [(each.name, "stops at add" in each.reason) for each in report.unchecked] == [("end_out", True)]
