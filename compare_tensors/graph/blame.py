@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from compare_tensors import progress
-from compare_tensors.graph import excuses, findings, linear, operators, overflows, resizes, stated, variants
+from compare_tensors.graph import claims, excuses, findings, linear, operators, overflows, resizes, stated, variants
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.noise import QUIET, epsilon
 from compare_tensors.graph.search import Explanation, Search
@@ -156,7 +156,8 @@ class _Judge:
             edits = tuple(edit for edit in edits if edit not in weights and edit.node not in folded)
         for node in sorted({edit.node for edit in edits}, key=lambda node: node.index):
             self.known[node] = [edit for edit in found.edits if edit.node is node]
-            here = [_as_attribute(edit, counterpart) for edit in edits if edit.node is node]
+            here = [claims.as_proved(edit, found.edits, span, counterpart) for edit in edits if edit.node is node]
+            here = [_as_attribute(edit, counterpart) for edit in here]
             constants = [self.trace.network.constant_nodes.get(edit.name) for edit in here if edit.cause == "weights"]
             also = tuple(filter(None, (*(edit.inner for edit in here), *constants)))
 

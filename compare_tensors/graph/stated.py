@@ -69,10 +69,13 @@ class Counterpart:
         yield attributes + operands
         if attributes and operands:
             yield attributes
-        if self.is_swap:
+        if self.is_swap and self.only_ours[0].op_type != self.only_theirs[0].op_type:
             yield (*attributes, *operands, self._operator_edit(self.only_ours[0], self.only_theirs[0]))
         elif self.only_ours and not self.only_theirs:
             yield attributes + operands + tuple(map(variants.skipped, self.only_ours))
+        elif self.only_ours and sorted(n.op_type for n in self.ours) == sorted(n.op_type for n in self.theirs):
+            places = zip(self.ours, self.theirs, strict=True)  # the same operators in another order
+            yield tuple(self._operator_edit(node, twin) for node, twin in places if node.op_type != twin.op_type)
         for node, twin in self.matched[:8]:  # an operator whose meaning changed with the opset
             versions = self.trace.network.opsets.get(""), self.other.network.opsets.get("")
             if versions[0] != versions[1] and not node.proto.domain:

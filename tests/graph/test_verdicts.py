@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal
+from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal, renamed
 
 
 @pytest.mark.parametrize(
@@ -87,5 +87,38 @@ def test_the_outputs_of_a_model_that_cannot_run_do_not_pass():
     report = ct.compare(dumped(model, net.inputs), changed(model, pool={"ceil_mode": 1}))
     assert list(blamed(report.to_dict())) == ["pool"]
     assert str(report).splitlines()[0].endswith("does not run on these inputs")
-    assert "end_out" not in [result.name for result in report.tensors]
-    assert [(each.name, "stops at add" in each.reason) for each in report.unchecked] == [("end_out", True)]
+    assert "end_out" not in [result["name"] for result in report.to_dict()["tensors"]]
+    assert [(each["name"], "stops at add" in each["reason"]) for each in report.to_dict()["unchecked"]] == [
+        ("end_out", True)
+    ]
+
+
+def summaries(report):
+    return [each["summary"] for culprit in report["culprits"] for each in culprit["findings"] if each["verified"]]
+
+
+def test_a_node_that_has_moved_is_not_said_to_be_skipped():
+    net = Builder(x=normal(3, 9))
+    model = net.model(net.Exp("second", net.Relu("first", net.Tanh("start", "x"))))
+    swapped = changed(model, first={"op": "Exp"}, second={"op": "Relu"})
+    assert summaries(compared(model, renamed(swapped), inputs=net.inputs)) == [
+        "the candidate runs Exp where the reference runs Relu",
+        "the candidate runs Relu where the reference runs Exp",
+    ]
+    sparse = dumped(swapped, net.inputs, ["second"])
+    assert summaries(compared(model, sparse)) == ["the candidate computes what skipping this Relu gives"]
+
+
+@pytest.mark.parametrize(
+    ("edits", "said"),
+    [
+        ({"clip_w2": 6}, "clip_w2 is at least about 3, if it has one"),
+        ({"clip_w1": -6}, "clip_w1 is at most about -2, if it has one"),
+        ({"clip_w2": 2.5}, "clip_w2 is 2.5 in the candidate, 1 in the reference"),
+    ],
+)
+def test_a_bound_is_stated_only_if_a_value_reaches_it(edits, said):
+    net = Builder(x=np.linspace(-2, 3, 41, dtype="f4"))
+    model = net.model(net.Clip("clip", "x", np.float32(-0.5), np.float32(1)))
+    (summary,) = summaries(compared(model, dumped(changed(model, **edits), net.inputs)))
+    assert summary.endswith(said)
