@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from compare_tensors.graph import operators
 from compare_tensors.graph.evidence import DEQUANTIZED
-from compare_tensors.graph.executor import Values, is_float
+from compare_tensors.graph.executor import Executor, Values, is_float
 from compare_tensors.graph.network import Network, Node
 from compare_tensors.graph.noise import coarsest, stored_precision
 from compare_tensors.graph.runtime import RunError, Value
@@ -69,6 +69,23 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
     if "QuantizeLinear" in quantizers and len(quantizers) > 1 and is_float(reading.values):
         found.append("int8")
     return coarsest(found)
+
+
+def as_quantizer_keeps(executor: Executor, name: str, ours: np.ndarray, theirs: Tensor) -> np.ndarray:
+    """Cut off as the quantiser that alone reads it will, if the other side is too: it absorbs a Relu or Clip."""
+    network = executor.network
+    readers = network.consumers[name]
+    if [node.op_type for node in readers] != ["QuantizeLinear"] or name in network.outputs or not is_float(ours):
+        return ours
+    settings = readers[0].reads[1:]
+    if len(settings) != 2 or not network.fixed >= set(settings) or ours.shape != theirs.shape or not ours.size:
+        return ours
+    scale, zero = map(executor.constant, settings)
+    if scale.size != 1 or zero.dtype.kind not in "iu":
+        return ours
+    limits, values = np.iinfo(zero.dtype), theirs.array()
+    low, high = ((limit - zero.item()) * scale.item() for limit in (limits.min, limits.max))
+    return np.clip(ours, min(low, values.min()), max(high, values.max())).astype(ours.dtype)
 
 
 def dump_precision(tensors: Iterable[Tensor]) -> str:

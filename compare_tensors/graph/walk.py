@@ -88,6 +88,8 @@ class Trace:
     def _judge(self, ours: np.ndarray, theirs: Tensor, name: str, options: Options) -> TensorResult:
         if name in self.network.masks and name not in self.network.outputs:
             ours, theirs = _unmasked(ours, theirs)
+        if options.precision == "int8":
+            ours = arithmetic.as_quantizer_keeps(self.executor, name, ours, theirs)
         return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), options, name)
 
     def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal, renamed
+from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal, quantized, renamed
 
 
 @pytest.mark.parametrize(
@@ -122,3 +122,11 @@ def test_a_bound_is_stated_only_if_a_value_reaches_it(edits, said):
     model = net.model(net.Clip("clip", "x", np.float32(-0.5), np.float32(1)))
     (summary,) = summaries(compared(model, dumped(changed(model, **edits), net.inputs)))
     assert summary.endswith(said)
+
+
+def test_a_relu_that_a_quantiser_absorbed_is_no_fault(tmp_path):
+    model, inputs = convnet()
+    dump = dumped(model, inputs)
+    assert compared(dump, quantized(model, inputs, tmp_path, "QDQ"))["verdict"] == "match"
+    faulty = quantized(changed(model, b0a_conv={"pads": [0, 0, 2, 2]}), inputs, tmp_path, "QDQ")
+    assert list(blamed(compared(dump, faulty))) == ["b0a_conv"]
