@@ -1,7 +1,7 @@
 """Which of the module's arguments and results are which of the model's inputs and outputs."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from compare_tensors.dtypes import is_integral
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.network import Declared, Network
+from compare_tensors.graph.noise import miss
 from compare_tensors.pytorch.nesting import Path, as_onnx_array, subscripted
 from compare_tensors.wording import bracketed, listed, printable
 
 ORIGINAL_NAME = "pkg.torch.onnx.original_node_name"  # what an input was called before `input_names`
+SAME_OUTPUT = 1e-3  # relative L2
 _BY_POSITION = re.compile(r"onnx::\w+_(\d+)")  # the older exporter's name for its n-th flattened argument
 
 
@@ -56,13 +58,16 @@ def feeds(network: Network, bound: Mapping[str, Path], leaves: Mapping[Path, Any
 def bind_outputs(
     network: Network, results: Mapping[Path, Any], run: Callable[[], Mapping[str, Any]]
 ) -> dict[Path, str]:
-    """Result -> output name. By name if every name is there, else in order, else by the values that `run` gives."""
-    names = [value.name for value in network.model.proto.graph.output]
-    keyed = {str(path[-1]): path for path in results if path}
-    if len(keyed) == len(results) and (set(names) <= set(keyed) or set(keyed) <= set(names)):
-        return {keyed[name]: name for name in names if name in keyed}
+    """Result -> output name. By name if every name is there, else in order unless the values of `run` say otherwise."""
+    names = _output_names(network)
+    if named := _by_name(names, results):
+        return named
     if len(names) == len(results):
-        return dict(zip(results, names, strict=True))
+        placed = dict(zip(results, names, strict=True))
+        shapes = {name: as_onnx_array(results[path]).shape for path, name in placed.items()}
+        fit = all(network.declared(name).admits(shape) for name, shape in shapes.items())
+        is_plain = len(names) == 1 or (fit and len(set(shapes.values())) == len(names))
+        return placed if is_plain else _reordered(placed, results, run())
     own = run()
     bound: dict[Path, str] = {}
     for name in names:
@@ -72,6 +77,43 @@ def bind_outputs(
         if fitting:
             bound[min(fitting, key=lambda path: _distance(as_onnx_array(results[path]), own[name]))] = name
     return bound or dict(zip(results, names, strict=False))
+
+
+def moved_outputs(network: Network, results: Collection[Path], bound: Mapping[Path, str]) -> list[str]:
+    """In words, each result that the model gives at another position."""
+    names = _output_names(network)
+    if len(names) != len(results) or _by_name(names, results):
+        return []
+    moved = (path for path, name in zip(results, names, strict=True) if bound[path] != name)
+    return [f"torch's {subscripted('output', path)} is the model's output {names.index(bound[path])}" for path in moved]
+
+
+def _output_names(network: Network) -> list[str]:
+    return [value.name for value in network.model.proto.graph.output]
+
+
+def _by_name(names: Sequence[str], results: Collection[Path]) -> dict[Path, str]:
+    """A position is no name: the older exporter calls its tensors 1, 2, 3."""
+    keyed = {path[-1]: path for path in results if path and isinstance(path[-1], str)}
+    if len(keyed) == len(results) and (set(names) <= set(keyed) or set(keyed) <= set(names)):
+        return {keyed[name]: name for name in names if name in keyed}
+    return {}
+
+
+def _reordered(placed: Mapping[Path, str], results: Mapping[Path, Any], own: Mapping[str, Any]) -> dict[Path, str]:
+    """A result that is not at its own position changes places with the output that has its values."""
+
+    def is_in(path: Path, name: str) -> bool:
+        array, theirs = as_onnx_array(results[path]), own.get(name)
+        return isinstance(theirs, np.ndarray) and theirs.shape == array.shape and miss(theirs, array).l2 <= SAME_OUTPUT
+
+    bound = dict(placed)
+    astray = [path for path, name in placed.items() if not is_in(path, name)]
+    for path in list(astray):
+        if (holder := next((other for other in astray if is_in(path, bound[other])), None)) is not None:
+            bound[path], bound[holder] = bound[holder], bound[path]
+            astray.remove(path)
+    return bound
 
 
 def spelled(path: Path) -> str:
