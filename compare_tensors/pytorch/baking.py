@@ -59,9 +59,9 @@ def suspected_read(trial: Trial, name: str) -> Finding | None:
     span = span_of(trial, name)
     for read in reversed(trial.traced.trace.reads if span else ()):
         if read.after <= span[-1].position and read.source.module == (span[-1].call and span[-1].call.source.module):
-            place = f"{read.source.file}:{read.source.line}"
+            place = sources.spelled(read.source)
             return Finding(
-                "baked-value", False, f"Python reads a tensor's values at {place}; an export fixes the result"
+                "baked-value", False, f"Python reads a tensor's values with {place}; an export fixes the result"
             )
     return None
 
@@ -72,6 +72,22 @@ def baked_size(trial: Trial, right: Sequence[Trial]) -> Finding | None:
         return None
     summary = f"it is right for {right[0].sizes} but not for {trial.sizes}: the export may have baked in a size"
     return Finding("baked-size", False, summary, {}, fix=SIZE_CURE)
+
+
+def baked_length(trial: Trial, right: Sequence[Trial], name: str) -> Finding | None:
+    """A length that follows the inputs in torch, and in the model stays what it is where the model is right."""
+    own, wanted = trial.replayed(name), trial.pairing.pairs[name].tensor.shape
+    if own is None or not baked_size(trial, right):
+        return None
+    earlier = [other.pairing.pairs[name].tensor.shape for other in right]
+    for axis, (length, needed, *before) in enumerate(zip(own.shape, wanted, *earlier, strict=False)):
+        if length != needed and set(before) == {length}:
+            summary = (
+                f"the export baked in a size: axis {axis} stays {length} for {trial.sizes}, where torch has {needed}"
+            )
+            evidence = f"For {right[0].sizes}, both have {length} and the values agree."
+            return Finding("baked-size", True, summary, {"axis": axis}, evidence, SIZE_CURE)
+    return None
 
 
 def fixed_inputs(trial: Trial) -> Iterator[Culprit]:

@@ -17,7 +17,7 @@ from compare_tensors.graph.runtime import RunError
 from compare_tensors.pytorch import cures, sources
 from compare_tensors.pytorch.lookup import same_values
 from compare_tensors.pytorch.nesting import as_onnx_array, from_onnx_array
-from compare_tensors.pytorch.pairing import COUNTERPARTS
+from compare_tensors.pytorch.siblings import COUNTERPARTS
 from compare_tensors.pytorch.trace import Call, Value
 from compare_tensors.pytorch.trial import Trial
 from compare_tensors.pytorch.weights import folded
@@ -48,7 +48,7 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, 
     span, noted = span_of(trial, name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
     call = _likeliest(span, nodes, noted)
     # The line of numpy that undoes a difference between two arrays is no cure for an export.
-    findings = [replace(each, fix="") if each.cause in ONLY_DESCRIBE else each for each in culprit.findings]
+    findings = [replace(each, fix="") if _only_undoes(each) else each for each in culprit.findings]
     if call is not None and trial.options.diagnose:
         is_resize = "upsample_" in call.name
         is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
@@ -59,13 +59,35 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, 
             if (
                 found := rerun.other_weights(nodes)
                 or rerun.other_folded_weights(nodes)
-                or (thorough and rerun.lost_argument(call))
+                or rerun.in_training(nodes)
+                or (thorough and (rerun.lost_argument(call) or rerun.lost_call()))
             ):
                 call, findings = found[0], [found[1], *(each for each in findings if each.verified and not is_resize)]
-        if thorough and (cure := cures.cure(call)):
+        if not any(finding.verified for finding in findings):
+            findings = [*_surplus(span, nodes), *findings]
+        if thorough and _is_about_as_long(culprit) and (cure := cures.cure(call)):
             first = findings[0] if findings else Finding("export", False, "the export does not compute this call")
             findings = [replace(first, fix=cure), *(replace(finding, fix="") for finding in findings[1:])]
     return replace(culprit, source=call.source if call else noted, findings=tuple(findings), dump_next=())
+
+
+def _only_undoes(finding: Finding) -> bool:
+    return finding.cause in ONLY_DESCRIBE or finding.fix.startswith(("candidate = ", "reference = "))
+
+
+def _surplus(span: Sequence[Value], nodes: Sequence[Node]) -> list[Finding]:
+    """A hint, where torch makes more calls than the model has nodes."""
+    calls = dict.fromkeys(value.call.source for value in span if value.call and not value.call.operator.is_view)
+    if len(calls) <= len(nodes):
+        return []
+    made = listed([sources.spelled(source) for source in calls], 4)
+    return [Finding("operator", False, f"since the last shared tensor torch runs {made}; the export may lack one")]
+
+
+def _is_about_as_long(culprit: Culprit) -> bool:
+    """Rounding moves a length by one. No way of writing the call cures more than that."""
+    shapes = (culprit.replay.shape_reference, culprit.replay.shape_candidate) if culprit.replay else ((), ())
+    return all(abs(first - second) <= 1 for first, second in zip(*shapes, strict=False))
 
 
 def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | None) -> Call | None:
@@ -120,6 +142,34 @@ class _Rerun:
         for call, change in itertools.islice(attempts, MOST_RERUNS):
             if evidence := self._proof(_rerun(self.span, {}, call, change)):
                 return call, _finding(self.trial, call, change, evidence)
+        return None
+
+    def lost_call(self) -> tuple[Call, Finding] | None:
+        """Each call in turn hands on one of its operands."""
+        attempts = (
+            (value.call, {value: parent.tensor})
+            for value in self.span
+            if value.call and not value.call.operator.is_view and "upsample_" not in value.call.name
+            for parent in value.parents
+            if parent.tensor.shape == value.tensor.shape and parent.lineage & self.trial.traced.trace.inputs
+        )
+        for call, swap in itertools.islice(attempts, MOST_RERUNS):
+            if evidence := self._proof(_rerun(self.span, swap)):
+                summary = (
+                    f"the export lacks {call.source.call} next to this node: it computes what torch does without it"
+                )
+                return call, Finding("operator", True, summary, {"missing": call.name}, evidence)
+        return None
+
+    def in_training(self, nodes: Sequence[Node]) -> tuple[Call, Finding] | None:
+        if not any(each.name == "training_mode" and each.i for node in nodes for each in node.proto.attribute):
+            return None
+        for call in (value.call for value in self.span if value.call and not value.place):
+            is_evaluating = call.arguments().get("training") is False
+            if is_evaluating and (evidence := self._proof(_rerun(self.span, {}, call, {"training": True}))):
+                summary = "the export was made in training mode: it normalises by each batch's own statistics"
+                fix = "Call module.eval(), and export again without training=."
+                return call, Finding("training-mode", True, summary, {}, evidence, fix)
         return None
 
     def other_weights(self, nodes: Sequence[Node]) -> tuple[Call, Finding] | None:

@@ -20,10 +20,12 @@ from compare_tensors.dtypes import kind_of
 from compare_tensors.graph.executor import Executor, is_array
 from compare_tensors.graph.network import Node
 from compare_tensors.graph.runtime import RunError
+from compare_tensors.pytorch import siblings
 from compare_tensors.pytorch.lookup import Likeness, Lookup, onnx_shape, same_values
 from compare_tensors.pytorch.nesting import as_onnx_array
+from compare_tensors.pytorch.siblings import COUNTERPARTS
 from compare_tensors.pytorch.trace import Trace, Value
-from compare_tensors.pytorch.weights import results_of
+from compare_tensors.pytorch.weights import is_fused, norm_after, results_of
 
 FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is looked for
 TRIAL_NODES = 16  # how far a stand-in is followed
@@ -31,22 +33,6 @@ TRIALS = 4  # stand-ins of the same shape for one tensor, and as many of another
 NEAR = 0.2  # in mean relative error
 UNBEATABLE = 3e-7
 SMALLEST_CONSTANT = 8  # smaller ones are shapes and scalars, which agree by chance
-
-# Operators that an export makes of one torch operator, with a part of that operator's name. They pair by their place
-# alone, so that faults that follow one another or meet in one node come apart.
-COUNTERPARTS = {
-    "Resize": "upsample_",
-    "Upsample": "upsample_",
-    "GridSample": "grid_sampler",
-    "AveragePool": "avg_pool",
-    "MaxPool": "max_pool",
-    "Pad": "_pad",
-    "LayerNormalization": "layer_norm",
-    "Gelu": "gelu",
-    "Softmax": "_softmax",
-    "LogSoftmax": "_log_softmax",
-    "DepthToSpace": "pixel_shuffle",
-}
 
 
 @dataclass(frozen=True)
@@ -62,6 +48,9 @@ def pair_tensors(
     """`ends` are the pairs that are known: the model's inputs and outputs. `weights` are torch's, by ONNX name."""
     walk = _Walk(executor, trace, ends, feeds, weights)
     walk.finish()
+    for name in siblings.merged(executor.network, trace, walk.pairs, walk.taken, walk.settled):
+        if name not in ends:
+            del walk.pairs[name]
     values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}
     return Pairing(walk.pairs, values, walk.failures)
 
@@ -90,7 +79,7 @@ class _Walk:
     def finish(self) -> None:
         while True:
             held_back = self._advance()
-            if repair := next(chain(self._counterparts(), self._reweighted(), self._stand_ins()), None):
+            if repair := next(chain(self._folded(), self._counterparts(), self._reweighted(), self._stand_ins()), None):
                 self._repair(*repair)
             elif held_back:
                 self.horizon *= 4
@@ -118,7 +107,7 @@ class _Walk:
                 if anchor is not None and not self._is_constant(node):
                     self.anchors[name] = anchor
                 twins = [each.value for each in self._twins(outputs.get(name), anchor, self._is_constant(node))]
-                if twins := [] if self._only_copies(node, twins) else twins:
+                if twins := [] if self._only_copies(node, twins) or self._is_anothers(node, twins) else twins:
                     self.taken.update(twins)
                     self._settle(node)
                 if twins or name in self.pairs:
@@ -163,6 +152,17 @@ class _Walk:
             return False
         return np.array_equal(self.values[node.outputs[0]], self._operand(node))
 
+    def _is_anothers(self, node: Node, twins: list[Value]) -> bool:
+        """Two nodes came out alike where torch's two calls differ: the order tells whose tensor it is."""
+        if node.op_type not in COUNTERPARTS or not twins:
+            return False
+        nodes, calls = siblings.of_node(node, self.network), siblings.of_value(twins[0], self.trace)
+        if len(nodes) != len(calls) or calls[nodes.index(node)] in twins:
+            return False
+        others = (other for other in nodes if other is not node and self._is_ready(other, self.values))
+        results = (self._run(other, dict(self.values)).get(other.outputs[0]) for other in others)
+        return any(each is not None and np.array_equal(each, self.values[node.outputs[0]]) for each in results)
+
     def _operand(self, node: Node) -> Any:
         return (self.executor.arguments(node, self.values) or [None])[0]
 
@@ -191,6 +191,19 @@ class _Walk:
         for node in self.network.nodes:
             if node in self.done:
                 yield from ((node, name) for name in node.outputs if name not in self.pairs)
+
+    def _folded(self) -> Iterator[tuple[str, Value]]:
+        """A Conv stands for the batch norm after it, even if it has the values that torch has before that."""
+        for node in self.network.nodes:
+            name = node.outputs[0]
+            if not is_fused(node, self.network) or name not in self.pairs or (key := f"{name} folded") in self.tried:
+                continue
+            readers = self.network.consumers[name]
+            if readers and self.settled.isdisjoint(readers) and name not in self.network.outputs:
+                self.tried.add(key)
+                norm = norm_after(self.pairs[name], self.trace)
+                if norm is not None and norm not in self.taken and self._way_back(name, norm, False) < math.inf:
+                    yield name, norm
 
     def _counterparts(self) -> Iterator[tuple[str, Value]]:
         """Pairs of the same operator on the same values."""

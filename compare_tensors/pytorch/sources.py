@@ -11,9 +11,9 @@ _IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]")
 
 
 def from_stack_trace(module: str, stack_trace: str, call: str = "") -> Source:
-    """The innermost line that is not torch's own."""
-    frames = _FRAME.findall(stack_trace) or [("", 0)]
-    file, line = next((frame for frame in reversed(frames) if not _IN_TORCH.search(frame[0])), frames[-1])
+    """The innermost line that is not torch's own; none in a network made of torch's modules alone."""
+    frames = reversed(_FRAME.findall(stack_trace))
+    file, line = next((frame for frame in frames if not _IN_TORCH.search(frame[0])), ("", 0))
     return Source(module, file, int(line) or None, call)
 
 
@@ -25,3 +25,9 @@ def from_node(node: onnx.NodeProto) -> Source | None:
     *scopes, own = notes["namespace"].split("/")  # ": Net/head: Head/head.up: Upsample/node: aten.operator"
     module = scopes[-1].partition(":")[0] if scopes else ""
     return from_stack_trace(module, notes.get("pkg.torch.onnx.stack_trace", ""), own.partition(": ")[2])
+
+
+def spelled(source: Source) -> str:
+    """F.relu at net.py:12"""
+    place = f" at {source.file}:{source.line}" if source.file else f" in {source.module}" * bool(source.module)
+    return source.call.partition("(")[0] + place

@@ -144,18 +144,17 @@ def locator(module: torch.nn.Module) -> Locate:
         frame: Any = sys._getframe()
         while frame.f_code.co_filename.startswith(_OURS):
             frame = frame.f_back
-        path = place = fallback = None
+        path = place = None
         while frame is not None and (path is None or place is None):
             code = frame.f_code
             if code.co_filename.startswith(_OURS) and not code.co_name.startswith("__torch_"):
                 break
             if path is None and code.co_varnames[:1] == ("self",):
                 path = paths.get(id(frame.f_locals.get("self")))
-                fallback = (code.co_filename, frame.f_lineno)
             if place is None and not code.co_filename.startswith((_TORCH, _OURS)):
                 place = (code.co_filename, frame.f_lineno)
             frame = frame.f_back
-        return Source(path or "", *(place or fallback or ("", None)))
+        return Source(path or "", *(place or ("", None)))
 
     return locate
 

@@ -15,7 +15,7 @@ from compare_tensors.pytorch.lookup import same_values
 from compare_tensors.pytorch.nesting import as_onnx_array, subscripted
 from compare_tensors.pytorch.reference import Reference
 from compare_tensors.pytorch.trial import Trial, agree
-from compare_tensors.results import Comparison
+from compare_tensors.results import Comparison, Unchecked
 from compare_tensors.results.graph import Culprit
 from compare_tensors.sets.names import selected
 from compare_tensors.wording import bracketed, listed, printable
@@ -58,7 +58,7 @@ def verify(
         executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
     )
     comparison = _with_ends(_with_culprits(comparison, trials, taken), taken, notes)
-    comparison = traps.check_repeats(comparison, taken)
+    comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
     return comparison if training is None else traps.left_in_training(comparison, first, training)
 
 
@@ -80,8 +80,11 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
         culprit = causes.explained(culprit, nodes, trial, name, thorough)
         if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
             return replace(culprit, findings=(baked[1],), source=baked[0].source)
-        resized = baking.baked_size(trial, right)
-        if resized and culprit.op_type != "Resize" and any(finding.verified for finding in culprit.findings):
+        proved = {finding.cause for finding in culprit.findings if finding.verified}
+        if "size-rounding" not in proved and (length := baking.baked_length(trial, right, name)):
+            return replace(culprit, findings=(length,))
+        resized = None if proved and culprit.op_type == "Resize" else baking.baked_size(trial, right)
+        if resized and proved:
             notes.append(f"At {printable(culprit.nodes[0])}, {resized.summary}.")
         hints = list(filter(None, (resized, baking.suspected_read(trial, name))))
         return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
@@ -99,6 +102,22 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
         notes=(*notes[:1], *comparison.notes),
         unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
         graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
+    )
+
+
+def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
+    """An output does not pass on the strength of the other inputs if the model does not take one set."""
+    graph, refused = comparison.graph, next((trial for trial in trials if trial.refused), None)
+    if refused is None or graph is None:
+        return comparison
+    passing = [result.name for result in comparison.tensors if result.ok and result.name in graph.outputs]
+    unchecked = (Unchecked(name, f"the model does not take {refused.sizes}") for name in passing)
+    outputs = tuple(name for name in graph.outputs if name not in passing)
+    return replace(
+        comparison,
+        tensors=tuple(result for result in comparison.tensors if result.name not in passing),
+        unchecked=(*unchecked, *comparison.unchecked),
+        graph=replace(graph, outputs=outputs, unrunnable=refused.network.label),
     )
 
 
@@ -120,6 +139,10 @@ def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[
         )
     if failure := next((trial.traced.failure for trial in trials if trial.traced.failure), ""):
         notes.append(f"Only the outputs were compared: the module cannot be watched as it runs ({failure}).")
+    if (moved := boundary.moved_outputs(first.network, first.traced.results, first.outputs)) and comparison.graph:
+        trap = "the outputs are in another order"
+        notes.append(f"{trap.capitalize()}, and were paired by their values: {listed(moved)}.")
+        comparison = replace(comparison, verdict="differ", graph=replace(comparison.graph, trap=trap))
     only_reference, only_candidate = first.roles(*only)
     return replace(
         comparison,

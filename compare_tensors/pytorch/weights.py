@@ -26,11 +26,21 @@ def namesakes(own: Mapping[str, torch.Tensor], network: Network) -> dict[str, to
     return found
 
 
+def is_fused(node: Node, network: Network) -> bool:
+    """Whether it is a Conv that a batch norm may have been folded into."""
+    readers = network.consumers[node.outputs[0]]
+    return node.op_type == "Conv" and all(reader.op_type != "BatchNormalization" for reader in readers)
+
+
+def norm_after(value: Value, trace: Trace) -> Value | None:
+    """The result of a batch norm that is alone in reading a convolution's."""
+    readers = [each for each in trace.values[value.position + 1 :] if value in each.parents and not each.place]
+    names = [each.call.name if each.call else "" for each in (value, *readers)]
+    return readers[0] if len(names) == 2 and names[0] == "convolution" and "batch_norm" in names[1] else None
+
+
 def results_of(weight: Value, node: Node, network: Network, trace: Trace) -> list[Value]:
     """For each use of the weight in torch, what the node's output may stand for: the result and views of it."""
-    is_fused = node.op_type == "Conv" and all(
-        reader.op_type != "BatchNormalization" for reader in network.consumers[node.outputs[0]]
-    )
     forms = {weight}
     results: list[Value] = []
     for value in trace.values[weight.position + 1 :]:
@@ -43,7 +53,7 @@ def results_of(weight: Value, node: Node, network: Network, trace: Trace) -> lis
             elif (node.op_type, value.call.name) != ("MatMul", "addmm"):  # there an Add is still to come
                 results.append(value)
         elif before in value.parents[:1]:
-            if is_fused and "batch_norm" in value.call.name:
+            if is_fused(node, network) and "batch_norm" in value.call.name:
                 results[-1] = value
             elif is_view:
                 results.append(value)
