@@ -13,8 +13,9 @@ import numpy as np
 from compare_tensors.tensor import Box, Runs, Shape, Tensor, extent, row_major_strides, whole
 
 # Smaller boxes spend their time waiting for the interpreter's lock; larger ones leave the cache.
-BUDGET = 1 << 18
-THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+BUDGET = 1 << 19
+PROCESSORS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = min(4, PROCESSORS)  # each holds some 30 MiB of buffers at most
 BATCH = 32  # results held at once, per thread
 GOLDEN = (math.sqrt(5) - 1) / 2
 

@@ -1,6 +1,5 @@
 """Running a network one node at a time, so that nothing is fused or hidden and each tensor can be freed early."""
 
-import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from compare_tensors.blocks import PROCESSORS
 from compare_tensors.dtypes import kind_of
 from compare_tensors.graph import operators
 from compare_tensors.graph.model import captured
@@ -18,7 +18,7 @@ from compare_tensors.graph.runtime import RunError, Runtime, Session, Value, ele
 Values = dict[str, Value]
 
 THREADED_FROM = 1 << 16  # values read by a heavy operator
-THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+THREADS = min(PROCESSORS, 8)
 KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
 CONTROL_FLOW = ("If", "Loop", "Scan")  # a Scan in their bodies has to know its shapes
 NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
