@@ -1,6 +1,7 @@
 """Checkpoints and many small tensors, as whole processes."""
 
 import json
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,9 +53,10 @@ def rows() -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             write_checkpoints(folder, shards)
+            os.sync()  # or the first contender competes with the writing
             work = f"bf16 checkpoints, {shards / 2:g} GiB a side"
             yield against(
-                TORCH_SCRIPT, "load + torch.testing", work, folder / "a", folder / "b", 3 if shards == 1 else 1
+                TORCH_SCRIPT, "load + torch.testing", work, folder / "a", folder / "b", 3 if shards == 1 else 2
             )
     with tempfile.TemporaryDirectory() as scratch:
         a, b = Path(scratch, "a.npz"), Path(scratch, "b.npz")
