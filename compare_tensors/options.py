@@ -83,6 +83,8 @@ _NAMES = frozenset(option.name for option in fields(Options))
 
 def _checked(name: str, value: Any) -> Any:
     flag = "--" + name.replace("_", "-")
+    if name in ("heatmap", "html", "errors"):
+        raise UsageError(f"{name} is no option here; call save_{name}(path) on the report")
     if name not in _NAMES:
         import difflib
 

@@ -6,7 +6,7 @@ import click
 
 from compare_tensors import __version__
 from compare_tensors.cli import shell
-from compare_tensors.cli.resize_arguments import choice_option, numbers_option
+from compare_tensors.cli.resize_arguments import choice_completion, choice_option, numbers_option
 from compare_tensors.cli.shell import PATH
 from compare_tensors.errors import UsageError
 from compare_tensors.files import check_outputs
@@ -55,12 +55,20 @@ def _numbers(flag: str, metavar: str, text: str) -> Any:
 
 @click.command(epilog=EXAMPLES, no_args_is_help=True)
 @click.argument("files", nargs=-1, type=PATH, metavar="[INPUT OUTPUT]", shell_complete=shell.completing(*SUBCOMMANDS))
-@click.option("--mode", GRID, metavar="M", callback=choice_option(GRID), help="The coordinate mode, as ONNX names it.")
+@click.option(
+    "--mode",
+    GRID,
+    metavar="M",
+    callback=choice_option(GRID),
+    shell_complete=choice_completion(GRID),
+    help="The coordinate mode, as ONNX names it.",
+)
 @click.option(
     "--interp",
     "mode",
     metavar="KERNEL",
     callback=choice_option("mode"),
+    shell_complete=choice_completion("mode"),
     help="nearest, linear or cubic. Left out, any.",
 )
 @_numbers("--scales", "1,1,2,2", "The scales that were asked for. Left out, the sizes are OUTPUT's.")

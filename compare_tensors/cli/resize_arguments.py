@@ -60,10 +60,9 @@ def choice_option(argument: str) -> Any:
     def read(_: click.Context, option: click.Parameter, text: str | None) -> str | None:
         if text is None:
             return None
-        from resize_impl import FRAMEWORKS
         from resize_impl.errors import unknown
 
-        choices = {known.name: known.choices for known in FRAMEWORKS["onnx"].arguments}
+        choices = _onnx_choices()
         word = text.strip().lower().replace("-", "_")
         kernel = re.sub(r"^(bi|tri)|_neighbou?r$", "", word)
         if kernel in choices["mode"] and argument == "coordinate_transformation_mode":
@@ -75,3 +74,13 @@ def choice_option(argument: str) -> Any:
         return word
 
     return read
+
+
+def choice_completion(argument: str) -> Any:
+    return lambda _, __, typed: [choice for choice in _onnx_choices()[argument] if choice.startswith(typed)]
+
+
+def _onnx_choices() -> dict[str, Any]:
+    from resize_impl import FRAMEWORKS
+
+    return {known.name: known.choices for known in FRAMEWORKS["onnx"].arguments}

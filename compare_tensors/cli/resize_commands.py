@@ -22,6 +22,12 @@ _OTHER_NAMES = {
 }
 
 
+def _frameworks(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    from resize_impl import FRAMEWORKS
+
+    return [name for name in FRAMEWORKS if name.startswith(typed)]
+
+
 class _CallCommand(click.Command):
     """Its help ends with the arguments of the framework that --like names, or with the list of frameworks."""
 
@@ -58,7 +64,13 @@ def _command(examples: str, **settings: Any) -> Any:
 _call_options: Any = shell.with_options(
     click.argument("settings", nargs=-1, metavar="NAME=VALUE..."),
     click.option(
-        "--like", required=True, is_eager=True, callback=_framework, metavar="FRAMEWORK", help="Whose resize this is."
+        "--like",
+        required=True,
+        is_eager=True,
+        callback=_framework,
+        shell_complete=_frameworks,
+        metavar="FRAMEWORK",
+        help="Whose resize this is.",
     ),
 )
 
@@ -116,7 +128,14 @@ def shape(input_shape: str, settings: tuple[str, ...], like: str, as_json: bool)
 )
 @click.argument("input_shape", metavar="SHAPE")
 @_call_options
-@click.option("--to", required=True, callback=_framework, metavar="FRAMEWORK", help="Whose call you want.")
+@click.option(
+    "--to",
+    required=True,
+    callback=_framework,
+    shell_complete=_frameworks,
+    metavar="FRAMEWORK",
+    help="Whose call you want.",
+)
 @click.option("--dtype", default="float32", metavar="T", help="The input's type (float32).")
 @shell.json_option
 def translate(input_shape: str, settings: tuple[str, ...], like: str, to: str, dtype: str, as_json: bool) -> None:

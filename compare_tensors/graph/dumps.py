@@ -25,7 +25,7 @@ NUMBERED = re.compile(r"(?:.*/)?(in|out)(?:put)?s?_?(\d*)", re.IGNORECASE)
 
 
 def dump_evidence(network: Network, dump: Side, label: str, options: Options, is_reference: bool) -> Evidence:
-    notes = [f"{label}: {note}" for note in dump.origin.notes if isinstance(dump, TensorSet)]
+    notes = list(dump.origin.notes if isinstance(dump, TensorSet) else ())
     if isinstance(dump, Tensor):
         name = _lone_name(network, dump, label)
         notes.append(f"{label} was taken for the model's {printable(name)}.")

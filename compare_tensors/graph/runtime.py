@@ -59,7 +59,9 @@ class Runtime:
         `save_to` receives the graph as onnxruntime has optimised it.
         """
         settings = self._settings(threads)
-        if folder is not None and not isinstance(model, Path):
+        if isinstance(model, Path) and not _is_text(model):
+            model, folder = onnx.load(model, "protobuf", load_external_data=False), model.parent
+        if folder is not None and not isinstance(model, Path) and _is_text(folder):
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         if save_to is not None:
             settings.optimized_model_filepath = str(save_to)
@@ -90,6 +92,11 @@ class Runtime:
             except RunError as error:
                 raise UsageError(f"{library}: not a custom-operator library that loads ({error})") from None
         return settings
+
+
+def _is_text(path: Path) -> bool:
+    """onnxruntime takes only paths that are valid Unicode."""
+    return not re.search("[\ud800-\udfff]", str(path))
 
 
 class Session:

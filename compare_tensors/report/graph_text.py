@@ -120,7 +120,7 @@ def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
     replay = first.replay
     what = causes[0].summary if causes else f"unexplained: {summary(replay)}" if replay else "unexplained"
     kind = first.op_type if first.span == 1 else f"({first.span:,} nodes)"
-    details = [f"and {finding.summary}" for finding in causes[1:]]
+    details = [f"Also: {finding.summary}" for finding in causes[1:]]
     if len(group) > 1:
         others = listed([_title(culprit) for culprit in group[1:]], FEW)
         details.append(

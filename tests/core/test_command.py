@@ -152,11 +152,21 @@ def test_a_small_match_imports_nothing_heavy(run):
     assert not heavy & {line.split("|")[-1].strip() for line in imported.splitlines()}
 
 
-@pytest.mark.parametrize(("typed", "offered"), [("--heat", "--heatmap"), ("sho", "show"), ("show x --js", "--json")])
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("compare-tensors --heat", "--heatmap"),
+        ("compare-tensors sho", "show"),
+        ("compare-tensors show x --js", "--json"),
+        ("resize-check --mode py", "pytorch_half_pixel"),
+        ("resize-check translate 1,3,8,8 --like torch --to op", "opencv"),
+    ],
+)
 def test_shell_completion(run, typed, offered):
+    command, *words = typed.split()
     asking = {
-        "_COMPARE_TENSORS_COMPLETE": "bash_complete",
-        "COMP_WORDS": f"compare-tensors {typed}",
-        "COMP_CWORD": str(len(typed.split())),
+        f"_{command.upper().replace('-', '_')}_COMPLETE": "bash_complete",
+        "COMP_WORDS": typed,
+        "COMP_CWORD": str(len(words)),
     }
-    assert offered in run("compare-tensors", env=os.environ | asking).stdout
+    assert offered in run(command, env=os.environ | asking).stdout

@@ -173,3 +173,12 @@ def test_bad_files_and_options_are_named(tmp_path, monkeypatch):
     ]:
         with pytest.raises(ValueError, match=message):
             compared("good.onnx", candidate, **options)
+
+
+def test_a_model_whose_path_is_not_unicode_is_still_run_whole(tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples" / "deeplab.py", tmp_path], check=True)
+    (tmp_path / "caf\udce9").mkdir()
+    moved = (tmp_path / "deeplab.onnx").rename(tmp_path / "caf\udce9" / "caf\udce9.onnx")
+    report = ct.compare(moved, tmp_path / "rten-dump").to_dict()
+    assert (report["graph"]["unrunnable"], report["notes"]) == ("", [])
+    assert blamed(report) == {"up1": ["inverted-scale"], "up2": ["inverted-scale"]}
