@@ -3,12 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.probe import PROMISING
+from compare_tensors.diagnose.probe import PROMISING, Probe
+from compare_tensors.diagnose.reorder import reversed_axis
+from compare_tensors.diagnose.sample import Role, opposite
 from compare_tensors.diagnose.views import reshape, transpose
 from compare_tensors.judge import choose_tolerance
 from compare_tensors.options import Options
@@ -17,6 +20,7 @@ from compare_tensors.stats import within
 from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor, row_major_strides
 from compare_tensors.wording import bracketed
 
+_CONVINCING = 0.9  # the right layout scores 1.2 under any scale
 _LAYOUTS = {
     (0, 2, 3, 1): "NHWC for NCHW",
     (0, 3, 1, 2): "NCHW for NHWC",
@@ -53,9 +57,18 @@ def _reshaping(pair: Pair) -> Finding:
 
 def axis_order(case: Case) -> Iterator[Step]:
     """Either side may be the other's transpose, whatever shape it was then given."""
-    reference, candidate = case.pair.reference, case.pair.candidate
-    if reference.size != candidate.size:
+    if case.pair.reference.size != case.pair.candidate.size:
         return
+    proposed = set()
+    for step in itertools.chain(_by_all_values(case), _by_colour_planes(case)):
+        fixes = tuple(part.fix for part in (*step.after, step))
+        if fixes not in proposed:
+            proposed.add(fixes)
+            yield step
+
+
+def _by_all_values(case: Case) -> Iterator[Step]:
+    reference, candidate = case.pair.reference, case.pair.candidate
     exhaustive = 8 if isinstance(candidate, ArrayTensor) else 5
     ours, theirs = _orders(reference.shape, exhaustive), _orders(candidate.shape, exhaustive)
     floor = max(PROMISING, case.probe.score_in_order(candidate) + 1e-3)
@@ -90,6 +103,44 @@ def axis_order(case: Case) -> Iterator[Step]:
     for i, score in found:
         if score > floor or not case.aligned or len(admitted) == 1:
             yield _stored_as(case, admitted[i], math.log2(len(admitted)) - 6 * (not case.aligned))
+
+
+def _by_colour_planes(case: Case) -> Iterator[Step]:
+    """Under BGR the right order of axes scores no better than a wrong one, so the two are looked for together."""
+    if found := _colour_layout(case, "reference"):
+        order, axis, bits = found
+        yield (step := _stored_as(case, order, bits))
+        if axis is not None:
+            yield replace(reversed_axis(step.result, axis), after=(step,))
+    elif found := _colour_layout(case, "candidate"):
+        order, axis, bits = found
+        yield _transposed_back(case, order, bits)
+        if axis is not None:  # first, while the channels still have an axis
+            step = reversed_axis(case, axis)
+            yield replace(_transposed_back(step.result, order, bits), after=(step,))
+
+
+def _colour_layout(case: Case, role: Role) -> tuple[np.ndarray, int | None, float] | None:
+    """The order in which the other side stores this side's axes, the axis of three that it reverses, and the bits."""
+    image = case.tensor(role)
+    long = np.flatnonzero(np.array(image.shape) > 1)
+    if 3 not in image.shape or not 2 <= len(long) <= 5:
+        return None
+    orders = long[_permutations(len(long), True)]
+    strides = _strides(image.shape, orders)
+    best, floor = None, _CONVINCING
+    for axis in (axis for axis, length in enumerate(image.shape) if length == 3):
+
+        def locate(which: np.ndarray, indices: np.ndarray, axis: int = axis) -> np.ndarray:
+            """Each order comes twice: as it is, then with the channels reversed."""
+            steps = strides[which // 2]
+            return np.asarray(steps @ indices + np.outer(which % 2 * steps[:, axis], 2 - 2 * indices[axis]))
+
+        probe = Probe(image, case.pair.mask if role == "reference" else None, case.tolerance, planes=axis)
+        for i, score in probe.best(case.tensor(opposite(role)), 2 * len(orders), locate, keep=1, floor=floor):
+            floor = score
+            best = (orders[i // 2], axis if i % 2 else None, math.log2(2 * len(orders))) if i > 1 else None
+    return best
 
 
 def _stored_as(case: Case, moved: np.ndarray, bits: float) -> Step:

@@ -20,7 +20,8 @@ _DRAWS = [scrambled(_PAIRS, seed) for seed in range(4)]
 class Probe:
     """Pairs of positions in one tensor. In the right layout, the other tensor rises and falls where this one does."""
 
-    def __init__(self, tensor: Tensor, mask: Tensor | None, tolerance: Tolerance) -> None:
+    def __init__(self, tensor: Tensor, mask: Tensor | None, tolerance: Tolerance, planes: int | None = None) -> None:
+        """No pair crosses the axis `planes`, so that each of its planes may have its own scale and offset."""
         self.shape, self.tolerance = tensor.shape, tolerance
         grid = choose_grid(tensor.shape, size=4096 if isinstance(tensor, ArrayTensor) else 2048)
         values = real(gather(tensor, np.ix_(*grid)))
@@ -28,7 +29,7 @@ class Probe:
         glance = np.sort(values[usable][:: max(1, values.size // 256)])
         telling = usable & (values != glance[glance.size // 2]) & (values != 0) if glance.size else usable
         places = np.flatnonzero(telling if telling.any() else usable)
-        axes = np.flatnonzero(np.array(tensor.shape) > 1)
+        axes = np.flatnonzero([length > 1 and axis != planes for axis, length in enumerate(tensor.shape)])
         if not (places.size and axes.size):
             self.indices, self.values = np.zeros((tensor.ndim, 0), np.intp), np.zeros(0)
             return

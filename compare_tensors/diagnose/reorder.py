@@ -64,12 +64,16 @@ def _familiar(shape: Shape) -> list[_Order]:
     ]
 
 
+def reversed_axis(case: Case, axis: int) -> Step:
+    return _familiar_step(case, _Order((axis,)), bits=4)
+
+
 def _familiar_step(case: Case, order: _Order, bits: float) -> Step:
-    axis, length = order.axes[0], case.shape[order.axes[0]]
+    axis, length = order.axes[0], case.pair.candidate.shape[order.axes[0]]
 
     def move(tensor: Tensor) -> Tensor:
         for axis in order.axes:
-            tensor = take(tensor, axis, order.source(case.shape[axis]))
+            tensor = take(tensor, axis, order.source(tensor.shape[axis]))
         return tensor
 
     if order.groups:

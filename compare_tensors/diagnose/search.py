@@ -173,6 +173,11 @@ def _promising(chains: list[Chain], count: int) -> list[Chain]:
     rivals = [chain for chain in chains if chain.steps[-1].params.get("function") == "softmax"]
     bar = 1000 * max(1e-6, min(map(misfits.__getitem__, rivals), default=math.inf))
     closest = sorted((c for c in chains if c not in rivals or misfits[c] <= bar), key=misfits.__getitem__)[:count]
+    # Under a large scale, the error says nothing of which layout is right; nearness to a straight line does.
+    layouts = [chain for chain in chains if chain.causes <= {"reshaped", "axis-order", "reordered"}]
+    if any(chain not in closest for chain in layouts):
+        straightest = min(layouts, key=lambda chain: chain.case.sample.bend)
+        closest += [straightest] * (straightest.case.sample.bend < 0.5)
     return [chain for chain in chains if chain in closest]
 
 
