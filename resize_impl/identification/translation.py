@@ -71,7 +71,7 @@ def translate(
         notes.append("The same to within one level: OpenCV's 8-bit arithmetic varies with its build.")
     if (best.plan.dtype or kind) != wanted[0].dtype:
         notes.append(f"{target.name} returns {best.plan.dtype or kind}, {source.name} {wanted[0].dtype}.")
-    reason = "" if exact else _reason(source.name, plan, target.name, best.plan, tables)
+    reason = "" if exact else _reason(source.name, plan, target.name, best.plan, tables, wanted[0].dtype)
     code, seen_shape = best.code(), best.view.shape(shape)
     return Translation(
         exact, target.name, best.kwargs, code, seen_shape, source_call.code(), error, reason, tuple(notes)
@@ -141,23 +141,25 @@ def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> list[Can
     return agreeing[: 2 * _REPLAYED] or [scored[0][1]]
 
 
-def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables) -> str:
+def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables, dtype: np.dtype) -> str:
     ours, theirs = leading_axis(plan), leading_axis(closest)
     effects = list(zip(tables.effect(plan), tables.effect(closest), strict=True))
     apart = [float(np.abs(a - b).max()) for a, b in effects]
-    axis = max(range(len(apart)), key=lambda axis: (apart[axis] > 1e-3, axis))
-    if max(apart) <= 1e-3 and (plan.dtype, plan.rounding, plan.summation) != (
-        closest.dtype,
-        closest.rounding,
-        closest.summation,
-    ):
+    resampled = {along.axis for along in (*plan.axes, *closest.axes)}
+    axis = max(range(len(apart)), key=lambda axis: (apart[axis] > 1e-3, axis in resampled, axis))
+    if max(apart) <= 1e-3 and (dtype.kind in "iu" or plan.dtype != closest.dtype):
         return f"the weights agree, but {source} and {target} round the sums to integers differently"
     if ours and theirs and kernel_text(ours.convention) != kernel_text(theirs.convention):
         return f"{source} uses {describe(plan)}; the closest in {target} is {describe(closest)}"
     if widens(plan) != widens(closest):
         return f"{source if widens(plan) else target} antialiases, and {target if widens(plan) else source} does not"
     ours, theirs = (next((along for along in each.axes if along.axis == axis), None) for each in (plan, closest))
+    imprecise = (
+        f"the convention is the same, but {source} and {target} compute coordinates or weights at other precisions"
+    )
     if ours is None or theirs is None:
+        if apart[axis] <= 1e-3:
+            return imprecise
         copier, other = (source, target) if ours is None else (target, source)
         return f"{copier} copies axis {axis}, whose length does not change, while {other} resamples it"
     if ours.convention.kernel == "nearest":
@@ -178,4 +180,4 @@ def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables)
         return f"{source} {edges[ours.convention.border]}, while {target} {edges[theirs.convention.border]}"
     if max(apart) > 1e-2:
         return f"{source} uses {describe(plan)}; the closest in {target} is {describe(closest)}"
-    return f"the convention is the same, but {source} and {target} compute coordinates or weights at other precisions"
+    return imprecise

@@ -87,3 +87,8 @@ def test_pillow_is_given_float_channels_one_at_a_time():
     x = noise(21, 17, 3)
     code = ri.translate("opencv", x.shape, "pillow", dsize=[30, 40]).code
     assert np.allclose(eval(code, {"x": x, "np": np, "Image": Image}), resized(x, {0: 40, 1: 30}), atol=1e-5)
+
+
+def test_channels_that_neither_side_resamples_are_not_the_reason():
+    translation = ri.translate("pillow", (480, 640, 3), "torch", dtype="uint8", size=[224, 224], resample="BILINEAR")
+    assert (translation.exact, translation.max_abs) == (False, 1) and "round the sums" in translation.reason
