@@ -23,6 +23,8 @@ _RELATED = 0.45
 """The correlation of fine detail from which an output is worth a closer look."""
 _FAITHFUL = 0.8
 """And from which a fit that is not exact is reported."""
+_LITTLE_LEFT = 0.05
+"""The share of the output's spread that a gain and bias may leave, and still be reported."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ class _Fitter:
 
     def error(self, model: _Model) -> float:
         return float(np.linalg.norm(self.residuals(model)))
+
+    def share_left(self, model: _Model) -> float:
+        return self.error(model) / (float(np.linalg.norm(self.wanted - self.wanted.mean())) or 1.0)
 
     def is_exact(self, model: _Model) -> bool:
         """On the sampled positions."""
@@ -229,6 +234,9 @@ class Measurer:
 
     def _report(self, model: _Model, *, exact: bool) -> Measurement:
         fitter = self._fitter
+        gain, bias = fitter.affine(fitter.predict(model, fitter.points))
+        if not exact and (gain, bias) != (1, 0) and fitter.share_left(model) > _LITTLE_LEFT:
+            return Measurement()  # Between unlike ranges, any gain removes most of the error.
         border = model.border if exact and fitter.border_shows(model) else None
         misses = fitter.misses(model) if exact else np.empty((0, 0))
         fit = tuple(
@@ -244,7 +252,6 @@ class Measurer:
             )
             for axis, (slope, offset) in model.lines.items()
         )
-        gain, bias = fitter.affine(fitter.predict(model, fitter.points))
         return Measurement(fit, gain, bias, len(misses), tuple(map(int, misses[:1].ravel())))
 
 

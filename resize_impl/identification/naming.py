@@ -118,6 +118,10 @@ def _unnamed(evidence: Evidence, measured: Measurement) -> Identification:
         if evidence.y.size > 1 and np.ptp(values) == 0 and evidence.y.min() == evidence.y.max():
             notes.append(f"The output is {values[0]:g} everywhere, though the input varies.")
         notes.append("No sampling grid leads from the input to the output: it does not look like a resize of it.")
+        notes.append(
+            "Another layout or scaling would hide one: save the values just before and just after the resize,"
+            " with no transpose, division or normalisation between them."
+        )
     elif measured.misses:
         notes.append(
             f"The fit reproduces all but {measured.misses:,} of {evidence.y.size:,} values;"

@@ -227,6 +227,13 @@ def test_a_changed_range_is_measured_and_is_no_match():
     assert "2 * resized -1" in report.notes[-1]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_gain_is_invented_for_an_output_in_another_layout_and_range(seed):
+    photo = by_pillow(np.random.default_rng(seed).integers(0, 256, (5, 6, 3), np.uint8), (90, 60), 3)
+    report = ri.identify(photo, by_pillow(photo, (44, 44), 2).transpose(2, 0, 1) / np.float32(255))
+    assert not report.ok and not report.fit and "layout or scaling" in report.notes[-1]
+
+
 def test_swapped_colours_are_named_and_are_no_match():
     report = ri.identify(BYTES, by_pillow(BYTES, (17, 13), 2)[..., ::-1].transpose(2, 0, 1))
     assert not report.ok and "BILINEAR" in report.notes[0] and "reversed" in report.notes[0]
