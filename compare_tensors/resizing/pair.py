@@ -12,13 +12,14 @@ import resize_impl as ri
 from compare_tensors.errors import UsageError
 from compare_tensors.files import check_outputs
 from compare_tensors.options import parse_integers
-from compare_tensors.resizing import judging, stating, storing
+from compare_tensors.resizing import judging, model_input, stating, storing
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
 from compare_tensors.tensor import Tensor
 from compare_tensors.wording import bracketed, number
 from resize_impl.identification.records import AxisFit, Identification, Match
+from resize_impl.identification.rescaling import Rescaled, identify_rescaled
 from resize_impl.identification.wording import line_text
 
 CALLS_SHOWN = 6
@@ -45,7 +46,7 @@ def check_pair(request: Request) -> Comparison:
     x, y, notes = _read(request)
     stated = stating.completed(request.stated, x.shape, y.shape, notes)
     try:
-        found = stating.explained(x, y, stated, notes) if stated else ri.identify(x, y)
+        found, rescaled = (stating.explained(x, y, stated, notes), None) if stated else _identified(x, y, notes)
     except ri.ResizeError as error:
         raise UsageError(f"{sources[0]} to {sources[1]}: {error}") from error
     findings, tensors = judging.findings_of(found), []
@@ -60,13 +61,15 @@ def check_pair(request: Request) -> Comparison:
         if ordinary := tuple(finding for finding in result.findings if finding.verified):
             findings, found = findings + ordinary, replace(found, notes=found.notes if found.fit else ())
         tensors.append(replace(result, findings=(), pattern="" if findings else result.pattern))
-    resize = ResizeResult(
-        _headline(found, findings, stated) + f"; {bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip(),
-        findings,
-        (*_call_tables(found), *(() if found.ok else _fit_table(found.fit))),
-        _coordinates(found),
-        {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")},
-    )
+    headline = _headline(found, findings, stated)
+    tables = (*_call_tables(found), *(() if found.ok else _fit_table(found.fit)))
+    details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
+    if rescaled:
+        headline = f"the values were rescaled after a resize that is {_headline(rescaled.resize, (), {})}"
+        tables = tuple(_call_tables(rescaled.resize, "Calls that give the output once that is undone"))
+        details["rescaled"] = vars(rescaled) | {"resize": rescaled.resize.to_dict()}
+    shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
+    resize = ResizeResult(f"{headline}; {shapes}", findings, tables, _coordinates(found), details)
     return Comparison(
         "match" if found.ok else "differ",
         tuple(tensors),
@@ -77,6 +80,22 @@ def check_pair(request: Request) -> Comparison:
         notes=(*notes, *found.notes, *_probe_notes(found, request.probe)),
         resize=resize,
     )
+
+
+def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> tuple[Identification, Rescaled | None]:
+    """The resize, with a model's input put back in the image's layout; failing that, one that rescaling hides."""
+    lined_up, moved = model_input.lined_up(x, y)
+    found = ri.identify(x, lined_up)
+    rescaled = None if found.ok else identify_rescaled(x, lined_up)
+    if moved:
+        if not (found.ok or rescaled) and x.ndim == y.ndim and (as_given := ri.identify(x, y)).ok:
+            return as_given, None
+        notes.append(f"The output has {moved}, so it was read as {bracketed(lined_up.shape)}, HWC like the input.")
+        found = replace(found, layout="", matches=(), rearranged=found.matches + found.rearranged)
+    if rescaled:
+        notes.append(f"The output is more than a resize: {model_input.change_text(rescaled)}.")
+        found = replace(found, fit=rescaled.resize.fit, axes=rescaled.resize.axes, notes=())
+    return found, rescaled
 
 
 def _read(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -139,7 +158,7 @@ def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapp
     return f"the output is the {claim} resize" + "".join(f", {name}={value}" for name, value in free.items())
 
 
-def _call_tables(found: Identification) -> Iterator[Table]:
+def _call_tables(found: Identification, title: str = "Calls that give this output") -> Iterator[Table]:
     """Every call of the most familiar convention, then one for each other that the input cannot tell from it."""
     matches = sorted((*found.matches, *found.rearranged), key=lambda match: match.group)
     groups = [list(group) for _, group in itertools.groupby(matches, lambda match: match.group)]
@@ -152,7 +171,7 @@ def _call_tables(found: Identification) -> Iterator[Table]:
     if not found.ok:
         yield Table(f"The output is {groups[0][0].convention}, as from", (), rows, 3)
         return
-    yield Table("Calls that give this output", (), rows, CALLS_SHOWN)
+    yield Table(title, (), rows, CALLS_SHOWN)
     if others := tuple((first.framework, _pasteable(first)) for first, *_ in groups[1:]):
         yield Table("Other conventions that give it on this input", (), others, CALLS_SHOWN)
 
