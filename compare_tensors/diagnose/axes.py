@@ -118,6 +118,8 @@ def _by_colour_planes(case: Case) -> Iterator[Step]:
         if axis is not None:  # first, while the channels still have an axis
             step = reversed_axis(case, axis)
             yield replace(_transposed_back(step.result, order, bits), after=(step,))
+        step = _reference_restored(case, order, bits)
+        yield step if axis is None else replace(reversed_axis(step.result, axis, "reference"), after=(step,))
 
 
 def _colour_layout(case: Case, role: Role) -> tuple[np.ndarray, int | None, float] | None:
@@ -175,6 +177,19 @@ def _transposed_back(case: Case, moved: np.ndarray, bits: float) -> Step:
         f"candidate = candidate.transpose({axes}).reshape({case.shape})",
         case.moved("candidate", lambda tensor: reshape(transpose(tensor, axes), case.shape)),
         bits,
+    )
+
+
+def _reference_restored(case: Case, moved: np.ndarray, bits: float) -> Step:
+    """The same cause, undone on the reference: a scale for each channel needs the channels on an axis."""
+    shape = case.pair.candidate.shape
+    axes = _with_unit_axes(shape, moved, case.shape)
+    stored, back = tuple(shape[axis] for axis in axes), tuple(np.argsort(axes).tolist())
+    return replace(
+        _transposed_back(case, moved, bits),
+        params={"side": "reference", "transpose": list(back), "stored_shape": list(stored)},
+        fix=f"reference = reference.reshape({stored}).transpose({back})",
+        result=case.moved("reference", lambda tensor: transpose(reshape(tensor, stored), back)),
     )
 
 

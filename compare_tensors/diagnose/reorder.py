@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PROMISING
-from compare_tensors.diagnose.sample import ROLES, Sample, choose_grid, opposite, real, scrambled
+from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, opposite, real, scrambled
 from compare_tensors.diagnose.views import HELD_BYTES, take
 from compare_tensors.tensor import ArrayTensor, Shape, Tensor
 from compare_tensors.wording import bracketed, counted
@@ -64,12 +64,12 @@ def _familiar(shape: Shape) -> list[_Order]:
     ]
 
 
-def reversed_axis(case: Case, axis: int) -> Step:
-    return _familiar_step(case, _Order((axis,)), bits=4)
+def reversed_axis(case: Case, axis: int, role: Role = "candidate") -> Step:
+    return _familiar_step(case, _Order((axis,)), 4, role)
 
 
-def _familiar_step(case: Case, order: _Order, bits: float) -> Step:
-    axis, length = order.axes[0], case.pair.candidate.shape[order.axes[0]]
+def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candidate") -> Step:
+    axis, length = order.axes[0], case.tensor(role).shape[order.axes[0]]
 
     def move(tensor: Tensor) -> Tensor:
         for axis in order.axes:
@@ -83,15 +83,15 @@ def _familiar_step(case: Case, order: _Order, bits: float) -> Step:
         summary += "." * (not summary.endswith("."))
         params = {"axis": axis, "kind": "interleaved", "groups": order.groups}
         indices = f"np.arange({length}).reshape({length // order.groups}, {order.groups}).T.ravel()"
-        fix = f"candidate = np.take(candidate, {indices}, axis={axis})"
+        fix = f"{role} = np.take({role}, {indices}, axis={axis})"
     else:
         if len(order.axes) > 1:
             summary = f"Axes {' and '.join(map(str, order.axes))} are reversed."
         else:
             summary = f"Channels on axis {axis} are reversed (BGR)." if length == 3 else f"Axis {axis} is reversed."
         params = {"axis": axis, "kind": "reversed", "axes": list(order.axes)}
-        fix = f"candidate = np.flip(candidate, axis={order.axes if len(order.axes) > 1 else axis})"
-    return Step("reordered", summary, params, fix, case.moved("candidate", move), bits)
+        fix = f"{role} = np.flip({role}, axis={order.axes if len(order.axes) > 1 else axis})"
+    return Step("reordered", summary, params, fix, case.moved(role, move), bits)
 
 
 def permuted(case: Case) -> Iterator[Step]:

@@ -43,6 +43,19 @@ def test_the_reference_may_be_the_bgr_nhwc_side(storage, scale):
 
 
 @pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("bgr", [True, False])
+def test_a_normalisation_is_found_where_the_reference_hides_its_channels(storage, bgr):
+    unit, y = photograph(0) / 255, SCALINGS["normalised"](photograph(0))
+    x = STORAGES[storage](nhwc(unit[:, ::-1] if bgr else unit), y.shape)
+    result = diagnosed(x, y)
+    assert causes(result) == ["axis-order"] + ["reordered"] * bgr + ["affine"]
+    assert "ImageNet" in result.findings[-1].summary
+    if storage != "own shape":  # there the candidate is flipped, and its statistics with it
+        assert "reverse" not in result.findings[-1].summary
+    np.testing.assert_allclose(*fixed(x, y, result.findings), atol=1e-4)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
 def test_another_photograph_has_no_cause(storage):
     x = photograph(0)
     assert not causes(diagnosed(x, STORAGES[storage](nhwc(photograph(3)[:, ::-1]), x.shape)))
