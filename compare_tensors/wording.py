@@ -42,6 +42,6 @@ def shortened(text: str, width: int = 60) -> str:
     return text if len(text) <= width else f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
 
 
-def listed(names: Sequence[str], limit: int = 4) -> str:
-    shown = ", ".join(shortened(name) for name in names[:limit])
+def listed(names: Sequence[str], limit: int = 4, width: int = 60) -> str:
+    shown = ", ".join(shortened(name, width) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"

@@ -80,7 +80,7 @@ def _surplus(span: Sequence[Value], nodes: Sequence[Node]) -> list[Finding]:
     calls = dict.fromkeys(value.call.source for value in span if value.call and not value.call.operator.is_view)
     if len(calls) <= len(nodes):
         return []
-    made = listed([sources.spelled(source) for source in calls], 4)
+    made = listed([sources.spelled(source) for source in calls], width=4096)  # a path must stay whole
     return [Finding("operator", False, f"since the last shared tensor torch runs {made}; the export may lack one")]
 
 
