@@ -34,8 +34,8 @@ class Precision:
 PRECISIONS = {
     "fp64": Precision(2**-52, 1e-9, 1e-9, 256 * 2**-52),
     "fp32": Precision(2**-23, 1e-3, 1e-3, 32 * 2**-23),
-    "tf32": Precision(2**-10, 1e-2, 0.15, 2**-10),
-    "fp16": Precision(2**-10, 1e-2, 0.15, 2**-10),
+    "tf32": Precision(2**-10, 1e-2, 0.1, 2**-10),
+    "fp16": Precision(2**-10, 1e-2, 0.1, 2**-10),
     "bf16": Precision(2**-7, 2e-2, 0.2, 2**-8),
     "fp8": Precision(2**-3, 0.13, 0.13, 2**-8),
     "int8": Precision(2**-4, 0.1, 0.5, 2**-8),

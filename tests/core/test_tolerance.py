@@ -209,3 +209,9 @@ def test_a_saturating_activation_of_wide_values():
     r, c = (x / (1 + np.exp(-x.clip(-80))) for x in both_ways(noise(256, 512), noise(512, 1024, seed=1)))
     assert passes(r, c)
     assert not passes(r, nudged(c, np.unravel_index(r.argmin(), r.shape), 0.01))
+
+
+def test_a_fault_among_a_few_masked_fp16_scores():
+    scores = np.full((8, 10), -1e4, "f2")
+    scores[:, 0] = 0.7, -0.65, 0.9, 1.3, -0.6, -1.1, 2.0, 0.75
+    assert not passes(scores, nudged(scores, (0, 0), 0.1))
