@@ -52,6 +52,8 @@ def _packed(parts: Iterator[Numerals], count: int) -> list[Numerals]:
     packed, nulls = next(parts)
     used = packed.size
     for done, part in enumerate(parts, start=2):
+        if not part.values.size:  # all comments
+            continue
         if part.values.dtype != packed.dtype:
             return [Numerals(packed[:used], nulls), part, *parts]
         end = used + part.values.size
