@@ -1,9 +1,8 @@
-"""One tensor against another: make the two comparable, judge them, and explain a difference."""
+"""One tensor against another: make the two comparable, and explain a difference."""
 
 from dataclasses import replace
 
 from compare_tensors import readers
-from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 from compare_tensors.single.window import windowed
@@ -14,10 +13,6 @@ from compare_tensors.tensor import Pair, Tensor
 def prepared(reference: Tensor, candidate: Tensor, options: Options, strict: bool = False) -> Pair:
     """`options` must have been through `window.resolved`."""
     return windowed(*readers.reconcile(reference, candidate), options, strict)
-
-
-def compare_pair(reference: Tensor, candidate: Tensor, options: Options, name: str = "") -> TensorResult:
-    return judge(prepared(reference, candidate, options), options, name)
 
 
 def explain(result: TensorResult, options: Options) -> TensorResult:
