@@ -1,10 +1,12 @@
 """Models: run them, align them, replay each node on the other side's inputs, and explain the nodes at fault.
 
-network, executor   a model as a flat graph, run one node at a time
-dumps, counterpart  the other side, from files or from a second model, as `Evidence`
-walk, realign       the replay, and the mending of pairs that it shows to be needed
-blame, search       from a tensor that differs in replay to a node and a verified cause
-conclude, jobs      the verdict, for each kind of pair
+Start at `jobs`. Each package below imports only those listed before it.
+
+running   a model as a flat graph, run one node at a time
+pairing   the other side's tensors, each paired with one of the model's
+replay    the model's nodes run on those tensors; a *span* is the nodes between two tensors that both sides have
+causes    the edits to a span's nodes that make it give the other side's values
+verdict   the nodes at fault, and the report
 """
 
 from typing import Any

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from compare_tensors import progress
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike
-from compare_tensors.graph import arithmetic, jobs
-from compare_tensors.graph.executor import Values, is_array
-from compare_tensors.graph.network import Node
-from compare_tensors.graph.runtime import RunError, Value
+from compare_tensors.graph import jobs
+from compare_tensors.graph.running.executor import Values, is_array, why_not_run
+from compare_tensors.graph.running.network import Node
+from compare_tensors.graph.running.non_finite import NonFiniteSources
+from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.options import Options
 from compare_tensors.readers.dump_folder import writer
 from compare_tensors.sets.names import selected
@@ -35,10 +36,10 @@ def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
     sizes: list[int] = []
     left_out: list[str] = []
     unwritten = dict.fromkeys((*network.constant_nodes, *filter(network.weights.__contains__, network.outputs)))
-    sources, ran = arithmetic.NonFiniteSources(network), 0
+    sources, ran = NonFiniteSources(network), 0
 
     def note_failure(node: Node, arguments: list[Value], error: RunError) -> Values:
-        failures.append(f"{printable(node.name)} did not run: {arithmetic.why_not_run(node, error)}.")
+        failures.append(f"{printable(node.name)} did not run: {why_not_run(node, error)}.")
         return {}
 
     with writer(path) as add, progress.track("Running", len(network.nodes)) as advance:

@@ -10,14 +10,17 @@ import onnx
 from compare_tensors import readers
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.files import is_path
-from compare_tensors.graph import conclude, counterpart, dumps, invented, non_tensors, repro, two_dumps
-from compare_tensors.graph.conclude import Run
-from compare_tensors.graph.executor import Executor, Values
-from compare_tensors.graph.inputs import given_inputs
-from compare_tensors.graph.model import load_model
-from compare_tensors.graph.network import Network
-from compare_tensors.graph.runtime import Runtime, provider_named
-from compare_tensors.graph.untouched import Whole, judge_outputs
+from compare_tensors.graph import repro
+from compare_tensors.graph.pairing import dumps, second_model
+from compare_tensors.graph.running import random_inputs
+from compare_tensors.graph.running.executor import Executor, Values
+from compare_tensors.graph.running.inputs import given_inputs
+from compare_tensors.graph.running.model import load_model
+from compare_tensors.graph.running.network import Network
+from compare_tensors.graph.running.runtime import Runtime, provider_named
+from compare_tensors.graph.verdict import conclude, non_tensors, two_dumps
+from compare_tensors.graph.verdict.examine import Run, examine
+from compare_tensors.graph.verdict.whole_runs import Whole, judge_outputs
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
 from compare_tensors.sets.names import matches_any, selected
@@ -74,7 +77,7 @@ def against_dumps(
 def input_sets(executor: Executor, options: Options) -> list[tuple[Values, list[str]]]:
     """--inputs, with random values for what it leaves out, and notes that say so."""
     given = given_inputs(executor.network, options.inputs) or [{}]
-    return [invented.completed(executor, inputs, options) for inputs in given]
+    return [random_inputs.completed(executor, inputs, options) for inputs in given]
 
 
 def two_models(reference: Executor, candidate: Executor, options: Options) -> Comparison:
@@ -83,17 +86,17 @@ def two_models(reference: Executor, candidate: Executor, options: Options) -> Co
     flipped = levels[0] not in (None, "none") and levels[1] in (None, "none")
     (ours, theirs), levels = (reference, candidate)[:: -1 if flipped else 1], levels[:: -1 if flipped else 1]
     check_selection(ours.network, options)
-    ends, notes = counterpart.paired_ends(ours.network, theirs.network, options, flipped)
+    ends, notes = second_model.paired_ends(ours.network, theirs.network, options, flipped)
     hints = {name: theirs.network.inputs[key] for name, key in ends.items() if key in theirs.network.inputs}
     more = {key: declared for key, declared in theirs.network.inputs.items() if key not in ends.values()}
     runs = []
-    with counterpart.optimized(theirs, levels[1]) as rewritten:
+    with second_model.optimized(theirs, levels[1]) as rewritten:
         for given in given_inputs(ours.network, options.inputs, more) or [{}]:
-            inputs, invention = invented.completed(ours, given, options, hints)
-            their_inputs = counterpart.their_inputs(theirs.network, ends, inputs)
+            inputs, invention = random_inputs.completed(ours, given, options, hints)
+            their_inputs = second_model.their_inputs(theirs.network, ends, inputs)
             inputs = {name: inputs[name] for name in ours.network.inputs}
-            evidence = counterpart.model_evidence(ours, rewritten, ends, their_inputs, options, flipped)
-            run = conclude.examine(ours, evidence, inputs, options)
+            evidence = second_model.model_evidence(ours, rewritten, ends, their_inputs, options, flipped)
+            run = examine(ours, evidence, inputs, options)
             judge_outputs(run, Whole(ours, inputs, levels[0]), Whole(theirs, their_inputs, levels[1]))
             _account_for_outputs(run, theirs.network, ends)
             run.notes += notes + invention
@@ -115,7 +118,7 @@ def _against_dump(
     if more:
         raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
     inputs = dumps.dumped_inputs(network, evidence, given) | given
-    run = conclude.examine(executor, evidence, inputs, options)
+    run = examine(executor, evidence, inputs, options)
     trace = run.trace
     computed = [each for each in trace.sightings.values() if each.name not in network.inputs]
     taken = trace.names.keys() | evidence.pairs.values()
@@ -178,7 +181,7 @@ def _account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> Non
             trace.cover(name)
         else:
             reasons = {
-                theirs.producer[key].name: why for key, why in evidence.invented.items() if key in theirs.producer
+                theirs.producer[key].name: why for key, why in evidence.stand_ins.items() if key in theirs.producer
             }
             run.unchecked |= reasons or {name: "it is not a tensor of numbers on both sides"}
 

@@ -10,13 +10,13 @@ import onnx
 
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, atomic
-from compare_tensors.graph.blame import Fault
-from compare_tensors.graph.conclude import Run
-from compare_tensors.graph.executor import value_info
-from compare_tensors.graph.model import stored_tensors
-from compare_tensors.graph.runtime import VERSION
-from compare_tensors.graph.span import Span
-from compare_tensors.graph.walk import Trace
+from compare_tensors.graph.replay.span import Span
+from compare_tensors.graph.replay.trace import Trace
+from compare_tensors.graph.running.executor import value_info
+from compare_tensors.graph.running.model import stored_tensors
+from compare_tensors.graph.running.runtime import VERSION
+from compare_tensors.graph.verdict.blame import Fault
+from compare_tensors.graph.verdict.examine import Run
 from compare_tensors.readers.dump_folder import writer
 from compare_tensors.wording import counted, listed, printable
 

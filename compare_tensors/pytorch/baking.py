@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from compare_tensors.graph.network import Node
+from compare_tensors.graph.running.network import Node
 from compare_tensors.pytorch import boundary, sources
 from compare_tensors.pytorch.causes import span_of
 from compare_tensors.pytorch.trace import Read

@@ -8,8 +8,8 @@ import numpy as np
 
 from compare_tensors.dtypes import is_integral
 from compare_tensors.errors import UsageError
-from compare_tensors.graph.network import Declared, Network
-from compare_tensors.graph.noise import miss
+from compare_tensors.graph.running.network import Declared, Network
+from compare_tensors.graph.running.noise import miss
 from compare_tensors.pytorch.nesting import Path, as_onnx_array, subscripted
 from compare_tensors.wording import bracketed, listed, printable
 

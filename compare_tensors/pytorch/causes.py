@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compare_tensors.graph.network import Node
-from compare_tensors.graph.noise import miss
-from compare_tensors.graph.resizes import RESIZERS, resize_keywords
-from compare_tensors.graph.runtime import RunError
+from compare_tensors.graph.causes.resizes import RESIZERS, resize_keywords
+from compare_tensors.graph.running.network import Node
+from compare_tensors.graph.running.noise import miss
+from compare_tensors.graph.running.runtime import RunError
 from compare_tensors.pytorch import cures, sources
 from compare_tensors.pytorch.lookup import same_values
 from compare_tensors.pytorch.nesting import as_onnx_array, from_onnx_array

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import resize_impl
 from compare_tensors.errors import UsageError
-from compare_tensors.graph.noise import miss
-from compare_tensors.graph.runtime import Runtime
+from compare_tensors.graph.running.noise import miss
+from compare_tensors.graph.running.runtime import Runtime
 from compare_tensors.pytorch.examples import Example
 from compare_tensors.pytorch.exporting import export
 from compare_tensors.pytorch.lookup import same_values

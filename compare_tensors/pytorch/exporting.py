@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from compare_tensors.errors import UsageError
-from compare_tensors.graph.model import Model, load_model
+from compare_tensors.graph.running.model import Model, load_model
 from compare_tensors.pytorch.examples import Example
 from compare_tensors.pytorch.nesting import tensors
 

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.dtypes import kind_of
-from compare_tensors.graph.executor import Executor, is_array
-from compare_tensors.graph.network import Node
-from compare_tensors.graph.runtime import RunError
+from compare_tensors.graph.running.executor import Executor, is_array
+from compare_tensors.graph.running.network import Node
+from compare_tensors.graph.running.runtime import RunError
 from compare_tensors.pytorch import siblings
 from compare_tensors.pytorch.lookup import Likeness, Lookup, onnx_shape, same_values
 from compare_tensors.pytorch.nesting import as_onnx_array

@@ -5,7 +5,7 @@ An export that loses an argument can make two such uses alike, so that their val
 
 from collections.abc import Collection, Mapping
 
-from compare_tensors.graph.network import Network, Node
+from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.pytorch.trace import Trace, Value
 
 # Operators that an export makes of one torch operator, with a part of that operator's name. They pair by their place

@@ -13,10 +13,10 @@ from compare_tensors import readers
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.files import PathLike, is_path
 from compare_tensors.graph import jobs, repro
-from compare_tensors.graph.executor import Executor, Values
-from compare_tensors.graph.inputs import given_inputs
-from compare_tensors.graph.model import load_model
-from compare_tensors.graph.network import Network
+from compare_tensors.graph.running.executor import Executor, Values
+from compare_tensors.graph.running.inputs import given_inputs
+from compare_tensors.graph.running.model import load_model
+from compare_tensors.graph.running.network import Network
 from compare_tensors.options import Options
 from compare_tensors.pytorch import boundary, exporting
 from compare_tensors.pytorch.archive import read_archive

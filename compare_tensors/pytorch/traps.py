@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from compare_tensors.graph.network import Network, may_be_random
+from compare_tensors.graph.running.network import Network, may_be_random
 from compare_tensors.pytorch.reference import Outputs
 from compare_tensors.pytorch.trial import Trial, agree
 from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.graph.executor import Executor, Values, is_array
-from compare_tensors.graph.runtime import RunError
-from compare_tensors.graph.untouched import DEFAULT_LEVEL
+from compare_tensors.graph.running.executor import Executor, Values, is_array
+from compare_tensors.graph.running.runtime import RunError
+from compare_tensors.graph.verdict.whole_runs import DEFAULT_LEVEL
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.pytorch import boundary

@@ -6,8 +6,8 @@ from functools import cache
 
 from compare_tensors.errors import UsageError
 from compare_tensors.graph import jobs
-from compare_tensors.graph.arithmetic import model_precision
-from compare_tensors.graph.executor import Executor
+from compare_tensors.graph.running.executor import Executor
+from compare_tensors.graph.running.precision import model_precision
 from compare_tensors.options import Options
 from compare_tensors.pytorch import baking, boundary, causes, traps
 from compare_tensors.pytorch.examples import Example

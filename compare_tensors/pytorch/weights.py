@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from compare_tensors.graph.network import Network, Node
+from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.pytorch.program import Program
 from compare_tensors.pytorch.trace import Call, Trace, Value
 

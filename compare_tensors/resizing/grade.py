@@ -13,8 +13,8 @@ import numpy as np
 import resize_impl as ri
 from compare_tensors import progress, readers
 from compare_tensors.errors import ReadError, UsageError
-from compare_tensors.graph.model import load_model
-from compare_tensors.graph.runtime import VERSION, RunError, Runtime
+from compare_tensors.graph.running.model import load_model
+from compare_tensors.graph.running.runtime import VERSION, RunError, Runtime
 from compare_tensors.resizing import judging
 from compare_tensors.resizing.cases import DATA_SET, EXPECTED, read_manifest
 from compare_tensors.resizing.quirks import REFUSES, quirks, quirks_behind

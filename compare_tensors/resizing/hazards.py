@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.graph.operators import short_float
+from compare_tensors.graph.running.operators import short_float
 from compare_tensors.resizing.quirks import REFUSES, quirks
 from compare_tensors.results import Finding
 from compare_tensors.tensor import Shape

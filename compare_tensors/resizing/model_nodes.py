@@ -11,8 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compare_tensors.errors import UsageError
-from compare_tensors.graph.model import Model, all_graphs, inlined, load_model, subgraphs
-from compare_tensors.graph.operators import attributes, domain, named, short_float
+from compare_tensors.graph.running.model import Model, all_graphs, inlined, load_model, subgraphs
+from compare_tensors.graph.running.operators import attributes, domain, named, short_float
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import bracketed, counted, listed
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.graph.runtime import VERSION, RunError
+from compare_tensors.graph.running.runtime import VERSION, RunError
 from compare_tensors.resizing import catalogue, node
 from compare_tensors.resizing.neighbours import Separation, separation
 from compare_tensors.resizing.quirks import quirks_behind

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from compare_tensors.graph.runtime import Runtime, element_type
+from compare_tensors.graph.running.runtime import Runtime, element_type
 
 OPERANDS = {"roi": np.float32, "scales": np.float32, "sizes": np.int64}
 """The node's inputs after X, in order."""

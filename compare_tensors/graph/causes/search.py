@@ -1,0 +1,297 @@
+"""Looking for the edits that bring a span's error down to replay noise."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from compare_tensors.graph.causes import variants
+from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
+from compare_tensors.graph.running.executor import is_float
+from compare_tensors.graph.running.network import Node
+from compare_tensors.graph.running.noise import Miss, epsilon
+from compare_tensors.judge.survey import MASKED
+
+WORK = 1_500_000_000  # values computed in the search for one span's cause
+WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
+RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
+LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
+LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
+# A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
+APPROXIMATION = 1e-5
+LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    edits: Hypothesis
+    after: Miss
+    rivals: tuple[Node, ...] = ()  # other nodes of the span, at which an equally likely change gives the same values
+
+
+@dataclass(frozen=True)
+class Knob:
+    """The same dial on one node, or on all nodes of one operator, since a runtime's fault is in all of them."""
+
+    dials: tuple[variants.Dial, ...]
+
+    def at(self, value: float) -> Hypothesis:
+        return tuple(dial.edit(value) for dial in self.dials)
+
+
+class Search:
+    def __init__(self, span: Span, subtle: bool, excused: bool = False) -> None:
+        """`subtle`: the error is slight. `excused`: the tolerance or noise allows it, so only a cause condemns it."""
+        self.span, self.subtle, self.is_doubtful = span, subtle, subtle or excused
+        self.limit = span.work + (WORK // 3 if self.is_doubtful else WORK)
+        self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
+
+    def stated(self, edits: Hypothesis) -> Explanation | None:
+        """Those of the other model's differences that matter, if together they reproduce it."""
+        after = self._miss(edits) if edits else None
+        if after is None or not self._settles(edits, after):
+            return None
+        found = self._minimal(edits, after)
+        return found if self._counts(found) else None
+
+    def inferred(self, known: Hypothesis = ()) -> Explanation | None:
+        """One change; failing that, more on top of those that helped most. `known` was verified elsewhere."""
+        starts = [Explanation(known, self._miss(known) if known else self.span.before)]
+        for width in (*WIDTHS, 0):
+            helpful: list[Explanation] = []
+            settled: list[Explanation] = []
+            for start in starts:
+                for more in self._proposals(start.edits, start.after):
+                    edits = start.edits + more
+                    after = self._miss(edits)
+                    if not self._settles(edits, after):
+                        helpful += [Explanation(edits, after)] * (after.l2 < 0.95 * start.after.l2)
+                    elif self._counts(found := self._minimal(edits, after)):
+                        if len(self.nodes) == 1:
+                            return found
+                        settled.append(found)
+                        self.limit = min(self.limit, self.span.work + RIVALS_WORK)
+            if settled:
+                return _likeliest(settled)
+            # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
+            helpful.sort(key=lambda each: each.after.l2)
+            is_fit = [isinstance(each.edits[-1].theirs, float) for each in helpful]
+            chosen = list(itertools.compress(helpful, (not fit for fit in is_fit)))[:width]
+            starts = sorted(chosen + list(itertools.compress(helpful, is_fit))[:1], key=lambda each: each.after.l2)
+        return None if self.is_doubtful else self._combined()
+
+    def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
+        used = {(edit.node, edit.inner, edit.name) for edit in applied}
+
+        def is_new(edits: Hypothesis) -> bool:
+            return not any((edit.node, edit.inner, edit.name) in used for edit in edits)
+
+        choices = [edit for node in self.nodes for edit in variants.choices(self.span, node, self.subtle)]
+        dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
+        knobs = [Knob(group) for group in _grouped(dials, [_kind(dial.edit(0.0)) for dial in dials])]
+        knobs.sort(key=lambda knob: not 0 < knob.dials[0].value < 1e-2)  # an epsilon is the likeliest to be wrong
+        for cause in ("attribute", "weights", "operator", "inputs", "rounding"):
+            edits = [edit for edit in choices if edit.cause == cause]
+            groups = _grouped(edits, [_kind(edit) for edit in edits])
+            fitted = (
+                self._fitted(knob, applied)
+                for knob in knobs
+                if knob.at(0.0)[0].cause == cause and is_new(knob.at(0.0)) and error.l2 < math.inf
+            )
+            for proposal in itertools.chain(
+                filter(_is_likely, groups), fitted, itertools.filterfalse(_is_likely, groups)
+            ):
+                if self.span.work > self.limit:
+                    return
+                if proposal and is_new(proposal):
+                    yield proposal
+
+    def _combined(self) -> Explanation | None:
+        """Two or three changes to one node, of which none helps alone."""
+        for node in self.nodes:
+            for sibling, dial in variants.sibling_dials(self.span, node):
+                edits = (sibling, *self._fitted(Knob((dial,)), (sibling,)))
+                if len(edits) > 1 and self._settles(edits, after := self._miss(edits)):
+                    return Explanation(edits, after)
+            by_name: dict[str, list[Edit]] = {}
+            for edit in variants.choices(self.span, node, False):
+                if edit.cause == "attribute":
+                    by_name.setdefault(f"{edit.inner}.{edit.name}", []).append(edit)
+            for count in (2, 3) if node.op_type == "Resize" else (2,):
+                for names in itertools.combinations(by_name, count):
+                    for edits in itertools.product(*(by_name[name][:12] for name in names)):
+                        if self.span.work > self.limit:
+                            return None
+                        if self._settles(edits, after := self._miss(edits)):
+                            return self._minimal(edits, after)
+        return None
+
+    @cached_property
+    def _can_fit(self) -> bool:
+        wanted = self.span.wanted
+        some = wanted.flat[:: wanted.size // 4099 + 1]
+        return is_float(wanted) and len(np.unique(some.astype(np.float64))) >= LEAST_FITTED
+
+    def _miss(self, edits: Hypothesis) -> Miss:
+        return self.span.miss(self.span.replay(edits))
+
+    def _settles(self, edits: Hypothesis, after: Miss) -> bool:
+        before = self.span.before
+        if after.l2 == math.inf or after.l2 > min(before.l2 / LEAST_GAIN, 0.5):
+            return False
+        if after.l2 == 0:
+            return before.l2 > 0
+        noise = self.span.noise(edits)
+        if after.l2 <= noise.l2 and after.peak <= noise.peak:
+            return True
+        close = after.l2 <= min(APPROXIMATION, before.l2 / 100) and after.peak <= 30 * APPROXIMATION
+        return close and not any(isinstance(edit.theirs, float) and not _is_round(edit.theirs) for edit in edits)
+
+    def _counts(self, found: Explanation) -> bool:
+        """An error that noise could have made is a fault only if a telling number explains it."""
+        if any(map(self._is_disguise, found.edits)):
+            return False
+        if not self.is_doubtful or self.span.before.l2 > self.span.noise().l2:
+            return True
+        if not self.subtle and found.after.l2 <= min(self.span.before.l2 / 1000, APPROXIMATION):
+            return all(edit.cause == "attribute" for edit in found.edits)
+        if self.span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
+            return all(edit.cause == "attribute" or self._is_plain_swap(edit) for edit in found.edits)
+        tight = found.after.l2 <= self.span.noise().l2 / self.span.growth
+        return tight and all(
+            isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
+            for edit in found.edits
+        )
+
+    def _is_disguise(self, edit: Edit) -> bool:
+        """A fitted number that mimics another fault: any factor before a normalisation is also an odd epsilon."""
+        if edit.stated or not isinstance(edit.theirs, float):
+            return False
+        if edit.node.op_type == "Div" and edit.theirs == 0:
+            return True
+        is_epsilon = edit.name == "epsilon" or (edit.node.op_type == "Add" and 0 < (edit.ours or 0) < 1e-2)
+        is_unseen = not edit.inner and not self.span.given.keys() >= set(self.span.network.data(edit.node))
+        return is_epsilon and is_unseen and float(f"{edit.theirs:.1g}") != edit.theirs
+
+    def _is_plain_swap(self, edit: Edit) -> bool:
+        """Another operator, with no weights whose rounding it could bring along."""
+        return edit.cause == "operator" and self.span.network.fixed.isdisjoint(edit.node.reads)
+
+    def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
+        for edit in edits if len(edits) > 1 else ():
+            rest = tuple(other for other in edits if other is not edit)
+            if rest and (without := self._miss(rest)).l2 <= 1.5 * after.l2 and self._settles(rest, without):
+                edits, after = rest, without
+        return Explanation(edits, after)
+
+    def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:
+        """Least squares by the secant method, then the shortest number that fits as well."""
+        span, start = self.span, knob.dials[0].value
+        if span.work > self.limit or not self._can_fit:
+            return ()
+
+        def residual(value: float) -> np.ndarray | None:
+            values = span.replay(applied + knob.at(value))
+            if values is None or values.shape != span.wanted.shape:
+                return None
+            with np.errstate(all="ignore"):
+                error = span.wanted.astype(np.float64) - values.astype(np.float64)
+            counted = np.isfinite(span.wanted) & (span.wanted > MASKED if span.target in span.network.masks else True)
+            error = np.where(counted if span.skip is None else counted & ~span.skip, error, 0.0).ravel()
+            return error if np.isfinite(error).all() else None
+
+        near, near_error = start, residual(start)
+        far = start + (1e-4 if abs(start) < 1e-4 and start else start / 8 or 1e-2)
+        far_error = residual(far)
+        if near_error is None or far_error is None:
+            return ()
+        first = _squared(near_error)
+        for attempt in range(10):
+            slope = (near_error - far_error) / (far - near)
+            if not (steepness := _squared(slope)):
+                break
+            step = float(np.einsum("i,i", near_error, slope)) / steepness
+            if attempt == 0 and step * step * steepness < 0.02 * first:
+                return ()
+            value = max(near + step, 0.0) if 0 < start < 1e-2 else near + step
+            if not math.isfinite(value) or abs(value - near) <= 1e-7 * abs(near) or value == far:
+                break
+            error = residual(value)
+            for _ in range(4):  # the step overshot, as it does for a factor before a normalisation
+                if error is not None and not _squared(error) < _squared(near_error) and attempt < 3:
+                    value = (near + value) / 2
+                    error = residual(value)
+            if error is None:
+                break
+            is_better = _squared(error) < _squared(near_error)
+            (near, near_error), (far, far_error) = (
+                ((value, error), (near, near_error)) if is_better else ((near, near_error), (value, error))
+            )
+        if near == start or _squared(near_error) > 0.9 * first:
+            return ()
+        good = 2 * _squared(near_error) + (epsilon("fp32") / 2) ** 2 * _squared(_finite(span.wanted)) * 0.25
+        for value in _shortened(near):
+            if value != start and (error := residual(value)) is not None and _squared(error) <= min(good, first / 2):
+                return knob.at(value)
+        return knob.at(near)
+
+
+def _likeliest(found: Sequence[Explanation]) -> Explanation:
+    """A factor before a normalisation is also another epsilon in it. People choose round numbers, and few faults."""
+
+    def oddness(each: Explanation) -> tuple[int, int]:
+        numbers = [edit for edit in each.edits if isinstance(edit.theirs, float)]
+        return sum(map(_is_odd, numbers)), len(each.edits)
+
+    best = min(found, key=oddness)
+    nodes = {edit.node for each in found if oddness(each) == oddness(best) for edit in each.edits}
+    rivals = nodes - {edit.node for edit in best.edits} if len(best.edits) == 1 else set()
+    return Explanation(best.edits, best.after, tuple(rivals))
+
+
+def _is_likely(edits: Hypothesis) -> bool:
+    return any(word in edits[0].node.op_type for word in LIKELY_FIRST)
+
+
+def _kind(edit: Edit) -> str:
+    named = edit.cause != "weights"
+    return repr((edit.node.op_type, edit.cause, named and edit.name, edit.ours, edit.theirs, named and edit.phrase))
+
+
+def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
+    """Those of one kind together, and then each alone."""
+    groups: dict[str, list] = {}
+    for item, kind in zip(items, kinds, strict=True):
+        groups.setdefault(kind, []).append(item)
+    return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]
+
+
+def _shortened(value: float) -> list[float]:
+    decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
+    return list(dict.fromkeys([0.0, float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8))]))
+
+
+def _is_odd(edit: Edit) -> bool:
+    ratio = edit.theirs / edit.ours if edit.ours else 1 / 3
+    return ratio < 0 or not (_is_round(edit.theirs) or _is_round(float(f"{ratio:.5g}")))
+
+
+def _is_round(value: float) -> bool:
+    return float(f"{value:.2g}") == value
+
+
+def _is_decade(value: float) -> bool:
+    return value == 0 or (0 < value < 0.1 and f"{value:e}".startswith("1.000000"))
+
+
+def _squared(values: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.einsum("i,i", values, values))
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    wide = values.astype(np.float64).ravel()
+    return wide[np.isfinite(wide) & (wide > MASKED)]

@@ -1,0 +1,238 @@
+"""A few nodes, the values that the other side fed them, and what it got: replayed as they are, or edited."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from compare_tensors.graph.running import operators
+from compare_tensors.graph.running.executor import Executor, Values, is_float, last_uses
+from compare_tensors.graph.running.network import Node
+from compare_tensors.graph.running.noise import Miss, disturbed, epsilon, miss, rounding
+from compare_tensors.graph.running.runtime import RunError, Value
+from compare_tensors.tensor import Origin
+
+KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
+RUN_COST = 30_000  # what starting a node costs, in values computed
+NOISE_MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
+SUMMING = ("Reduce", "Global", "CumSum", "Softmax", "LogSoftmax")
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """One way in which the other side may have run a node differently."""
+
+    node: Node
+    cause: str
+    name: str  # the attribute, weight or operator
+    ours: Any = None
+    theirs: Any = None
+    phrase: str = ""  # follows "the candidate", where the two values do not say it
+    rewrite: Callable[[onnx.NodeProto], None] | None = None
+    operands: Mapping[int, Value] = field(default_factory=dict)  # by position in `node.reads`
+    function: Callable[[list[Value]], np.ndarray] | None = None  # in place of the operator
+    inner: str = ""  # the node that is meant, if it is in this one's body
+    stated: bool = False  # read from the other model rather than inferred
+
+
+Hypothesis = tuple[Edit, ...]
+Disturbance = Callable[[str, np.ndarray], np.ndarray]
+
+
+class Span:
+    def __init__(
+        self,
+        executor: Executor,
+        nodes: Sequence[Node],
+        given: Values,
+        target: str,
+        wanted: np.ndarray,
+        precision: str = "fp32",
+        origins: Mapping[str, Origin] | None = None,
+    ) -> None:
+        self.executor, self.network = executor, executor.network
+        self.nodes, self.given, self.target, self.wanted = nodes, given, target, wanted
+        self.precision, self.origins = precision, origins or {}
+        self.core = [node for node in nodes if not self.network.is_fixed(node)] or list(nodes)
+        self.skip: np.ndarray | None = None  # positions of the target that prove nothing
+        self.work = 0  # values computed so far
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self._spent = last_uses(nodes)
+        self._kept: Values = {}
+        self._kept_bytes = 0
+        self.baseline = self.replay(watch=self._keep)
+        self.before = self.miss(self.baseline)
+
+    def replay(self, edits: Hypothesis = (), watch: Disturbance | None = None) -> np.ndarray | None:
+        """The target, or None if the edited nodes will not run. `watch` sees, and may replace, every value."""
+        values = {name: _watched(watch, name, value) for name, value in self.given.items()}
+        by_node: dict[Node, list[Edit]] = {}
+        for edit in edits:
+            by_node.setdefault(edit.node, []).append(edit)
+        changed: set[str] = set()
+        for node in self.nodes:
+            is_changed = watch is not None or node in by_node or not changed.isdisjoint(node.reads)
+            if not is_changed and all(name in self._kept for name in node.outputs):
+                outputs = [self._kept[name] for name in node.outputs]
+            elif (computed := self._run(node, by_node.get(node, ()), values)) is None:
+                return None
+            else:
+                outputs = computed
+            changed.update(node.outputs if is_changed else ())
+            values |= {name: _watched(watch, name, value) for name, value in zip(node.outputs, outputs, strict=False)}
+            for name in self._spent[node.index]:
+                if name != self.target:
+                    values.pop(name, None)
+        return values.get(self.target)
+
+    def miss(self, values: np.ndarray | None) -> Miss:
+        return miss(values, self.wanted, self.target in self.network.masks, self.skip)
+
+    def operand(self, node: Node, position: int) -> Value:
+        """What the node reads there, if that is at hand; None otherwise."""
+        return self.value(node.reads[position] if position < len(node.reads) else "")
+
+    def value(self, name: str) -> Value:
+        if name in self.network.weights:
+            return self.network.weight(name)
+        return self.given.get(name, self._kept.get(name))
+
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        weight = self.network.weights.get(name)
+        return self.shapes.get(name) if weight is None else tuple(weight.dims)
+
+    def disregard(self, positions: np.ndarray) -> None:
+        self.skip = positions
+        self.before = self.miss(self.baseline)
+
+    def noise(self, edits: Hypothesis = ()) -> Miss:
+        """The most that arithmetic alone can explain, found by moving every value by a rounding error."""
+        if edits and self.before.l2 == math.inf:
+            return self._noise(edits, self.replay(edits))
+        return self._plain_noise
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether its error is no more than one rounding of every value gives."""
+        return self.before.l2 <= self.noise().l2 / self.growth / NOISE_MARGIN.l2
+
+    @property
+    def half_noise(self) -> float:
+        """The most relative L2 that arithmetic can add, even if the long sums are kept in half precision too."""
+        return max(self.noise().l2, 2 * self.growth * epsilon(self.precision))
+
+    @cached_property
+    def _plain_noise(self) -> Miss:
+        return self._noise((), self.baseline)
+
+    def _noise(self, edits: Hypothesis, calm: np.ndarray | None) -> Miss:
+        if calm is None or not is_float(calm):
+            return Miss(0.0, 0.0)
+        step, is_mask = epsilon(self.precision), self.target in self.network.masks
+        moved = self.replay(edits, self.shaking(step))
+        if moved is not None and moved.shape == calm.shape:
+            moved = np.where(np.isfinite(moved), moved, calm)
+        probe = miss(moved, calm, is_mask, self.skip if calm.shape == self.wanted.shape else None)
+        probe = probe if probe.l2 < math.inf else Miss(step, step)
+        long_axes = self.growth * epsilon("fp32") / 2
+        return Miss(
+            NOISE_MARGIN.l2 * max(probe.l2, step / 2, long_axes),
+            NOISE_MARGIN.peak * max(probe.peak, step, 4 * long_axes),
+        )
+
+    def shaking(self, step: float, salt: int = 0) -> Disturbance:
+        """Moves whatever another runtime may have rounded differently; a negative step moves it the other way."""
+        names = {name for node in self.nodes for name in (*node.reads, *node.outputs)}
+        exact = (names & self.network.fixed) | (names & self.network.measures)
+        exact |= {name for node in self.nodes if node.op_type in ("Resize", "Upsample") for name in node.reads[1:]}
+        if self.precision == "fp32":  # both sides took a step from the very same value
+            stepped = [node for node in self.core if node.op_type in operators.STEPPED and "Quant" not in node.op_type]
+            exact |= {name for node in stepped for name in node.reads if name in self.given}
+        saturating = {node.outputs[0] for node in self.core if node.op_type in operators.SATURATING}
+        seeds: dict[str, int] = {}
+
+        def shake(name: str, values: np.ndarray) -> np.ndarray:
+            if not is_float(values):
+                return values
+            text = rounding(values, self.origins[name]) if name in self.origins else 0.0
+            if not np.any(text) and name not in saturating and (name in exact or is_whole(values)):
+                return values
+            floor = text + (2.0**-24 if self.precision == "fp16" or name in saturating else 0.0)
+            return disturbed(
+                values,
+                step,
+                math.copysign(1, step) * floor,
+                seeds.setdefault(name, len(seeds)) + salt,
+                name in self.network.masks,
+            )
+
+        return shake
+
+    @cached_property
+    def growth(self) -> float:
+        """How many rounding errors pile up along the longest sum, or in the coordinates of the longest axis."""
+        growth = 1.0
+        for node in self.core:
+            source, result = (
+                self.shape(node.reads[0] if node.reads else "") or (1,),
+                self.shape(node.outputs[0]) or (1,),
+            )
+            if node.op_type in operators.SAMPLERS:
+                growth = max(growth, max(*source[-3:], *result[-3:]) / 2)
+            elif node.op_type.startswith(SUMMING) or "Normalization" in node.op_type or node.op_type in operators.HEAVY:
+                growth = max(growth, math.sqrt(self._terms(node, source, result)) / 4)
+        return growth
+
+    def _terms(self, node: Node, source: tuple[int, ...], result: tuple[int, ...]) -> int:
+        if "Conv" in node.op_type:
+            return math.prod((self.shape(node.reads[1]) or (1,))[1:])
+        if node.op_type.startswith(("Instance", "Group", "MeanVariance")):
+            return math.prod(source[2:])
+        return (
+            math.prod(source) // max(math.prod(result), 1)
+            if source != result and "Mul" not in node.op_type
+            else source[-1]
+        )
+
+    def _keep(self, name: str, values: np.ndarray) -> np.ndarray:
+        self.shapes[name] = values.shape
+        if name not in self.given and (values.size <= 4096 or self._kept_bytes + values.nbytes <= KEPT_BYTES):
+            self._kept[name] = values
+            self._kept_bytes += values.nbytes
+        return values
+
+    def _run(self, node: Node, edits: Sequence[Edit], values: Values) -> list[Value] | None:
+        proto, arguments, function = node.proto, self.executor.arguments(node, values), None
+        if arguments is None:
+            return None
+        for edit in edits:
+            if edit.rewrite is not None:
+                if proto is node.proto:
+                    proto = onnx.NodeProto()
+                    proto.CopyFrom(node.proto)
+                edit.rewrite(proto)
+            arguments += [None] * (max(edit.operands, default=0) + 1 - len(arguments)) if edit.operands else []
+            for position, value in edit.operands.items():
+                arguments[position] = value
+            function = edit.function or function
+        try:
+            with np.errstate(all="ignore"):
+                outputs = [np.asarray(function(arguments))] if function else self.executor.run(proto, arguments)
+        except (RunError, ValueError):  # an edit that does not suit these shapes
+            outputs = None
+        self.work += RUN_COST + sum(value.size for value in (*arguments, *(outputs or ())) if hasattr(value, "size"))
+        return outputs
+
+
+def _watched(watch: Disturbance | None, name: str, value: Value) -> Value:
+    return watch(name, value) if watch is not None and isinstance(value, np.ndarray) else value
+
+
+def is_whole(values: np.ndarray) -> bool:
+    head = values.flat[:64]
+    with np.errstate(all="ignore"):
+        return bool((head == np.rint(head)).all() and (values == np.rint(values)).all())

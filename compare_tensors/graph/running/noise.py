@@ -1,0 +1,117 @@
+"""How far apart two arrays are, and how far apart arithmetic alone could have put them."""
+
+import math
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from compare_tensors.dtypes import float_limits, kind_of
+from compare_tensors.judge.survey import MASKED, STORED_PRECISIONS
+from compare_tensors.tensor import Origin
+from compare_tensors.tolerance import PRECISIONS
+
+
+class Miss(NamedTuple):
+    """Both are relative to the size of the wanted values, and infinite for another shape or a stray NaN."""
+
+    l2: float
+    peak: float  # the largest error, over the RMS
+
+
+NO_MATCH = Miss(math.inf, math.inf)
+QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
+HALF_PRECISIONS = ("fp16", "bf16", "tf32")
+
+
+def miss(values: np.ndarray | None, wanted: np.ndarray, masks: bool = False, skip: np.ndarray | None = None) -> Miss:
+    """With `masks`, very negative numbers are all equal. Positions in `skip` do not count."""
+    if not isinstance(values, np.ndarray) or values.shape != wanted.shape:
+        return NO_MATCH
+    with np.errstate(all="ignore"):
+        a, b = _working(values).ravel(), _working(wanted).ravel()
+        counted = None if skip is None else ~skip.ravel()
+        if masks and b.size and not b.min() > MASKED:
+            unmasked = ~((a <= MASKED) & (b <= MASKED))
+            counted = unmasked if counted is None else counted & unmasked
+        if counted is not None:
+            a, b = a[counted], b[counted]
+        error = np.abs(a - b)
+        peak = float(error.max(initial=0))
+        if not math.isfinite(peak):
+            finite = np.isfinite(a) & np.isfinite(b)
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return NO_MATCH
+            b = b[finite].astype(np.result_type(b, np.float64))
+            error = np.abs(a[finite] - b)
+            peak = float(error.max(initial=0))
+        if not peak:
+            return Miss(0.0, 0.0)
+        scale = _rms(np.abs(b)) or _rms(error)
+        return Miss(_rms(error) / scale, peak / scale)
+
+
+def size(values: np.ndarray, masks: bool) -> float:
+    """The RMS to which `miss` relates an error."""
+    wide = _working(values)
+    return _rms(np.abs(wide[np.isfinite(wide) & (wide > MASKED if masks else True)]))
+
+
+def _working(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "c":
+        return values
+    return values.astype(
+        np.float32 if kind_of(values.dtype) == "f" and values.itemsize <= 4 else np.float64, copy=False
+    )
+
+
+def _rms(sizes: np.ndarray) -> float:
+    """Of values that are finite and not negative; scaled, so that no square overflows."""
+    top = sizes.max(initial=0)
+    if not top:
+        return 0.0
+    scaled = sizes / top
+    return float(top) * math.sqrt(float(np.square(scaled, out=scaled).mean()))
+
+
+def epsilon(precision: str) -> float:
+    return PRECISIONS[precision].epsilon
+
+
+def coarsest(precisions: Iterable[str]) -> str:
+    """Never finer than fp32, in which some operators of any model run."""
+    return max(("fp32", *precisions), key=epsilon)
+
+
+@cache
+def stored_precision(dtype: np.dtype) -> str:
+    if kind_of(dtype) != "f":
+        return "fp32"
+    return STORED_PRECISIONS.get(max(float_limits(dtype).epsilon, 2**-23), "fp8")
+
+
+def rounding(values: np.ndarray, origin: Origin) -> np.ndarray | float:
+    """How far each value may have moved when it was written as text."""
+    step: np.ndarray | float = 0.0 if origin.decimals is None else 0.5 * 10.0**-origin.decimals
+    if origin.significant is not None:
+        step = step + 5 * 10.0**-origin.significant * np.abs(np.nan_to_num(values, posinf=0, neginf=0))
+    return step
+
+
+def disturbed(values: np.ndarray, relative: float, absolute: np.ndarray | float, seed: int, masks: bool) -> np.ndarray:
+    """Each value moved up or down by between half and all of `relative` * its size + `absolute`.
+
+    Negating both amounts moves every value the opposite way. With `masks`, very negative values stay.
+    """
+    pattern = np.resize(np.roll(_pattern(), 97 * seed), values.shape)
+    with np.errstate(all="ignore"):
+        wide = _working(values)
+        moved = np.asarray(wide + pattern * (relative * np.abs(wide) + absolute)).astype(values.dtype)
+        return np.where(np.isfinite(moved) & (values > MASKED if masks else True), moved, values)
+
+
+@cache
+def _pattern() -> np.ndarray:
+    random = np.random.default_rng(2)
+    return (random.choice((-1, 1), 4099) * random.uniform(0.5, 1, 4099)).astype(np.float32)

@@ -1,0 +1,101 @@
+"""Pairs that a walk proved false: tensors that differ, but only because they are not the same tensor."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from compare_tensors.graph.pairing.twins import twin_reach
+from compare_tensors.graph.replay.span import Span
+from compare_tensors.graph.replay.trace import Sighting, Trace
+from compare_tensors.graph.replay.walk import SHAPE_REASON
+from compare_tensors.graph.running import operators
+from compare_tensors.graph.running.network import Network
+from compare_tensors.graph.verdict.blame import is_gross
+
+WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
+MOST_SUSPECTS = 200
+VANISHED = 50  # times smaller at the outputs
+
+
+def find(trace: Trace) -> set[str]:
+    """Tensors that differ only until a later node undoes it: a factor moved past a MatMul, or a layout."""
+    suspects = [sighting for sighting in trace.sightings.values() if is_gross(sighting) or _is_stuck(sighting)]
+    false: set[str] = set()
+    for sighting in suspects[:MOST_SUSPECTS]:
+        false |= _undone_at(trace, sighting) or ({sighting.name} if is_absorbed(trace, sighting) else set())
+    return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
+
+
+def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
+    """Large differences that leave no trace in the outputs. Only in graphs of one size are they surely one tensor."""
+    evidence, left = trace.evidence, 0.0
+    for name in trace.network.outputs:
+        output = trace.sightings.get(name)
+        if not output or not output.accumulated or output.accumulated.severity > twin_reach(output.precision):
+            return set()
+        left = max(left, output.accumulated.severity)
+    is_rewritten = evidence.executor is not None and _size(evidence.executor.network) != _size(trace.network)
+    return {
+        each.name
+        for each in suspects
+        if (is_rewritten or each.name in evidence.guessed) and (not each.added or each.added.severity > VANISHED * left)
+    }
+
+
+def _size(network: Network) -> int:
+    return sum(node.op_type not in operators.TRANSPARENT for node in network.nodes)
+
+
+def _is_stuck(sighting: Sighting) -> bool:
+    return sighting.unchecked is not None and sighting.unchecked.reason == SHAPE_REASON
+
+
+def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
+    """Whether the other side's tensor is really the next node's output: a Relu done in place, or by a quantiser."""
+    readers = trace.network.consumers[suspect.name]
+    if len(readers) != 1 or suspect.added is None or suspect.name in trace.network.outputs:
+        return False
+    target, values = readers[0].outputs[0], suspect.values()
+    after = trace.sightings.get(target)
+    if after is not None and not np.array_equal(after.values(), values):
+        return False
+    nodes, frontier = trace.span(target, suspect.name.__eq__)
+    if any(name not in trace.sightings and name not in trace.inputs for name in frontier):
+        return False
+    span = Span(trace.executor, nodes, {name: trace.given(name) for name in frontier}, target, values)
+    return span.before.l2 <= min(suspect.added.severity / 10, twin_reach(suspect.precision))
+
+
+def _undone_at(trace: Trace, suspect: Sighting) -> set[str]:
+    network, sightings = trace.network, trace.sightings
+    is_model = trace.evidence.executor is not None
+    region, pending, doubtful = {suspect.name: None}, deque([suspect.name]), []
+    while pending and len(region) < WINDOW:
+        node = network.producer.get(pending.popleft())
+        for name in network.data(node) if node else ():
+            seen = sightings.get(name)
+            if name in region or name in network.inputs or (seen and seen.added is None and not _is_stuck(seen)):
+                continue
+            is_twin = seen is not None and trace.evidence.pairs.get(name) != seen.key
+            if seen is not None and (is_gross(seen) or (is_twin and seen.added and not seen.added.identical)):
+                doubtful.append(name)
+            elif seen is not None and not is_model and not is_twin:
+                continue
+            region[name] = None
+            pending.append(name)
+    for count in sorted({min(count, len(doubtful)) for count in (1, 2, 4, len(doubtful))} - {0}):
+        between = set(doubtful[:count])
+        for name in sorted(region, key=lambda name: network.producer[name].index if name in network.producer else -1):
+            if name in network.producer and not between.isdisjoint(network.producer[name].reads):
+                between.add(name)
+        if any(
+            read in network.inputs and read not in trace.inputs
+            for read in trace.span(suspect.name, between.__contains__)[1]
+        ):
+            continue
+        span = trace.replayable(suspect.name, between.__contains__)
+        error = suspect.added.severity if suspect.added else np.inf
+        if span.before.l2 < min(error / 10, 0.1) and span.before.l2 <= max(span.noise().l2, 1e-5):
+            return (between - {suspect.name}) & sightings.keys()
+    return set()
