@@ -16,6 +16,7 @@ from compare_tensors.tensor import Box, Runs, Shape, Tensor, extent, row_major_s
 BUDGET = 1 << 19
 PROCESSORS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 THREADS = min(4, PROCESSORS)  # each holds some 30 MiB of buffers at most
+SAMPLE = 4096
 BATCH = 32  # results held at once, per thread
 GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -78,12 +79,18 @@ def _in_parallel(function: Callable[[Box], Result], parts: Sequence[Box]) -> lis
     return results
 
 
-def sample(*tensors: Tensor, count: int = 4096) -> list[np.ndarray]:
+def sample(*tensors: Tensor, count: int = SAMPLE) -> list[np.ndarray]:
     """About `count` values from the same places of each tensor, however it is stored; all of them up to twice that."""
     if tensors[0].size <= 2 * count:
         return [tensor.array().ravel() for tensor in tensors]
     runs = _sample_runs(tensors[0].shape, count)
     return [tensor.read_many(runs) for tensor in tensors]
+
+
+def sampled_places(shape: Shape, count: int = SAMPLE) -> np.ndarray:
+    """The flat index of each value that `sample` takes."""
+    size = math.prod(shape)
+    return np.arange(size) if size <= 2 * count else _sample_runs(shape, count).places
 
 
 @lru_cache(64)

@@ -23,6 +23,11 @@ class Tolerance:
             return np.where(np.isfinite(r) & np.isfinite(c), close, (r == c) | (np.isnan(r) & np.isnan(c)))
 
 
+def under_a_half(atol: float, rtol: float, largest: float) -> tuple[float, float]:
+    """Both narrowed so that, up to this size, the next whole number never passes."""
+    return min(atol, 0.25), min(rtol, 0.25 / largest)
+
+
 @dataclass(frozen=True)
 class Precision:
     epsilon: float

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from compare_tensors.dtypes import float_limits, is_integral
+from compare_tensors.judge.fields import fitted_to_fields
 from compare_tensors.judge.survey import Survey
 from compare_tensors.tensor import Pair
-from compare_tensors.tolerance import PRECISIONS, Precision, Tolerance
+from compare_tensors.tolerance import PRECISIONS, Precision, Tolerance, under_a_half
 
 
 def default_tolerance(pair: Pair, stated_precision: str | None) -> Tolerance:
@@ -21,20 +22,23 @@ def default_tolerance(pair: Pair, stated_precision: str | None) -> Tolerance:
         name = stated_precision or max(r.precision, c.precision, key=lambda name: PRECISIONS[name].epsilon)
         precision = PRECISIONS[name]
         atol, rtol, basis = precision.atol * r.typical, precision.rtol, f"{name} default"
-        if r.whole and 0 < r.widest * precision.epsilon < 1 / 8:  # the next whole number never passes
-            atol, rtol = min(atol, 0.25), min(rtol, 0.25 / r.widest)
+        if r.whole and 0 < r.widest * precision.epsilon < 1 / 8:
+            atol, rtol = under_a_half(atol, rtol, r.widest)
         elif r.typical and (floor := _noise_floor(r, c, precision, atol)) > atol:
             atol, basis = floor, f"{basis}, above the noise near zero"
+        lost = 0.0  # in storing a value near zero
         for side in sides:
             step = 0 if is_integral(side.dtype) else float_limits(side.dtype).smallest
             if atol < step < rtol * r.largest:  # subnormals have fewer digits
                 atol = step
-    for origin in (side.origin for side in sides):
-        if origin.decimals is not None and 10.0**-origin.decimals > 0.1 * atol:
-            atol, basis = atol + 0.5 * 10.0**-origin.decimals, f"{basis}, at {origin.decimals} decimals"
-        if origin.significant is not None and 10.0 ** (1 - origin.significant) > 0.1 * rtol:
-            rtol, basis = rtol + 5 * 10.0**-origin.significant, f"{basis}, at {origin.significant} digits"
-    return Tolerance(atol, rtol, basis)
+            origin = side.origin
+            rounding = 0 if origin.decimals is None else 0.5 * 10.0**-origin.decimals
+            if rounding > 0.05 * atol:
+                atol, basis = atol + rounding, f"{basis}, at {origin.decimals} decimals"
+            if origin.significant is not None and 10.0 ** (1 - origin.significant) > 0.1 * rtol:
+                rtol, basis = rtol + 5 * 10.0**-origin.significant, f"{basis}, at {origin.significant} digits"
+            lost += step + rounding
+        return fitted_to_fields(Tolerance(atol, rtol, basis), pair, r, precision, lost)
 
 
 def _noise_floor(r: Survey, c: Survey, precision: Precision, atol: float) -> float:

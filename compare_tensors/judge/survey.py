@@ -27,6 +27,7 @@ class Survey:
         self.tensor, self.mask = tensor, mask
         values, *counted = sample(tensor, *([] if mask is None else [mask]))
         self.complete = values.size == tensor.size
+        self.counted = counted[0] if counted else None  # which of the sampled places
         self.values = wide(values[counted[0]] if counted else values)
         self.mask_level = MASKED
 

@@ -215,3 +215,60 @@ def test_a_fault_among_a_few_masked_fp16_scores():
     scores = np.full((8, 10), -1e4, "f2")
     scores[:, 0] = 0.7, -0.65, 0.9, 1.3, -0.6, -1.1, 2.0, 0.75
     assert not passes(scores, nudged(scores, (0, 0), 0.1))
+
+
+def detections(count, seed=0):
+    """Rows of four pixel coordinates, a score and a class id."""
+    rng = np.random.default_rng(seed)
+    columns = [*rng.uniform(20, 640, (4, count)), rng.uniform(0.01, 1, count) ** 3, rng.integers(1, 80, count)]
+    columns[4][0] = 0.9
+    return np.stack(columns, 1).astype("f4")
+
+
+LAYOUTS = {"rows": lambda x: x, "columns": lambda x: x.T.copy()[None], "batch": lambda x: x.reshape(2, -1, 6)}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("count", [6, 300, 200_000])
+@pytest.mark.parametrize(("dtype", "fault"), [("f4", 0.005), ("f2", 0.15), (ml_dtypes.bfloat16, 0.3)])
+def test_scores_and_ids_beside_pixel_coordinates(layout, count, dtype, fault):
+    r = detections(count)
+    c = r * (1 + noise(count, 6) * np.float32([1e-6] * 5 + [0]))
+    assert passes(layout(r), layout(c).astype(dtype))
+    for column, amount in ((4, fault), (5, 1)):
+        report = ct.compare(layout(r), layout(nudged(c, (count - 1, column), amount)).astype(dtype), diagnose=False)
+        (tensor,) = report.to_dict()["tensors"]
+        assert tensor["verdict"] == "differ"
+        assert column == 5 or tensor["mismatched"] == 1
+
+
+def test_the_report_names_the_field_that_set_the_tolerance():
+    r = detections(50)
+    assert "for the small values at index 4 of axis 1" in str(ct.compare(r, nudged(r, (3, 4), 0.02)))
+
+
+def test_a_column_of_token_ids_beside_their_scores():
+    r = np.stack([np.arange(30_000, 30_020), -np.abs(noise(20))], 1).astype("f4")
+    assert passes(r, nudged(r, (7, 1), 1e-6))
+    assert not passes(r, nudged(r, (7, 0), 1))
+
+
+def test_a_field_under_a_mask_does_not_count():
+    r, mask = detections(50), np.arange(50) != 3
+    assert passes(r, nudged(r, (3, 4), 0.02), mask=mask)
+    assert not passes(r, nudged(r, (4, 4), 0.02), mask=mask)
+
+
+def test_a_small_field_keeps_the_allowance_for_rounded_text(tmp_path):
+    r = detections(50) * np.float32([1, 1, 1, 1, 0.01, 1])
+    np.savetxt(tmp_path / "c.txt", r, fmt="%.3f")
+    assert passes(r, tmp_path / "c.txt")
+    assert not passes(nudged(r, (3, 4), 0.002), tmp_path / "c.txt")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_a_coordinate_that_is_truly_zero_is_no_field(dtype):
+    turn = np.linalg.qr(noise(6, 6))[0]
+    flat = noise(500, 6, seed=1) * np.float32([100] * 5 + [0])
+    there = flat @ turn
+    assert passes(there @ turn.T, there.astype(dtype) @ np.linalg.inv(turn).astype(dtype))
