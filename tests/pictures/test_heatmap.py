@@ -1,13 +1,11 @@
 from dataclasses import replace
 
-import matplotlib
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.report.heatmap import save_heatmap
-from compare_tensors.report.heatmap.sheet import Sheet
 from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult, Table
@@ -24,13 +22,13 @@ def draw(tmp_path, monkeypatch):
     """Gives the picture's pixels, and all that is written on it."""
 
     def draw_comparison(comparison):
-        written, write = [], Sheet.save
+        written, write = [], ImageDraw.ImageDraw.text
 
-        def save(sheet, *arguments):
-            written.extend(text.get_text() for text in sheet.figure.texts)
-            write(sheet, *arguments)
+        def text(pen, origin, words, *arguments, **keywords):
+            written.append(words)
+            write(pen, origin, words, *arguments, **keywords)
 
-        monkeypatch.setattr(Sheet, "save", save)
+        monkeypatch.setattr(ImageDraw.ImageDraw, "text", text)
         save_heatmap(comparison, tmp_path / "out.png")
         with Image.open(tmp_path / "out.png") as image:
             return np.asarray(image), " ".join(text.strip() for text in written)
@@ -79,11 +77,9 @@ def test_the_worst_channel_is_shown_and_named(draw, axes, label):
     assert f"Slice {label}, the worst of 64." in text
 
 
-def test_names_stay_text_whatever_the_user_s_style(draw):
+def test_names_stay_text(draw):
     comparison = records.named({records.HOSTILE: (RAMP, changed(RAMP)), "b" * 5000: (RAMP, RAMP)}, reference="$a^$")
-    with matplotlib.rc_context({"text.usetex": True, "font.family": "no such font"}):
-        _, text = draw(comparison)
-        assert matplotlib.rcParams["text.usetex"]
+    _, text = draw(comparison)
     assert r"$\frac{$" in text
     assert r"\u4e2d\u6587 имя" in text
     assert text.isprintable()

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from compare_tensors.files import PathLike, atomic
 from compare_tensors.report.heatmap.plots import draw_charts
-from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, LINE_HEIGHT, MARGIN, NORMAL, Sheet, new_sheet
+from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, LINE_HEIGHT, MARGIN, NORMAL, Sheet
 from compare_tensors.report.heatmap.tensor import draw_tensor
 from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
 from compare_tensors.report.visual.verdict import verdict_and_headline
@@ -22,17 +22,17 @@ MOST_ROWS = 12
 def save_heatmap(comparison: Comparison, path: PathLike) -> None:
     word, headline = verdict_and_headline(comparison)
     shown = subjects(comparison)[:1]
-    with new_sheet() as sheet:
-        _draw_verdict(sheet, comparison, word, headline)
-        if chart := trend_chart(comparison):
-            sheet.rule()
-            draw_charts(sheet, [chart], 300)
-        if comparison.resize:
-            _draw_resize(sheet, comparison.resize, with_tables=not shown)
-        for subject in shown:
-            _draw_subject(sheet, comparison, subject)
-        with atomic(path) as partial:
-            sheet.save(partial, f"{word}: {headline}" if word else headline)
+    sheet = Sheet()
+    _draw_verdict(sheet, comparison, word, headline)
+    if chart := trend_chart(comparison):
+        sheet.rule()
+        draw_charts(sheet, [chart], 300)
+    if comparison.resize:
+        _draw_resize(sheet, comparison.resize, with_tables=not shown)
+    for subject in shown:
+        _draw_subject(sheet, comparison, subject)
+    with atomic(path) as partial:
+        sheet.save(partial, f"{word}: {headline}" if word else headline)
 
 
 def _draw_verdict(sheet: Sheet, comparison: Comparison, word: str, headline: str) -> None:

@@ -35,15 +35,15 @@ def _draw_chart(sheet: Sheet, chart: Chart, left: int, top: int, width: int, hei
         _draw_key(sheet, series, edge, sheet.top + 12)
         edge -= 28
     if not chart.series:
-        sheet.boxes([(left, top, right, bottom)], "panel")
+        sheet.box(left, top, right, bottom, "panel")
         sheet.text(left + width / 2, top + height / 2, chart.note, NORMAL, at=0.5)
         return
-    sheet.segments([[(left, bottom - at * height), (right, bottom - at * height)] for at, _ in chart.y_ticks], "line")
-    sheet.segments([[(left, bottom), (right, bottom)]], "quiet")
-    sheet.segments([[(left + at * width, bottom), (left + at * width, bottom + 5)] for at, _ in chart.x_ticks], "quiet")
     for at, label in chart.y_ticks:
+        sheet.box(left, bottom - at * height, right, bottom - at * height, "line")
         sheet.text(left - 8, bottom - at * height, label, at=1)
+    sheet.box(left, bottom, right, bottom, "quiet")
     for at, label in chart.x_ticks:
+        sheet.box(left + at * width, bottom, left + at * width, bottom + 5, "quiet")
         sheet.text(left + at * width, bottom + 17, label, at=0.5)
     sheet.text(left, bottom + 41, chart.x_label)
     sheet.text(right, bottom + 41, chart.note, at=1)
@@ -52,7 +52,8 @@ def _draw_chart(sheet: Sheet, chart: Chart, left: int, top: int, width: int, hei
         _draw_series(sheet, series, left + series.x * width, bottom - series.y * height, bottom, width, crowd)
     for line, (x, y, label) in enumerate(chart.marks):
         at, level = left + x * width, top - 4 - MARK_LINE * (len(chart.marks) - line - 0.5)
-        sheet.curve([at, at], [level - 7, bottom - y * height], "differ", linewidth=1, linestyle=(0, (2, 2)))
+        for dash in range(round(level - 7), round(bottom - y * height), 4):
+            sheet.box(at, dash, at, dash + 2, "differ")
         sheet.text(at + (-7 if x > 0.5 else 7), level, label, SMALL, "differ", bold=True, at=x > 0.5)
 
 
@@ -62,22 +63,22 @@ def _draw_series(
     dot = 6 if crowd < 0.1 else 4 if crowd < 1 else 2.5
     if series.kind == "bars":
         half = max(series.width * width / 2 - 0.5, 0.5)
-        sheet.boxes([(at - half, top, at + half, bottom) for at, top in zip(x, y, strict=True)], series.ink)
-    elif series.kind == "line":
-        sheet.curve(x, y, series.ink, linewidth=2 if len(x) < 300 else 1.2, marker="o" if len(x) == 1 else "")
+        for at, top in zip(x, y, strict=True):
+            sheet.box(at - half, top, at + half, bottom, series.ink)
+    elif series.kind == "line" and len(x) > 1:
+        sheet.line(x, y, series.ink, 2 if len(x) < 300 else 1.2)
     elif series.kind == "diamonds":
-        size = 9 if len(x) < 40 else dot
-        sheet.curve(x, y, series.ink, linestyle="", marker="D", markersize=size, markeredgewidth=0)
+        sheet.diamonds(x, y, series.ink, 9 if len(x) < 40 else dot)
     else:
-        if series.kind == "stems":
-            ends = np.stack([x, y, x, np.full_like(x, bottom)], axis=1).reshape(-1, 2, 2)
-            sheet.segments(ends, series.ink, 2 if crowd < 0.1 else 1)
-        sheet.curve(x, y, series.ink, linestyle="", marker="o", markersize=dot, markeredgewidth=0)
+        for at, top in zip(x, y, strict=True) if series.kind == "stems" else ():
+            sheet.box(at - (crowd < 0.1), top, at + (crowd < 0.1), bottom, series.ink)
+        sheet.dots(x, y, series.ink, dot)
 
 
 def _draw_key(sheet: Sheet, series: Series, x: float, y: float) -> None:
     if series.kind == "line":
-        sheet.curve([x - 8, x + 8], [y, y], series.ink, linewidth=2)
+        sheet.box(x - 8, y - 1, x + 8, y + 1, series.ink)
+    elif series.kind == "bars":
+        sheet.box(x - 5, y - 5, x + 5, y + 5, series.ink)
     else:
-        marker = {"bars": "s", "diamonds": "D"}.get(series.kind, "o")
-        sheet.curve([x], [y], series.ink, marker=marker, markersize=9, markeredgewidth=0)
+        (sheet.diamonds if series.kind == "diamonds" else sheet.dots)([x], [y], series.ink, 9)

@@ -97,8 +97,8 @@ def _size(plane: Plane, tallest: int) -> tuple[int, int]:
 
 def _draw_cells(sheet: Sheet, plane: Plane, panel: Panel, left: int, top: int, width: int, height: int) -> None:
     colours = _colours(panel)[panel.shades]
+    sheet.box(left - 1, top - 1, left + width + 1, top + height + 1, "line")
     sheet.image(left, top, width, height, colours)
-    sheet.boxes([(left - 1, top - 1, left + width, top + height)], "line", filled=False)
     rows, across = _ticks(plane.grid.rows, height // 45), _ticks(plane.grid.columns, width // 65)
     for at, label in rows:
         sheet.text(left - 7, top + at * height, label, at=1)
@@ -111,7 +111,7 @@ def _draw_cells(sheet: Sheet, plane: Plane, panel: Panel, left: int, top: int, w
         digits = 3 if cell_width < 100 else 6
         for (row, column), value in np.ndenumerate(values):
             text = "" if panel.shades[row, column] == shades.MASKED else number(value.item(), digits)
-            size = min(NORMAL, NORMAL * (cell_width - 6) / (sheet.width(text, NORMAL) or 1))
+            size = min(NORMAL, int(NORMAL * (cell_width - 6) / (sheet.width(text, NORMAL) or 1)))
             ink = "text" if colours[row, column] @ (0.3, 0.59, 0.11) > 130 else "paper"
             x, y = left + (column + 0.5) * cell_width, top + (row + 0.5) * cell_height
             sheet.text(x, y, text.replace("nan", "NaN"), size, ink, at=0.5)
@@ -119,10 +119,9 @@ def _draw_cells(sheet: Sheet, plane: Plane, panel: Panel, left: int, top: int, w
         specks = _specks(plane.failing) if panel.role == "error" and max(cell_width, cell_height) < 6 else []
         cells = np.array([plane.worst, *specks])
         x, y = left + (cells[:, 1] + 0.5) * cell_width, top + (cells[:, 0] + 0.5) * cell_height
-        ring = {"linestyle": "", "marker": "o", "markerfacecolor": "none"}
         size = 18 + 1.2 * min(cell_width, cell_height)
-        sheet.curve(x, y, "paper", markersize=size, markeredgewidth=4, **ring)
-        sheet.curve(x, y, "text", markersize=size, markeredgewidth=1.5, **ring)
+        sheet.rings(x, y, "paper", size, 4)
+        sheet.rings(x, y, "text", size, 1.5)
 
 
 def _ticks(cells: range, most: int) -> list[axes.Tick]:
