@@ -17,7 +17,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from compare_tensors import api
 
-    return getattr(api, name)
+    globals()[name] = found = getattr(api, name)
+    return found
 
 
 def __dir__() -> list[str]:

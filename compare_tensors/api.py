@@ -10,7 +10,7 @@ from typing import Any
 from compare_tensors import readers
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, check_outputs, is_path
-from compare_tensors.options import MODEL_OPTIONS, Options
+from compare_tensors.options import FILE_OPTIONS, MODEL_OPTIONS, Options
 from compare_tensors.readers import load
 from compare_tensors.readers.memory import as_side
 from compare_tensors.report import Report
@@ -29,8 +29,10 @@ def compare(reference: Any, candidate: Any, **options: Any) -> Report:
     """
     parsed = Options.parse(**options)
     sources = sources_of(reference, candidate, options)
-    check_outputs([parsed.repro], sources)
-    return Report(replace(_compare(reference, candidate, resolved(parsed)), sources=sources))
+    if parsed.repro is not None:
+        check_outputs([parsed.repro], sources)
+    comparison = _compare(reference, candidate, resolved(parsed))
+    return Report(replace(comparison, sources=sources) if sources else comparison)
 
 
 def assert_close(actual: Any, expected: Any, **options: Any) -> None:
@@ -64,8 +66,7 @@ def record(module: Any, folder: PathLike) -> AbstractContextManager[Any]:
 def sources_of(reference: Any, candidate: Any, options: Mapping[str, Any]) -> tuple[str, ...]:
     """Every path that a request names as an input."""
     named = [reference, candidate]
-    for key in ("graph", "mask", "names", "inputs", "custom_ops"):
-        value = options.get(key)
+    for value in (value for key, value in options.items() if key in FILE_OPTIONS):
         for item in value if isinstance(value, list | tuple) else [value]:
             named += item.values() if isinstance(item, Mapping) else [item]
             named += [item.partition("=")[2]] if isinstance(item, str) else []  # NAME=FILE

@@ -54,4 +54,4 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
-    return isinstance(value, str | os.PathLike)
+    return isinstance(value, str) or hasattr(value, "__fspath__")

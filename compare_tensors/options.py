@@ -11,6 +11,7 @@ from compare_tensors.files import PathLike
 from compare_tensors.tolerance import PRECISIONS
 
 OPTIMIZATIONS = ("none", "basic", "extended", "all")
+FILE_OPTIONS = ("graph", "mask", "names", "inputs", "custom_ops")
 MODEL_OPTIONS = (
     "inputs",
     "repro",
@@ -68,6 +69,8 @@ class Options:
     @classmethod
     def parse(cls, **given: Any) -> "Options":
         """Check users' keywords, and bring the spellings that they may use to one form."""
+        if not given:
+            return _DEFAULTS
         given = {name: value for name, value in given.items() if value is not None}
         if given.pop("exact", False):
             if given.get("atol") or given.get("rtol"):
@@ -78,6 +81,7 @@ class Options:
         return cls(**given)
 
 
+_DEFAULTS = Options()
 _NAMES = frozenset(option.name for option in fields(Options))
 
 

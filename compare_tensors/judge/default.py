@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from compare_tensors.dtypes import float_limits, is_integral
+from compare_tensors.dtypes import float_limits, is_integral, wide
 from compare_tensors.judge.fields import fitted_to_fields
 from compare_tensors.judge.survey import Survey
 from compare_tensors.tensor import Pair
@@ -45,10 +45,10 @@ def _noise_floor(r: Survey, c: Survey, precision: Precision, atol: float) -> flo
     """What rounding of the large values may leave where the true value is near zero."""
     noise = min(precision.noise, PRECISIONS["fp32"].noise)
     # A saturating activation leaves a quarter of its values tiny, but no more exact around zero for that.
-    floor = noise * r.ordinary_large if noise * r.sizes[-1] > atol else 0.0
+    floor = noise * r.ordinary_large if noise * float(r.sizes[-1]) > atol else 0.0
     # The largest value may be an outlier, and must not excuse the rest. It counts only if the quartile is noise:
     # a few of its ULPs at most, among values on which the two runs disagree outright.
-    sizes = np.abs(r.values)
+    sizes, _ = r.sampled_sizes
     disputed = (np.abs(c.values - r.values) > 0.25 * sizes) & (sizes > 0)
     if np.count_nonzero(disputed) <= 0.1 * np.count_nonzero(sizes) or r.typical > noise * r.largest / 8:
         return floor
@@ -65,5 +65,5 @@ def _is_sentinel(largest: float, *sides: Survey) -> bool:
     """A stand-in for infinity: huge or round, and without the jitter of a computed value."""
     if not (largest >= 1e30 or (largest >= 1e4 and math.log10(largest) % 1 == 0)):
         return False
-    gaps = np.abs(np.abs(np.concatenate([side.values for side in sides])) / largest - 1)
+    gaps = np.abs(np.abs(np.concatenate([wide(side.values) for side in sides])) / largest - 1)
     return not ((gaps > 0) & (gaps < 1e-5)).any()

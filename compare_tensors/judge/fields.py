@@ -59,19 +59,19 @@ def _suspects(tolerance: Tolerance, r: Survey) -> Iterator[tuple[int, list[int]]
     axes = _short_axes(r.tensor.shape)
     if not (axes and r.typical) or r.values.dtype.kind == "c":
         return
-    sizes = np.abs(r.values)
-    kinds = [sizes >= SMALL * r.typical]  # each marks the values that a field of its kind cannot hold
-    if tolerance.atol + tolerance.rtol * r.sizes[-1] > 0.5:
-        kinds.append(np.abs(sizes - np.rint(sizes)) > 0)
+    sizes, usable = r.sampled_sizes
+    kinds = [sizes < SMALL * r.typical]
+    if tolerance.atol + tolerance.rtol * float(r.sizes[-1]) > 0.5:
+        kinds.append(sizes == np.rint(sizes))
+    fitting = [(kind & usable).nonzero()[0] for kind in kinds]
     for axis, length, index in axes:
+        enough = max(FEWEST_VALUES, r.sizes.size / length / 2)  # a channel that ReLU all but silenced is no field
         index = index if r.counted is None else index[r.counted]
-        counts = [np.bincount(index, unfit, length) for unfit in kinds]
-        if all(map(np.ndarray.all, counts)):
-            continue
-        present = np.bincount(index, sizes > 0, length)
-        dense = present >= max(FEWEST_VALUES, present.mean() / 2)  # a channel that ReLU all but silenced is no field
-        if indices := np.flatnonzero(dense & (np.min(counts, axis=0) == 0)).tolist():
-            yield axis, indices
+        counts = [np.bincount(index[places], minlength=length) for places in fitting if places.size >= enough]
+        if any(count[count.argmax()] >= enough for count in counts):
+            present = np.bincount(index[usable], minlength=length)
+            if indices := np.flatnonzero((present >= enough) & (present == np.max(counts, axis=0))).tolist():
+                yield axis, indices
 
 
 @lru_cache(64)

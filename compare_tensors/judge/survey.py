@@ -28,7 +28,9 @@ class Survey:
         values, *counted = sample(tensor, *([] if mask is None else [mask]))
         self.complete = values.size == tensor.size
         self.counted = counted[0] if counted else None  # which of the sampled places
-        self.values = wide(values[counted[0]] if counted else values)
+        self.values = values[counted[0]] if counted else values
+        if self.values.dtype != np.float32:
+            self.values = wide(self.values)
         self.mask_level = MASKED
 
     def _each_box(self, ask: Callable[[np.ndarray], Answer]) -> list[Answer]:
@@ -45,31 +47,39 @@ class Survey:
 
         return list(map_boxes(answer, boxes(self.tensor.shape, self.tensor.order)))
 
-    def _usable(self, values: np.ndarray) -> np.ndarray:
+    @cached_property
+    def sampled_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sample's magnitudes, and which of them are usable: finite, not zero and not a mask."""
+        sizes, usable = self._sizes_of(self.values)
+        if np.count_nonzero(deep := usable & (self.values.real < SHALLOWEST_MASK)) > 0.5 * np.count_nonzero(usable):
+            huddle = self.values.real[deep]
+            if huddle.min() > 1.25 * huddle.max() and _quartile(np.sort(sizes[usable])) > -SHALLOWEST_MASK:
+                self.mask_level = huddle.max() / 2  # most of the tensor huddles around one negative number
+                return self._sizes_of(self.values)
+        return sizes, usable
+
+    def _sizes_of(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sizes = np.abs(values)
-        return sizes[(sizes > 0) & (sizes < np.inf) & (values.real > self.mask_level)]
+        return sizes, (sizes > 0) & (sizes < np.inf) & (values.real > self.mask_level)
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """A sorted sample of the magnitudes that are finite, not zero and not a mask."""
-        sizes = np.sort(self._usable(self.values))
-        if sizes.size and sizes[sizes.size // 4] > -SHALLOWEST_MASK and (level := self._shallow_mask_level()):
-            self.mask_level = level
-            sizes = np.sort(self._usable(self.values))
+        """A sorted sample of the usable magnitudes."""
+
+        def some(values: np.ndarray) -> np.ndarray:
+            sizes, usable = self._sizes_of(values)
+            return (found := sizes[usable])[:: found.size // 256 + 1].copy()
+
+        sizes, usable = self.sampled_sizes
+        sizes = sizes[usable]
         if sizes.size < ENOUGH and not self.complete:
-            found = self._each_box(lambda values: (found := self._usable(values))[:: found.size // 256 + 1].copy())
-            sizes = np.sort(np.concatenate(found))
+            sizes = np.concatenate(self._each_box(some))
+        sizes.sort()
         return sizes
 
-    def _shallow_mask_level(self) -> float | None:
-        """Most of the tensor huddles around one negative number."""
-        values = self.values.real
-        deep = values[(values < SHALLOWEST_MASK) & (values > MASKED)]
-        return deep.max() / 2 if 2 * deep.size > self._usable(values).size and deep.min() > 1.25 * deep.max() else None
-
-    @property
+    @cached_property
     def typical(self) -> float:
-        return float(self.sizes[self.sizes.size // 4]) if self.sizes.size else 0.0
+        return _quartile(self.sizes)
 
     @property
     def ordinary_large(self) -> float:
@@ -107,11 +117,9 @@ class Survey:
     def whole(self) -> bool:
         if is_integral(self.tensor.dtype):
             return True
-        return (
-            _all_whole(self.values[:8])
-            and _all_whole(self.values)
-            and (self.complete or all(self._each_box(_all_whole)))
-        )
+        if any(value % 1 > 0 for value in self.values[:4].real.tolist()):  # settles most tensors at little cost
+            return False
+        return _all_whole(self.values) and (self.complete or all(self._each_box(_all_whole)))
 
     @property
     def counts_things(self) -> bool:
@@ -133,6 +141,10 @@ class Survey:
             if not self.tensor.origin.typed or (np.array_equal(narrow, self.values, True) and not self.whole):
                 return "fp32"
         return name
+
+
+def _quartile(ascending: np.ndarray) -> float:
+    return float(ascending[ascending.size // 4]) if ascending.size else 0.0
 
 
 def _all_whole(values: np.ndarray) -> bool:

@@ -44,18 +44,20 @@ def to_dict(comparison: Comparison) -> dict[str, Any]:
 
 def plain(value: Any) -> Any:
     """Records as dicts, tuples as lists, and non-finite numbers as "nan", "inf" and "-inf"."""
-    if value is None or type(value) in (int, bool):
+    kind = type(value)
+    if value is None or kind is int or kind is bool or (kind is float and value - value == 0):
         return value
     if isinstance(value, str):  # a file name may hold bytes that are no text
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
-    if isinstance(value, list | tuple):
-        return plain(value._asdict()) if hasattr(value, "_asdict") else [plain(item) for item in value]
+    if isinstance(value, (list, tuple)):
+        items = [*map(plain, value)]
+        return dict(zip(kind._fields, items, strict=True)) if hasattr(kind, "_fields") else items
     if isinstance(value, Mapping):
         return {plain(str(key)): plain(item) for key, item in value.items()}
     if isinstance(value, TensorResult):
-        return plain(_tensor(value))
+        return {key: plain(item) for key, item in _tensor(value).items()}
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, np.ndarray | np.generic):

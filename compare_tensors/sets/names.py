@@ -22,6 +22,8 @@ def matches_any(name: str, patterns: Iterable[str]) -> bool:
 
 
 def selected(name: str, options: Options, *other_names: str) -> bool:
+    if not (options.only or options.exclude):
+        return True
     names = name, *other_names
     if options.only and not any(matches_any(each, options.only) for each in names):
         return False

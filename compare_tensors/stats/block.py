@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import difference, exceeds_float64, float_limits, is_integral, wide
+from compare_tensors.dtypes import difference, exceeds_float64, float_limits, wide
 from compare_tensors.stats.arithmetic import BOOL, BYTE, Scratch, cosine, mean, rms, widened, working_dtype, zeroed
 from compare_tensors.stats.records import WORST, Element, NonFinite, Stats, severest_first
 from compare_tensors.tensor import Box, Pair, Shape, Tensor, extent
@@ -205,7 +205,8 @@ class Block:
 
 
 def _number(one: np.ndarray) -> Any:
-    return (one if is_integral(one.dtype) else wide(one)).item()
+    value = one.item()
+    return value if type(value) in (float, int, bool, complex) else wide(one).item()  # a long double stays numpy's
 
 
 def _any_row(rows: np.ndarray) -> np.ndarray:
