@@ -22,6 +22,8 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
         seen.add(target)
         if not target.parent.is_dir():
             raise UsageError(f"{output}: the folder {output.parent} does not exist; make it first")
+        if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+            raise UsageError(f"{output}: cannot be written (it or its folder is read-only); choose another path")
         for source in sources:
             real = source.resolve()
             if target.exists() and (target.samefile(source) or target in real.parents):

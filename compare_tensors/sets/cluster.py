@@ -4,13 +4,15 @@ import logging
 import os
 import time
 import uuid
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
-from compare_tensors import progress, readers
+from compare_tensors import __version__, progress, readers
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.options import Options
 from compare_tensors.results import Unchecked
@@ -20,14 +22,16 @@ from compare_tensors.tensor import TensorSet
 CONNECT_SECONDS = 3
 NO_WORKER_SECONDS = 10
 MOST_TASKS = 256
+INDEX = ".index.json"
 SHARED = "every worker must see the files at the same absolute path"
 
 
 @dataclass(frozen=True)
 class Job:
     token: str  # new for each run, so that no worker answers from an earlier one's files
+    version: str
     paths: tuple[str, ...]
-    stamps: tuple[object, ...]
+    stamps: tuple[int | None, ...]
     options: Options = field(compare=False)
 
 
@@ -41,7 +45,7 @@ def cluster_worker(members: Members, labels: Sequence[str]) -> Iterator[Worker]:
     except ImportError:
         raise UsageError('--scheduler needs Dask; in the project\'s folder, run: pip install ".[cluster]"') from None
     paths = tuple(map(os.path.abspath, labels))
-    job = Job(uuid.uuid4().hex, paths, tuple(map(_stamp, paths)), members.options)
+    job = Job(uuid.uuid4().hex, __version__, paths, tuple(map(_stamp, paths)), members.options)
     with _quiet(logging.getLogger("distributed")):
         try:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -81,15 +85,16 @@ def _spread(client: Any, job: Job, members: Members, pairs: Sequence[Names], exp
 def _gathered(client: Any, futures: list[Any]) -> list[list[Outcome]]:
     """Each result is fetched as it appears, and a cluster with no workers is not waited on for ever."""
     results: dict[int, list[Outcome]] = {}
-    last_sign_of_life = time.monotonic()
+    last_sign_of_life, patience = time.monotonic(), 1
     with progress.track("Comparing", len(futures)) as advance:
         while len(results) < len(futures):
             ready = [at for at, future in enumerate(futures) if at not in results and future.done()]
             for at in ready:
                 try:
-                    results[at] = futures[at].result(timeout=1)
+                    results[at] = futures[at].result(timeout=patience)
                     advance(1)
-                except TimeoutError:  # its worker stopped; the scheduler runs it again
+                except TimeoutError:  # its worker stopped and the scheduler runs it again, or the network is slow
+                    patience += 1
                     break
             if client.status != "running":
                 raise OSError("the connection to the scheduler was lost")
@@ -121,9 +126,11 @@ def _work(job: Job, explained: bool, pairs: Sequence[Names]) -> list[Outcome]:
 
 @lru_cache(1)
 def _opened(job: Job) -> Members:
+    if job.version != __version__:
+        raise UsageError(f"a worker has compare-tensors {__version__}; install {job.version} on every worker")
     for path, stamp in zip(job.paths, job.stamps, strict=True):
-        if _stamp(path) != stamp:
-            raise UsageError(f"{path}: a worker sees {'another' if _stamp(path) else 'no such'} file there; {SHARED}")
+        if (seen := _stamp(path)) != stamp:
+            raise UsageError(f"{path}: a worker sees {'no such' if seen is None else 'another'} file there; {SHARED}")
     try:
         reference, candidate = readers.open_pair(job.paths[0], job.paths[1], job.options)
     except ReadError as error:
@@ -132,9 +139,13 @@ def _opened(job: Job) -> Members:
     return Members(reference, candidate, replace(job.options, scheduler=None))
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
+def _stamp(path: str) -> int | None:
+    """A digest of the names, sizes and times of a side's files: a worker's own copy of them may be out of date."""
+    side = Path(path)
+    if not side.exists():
         return None
-    return 0 if os.path.isdir(path) else status.st_size, int(status.st_mtime)
+    # Writing over a member changes neither its folder's time nor its index's.
+    shards = side.parent.glob("*" + Path(path.removesuffix(INDEX)).suffix) if path.endswith(INDEX) else ()
+    members = side.rglob("*") if side.is_dir() else shards
+    files = sorted((str(file), file.stat()) for file in (side, *members) if file.is_file())
+    return zlib.crc32(repr([(name, status.st_size, int(status.st_mtime)) for name, status in files]).encode())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from compare_tensors import blocks, progress
+from compare_tensors import progress
 from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.dtypes import difference
 from compare_tensors.stats.arithmetic import Scratch
@@ -19,8 +19,6 @@ MERGE_EVERY = 1024
 
 
 def measure(pair: Pair, tolerance: Tolerance) -> Stats:
-    if pair.reference.size <= blocks.BUDGET:
-        return merge([*_by_box(pair, tolerance)])
     parts: list[Stats] = []
     with progress.track("Comparing", pair.reference.size) as advance:
         for part in _by_box(pair, tolerance):

@@ -1,5 +1,6 @@
 """`compare-tensors` on two tensors, as a process."""
 
+import ctypes
 import json
 import os
 import pty
@@ -111,6 +112,28 @@ def test_a_full_disk_leaves_the_old_output(run, tmp_path):
     done = run("compare-tensors", "a.npy", "b.npy", "--errors", "e.npy", code=2, preexec_fn=small_disk)
     assert "e.npy: cannot be written" in done.stderr
     assert (tmp_path / "e.npy").read_text() == "old" and set(os.listdir(tmp_path)) == before
+
+
+def as_a_plain_user():
+    drop_capability, override_permissions = 24, 1  # root has it, and for anyone else the call does nothing
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0)
+
+
+@pytest.mark.parametrize("flag", ["--errors", "--heatmap", "--html"])
+@pytest.mark.parametrize("locked", ["out", "out/old.npy"])
+def test_what_is_read_only_stays_as_it_is(run, tmp_path, flag, locked):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/old.npy").write_text("old")
+    (tmp_path / locked).chmod(0o555)
+    done = run("compare-tensors", "a.npy", "b.npy", flag, "out/old.npy", code=2, preexec_fn=as_a_plain_user)
+    assert "out/old.npy: cannot be written" in done.stderr and "read-only" in done.stderr
+    assert [file.read_text() for file in (tmp_path / "out").iterdir()] == ["old"]
+
+
+def test_inputs_in_a_read_only_folder(run, tmp_path):
+    tmp_path.chmod(0o555)
+    assert run("compare-tensors", "a.npy", "b.npy", code=1, preexec_fn=as_a_plain_user).stdout.startswith("DIFFER")
 
 
 @pytest.mark.parametrize(("candidate", "code"), [("a.npy", 0), ("b.npy", 1)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import time
@@ -81,3 +82,19 @@ def test_a_cluster_without_workers(sides, monkeypatch):
     monkeypatch.setattr(cluster_module, "NO_WORKER_SECONDS", 0.2)
     with LocalCluster(n_workers=0, **LOOPBACK) as cluster, pytest.raises(ct.UsageError, match="no workers"):
         ct.compare(*sides, scheduler=cluster.scheduler_address)
+
+
+def test_a_workers_stale_copy_is_not_compared(run, client, sides, tmp_path):
+    stale = tmp_path / "stale"
+    shutil.copytree(sides[1], stale / "c")
+    np.save(sides[1] / "layer3.weight.npy", np.zeros((64, 64), "f4"))
+    os.utime(stale / "c/layer3.weight.npy", (0, 0))
+    client.run(os.chdir, stale)
+    argv = sides[0], "/proc/self/cwd/c", "--scheduler", client.scheduler.address
+    assert "a worker sees another file there" in run("compare-tensors", *argv, code=2).stderr
+
+
+def test_a_worker_of_another_version(client, sides, monkeypatch):
+    monkeypatch.setattr(cluster_module, "__version__", "99")
+    with pytest.raises(ct.UsageError, match="install 99 on every worker"):
+        ct.compare(*sides, scheduler=client.scheduler.address)
