@@ -129,29 +129,33 @@ class Block:
 
     def _outside(self, r: np.ndarray, error: np.ndarray, largest: float, tolerance: Tolerance) -> np.ndarray | None:
         """Where finite values break the rule. Those within rounding of the limit are judged again in float64."""
-        limits = float_limits(error.dtype)
-        doubt = 4 * limits.epsilon * (largest if tolerance.rtol else tolerance.atol)
-        doubt += limits.smallest if tolerance.atol or tolerance.rtol else 0
-        if not largest or largest <= tolerance.atol - doubt:
+        atol, rtol, limits = tolerance.atol, tolerance.rtol, float_limits(error.dtype)
+        doubt = 4 * limits.epsilon  # as a share of each term: values near zero may be as sure as large ones
+        margin = doubt * atol + (limits.smallest if atol or rtol else 0)
+        if not largest or largest <= atol - margin:
             return None
-        excess = error
-        if tolerance.rtol:
+        excess, largest_excess = error, largest
+        if rtol:
             excess = np.abs(r, out=self._buffer("excess", error.dtype))
-            excess *= tolerance.rtol
+            excess *= rtol * (1 - doubt)
             np.subtract(error, excess, out=excess)
-            largest = float(excess[excess.argmax()])
-            if largest <= tolerance.atol - doubt:
+            largest_excess = float(excess[excess.argmax()])
+            if largest_excess <= atol - margin:
                 return None
-        outside = np.greater(excess, tolerance.atol + doubt, out=self._buffer("outside", BOOL))
-        if doubt:
-            unsure = np.less_equal(excess, tolerance.atol - doubt, out=self._buffer("flags", BOOL))
+        surely: Any = atol + margin + (2 * doubt * largest if rtol else 0)
+        if rtol and surely > 1.1 * atol:  # one bound for the whole box would leave too many small values in doubt
+            surely = np.multiply(error, 2 * doubt, out=self._buffer("surely", error.dtype))
+            surely += atol + margin
+        outside = np.greater(excess, surely, out=self._buffer("outside", BOOL))
+        if margin:
+            unsure = np.less_equal(excess, atol - margin, out=self._buffer("flags", BOOL))
             np.equal(unsure, outside, out=unsure)  # neither surely within nor surely outside
             if unsure.any():
-                places = np.flatnonzero(unsure if tolerance.atol > doubt else unsure & (error > 0))
+                places = np.flatnonzero(unsure if atol > margin else unsure & (error > 0))
                 outside[places] = ~tolerance.allows(self.stored_r[places], self.stored_c[places])
         if not outside.any():
             return None
-        self.facts["passing_atol"] = largest + (doubt if tolerance.rtol else 2 * limits.epsilon * largest)
+        self.facts["passing_atol"] = largest_excess * (1 + doubt) + (limits.smallest if rtol else 0)
         return outside
 
     def _describe_mismatches(self, outside: np.ndarray | None, error: np.ndarray, largest: float) -> None:

@@ -90,6 +90,23 @@ def test_statistics_equal_exact_arithmetic(seed, shape, dtypes, budget, threads,
     assert got["cosine"] == pytest.approx(cosine, abs=1e-5)
 
 
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 2**32),
+    atol=st.sampled_from([0, 1e-45, 1e-38, 1e-20, 1e-3, 10]),
+    rtol=st.sampled_from([0, 1e-6, 1e-3, 0.3, 2]),
+    decades=st.sampled_from([0, 5, 45]),
+)
+def test_values_at_the_limit_of_every_size(seed, atol, rtol, decades):
+    rng = np.random.default_rng(seed)
+    r = (rng.standard_normal(300) * 10 ** -rng.uniform(0, decades, 300)).astype("f4")
+    limit = atol + rtol * np.abs(r.astype("f8"))
+    c = (r + limit * rng.choice([-1, 1], 300) * (1 + rng.uniform(-5e-7, 5e-7, 300))).astype("f4")
+    got = measured(r, c, atol=atol, rtol=rtol)
+    assert got["mismatched"] == np.count_nonzero(np.abs(c.astype("f8") - r) > limit)
+    assert not got["mismatched"] or ct.compare(r, c, atol=got["passing_atol"], rtol=rtol).ok
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_long_blocks_of_every_float_are_widened_exactly(dtype):
     rng = np.random.default_rng(0)
