@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,12 @@ class Counterpart:
         self.only_ours = [node for node in self.ours if node not in taken]
         self.only_theirs = [node for node in self.theirs if node not in taken]
 
+    @cached_property
+    def moved(self) -> list[tuple[Node, Node]]:
+        """Nodes that both sides have, but in another place, as when an optimiser pushes a Transpose along."""
+        left = {node.op_type: node for node in self.only_theirs}
+        return [(node, left.pop(node.op_type)) for node in self.only_ours if node.op_type in left]
+
     @property
     def is_swap(self) -> bool:
         """Whether one operator stands for another. Its own quantised form is precision, not another operator."""
@@ -54,9 +61,9 @@ class Counterpart:
         is_single = len(self.only_ours) == len(self.only_theirs) == 1
         return is_single and not any(operators.is_quantized(node.op_type) for node in nodes)
 
-    def attribute_edits(self) -> Hypothesis:
+    def attribute_edits(self, pairs: Sequence[tuple[Node, Node]] = ()) -> Hypothesis:
         edits: list[Edit] = []
-        for node, twin in self.matched:
+        for node, twin in pairs or self.matched:
             edits += self._attribute_edits(node, node.proto, twin.proto)
             inner = variants.inner_nodes(node.proto), variants.inner_nodes(twin.proto)
             if len(inner[0]) == len(inner[1]):
@@ -70,6 +77,9 @@ class Counterpart:
         yield attributes + operands
         if attributes and operands:
             yield attributes
+        if self.moved:
+            moved = (edit for node, twin in self.moved for edit in self._operand_edits(span, node, twin))
+            yield (*attributes, *operands, *self.attribute_edits(self.moved), *moved)
         if self.is_swap and self.only_ours[0].op_type != self.only_theirs[0].op_type:
             yield (*attributes, *operands, self._operator_edit(self.only_ours[0], self.only_theirs[0]))
         elif self.only_ours and not self.only_theirs:

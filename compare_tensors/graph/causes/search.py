@@ -2,23 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_tensors.graph.causes import variants
+from compare_tensors.graph.causes.fitting import Knob, fit
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
 from compare_tensors.graph.running.executor import is_float
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import Miss, epsilon
-from compare_tensors.judge.survey import MASKED
+from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
 RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
+REFITS = 8
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
+SIGNIFICANT = 10.0  # standard errors
 LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
 # A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
 APPROXIMATION = 1e-5
@@ -32,30 +34,22 @@ class Explanation:
     rivals: tuple[Node, ...] = ()  # other nodes of the span, at which an equally likely change gives the same values
 
 
-@dataclass(frozen=True)
-class Knob:
-    """The same dial on one node, or on all nodes of one operator, since a runtime's fault is in all of them."""
-
-    dials: tuple[variants.Dial, ...]
-
-    def at(self, value: float) -> Hypothesis:
-        return tuple(dial.edit(value) for dial in self.dials)
-
-
 class Search:
-    def __init__(self, span: Span, subtle: bool, excused: bool = False) -> None:
-        """`subtle`: the error is slight. `excused`: the tolerance or noise allows it, so only a cause condemns it."""
-        self.span, self.subtle, self.is_doubtful = span, subtle, subtle or excused
+    def __init__(
+        self, span: Span, subtle: bool, excused: bool = False, refutes: Callable[[Hypothesis], bool] = lambda _: False
+    ) -> None:
+        """`subtle`: the error is slight. `excused`: the tolerance or noise allows it, so only a cause condemns it.
+
+        `refutes` says whether tensors outside the span rule these edits out.
+        """
+        self.span, self.subtle, self.is_doubtful, self.refutes = span, subtle, subtle or excused, refutes
         self.limit = span.work + (WORK // 3 if self.is_doubtful else WORK)
+        self._knobs: dict[Edit, Knob] = {}  # of each fitted edit
         self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
 
     def stated(self, edits: Hypothesis) -> Explanation | None:
         """Those of the other model's differences that matter, if together they reproduce it."""
-        after = self._miss(edits) if edits else None
-        if after is None or not self._settles(edits, after):
-            return None
-        found = self._minimal(edits, after)
-        return found if self._counts(found) else None
+        return self._accepted(edits, self._miss(edits)) if edits else None
 
     def inferred(self, known: Hypothesis = ()) -> Explanation | None:
         """One change; failing that, more on top of those that helped most. `known` was verified elsewhere."""
@@ -67,21 +61,42 @@ class Search:
                 for more in self._proposals(start.edits, start.after):
                     edits = start.edits + more
                     after = self._miss(edits)
-                    if not self._settles(edits, after):
-                        helpful += [Explanation(edits, after)] * (after.l2 < 0.95 * start.after.l2)
-                    elif self._counts(found := self._minimal(edits, after)):
+                    if found := self._accepted(edits, after):
                         if len(self.nodes) == 1:
                             return found
                         settled.append(found)
                         self.limit = min(self.limit, self.span.work + RIVALS_WORK)
+                    elif after.l2 < 0.95 * start.after.l2 and not self._settles(edits, after):
+                        helpful.append(Explanation(edits, after))
             if settled:
                 return _likeliest(settled)
             # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
             helpful.sort(key=lambda each: each.after.l2)
             is_fit = [isinstance(each.edits[-1].theirs, float) for each in helpful]
             chosen = list(itertools.compress(helpful, (not fit for fit in is_fit)))[:width]
-            starts = sorted(chosen + list(itertools.compress(helpful, is_fit))[:1], key=lambda each: each.after.l2)
+            starts = list(map(self._refitted, chosen + list(itertools.compress(helpful, is_fit))[:2]))
+            if settled := [found for each in starts if (found := self._accepted(each.edits, each.after))]:
+                return _likeliest(settled)
+            starts.sort(key=lambda each: each.after.l2)
         return None if self.is_doubtful else self._combined()
+
+    def _accepted(self, edits: Hypothesis, after: Miss) -> Explanation | None:
+        if not self._settles(edits, after) or not self._counts(found := self._minimal(edits, after)):
+            return None
+        return None if self.refutes(tuple(edit for edit in found.edits if not edit.stated)) else found
+
+    def _refitted(self, partial: Explanation) -> Explanation:
+        """A number that was fitted while a second fault was still in the way is off; each is fitted again in turn."""
+        for _ in range(REFITS):
+            last = partial.after.l2
+            for knob in dict.fromkeys(self._knobs[edit] for edit in partial.edits if edit in self._knobs):
+                rest = tuple(edit for edit in partial.edits if self._knobs.get(edit) is not knob)
+                edits = rest + self._fitted(knob, rest) if rest else partial.edits
+                if (after := self._miss(edits)).l2 < partial.after.l2:
+                    partial = Explanation(edits, after)
+            if partial.after.l2 > 0.9 * last:
+                break
+        return partial
 
     def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
         used = {(edit.node, edit.inner, edit.name) for edit in applied}
@@ -140,19 +155,30 @@ class Search:
 
     def _settles(self, edits: Hypothesis, after: Miss) -> bool:
         before = self.span.before
-        if after.l2 == math.inf or after.l2 > min(before.l2 / LEAST_GAIN, 0.5):
+        if after.l2 > 0.5 or (after.l2 > before.l2 / LEAST_GAIN and not self._shows_through_noise(edits, after)):
             return False
         if after.l2 == 0:
             return before.l2 > 0
         noise = self.span.noise(edits)
-        if after.l2 <= noise.l2 and after.peak <= noise.peak:
+        allowed = noise.l2
+        if self.span.precision in HALF_PRECISIONS:  # where noise is wide, a fitted number can bring any error near it
+            allowed /= 2 if any(isinstance(edit.theirs, float) and not edit.stated for edit in edits) else 1
+            allowed = max(allowed, min(self.span.half_noise, before.l2 / 50))
+        if after.l2 <= allowed and after.peak <= noise.peak:
             return True
         close = after.l2 <= min(APPROXIMATION, before.l2 / 100) and after.peak <= 30 * APPROXIMATION
         return close and not any(isinstance(edit.theirs, float) and not _is_round(edit.theirs) for edit in edits)
 
+    def _shows_through_noise(self, edits: Hypothesis, after: Miss) -> bool:
+        """What the other model states needs less proof: over many values, even a change below rounding shows."""
+        span = self.span
+        is_stated = all(edit.stated and (edit.cause == "attribute" or self._is_plain_swap(edit)) for edit in edits)
+        gain = span.wanted.size * (span.before.l2**2 - after.l2**2)
+        return span.precision in HALF_PRECISIONS and is_stated and gain >= SIGNIFICANT**2 * after.l2**2
+
     def _counts(self, found: Explanation) -> bool:
         """An error that noise could have made is a fault only if a telling number explains it."""
-        if any(map(self._is_disguise, found.edits)):
+        if any(map(self._is_disguise, found.edits)) or _is_roundabout(found.edits):
             return False
         if not self.is_doubtful or self.span.before.l2 > self.span.noise().l2:
             return True
@@ -188,55 +214,9 @@ class Search:
         return Explanation(edits, after)
 
     def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:
-        """Least squares by the secant method, then the shortest number that fits as well."""
-        span, start = self.span, knob.dials[0].value
-        if span.work > self.limit or not self._can_fit:
-            return ()
-
-        def residual(value: float) -> np.ndarray | None:
-            values = span.replay(applied + knob.at(value))
-            if values is None or values.shape != span.wanted.shape:
-                return None
-            with np.errstate(all="ignore"):
-                error = span.wanted.astype(np.float64) - values.astype(np.float64)
-            counted = np.isfinite(span.wanted) & (span.wanted > MASKED if span.target in span.network.masks else True)
-            error = np.where(counted if span.skip is None else counted & ~span.skip, error, 0.0).ravel()
-            return error if np.isfinite(error).all() else None
-
-        near, near_error = start, residual(start)
-        far = start + (1e-4 if abs(start) < 1e-4 and start else start / 8 or 1e-2)
-        far_error = residual(far)
-        if near_error is None or far_error is None:
-            return ()
-        first = _squared(near_error)
-        for attempt in range(10):
-            slope = (near_error - far_error) / (far - near)
-            if not (steepness := _squared(slope)):
-                break
-            step = float(np.einsum("i,i", near_error, slope)) / steepness
-            if attempt == 0 and step * step * steepness < 0.02 * first:
-                return ()
-            value = max(near + step, 0.0) if 0 < start < 1e-2 else near + step
-            if not math.isfinite(value) or abs(value - near) <= 1e-7 * abs(near) or value == far:
-                break
-            error = residual(value)
-            for _ in range(4):  # the step overshot, as it does for a factor before a normalisation
-                if error is not None and not _squared(error) < _squared(near_error) and attempt < 3:
-                    value = (near + value) / 2
-                    error = residual(value)
-            if error is None:
-                break
-            is_better = _squared(error) < _squared(near_error)
-            (near, near_error), (far, far_error) = (
-                ((value, error), (near, near_error)) if is_better else ((near, near_error), (value, error))
-            )
-        if near == start or _squared(near_error) > 0.9 * first:
-            return ()
-        good = 2 * _squared(near_error) + (epsilon("fp32") / 2) ** 2 * _squared(_finite(span.wanted)) * 0.25
-        for value in _shortened(near):
-            if value != start and (error := residual(value)) is not None and _squared(error) <= min(good, first / 2):
-                return knob.at(value)
-        return knob.at(near)
+        edits = fit(self.span, knob, applied) if self.span.work <= self.limit and self._can_fit else ()
+        self._knobs |= dict.fromkeys(edits, knob)
+        return edits
 
 
 def _likeliest(found: Sequence[Explanation]) -> Explanation:
@@ -250,6 +230,13 @@ def _likeliest(found: Sequence[Explanation]) -> Explanation:
     nodes = {edit.node for each in found if oddness(each) == oddness(best) for edit in each.edits}
     rivals = nodes - {edit.node for edit in best.edits} if len(best.edits) == 1 else set()
     return Explanation(best.edits, best.after, tuple(rivals))
+
+
+def _is_roundabout(edits: Hypothesis) -> bool:
+    """Dividing by one fitted number is multiplying by another, and subtracting is adding."""
+    fitted = {edit.node for edit in edits if isinstance(edit.theirs, float) and not edit.stated}
+    swaps = ({edit.ours, edit.theirs} for edit in edits if edit.cause == "operator" and edit.node in fitted)
+    return any(swap in ({"Mul", "Div"}, {"Add", "Sub"}) for swap in swaps)
 
 
 def _is_likely(edits: Hypothesis) -> bool:
@@ -269,11 +256,6 @@ def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
     return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]
 
 
-def _shortened(value: float) -> list[float]:
-    decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
-    return list(dict.fromkeys([0.0, float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8))]))
-
-
 def _is_odd(edit: Edit) -> bool:
     ratio = edit.theirs / edit.ours if edit.ours else 1 / 3
     return ratio < 0 or not (_is_round(edit.theirs) or _is_round(float(f"{ratio:.5g}")))
@@ -285,13 +267,3 @@ def _is_round(value: float) -> bool:
 
 def _is_decade(value: float) -> bool:
     return value == 0 or (0 < value < 0.1 and f"{value:e}".startswith("1.000000"))
-
-
-def _squared(values: np.ndarray) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.einsum("i,i", values, values))
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    wide = values.astype(np.float64).ravel()
-    return wide[np.isfinite(wide) & (wide > MASKED)]

@@ -12,13 +12,15 @@ import onnx
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import Executor, Values, is_float, last_uses
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import Miss, disturbed, epsilon, miss, rounding
+from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss, disturbed, epsilon, miss, rounding
 from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.tensor import Origin
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
 RUN_COST = 30_000  # what starting a node costs, in values computed
 NOISE_MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
+# Half-precision kernels work in float32 inside, so their errors are little more than those of storing the values.
+HALF_NOISE_MARGIN = Miss(2.0, 16.0)
 SUMMING = ("Reduce", "Global", "CumSum", "Softmax", "LogSoftmax")
 
 
@@ -57,6 +59,7 @@ class Span:
         self.executor, self.network = executor, executor.network
         self.nodes, self.given, self.target, self.wanted = nodes, given, target, wanted
         self.precision, self.origins = precision, origins or {}
+        self.margin = HALF_NOISE_MARGIN if precision in HALF_PRECISIONS else NOISE_MARGIN
         self.core = [node for node in nodes if not self.network.is_fixed(node)] or list(nodes)
         self.skip: np.ndarray | None = None  # positions of the target that prove nothing
         self.work = 0  # values computed so far
@@ -118,12 +121,14 @@ class Span:
     @property
     def is_quiet(self) -> bool:
         """Whether its error is no more than one rounding of every value gives."""
-        return self.before.l2 <= self.noise().l2 / self.growth / NOISE_MARGIN.l2
+        return self.before.l2 <= self.noise().l2 / self.growth / self.margin.l2
 
     @property
     def half_noise(self) -> float:
         """The most relative L2 that arithmetic can add, even if the long sums are kept in half precision too."""
-        return max(self.noise().l2, 2 * self.growth * epsilon(self.precision))
+        # Hardware that multiplies matrices in bfloat16 or tf32 sums in float32.
+        narrow = [node for node in self.core if self.precision == "fp16" or node.op_type not in operators.HEAVY]
+        return max(self.noise().l2, 2 * self._growth(narrow) * epsilon(self.precision))
 
     @cached_property
     def _plain_noise(self) -> Miss:
@@ -140,8 +145,8 @@ class Span:
         probe = probe if probe.l2 < math.inf else Miss(step, step)
         long_axes = self.growth * epsilon("fp32") / 2
         return Miss(
-            NOISE_MARGIN.l2 * max(probe.l2, step / 2, long_axes),
-            NOISE_MARGIN.peak * max(probe.peak, step, 4 * long_axes),
+            self.margin.l2 * max(probe.l2, step / 2, long_axes),
+            self.margin.peak * max(probe.peak, step, 4 * long_axes),
         )
 
     def shaking(self, step: float, salt: int = 0) -> Disturbance:
@@ -175,8 +180,11 @@ class Span:
     @cached_property
     def growth(self) -> float:
         """How many rounding errors pile up along the longest sum, or in the coordinates of the longest axis."""
+        return self._growth(self.core)
+
+    def _growth(self, nodes: Sequence[Node]) -> float:
         growth = 1.0
-        for node in self.core:
+        for node in nodes:
             source, result = (
                 self.shape(node.reads[0] if node.reads else "") or (1,),
                 self.shape(node.outputs[0]) or (1,),

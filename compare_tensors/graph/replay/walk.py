@@ -26,7 +26,7 @@ from compare_tensors.graph.running.executor import (
     why_not_run,
 )
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import HALF_PRECISIONS, QUIET, coarsest, epsilon, size
+from compare_tensors.graph.running.noise import HALF_PRECISIONS, coarsest, epsilon, quiet, size
 from compare_tensors.graph.running.non_finite import NonFiniteSources, largest_overflow
 from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.options import Options
@@ -170,7 +170,7 @@ class _Walker:
         trace, added, precision = self.trace, sighting.added, sighting.precision
         if precision not in HALF_PRECISIONS or trace.options.tolerance_stated:
             return sighting
-        if added is None or not added.ok or added.severity <= QUIET * epsilon(precision):
+        if added is None or not added.ok or added.severity <= quiet(precision):
             return sighting
         span = trace.replayable(sighting.name)
         if span.baseline is None or not is_float(span.baseline) or span.before.l2 <= span.half_noise:

@@ -21,7 +21,6 @@ class Miss(NamedTuple):
 
 
 NO_MATCH = Miss(math.inf, math.inf)
-QUIET = 3.0  # times the precision's epsilon, in relative L2: no cause can be inferred from less
 HALF_PRECISIONS = ("fp16", "bf16", "tf32")
 
 
@@ -77,6 +76,11 @@ def _rms(sizes: np.ndarray) -> float:
 
 def epsilon(precision: str) -> float:
     return PRECISIONS[precision].epsilon
+
+
+def quiet(precision: str) -> float:
+    """The relative L2 from less than which no cause can be inferred. Storing a result adds a fifth of an epsilon."""
+    return epsilon(precision) * (1 if precision in HALF_PRECISIONS else 3)
 
 
 def coarsest(precisions: Iterable[str]) -> str:

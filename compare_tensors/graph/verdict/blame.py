@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from compare_tensors import progress
 from compare_tensors.graph.causes import caveats, findings, linear, overflows, resizes, variants
 from compare_tensors.graph.causes.differences import Counterpart, dumped_weights
 from compare_tensors.graph.causes.search import Explanation, Search
-from compare_tensors.graph.replay.span import Edit, Span
+from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
 from compare_tensors.graph.replay.trace import Sighting, Trace
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import QUIET, epsilon
+from compare_tensors.graph.running.noise import epsilon, quiet
 from compare_tensors.graph.verdict import false_alarms
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.wording import listed, printable
@@ -22,6 +22,7 @@ SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as a
 QUANTIZATION_NOISE = 0.02  # relative L2
 QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
 PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
+WITNESSES = 4  # other tensors on which an explanation is tried
 KEPT_BYTES = 256 << 20  # of culprits' values, for pictures
 PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "Conv", "Mul", "Div")
 # A tensor that passes after one of these says little about the nodes before it.
@@ -43,12 +44,14 @@ def find_faults(trace: Trace, only: Container[str] | None = None) -> list[Fault]
     suspects = [each for each in trace.sightings.values() if each.added and (each.overflow or not each.added.identical)]
     suspects = [each for each in suspects if only is None or each.name in only]
     judge = _Judge(trace)
-    faults: list[Fault] = []
+    faults: dict[str, list[Fault]] = {}
     with progress.track("Explaining", len(suspects)) as advance:
         for sighting in suspects:
-            faults += judge.faults_at(sighting)
+            faults[sighting.name] = list(judge.faults_at(sighting))
             advance(1)
-    return _merged(faults)
+        for name in [name for name in faults if faults[name] and judge.has_learnt_about(name)]:
+            faults[name] = list(judge.faults_at(trace.sightings[name]))
+    return _merged([fault for found in faults.values() for fault in found])
 
 
 def is_gross(sighting: Sighting) -> bool:
@@ -62,9 +65,14 @@ def is_gross(sighting: Sighting) -> bool:
 class _Judge:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.evidence = trace, trace.evidence
-        self.known: dict[Node, list[Edit]] = {}  # verified at an earlier tensor
+        self.known: dict[Node, tuple[str, list[Edit]]] = {}  # the tensor at which edits were verified, and those
+        self.unknown: dict[str, list[Node]] = {}  # a tensor -> the nodes of its span with no edit known at the time
         self.fruitless: Counter[str] = Counter()
         self.kept_bytes = 0
+
+    def has_learnt_about(self, name: str) -> bool:
+        """Whether another tensor has since shown a fault in this one's span, which may clear the view of a second."""
+        return any(node in self.known and self.known[node][0] != name for node in self.unknown.get(name, ()))
 
     def faults_at(self, sighting: Sighting) -> Iterator[Fault]:
         trace, name, gross = self.trace, sighting.name, is_gross(sighting)
@@ -108,7 +116,7 @@ class _Judge:
     def _may_be_subtle(self, sighting: Sighting) -> bool:
         if self.trace.options.tolerance_stated or sighting.added is None:
             return False
-        if sighting.added.severity > QUIET * epsilon(sighting.precision) or self._is_odd_activation(sighting):
+        if sighting.added.severity > quiet(sighting.precision) or self._is_odd_activation(sighting):
             return True
         if (other := self.evidence.executor) is None:
             return False
@@ -131,14 +139,18 @@ class _Judge:
     ) -> Explanation | None:
         is_open = is_gross(sighting) or self._is_odd_activation(sighting)
         is_slight = not is_open and span.before.l2 <= max(SLIGHT, 4 * epsilon(sighting.precision))
-        search = Search(span, subtle=is_slight, excused=not gross)
-        known = tuple(edit for node in span.nodes for edit in self.known.get(node, ()))
+        search = Search(span, subtle=is_slight, excused=not gross, refutes=partial(_is_refuted, self.trace, span))
+        for node in span.nodes:
+            if node in self.known and self.known[node][0] == sighting.name:  # this is a second look
+                del self.known[node]
+        known = tuple(edit for node in span.nodes if node in self.known for edit in self.known[node][1])
+        self.unknown[sighting.name] = [node for node in span.core if node not in self.known]
         hypotheses = counterpart.hypotheses(span) if counterpart else [dumped_weights(self.trace, span)]
         for hypothesis in (known, *hypotheses):
             if found := search.stated(hypothesis):
                 return found
         op_type = span.core[-1].op_type
-        is_quiet = span.before.l2 <= QUIET * epsilon(sighting.precision) or (len(span.core) > 1 and span.is_quiet)
+        is_quiet = span.before.l2 <= quiet(sighting.precision) or (len(span.core) > 1 and span.is_quiet)
         if (is_quiet and not is_open) or self.fruitless[op_type] >= PATIENCE:
             return None
         found = search.inferred(known)
@@ -158,7 +170,8 @@ class _Judge:
             yield self._fault(sighting, span, nodes, [cause])
             edits = tuple(edit for edit in edits if edit not in weights and edit.node not in folded)
         for node in sorted({edit.node for edit in edits}, key=lambda node: node.index):
-            self.known[node] = [edit for edit in found.edits if edit.node is node]
+            if not found.rivals:
+                self.known.setdefault(node, (sighting.name, [edit for edit in found.edits if edit.node is node]))
             here = [caveats.as_proved(edit, found.edits, span, counterpart) for edit in edits if edit.node is node]
             here = [_as_attribute(edit, counterpart) for edit in here]
             constants = [self.trace.network.constant_nodes.get(edit.name) for edit in here if edit.cause == "weights"]
@@ -241,6 +254,23 @@ class _Judge:
                 cleared.add(node)
                 passing.update(name for name in node.reads if name not in sightings)
         return cleared
+
+
+def _is_refuted(trace: Trace, span: Span, edits: Hypothesis) -> bool:
+    """Whether the edited nodes also feed a tensor that is right without the edits, and wrong with them."""
+    witnesses: dict[str, None] = {}
+    pending, visited = [edit.node for edit in edits], set()
+    while pending and len(witnesses) < WITNESSES:
+        for name in (name for name in pending.pop().outputs if name not in visited and name != span.target):
+            visited.add(name)
+            if (seen := trace.sightings.get(name)) is None:
+                pending += trace.network.consumers[name]
+            elif seen.added and seen.added.ok:
+                witnesses[name] = None
+    return any(
+        other.before.l2 <= other.noise().l2 < other.miss(other.replay(edits)).l2 / 2
+        for other in map(trace.replayable, witnesses)
+    )
 
 
 def _is_fitted_factor(edit: Edit) -> bool:

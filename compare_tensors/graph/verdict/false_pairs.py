@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compare_tensors.graph.causes.differences import Counterpart
 from compare_tensors.graph.pairing.twins import twin_reach
 from compare_tensors.graph.replay.span import Span
 from compare_tensors.graph.replay.trace import Sighting, Trace
 from compare_tensors.graph.replay.walk import SHAPE_REASON
 from compare_tensors.graph.running import operators
-from compare_tensors.graph.running.network import Network
+from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.verdict.blame import is_gross
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
+NEARBY = 12  # tensors searched upstream for a node that the other model runs later
 MOST_SUSPECTS = 200
 VANISHED = 50  # times smaller at the outputs
 
@@ -23,7 +25,8 @@ def find(trace: Trace) -> set[str]:
     suspects = [sighting for sighting in trace.sightings.values() if is_gross(sighting) or _is_stuck(sighting)]
     false: set[str] = set()
     for sighting in suspects[:MOST_SUSPECTS]:
-        false |= _undone_at(trace, sighting) or ({sighting.name} if is_absorbed(trace, sighting) else set())
+        undone = _undone_at(trace, sighting) or ({sighting.name} if is_absorbed(trace, sighting) else set())
+        false |= undone or _made_later(trace, sighting)
     return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
 
 
@@ -41,6 +44,32 @@ def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
         for each in suspects
         if (is_rewritten or each.name in evidence.guessed) and (not each.added or each.added.severity > VANISHED * left)
     }
+
+
+def _made_later(trace: Trace, suspect: Sighting) -> set[str]:
+    """Tensors that were paired too early: the other model runs their nodes only on its way to the suspect."""
+    network, other = trace.network, trace.evidence.executor
+    if other is None or suspect.name not in network.producer:
+        return set()
+    counterpart = Counterpart(trace, other, suspect.name)
+    extra = {node.op_type for node in counterpart.only_theirs}
+    frontier = [name for name in trace.span(suspect.name)[1] if name in network.producer]
+    for name in frontier:
+        if network.producer[name].op_type in extra and trace.sightings[name].key not in counterpart.frontier:
+            return {name}  # it took the twin of a sibling's output
+    paths = deque((name,) for name in frontier if _transposes(counterpart.theirs))
+    for _ in range(NEARBY):  # an optimiser pushes a Transpose past the nodes that ignore layout
+        if paths and (node := network.producer.get((path := paths.popleft())[-1])):
+            seen = trace.sightings.get(path[-1])
+            if seen and _transposes(trace.span(seen.name)[0]) and not _transposes(trace.their_span(seen.key)[0]):
+                return set(path) & trace.sightings.keys()
+            if node.op_type not in operators.HEAVY:
+                paths += ((*path, name) for name in network.data(node))
+    return set()
+
+
+def _transposes(nodes: Sequence[Node]) -> bool:
+    return any(node.op_type == "Transpose" for node in nodes)
 
 
 def _size(network: Network) -> int:
