@@ -25,7 +25,7 @@ from safetensors.numpy import save
 with atheris.instrument_imports(include=["compare_tensors"]):
     from compare_tensors import ReadError, readers
     from compare_tensors.options import Options
-    from compare_tensors.readers import numerals
+    from compare_tensors.readers import json_text, numerals
     from compare_tensors.report import contents
     from compare_tensors.tensor import ArrayTensor, Tensor
 
@@ -79,8 +79,8 @@ def try_one(folder: Path, data: bytes) -> None:
     choice = data[0] if data else 0
     path = folder / NAMES[choice % len(NAMES)]
     path.write_bytes(data[1:])
-    # Short inputs must also reach what large files do: slices, and the fast parser.
-    numerals.SLICE_BYTES, numerals._FEW_BYTES = (200, 0) if choice & 8 else (1 << 17, 1 << 11)
+    # Short inputs must also reach what large files do: slices and blocks.
+    numerals.SLICE_BYTES = json_text.BLOCK_BYTES = 40 if choice & 8 else 1 << 17
     try:
         readers.model_kind(path)
         side = readers.open_side(path)

@@ -49,9 +49,8 @@ def open_pair(reference: PathLike | Side, candidate: PathLike | Side, options: O
 
 
 def _parsed(dtype: Any, shape: Any) -> tuple[np.dtype | None, Shape | None]:
-    return None if dtype is None else parse_dtype(dtype), None if shape is None else parse_integers(
-        shape, "--shape", -1
-    )
+    lengths = None if shape is None else parse_integers(shape, "--shape", -1)
+    return None if dtype is None else parse_dtype(dtype), lengths
 
 
 def reconcile(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,6 +114,10 @@ class Arrays(Mapping[str, np.ndarray]):
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    with blaming(tensor.origin.path or "the array"):
+    try:
         values = settle(tensor).array()
-        return values if values.flags.writeable and values.flags.aligned else values.copy("K")
+        flags = values.flags
+        return values if flags.writeable and flags.aligned else values.copy("K")
+    except MemoryError:
+        with blaming(tensor.origin.path or "the array"):
+            raise

@@ -1,6 +1,7 @@
 """Applying --dtype and --shape to what a file left unsaid."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -108,8 +109,11 @@ def _resolved(shape: Shape, count: int) -> Shape:
 
 
 def converted(tensor: Tensor, dtype: np.dtype) -> Tensor:
+    return ArrayTensor(cast_exactly(tensor.array(), dtype), replace(tensor.origin, typed=True))
+
+
+def cast_exactly(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Numbers from text in a given type. Floats round to it; nothing is truncated, wrapped or overflowed."""
-    values = tensor.array()
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)
         if is_integral(dtype):
@@ -118,12 +122,12 @@ def converted(tensor: Tensor, dtype: np.dtype) -> Tensor:
             if values.dtype.kind == "f":
                 lost |= values >= 2.0 ** (64 if kind_of(dtype) == "u" else 63)
         else:
-            lost = np.asarray(~np.isfinite(cast))
-            if lost.any():
+            lost = ~np.isfinite(cast)
+            if np.count_nonzero(lost):
                 lost &= np.isfinite(values)
-    if lost.any():
+    if np.count_nonzero(lost):
         raise Malformed(f"holds {number(values[lost].flat[0].item(), 9)}, which is no {dtype} value; check its dtype")
-    return ArrayTensor(cast, tensor.origin).noting(typed=True)
+    return cast
 
 
 def described_pair(sides: tuple[Side, Side], own: list[Flags], shared: Flags) -> tuple[Side, Side]:

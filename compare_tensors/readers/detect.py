@@ -11,6 +11,7 @@ from compare_tensors.readers.source import Found, Malformed, Source, blaming
 from compare_tensors.tensor import Side, Tensor, TensorSet
 
 Test = Callable[[Source], object]
+_STAND_INS = (b"<!doctype", b"<html", b"<head", b"<?xml", b"version https://git-lfs")
 
 
 def _starts(*magic: bytes) -> Test:
@@ -32,13 +33,11 @@ def _is_safetensors(source: Source) -> bool:
 
 def _is_json(source: Source) -> object:
     # Only the start need be text: a Triton response goes on in binary.
-    return is_text(source, 64) and re.match(rb'\{\s*["}]|\[[\s\[]*[-\d"{\]NIitfn]', source.opening)
+    return re.match(rb'\{\s*["}]|\[[\s\[]*[-\d"{\]NIitfn]', source.opening) and is_text(source, 64)
 
 
 def _is_stand_in(source: Source) -> bool:
-    return (
-        source.opening[:40].lower().startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"version https://git-lfs"))
-    )
+    return source.opening[:40].lower().startswith(_STAND_INS)
 
 
 # Module, test of the content, suffixes. The first test that holds wins; then the suffix; the rest is raw.
@@ -55,6 +54,8 @@ FORMATS: list[tuple[str, Test, tuple[str, ...]]] = [
     ("onnx_file", _asks("onnx_file", _starts(b"\x08", b"\x0a", b"\x10")), (".onnx", ".pb", ".tensorproto")),
     ("table", _asks("table", lambda source: is_text(source, 512)), (".txt", ".csv", ".tsv")),
 ]
+_BY_SUFFIX = {suffix: name for name, _, suffixes in FORMATS for suffix in suffixes}
+SUFFIXES = {".bin", ".dat", ".raw", *_BY_SUFFIX}
 
 
 @cache
@@ -63,8 +64,10 @@ def _module(name: str) -> ModuleType:
 
 
 def format_of(source: Source) -> str:
-    by_content = next((name for name, test, _ in FORMATS if test(source)), None)
-    return by_content or next((name for name, _, suffixes in FORMATS if source.suffix in suffixes), "raw")
+    for name, test, _ in FORMATS:
+        if test(source):
+            return name
+    return _BY_SUFFIX.get(source.suffix, "raw")
 
 
 def peek(path: str) -> Found:
@@ -73,14 +76,17 @@ def peek(path: str) -> Found:
         return _module(format_of(source)).read(source)
 
 
-def open_file(path: str) -> Side:
-    found = peek(path)
+def open_file(path: str, found: Found | None = None) -> Side:
+    """`found` is what `peek` gave for it, if that was kept."""
+    found = peek(path) if found is None else found
+    if not callable(found):
+        return found
     with blaming(path):
-        return found if isinstance(found, Tensor | TensorSet) else found()
+        return found()
 
 
-def open_tensor(path: str) -> Tensor:
-    side = open_file(path)
+def open_tensor(path: str, found: Found | None = None) -> Tensor:
+    side = open_file(path, found)
     if isinstance(side, TensorSet):
         raise ReadError(f"{path}: holds a {side.origin.format} set, which its suffix hides; rename it")
     return side

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.errors import ReadError
 from compare_tensors.readers import detect, dump_folder, limits, raw
-from compare_tensors.readers.source import Malformed, Opener, Source, blaming, check_count, distinct
+from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Opener, Source, blaming, check_count, distinct
 from compare_tensors.tensor import Origin, Tensor, TensorSet
 from compare_tensors.wording import listed
 
 _LONE = (".npy", ".raw", ".png", ".jpg", ".jpeg")  # never sets, so not opened until they are wanted
-_SUFFIXES = {".bin", ".dat", ".raw", *(suffix for _, _, suffixes in detect.FORMATS for suffix in suffixes)}
 _LITTER = re.compile(
     r"\._.*|\.ds_store|\.git.*|\.cache|\.partial-.*|\..*\.sw[op]|__pycache__|__macosx|thumbs\.db|desktop\.ini"
 )
@@ -29,6 +28,7 @@ _NOT_TENSORS = re.compile(
 # Tensors have such names too (lstm.h), so these are left out only if their content agrees.
 _MAYBE_PROSE = re.compile(r"\..*|.*\.(md|py|sh|rs|js|c|cc|cpp|h|ya?ml|toml|ini|log|html?|svg|jinja|lock|tiktoken)")
 _SHARD = re.compile(r".*-\d+-of-\d+")
+_DIGITS = re.compile(r"(\d+)")
 
 
 class _Member(NamedTuple):
@@ -83,7 +83,7 @@ def _walk(folder: str, prefix: str, seen: set[str], skipped: list[str]) -> Itera
 
 
 def _is_prose(name: str, path: str) -> bool:
-    if not _MAYBE_PROSE.fullmatch(name) or os.path.splitext(name)[1] in _SUFFIXES or not os.path.isfile(path):
+    if not _MAYBE_PROSE.fullmatch(name) or os.path.splitext(name)[1] in detect.SUFFIXES or not os.path.isfile(path):
         return False
     try:
         source = Source(path)
@@ -95,8 +95,10 @@ def _is_prose(name: str, path: str) -> bool:
     return kind in ("raw", "foreign") and detect.is_text(source, 512) and bool(re.search(rb"\s", source.opening))
 
 
-def _natural(name: str) -> tuple[list[str], str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
+def _natural(name: str) -> tuple[str, str]:
+    parts = _DIGITS.split(name)
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return "\0".join(parts), name
 
 
 def _indexed(folder: str, files: dict[str, str], notes: list[str]) -> Iterator[_Member]:
@@ -123,7 +125,7 @@ def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
     shards: set[str] = set()
     for file in sorted(files, key=lambda file: not file.endswith(".index.json")):  # an index speaks for its shards
         path = files[file]
-        if os.path.normpath(path) in shards:
+        if shards and os.path.normpath(path) in shards:
             continue
         try:
             found = None if file.lower().endswith(_LONE) else detect.peek(path)
@@ -134,7 +136,7 @@ def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
             shards.update(getattr(found, "shards", ()))
             notes += found.origin.notes
         else:
-            lone[file] = _lone(file, path, getattr(found, "stored_name", ""))
+            lone[file] = _lone(file, path, found)
     whole = Counter(os.path.dirname(file) for file in sets if not _SHARD.fullmatch(_stem(file)))
     members: list[_Member] = []
     for file in files:
@@ -151,8 +153,11 @@ def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
     return members
 
 
-def _lone(file: str, path: str, stored_name: str) -> _Member:
-    opener, stem = partial(detect.open_tensor, path), _stem(file)
+def _lone(file: str, path: str, found: Found | None) -> _Member:
+    stored_name, stem = getattr(found, "stored_name", ""), _stem(file)
+    # What was found in a large file may hold all its text, so it is found again when it is wanted.
+    is_small = found is not None and os.path.getsize(path) <= HEAD_BYTES
+    opener = partial(detect.open_tensor, path, found if is_small else None)
     home = file[: file.rfind("/") + 1]
     if named := raw.trtexec_name(file):
         return _Member(home + named[1], file, opener, stem)
@@ -163,4 +168,4 @@ def _lone(file: str, path: str, stored_name: str) -> _Member:
 
 def _stem(file: str) -> str:
     stem, suffix = os.path.splitext(file)
-    return stem if suffix.lower() in _SUFFIXES else file
+    return stem if suffix.lower() in detect.SUFFIXES else file

@@ -1,8 +1,9 @@
-"""Sharing work that holds the interpreter's lock, which threads cannot, among copies of this process."""
+"""Sharing work that holds the interpreter's lock, which threads cannot, among copies of a command's process."""
 
 import os
 import pickle
 import signal
+import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, pairwise
@@ -24,7 +25,12 @@ def map_forked(function: Callable[[Item], Result], items: Sequence[Item], most: 
 
 
 def _is_safe() -> bool:
-    """A fork is safe only with no other thread, which only Linux can tell us."""
+    """Never in a user's program, whose finalisers, signal handlers and fork hooks a copy would run.
+
+    Nor beside another thread, whose locks the copy would inherit. Only Linux can tell us that there is none.
+    """
+    if "compare_tensors.cli" not in sys.modules:
+        return False
     try:
         return len(os.listdir("/proc/self/task")) == 1 and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
     except OSError:

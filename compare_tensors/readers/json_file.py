@@ -6,10 +6,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from compare_tensors.readers import numerals
+from compare_tensors.readers.json_array import Array
 from compare_tensors.readers.json_tensor import extras, from_record, from_values, is_record
-from compare_tensors.readers.json_text import Array, parse_document
-from compare_tensors.readers.source import Found, Malformed, Opener, Source, tensor_set
+from compare_tensors.readers.json_text import parse_document
+from compare_tensors.readers.source import Found, Malformed, Opener, Source, check_count, distinct, tensor_set
 from compare_tensors.tensor import Origin
 from compare_tensors.wording import listed, shortened
 
@@ -38,7 +38,7 @@ def read(source: Source) -> Found:
     if not source.opening and not text[:].strip():
         raise Malformed("the file is blank; check that its writer flushed and closed it")
     document, end = parse_document(text)
-    dialect = next((name for name, test in DIALECTS if test(document)), None)
+    dialect = None if isinstance(document, Array) else next((name for name, test in DIALECTS if test(document)), None)
     if dialect == "kserve" and isinstance(document, dict):
         return import_module("compare_tensors.readers.json_dialects.kserve").read(document, source, end)
     if text[end:].strip(b" \t\r\n\x1a"):
@@ -53,41 +53,29 @@ def read(source: Source) -> Found:
     if _is_values(document):
         return partial(from_values, document, None, origin)
     skipped: list[str] = []
-    members = list(_members(document, "", origin, skipped))
+    members = distinct(_members(document, "", origin, skipped)).items()
     notes = (f"{source.path}: left out, as not numbers: {listed(skipped)}",) if skipped else ()
     return tensor_set(members, replace(origin, notes=notes), ordered=True)
 
 
 def _is_values(value: Any) -> bool:
-    """Numbers, or lists with a number in them: a stray word there is a fault, not a reason to skip the list."""
-    if not isinstance(value, list):
-        return isinstance(value, Array | int | float)
-    return not _holds_objects(value) and any(
-        numerals.is_number(item.encode(errors="replace")) if isinstance(item, str) else item is None or _is_values(item)
-        for item in value
-    )
-
-
-def _holds_objects(items: list[Any]) -> bool:
-    kinds = set(map(type, items))
-    return dict in kinds or (
-        not kinds.isdisjoint((list, Array))
-        and any(_holds_objects(item) if isinstance(item, list) else getattr(item, "keyed", False) for item in items)
-    )
+    return not value.is_words if isinstance(value, Array) else isinstance(value, int | float)
 
 
 def _members(value: Any, name: str, origin: Origin, skipped: list[str]) -> Iterator[tuple[str, Opener]]:
     prefix = f"{name}." if name else ""
-    if is_record(value):
+    if _is_values(value) or (value is None and name):
+        yield name, partial(from_values, value, None, origin)
+    elif is_record(value):
         yield name or "data", partial(from_record, value, origin)
         for key in extras(value):
             yield from _members(value[key], prefix + key, origin, skipped)
-    elif _is_values(value) or (value is None and name):
-        yield name, partial(from_values, value, None, origin)
     elif isinstance(value, dict):
+        check_count(len(value))
         for key, item in value.items():
             yield from _members(item, prefix + key, origin, skipped)
-    elif isinstance(value, list) and not all(isinstance(item, str) for item in value):
+    elif isinstance(value, list):
+        check_count(len(value))
         for position, item in enumerate(value):
             own = item.get("name") if is_record(item) else None
             yield from _members(item, own if isinstance(own, str) and own else f"{prefix}{position}", origin, skipped)

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.errors import UsageError
-from compare_tensors.readers.describe import converted
-from compare_tensors.readers.json_text import Array, as_array, lengths_in
+from compare_tensors.readers.describe import cast_exactly
+from compare_tensors.readers.json_array import Array, as_array, lengths_in
 from compare_tensors.readers.rounding import evident_rounding
 from compare_tensors.readers.source import Malformed, check_bytes
 from compare_tensors.tensor import ArrayTensor, Origin, Shape, Tensor
@@ -19,6 +22,7 @@ from compare_tensors.wording import bracketed, counted, shortened
 _SHAPE_KEYS = ("shape", "dim", "dims")
 _DATA_KEYS = ("data", "cpuData", "bytes", "value", "values")
 _DTYPE_KEYS = ("dtype", "datatype", "type")
+_noting = lru_cache(64)(replace)  # the members of a set share a few origins
 
 
 def is_record(value: Any) -> bool:
@@ -38,11 +42,11 @@ def extras(record: dict[str, Any]) -> list[str]:
 
 
 def _is_filled(value: Any) -> bool:
-    return isinstance(value, Array) and value.stop - value.start > 2
+    return isinstance(value, Array) and value.stop - value.start > 2 and not value.is_words
 
 
 def _key(record: dict[str, Any], choices: tuple[str, ...]) -> str:
-    return next((key for key in choices if key in record), "")
+    return next(filter(record.__contains__, choices), "")
 
 
 def from_record(record: dict[str, Any], origin: Origin) -> Tensor:
@@ -52,26 +56,27 @@ def from_record(record: dict[str, Any], origin: Origin) -> Tensor:
     if not data_key:
         raise Malformed("the tensor holds no data; if it was on a GPU, download it before saving")
     shape, dtype = lengths_in(record[shape_key]) if shape_key else None, _dtype(record)
-    data = [] if record[data_key] == {} else record[data_key]
+    data = Array(b"[]", 0, 2) if record[data_key] == {} else record[data_key]
     if data_key == "bytes":
         return _from_bytes(data, shape, dtype, origin)
-    tensor = from_values(data, shape, origin)
     if shape is not None and (strides := record.get("strides", record.get("stride"))) is not None:
         _check_row_major(shape, lengths_in(strides))
+    tensor = from_values(data, shape, origin)
     if dtype is None:
         return tensor
-    values = tensor.array()
+    values, typed = tensor.array(), _noting(tensor.origin, typed=True)
     # Where JavaScript has no Float16Array, onnxruntime-web holds the bits in a Uint16Array.
-    if dtype == np.float16 and "type" in record and shape_key == "dims" and _are_bits(values):
+    if shape_key == "dims" and "type" in record and dtype == np.float16 and _are_bits(values):
         note = "its whole numbers were read as float16 bit patterns, as a Uint16Array holds them"
-        return ArrayTensor(values.astype(np.uint16).view(dtype), tensor.noting(note, typed=True).origin)
-    return converted(tensor, dtype)
+        return ArrayTensor(values.astype(np.uint16).view(dtype), _noting(typed, notes=(note,)))
+    return ArrayTensor(cast_exactly(values, dtype), typed)
 
 
-def from_values(data: Any, shape: Shape | None, origin: Origin) -> Tensor:
+def from_values(data: Any, shape: Shape | None, origin: Origin, digits: int | None = None) -> Tensor:
+    """`digits` are the significant ones of its floats, where the writer is known."""
     array = as_array(data)
     values, nulls = array.parse()
-    if shape is None and not isinstance(data, Array | list):
+    if shape is None and array is not data:
         shape = ()
     if shape is not None:
         if values.size != math.prod(shape):
@@ -81,15 +86,17 @@ def from_values(data: Any, shape: Shape | None, origin: Origin) -> Tensor:
         if values.ndim > 1 and values.size and not _groups(values.shape, shape):
             raise Malformed(f"its data is nested as {bracketed(values.shape)}, but its shape says {bracketed(shape)}")
         values = values.reshape(shape)
-    significant, decimals = evident_rounding(array.text, array.start, array.stop)
+    significant = decimals = None
+    if values.dtype.kind == "f":
+        significant, decimals = (digits, None) if digits else evident_rounding(array.text, array.start, array.stop)
     shaped = shape is not None or not array.keyed
-    facts = replace(origin, typed=False, shaped=shaped, nulls=nulls, significant=significant, decimals=decimals)
-    return ArrayTensor(values, facts)
+    origin = _noting(origin, typed=False, shaped=shaped, nulls=nulls, significant=significant, decimals=decimals)
+    return ArrayTensor(values, origin)
 
 
 def _groups(nesting: Shape, shape: Shape) -> bool:
     """Whether the nesting is the shape with some neighbouring axes merged."""
-    return set(np.cumprod(nesting).tolist()) <= {1, *np.cumprod(shape).tolist()}
+    return set(accumulate(nesting, mul)) <= {1, *accumulate(shape, mul)}
 
 
 def _check_row_major(shape: Shape, strides: Shape) -> None:
@@ -130,6 +137,6 @@ def _are_bits(values: np.ndarray) -> bool:
 def _from_bytes(data: Any, shape: Shape | None, dtype: np.dtype | None, origin: Origin) -> Tensor:
     if shape is None or dtype is None:
         raise Malformed("its bytes come with no shape or no dtype")
-    octets = converted(from_values(data, None, origin), np.dtype(np.uint8)).array().ravel()
+    octets = cast_exactly(as_array(data).parse().values, np.dtype(np.uint8)).ravel()
     check_bytes(octets.size, shape, dtype)
     return ArrayTensor((octets != 0 if dtype.kind == "b" else octets.view(dtype)).reshape(shape), origin)

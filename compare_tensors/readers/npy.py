@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_tensors.dtypes import parse_dtype
-from compare_tensors.readers.source import Malformed, Source, check_bytes, checked_shape
+from compare_tensors.readers.source import HEAD_BYTES, SMALL_BYTES, Malformed, Source, check_bytes, checked_shape
 from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Shape, Tensor, row_major_strides
 from compare_tensors.wording import shortened
 
@@ -22,36 +22,44 @@ class Header(NamedTuple):
     fortran: bool
     opaque: bool  # a type of ml_dtypes, of which numpy records only the width
 
-    def tensor(self, head: bytes, size: int, origin: Origin, path: str = "", offset: int = 0) -> Tensor:
-        """The values of an npy of `size` bytes: in `head` if that is all of it, else at `offset` in `path`."""
-        check_bytes(size - self.length, self.shape, self.dtype)
-        if self.opaque and self.dtype.itemsize == 1:
-            origin = replace(origin, typed=False, raw=True)
-        elif self.opaque:
-            origin = replace(origin, notes=("read as bfloat16, which numpy saves as a nameless 2-byte type",))
-        if len(head) == size:
-            values = np.ndarray(self.shape, self.dtype, head, self.length, order="F" if self.fortran else "C")
-            return ArrayTensor(values, origin)
+    def in_memory(self, data: bytes | memoryview, origin: Origin) -> Tensor:
+        values = np.ndarray(self.shape, self.dtype, data, self.length, None, "F" if self.fortran else "C")
+        return ArrayTensor(values, self._noted(origin))
+
+    def in_file(self, path: str, offset: int, origin: Origin) -> Tensor:
         strides = row_major_strides(self.shape[::-1])[::-1] if self.fortran else None
-        return FileTensor(path, offset + self.length, self.shape, self.dtype, origin, strides)
+        return FileTensor(path, offset + self.length, self.shape, self.dtype, self._noted(origin), strides)
+
+    def _noted(self, origin: Origin) -> Origin:
+        if not self.opaque:
+            return origin
+        if self.dtype.itemsize == 1:
+            return replace(origin, typed=False, raw=True)
+        return replace(origin, notes=("read as bfloat16, which numpy saves as a nameless 2-byte type",))
 
 
 def read(source: Source) -> Tensor:
-    return header_of(source.head).tensor(source.head, source.size, Origin("npy", source.path), source.path)
+    header, origin = header_of(source.head, source.size), Origin("npy", source.path)
+    if source.size > SMALL_BYTES:
+        return header.in_file(source.path, 0, origin)
+    return header.in_memory(source.read(0, source.size), origin)
 
 
 def from_bytes(data: bytes, origin: Origin) -> Tensor:
-    return header_of(data).tensor(data, len(data), origin)
+    return header_of(data, len(data)).in_memory(data, origin)
 
 
-def header_of(head: bytes) -> Header:
+def header_of(head: bytes, size: int) -> Header:
+    """From the first bytes of an .npy, which has `size` in all."""
     if not head.startswith(MAGIC):
         raise Malformed("not an .npy file, whatever its name; if `tofile` wrote it, name it .raw and give --dtype")
     start = 10 if head[6:7] == b"\x01" else 12
     length = start + int.from_bytes(head[8:start], "little")
-    if length > min(len(head), 4096):
+    if length > min(len(head), HEAD_BYTES):
         raise Malformed("the .npy header is cut off or too long; save it again as a plain array of numbers")
-    return _parse(head[start:length].decode("latin-1"), length)
+    header = _parse(head[start:length].decode("latin-1"), length)
+    check_bytes(size - length, header.shape, header.dtype)
+    return header
 
 
 @lru_cache(256)

@@ -3,8 +3,11 @@
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
+from itertools import chain
+
+import numpy as np
 
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.readers import limits, npy, raw
@@ -12,7 +15,11 @@ from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Source,
 from compare_tensors.tensor import Origin, Tensor
 
 DTYPE_COMMENT = b"dtype="  # on a member that we wrote, of a type that .npy cannot name
-_SMALL = 1 << 18
+_HELD_BYTES = 1 << 18  # a stored member up to this size is read at once, and its checksum tested
+_PIECE_BYTES = 1 << 18
+_BEST_DEFLATION = 1032
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, and the lengths of the name and the extra field
+_DAMAGED = "its place in the zip file is damaged or cut off; save or copy the file again"
 
 
 def read(source: Source) -> Found:
@@ -20,12 +27,14 @@ def read(source: Source) -> Found:
     if _is_program(entries):
         raise Malformed("a torch program, not tensors; compare it with its ONNX export or with a dump")
     if any(entry.filename.endswith("/data.pkl") for entry in entries):
-        return import_module("compare_tensors.readers.torch_file").read(source)
+        from compare_tensors.readers import torch_file
+
+        return torch_file.read(source)
     if entries and not any(entry.filename.endswith(".npy") for entry in entries):
         raise Malformed("a zip file with no .npy in it; unpack it, or save the tensors with numpy.savez")
     origin = Origin("npz", source.path)
-    members = ((entry.filename.removesuffix(".npy"), partial(_member, source, entry, origin)) for entry in entries)
-    return tensor_set(members, origin, ordered=True)
+    members = ((entry.filename.removesuffix(".npy"), entry) for entry in entries)
+    return tensor_set(members, origin, ordered=True, opening=partial(_member, source, origin))
 
 
 def is_program(source: Source) -> bool:
@@ -54,31 +63,60 @@ def check_inflation(entry: zipfile.ZipInfo) -> None:
         )
 
 
-def _member(source: Source, entry: zipfile.ZipInfo, origin: Origin) -> Tensor:
+def _member(source: Source, origin: Origin, entry: zipfile.ZipInfo) -> Tensor:
     # ZipFile.open would do, but it needs the archive held open, or its directory parsed again for each member.
     check_inflation(entry)
     if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Malformed("encrypted, or compressed in a way that numpy never uses; save it with numpy.savez")
-    with open(source.path, "rb") as file:
-        file.seek(min(max(entry.header_offset, 0), source.size))
-        local = file.read(30).ljust(30)
-        start = file.tell() + sum(struct.unpack_from("<HH", local, 26))
-        if not local.startswith(b"PK\x03\x04") or start + entry.compress_size > source.size:
-            raise Malformed("its place in the zip file is damaged or cut off; save or copy the file again")
-        file.seek(start)
-        if entry.compress_type == zipfile.ZIP_STORED and entry.compress_size > _SMALL:
-            head = file.read(HEAD_BYTES)
-            return _typed(npy.header_of(head).tensor(head, entry.compress_size, origin, source.path, start), entry)
-        data = file.read(entry.compress_size)
+    local = source.read(max(entry.header_offset, 0), _LOCAL_HEADER.size)
+    magic, name_length, extra_length = _LOCAL_HEADER.unpack(local.ljust(_LOCAL_HEADER.size))
+    start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
+    if magic != b"PK\x03\x04" or entry.header_offset < 0 or start + entry.compress_size > source.size:
+        raise Malformed(_DAMAGED)
     if entry.compress_type == zipfile.ZIP_DEFLATED:
-        with library("zip member"):
-            if entry.file_size > _SMALL:  # a false header is refused before the rest is inflated
-                head = zlib.decompressobj(-15).decompress(data[:_SMALL], HEAD_BYTES)
-                npy.header_of(head).tensor(head, entry.file_size, origin)
-            data = zlib.decompressobj(-15).decompress(data, entry.file_size + 1)
+        return _typed(_inflated(source, start, entry, origin), entry)
+    if entry.compress_size > _HELD_BYTES:
+        header = npy.header_of(source.read(start, HEAD_BYTES), entry.compress_size)
+        return _typed(header.in_file(source.path, start, origin), entry)
+    data = source.read(start, entry.compress_size)
+    _check_sum(data, entry)
+    return _typed(npy.from_bytes(data, origin), entry)
+
+
+def _inflated(source: Source, start: int, entry: zipfile.ZipInfo, origin: Origin) -> Tensor:
+    pieces = _pieces(source, start, start + entry.compress_size)
+    first = b""
+    while len(first) < HEAD_BYTES and (piece := next(pieces, None)) is not None:
+        first += piece
+    header = npy.header_of(first, entry.file_size)  # a false one is refused before the rest is inflated
+    if not len(first) <= entry.file_size <= _BEST_DEFLATION * entry.compress_size:
+        raise Malformed(_DAMAGED)
+    data, filled = np.empty(entry.file_size, np.uint8).data, 0
+    for piece in chain([first], pieces):
+        if filled + len(piece) > len(data):
+            raise Malformed(_DAMAGED)
+        data[filled : (filled := filled + len(piece))] = piece
+    if filled < len(data):
+        raise Malformed(_DAMAGED)
+    _check_sum(data, entry)
+    return header.in_memory(data, origin)
+
+
+def _pieces(source: Source, start: int, stop: int) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    try:
+        for offset in range(start, stop, _PIECE_BYTES):
+            data = source.read(offset, min(_PIECE_BYTES, stop - offset))
+            while not inflater.eof and (piece := inflater.decompress(data, 2 * _PIECE_BYTES)):
+                yield piece
+                data = inflater.unconsumed_tail
+    except zlib.error:
+        raise Malformed(_DAMAGED) from None
+
+
+def _check_sum(data: bytes | memoryview, entry: zipfile.ZipInfo) -> None:
     if zlib.crc32(data) != entry.CRC:
         raise Malformed("its checksum is wrong, so the file is damaged; save or copy it again")
-    return _typed(npy.from_bytes(data, origin), entry)
 
 
 def _typed(tensor: Tensor, entry: zipfile.ZipInfo) -> Tensor:

@@ -7,13 +7,16 @@ from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 
+from compare_tensors.readers.forking import map_forked
 from compare_tensors.readers.source import Malformed, Text
 from compare_tensors.wording import shortened
 
 SLICE_BYTES = 1 << 17  # the Python objects of one slice stay in the cache
 _SLICES_A_PROCESS = 32  # fewer do not repay a fork
-_FEW_BYTES = 1 << 11  # less than this does not repay importing orjson
+_LINE_END = b"\n"
+_NONE = np.empty(0)
 _WORDS = {b"true": True, b"false": False, b"null": None}
 
 
@@ -28,6 +31,14 @@ class NotANumber(Malformed):
         text = shortened(self.word.decode(errors="replace"), 30)
         super().__init__(f"{text!r} is not a number" if text else "a value is missing")
 
+    def located(self, text: Text, start: int) -> Malformed:
+        """For a table, whose lines the user can count."""
+        if not self.word:
+            return Malformed(f"{self}; write nan in empty cells")
+        place = text.find(self.word, start)
+        where = f"line {text[:place].count(_LINE_END) + 1:,}: " if place >= 0 else ""
+        return Malformed(f"{where}{self}; keep only plain numbers, with no labels, units or brackets")
+
 
 def slices(text: Text, start: int, stop: int, separator: bytes = b",") -> list[slice]:
     parts = []
@@ -41,8 +52,6 @@ def parse_slices(parse_slice: Callable[[slice], Numerals], parts: Sequence[slice
     """The numbers in all the slices, end to end."""
     if len(parts) == 1:
         return parse_slice(parts[0])
-    from compare_tensors.readers.forking import map_forked
-
     with closing(map_forked(parse_slice, parts, max(1, len(parts) // _SLICES_A_PROCESS))) as results:
         return _joined(_packed(results, len(parts)))
 
@@ -66,13 +75,26 @@ def _packed(parts: Iterator[Numerals], count: int) -> list[Numerals]:
 
 
 def parse(text: bytes) -> Numerals:
-    parsed = _parse_many(text) if len(text) > _FEW_BYTES else None
-    values, nulls = parsed or _parse_each(text)
-    if values.dtype.kind == "f" and max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= 2**53:
-        sizes = np.abs(values)
-        if b"." not in text or ((sizes >= 2**53) & (sizes < 1e21)).any():
+    parsed = _parse_json(text) or _parse_each(text)
+    if parsed.values.dtype.kind == "f":
+        sizes = np.abs(parsed.values)
+        # argmax finds a NaN first. From 1e21 up, JavaScript too writes an exponent.
+        large = _NONE if sizes[sizes.argmax()] < 2**53 else sizes[sizes >= 2**53]
+        if large.size and (ord(".") not in text or large.min() < 1e21):
             _check_integers_survive(text)
-    return Numerals(values, nulls)
+    return parsed
+
+
+def has_any(text: bytes, characters: bytes) -> bool:
+    return any(map(text.__contains__, characters))
+
+
+def replaced(text: bytes, old: bytes, new: bytes) -> bytes:
+    """`text.replace` for one byte, and several times as fast where it occurs often."""
+    if len(text) < 1 << 11 or old not in text:
+        return text.replace(old, new)
+    codes = np.frombuffer(text, np.uint8)
+    return (codes ^ (codes == ord(old)).view(np.uint8) * (ord(old) ^ ord(new))).tobytes()
 
 
 def _joined(parts: list[Numerals]) -> Numerals:
@@ -92,33 +114,40 @@ def _joined(parts: list[Numerals]) -> Numerals:
     return Numerals(values, any(part.nulls for part in parts))
 
 
-def _parse_many(text: bytes) -> Numerals | None:
+def _parse_json(text: bytes) -> Numerals | None:
     """What orjson can read, which is nearly everything; None for the rest."""
-    import orjson
-
-    if any(mark in text for mark in (b'"', b"[", b"{")):
+    plain = not has_any(text, b'"[{nNrs')  # no string or container, and none of the words below
+    if not plain and has_any(text, b'"[{'):
         return None
-    nulls = b"u" in text and b"null" in text
-    truths = b"r" in text or b"s" in text
-    words = b"n" in text or b"N" in text
-    if words and any(letter in text for letter in (b"a", b"A", b"f", b"F")):
-        text = text.lower()
-        if b"a" in text:
-            text = text.replace(b"-nan", b"null").replace(b"nan", b"null")
-        if b"f" in text:
-            text = text.replace(b"inity", b"").replace(b"-inf", b'"-1e999"').replace(b"inf", b'"1e999"')
     try:
-        items = orjson.loads(b"".join((b"[", text, b"]")))
-        if not items:
-            return None
-        if truths:  # each of the two words has one e, and no integer has any
-            return Numerals(np.frombuffer(bytes(items), bool), False) if text.count(b"e") == len(items) else None
-        if words:
-            return Numerals(np.array(items, np.float64), nulls)
-        code = "d" if b"." in text or b"e" in text or b"E" in text else "q"
-        return Numerals(np.frombuffer(struct.Struct(f"{len(items)}{code}").pack(*items), code), False)
+        if not plain:
+            return _truths(text) if has_any(text, b"rsRS") else _with_nonfinite(text)
+        items = orjson.loads(b"[%b]" % text)
+        values = np.empty(len(items), np.float64 if has_any(text, b".eE") else np.int64)
+        struct.Struct(f"{len(items)}{values.dtype.char}").pack_into(values.data, 0, *items)  # np.array takes thrice
+        return Numerals(values, False) if items else None
     except (ValueError, TypeError, struct.error):
         return None
+
+
+def _truths(text: bytes) -> Numerals | None:
+    if has_any(text, b"0123456789nN"):
+        return None
+    return Numerals(
+        np.frombuffer(bytearray(orjson.loads(b"[%b]" % (text.lower() if has_any(text, b"TF") else text))), bool), False
+    )
+
+
+def _with_nonfinite(text: bytes) -> Numerals:
+    nulls = has_any(text, b"uU")
+    if has_any(text, b"aAfF"):
+        text = text.lower()
+        if ord("a") in text:
+            text = text.replace(b"-nan", b"null").replace(b"nan", b"null")
+        if ord("f") in text:
+            text = text.replace(b"infinity", b"inf").replace(b"-inf", b'"-1e999"').replace(b"inf", b'"1e999"')
+    items = orjson.loads(b"[%b]" % text)
+    return Numerals(np.fromiter(items, np.float64, len(items)), nulls)
 
 
 def _parse_each(text: bytes) -> Numerals:

@@ -1,48 +1,59 @@
 """Protobuf's wire format, as far as finding where a message's fields lie, without reading the large ones."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
 
-from compare_tensors.readers.source import Malformed
+from compare_tensors.readers.source import Malformed, Source
 
 VARINT, BYTES = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
+_WINDOW_BYTES, _LONGEST_KEY = 1 << 10, 20
 _DAMAGED = "not a whole ONNX file; it may be cut off, so save or copy it again"
 
-
-class Field(NamedTuple):
-    number: int
-    wire: int
-    value: int  # the integer, or the length in bytes
-    start: int  # of those bytes
+Field = tuple[int, int, int]  # its tag; its integer, or its length in bytes; where those bytes start
 
 
-def fields(file: BinaryIO, start: int, stop: int) -> Iterator[Field]:
+def tag(number: int, wire: int) -> int:
+    return number << 3 | wire
+
+
+def fields(source: Source, start: int, stop: int) -> Iterator[Field]:
     while start < stop:
-        file.seek(start)
-        window = file.read(20)
-        tag, used = varint(window, 0)
-        wire = tag & 7
-        if wire not in (VARINT, BYTES, *_FIXED_BYTES) or tag < 8:
-            raise Malformed(_DAMAGED)
-        value, used = (_FIXED_BYTES[wire], used) if wire in _FIXED_BYTES else varint(window, used)
-        field = Field(tag >> 3, wire, value, start + used)
-        start += used + (0 if wire == VARINT else value)
-        if start > stop:
-            raise Malformed(_DAMAGED)
-        yield field
+        window, used = source.read(start, _WINDOW_BYTES), 0
+        room = min(stop - start, _WINDOW_BYTES - _LONGEST_KEY)
+        while used < room:
+            try:
+                key, value = window[used], window[used + 1]
+            except IndexError:
+                raise Malformed(_DAMAGED) from None
+            if key | value < 128 and key & 5 == 0:  # the usual case: a byte each
+                used += 2
+            else:
+                key, used = _varint(window, used)
+                if key & 7 not in (VARINT, BYTES, *_FIXED_BYTES):
+                    raise Malformed(_DAMAGED)
+                value, used = (_FIXED_BYTES[key & 7], used) if key & 1 else _varint(window, used)
+            place = start + used
+            if key & 7 != VARINT:
+                used += value
+            if key < 8 or start + used > stop:
+                raise Malformed(_DAMAGED)
+            yield key, value, place
+        start += used
 
 
-def content(file: BinaryIO, field: Field) -> bytes:
-    file.seek(field.start)
-    return file.read(field.value if field.wire == BYTES else 0)
+def packed_integers(data: bytes) -> Iterator[int]:
+    used = 0
+    while used < len(data):
+        value, used = _varint(data, used)
+        yield value
 
 
-def varint(data: bytes, start: int) -> tuple[int, int]:
+def _varint(data: bytes, start: int) -> tuple[int, int]:
     """The integer at `start`, and where it ends."""
-    value = 0
-    for count, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 127) << 7 * count
+    value = shift = 0
+    for byte in data[start : start + 10]:
+        value |= (byte & 127) << shift
         if byte < 128:
-            return value, start + count + 1
+            return value, start + shift // 7 + 1
+        shift += 7
     raise Malformed(_DAMAGED)

@@ -7,11 +7,17 @@ from compare_tensors.readers.source import Text
 _WINDOWS, _WINDOW_BYTES = 8, 192
 _ENOUGH = 8  # distinct values, below which a common length may be chance
 _FLOAT32_DIGITS = 7  # more than this loses nothing that a tolerance would notice
+_FRACTION = re.compile(rb"(\d++)\.(\d++)(?:[eE]([-+]?\d{1,3}))?")
+_LONG = re.compile(rb"\.(?<=\d\.)0*+\d{%d}" % (_FLOAT32_DIGITS + 1))
+_ENDS_IN_ZERO = re.compile(rb"0(?![\d.])(?<=\d0)")
 
 
-def evident_rounding(text: Text, start: int, stop: int) -> tuple[int | None, int | None]:
+def evident_rounding(text: Text, start: int, stop: int, point: bytes = b".") -> tuple[int | None, int | None]:
     """(significant digits, decimals), from a sample of the numbers; at most one is set."""
-    found = set(re.findall(rb"(\d+)\.(\d+)(?:[eE]([-+]?\d{1,3}))?", _sample(text, start, stop)))
+    sample = _sample(text, start, stop, point)
+    if _LONG.search(sample) and not _ENDS_IN_ZERO.search(sample):
+        return None, None  # shortest forms, the usual case, known without counting
+    found = set(_FRACTION.findall(sample))
     if not found:
         return None, None
     # Nobody types a trailing zero, and no shortest form has one: that is printf's %f or %e.
@@ -33,9 +39,11 @@ def evident_rounding(text: Text, start: int, stop: int) -> tuple[int | None, int
     return (max(significant) if rounded else None), None
 
 
-def _sample(text: Text, start: int, stop: int) -> bytes:
+def _sample(text: Text, start: int, stop: int, point: bytes) -> bytes:
     if stop - start <= _WINDOWS * _WINDOW_BYTES:
-        return text[start:stop]
+        return text[start:stop].replace(point, b".")
     step = (stop - start - _WINDOW_BYTES) // (_WINDOWS - 1)
-    windows = (text[at : at + _WINDOW_BYTES] for at in range(start, stop - _WINDOW_BYTES + 1, step))
+    windows = (
+        text[at : at + _WINDOW_BYTES].replace(point, b".") for at in range(start, stop - _WINDOW_BYTES + 1, step)
+    )
     return b" ".join(window.strip(b"0123456789.eE+-") for window in windows)

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from compare_tensors.readers import limits
-from compare_tensors.readers.source import Source, stored
+from compare_tensors.readers.source import Source, checked_shape, stored
 from compare_tensors.tensor import Origin, Shape, Tensor
 
 FLOAT32 = np.dtype("<f4")
@@ -40,6 +40,6 @@ def looks_integral(floats: np.ndarray) -> bool:
 
 
 def read(source: Source) -> Tensor:
-    shape = claimed_shape(source) or ()
+    shape = checked_shape(claimed_shape(source))
     offset = 4 + 4 * len(shape)
     return stored(source, offset, source.size - offset, shape, FLOAT32, Origin("rten", source.path))

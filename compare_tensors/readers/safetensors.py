@@ -1,23 +1,16 @@
 """safetensors, by the header's offsets: the library's own loader keeps a whole file resident."""
 
-import json
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import orjson
 
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.readers import limits
-from compare_tensors.readers.source import (
-    Malformed,
-    Source,
-    check_bytes,
-    checked_shape,
-    stored,
-    tensor_set,
-    unique_keys,
-)
-from compare_tensors.tensor import ArrayTensor, Origin, Tensor, TensorSet
+from compare_tensors.readers.source import Malformed, Source, check_count, checked_shape, stored, tensor_set
+from compare_tensors.tensor import Origin, Shape, Tensor, TensorSet
 
 _TYPES = {
     "C64": "complex64",
@@ -25,8 +18,8 @@ _TYPES = {
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }
-_SMALL, _HELD = 1 << 12, 1 << 25  # bytes: of a tensor on average, and of all
 _AGAIN = "save or download it again"
+_DAMAGED = f"its safetensors header is damaged; {_AGAIN}"
 
 
 def read(source: Source) -> TensorSet:
@@ -37,39 +30,38 @@ def read(source: Source) -> TensorSet:
     start = 8 + length
     if start > source.size:
         raise Malformed(f"cut off inside its safetensors header; {_AGAIN}")
+    text = source.read(8, length)
+    if length > limits.TENSORS:
+        check_count(max(text.count(b"[") // 2, text.count(b"{") - 2))
     try:
-        header = json.loads(source.read(8, length).decode(), object_pairs_hook=unique_keys)
+        header = orjson.loads(text)
         header.pop("__metadata__", None)
-        spans = sorted((entry["data_offsets"][0], entry["data_offsets"][1]) for entry in header.values())
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise Malformed(f"its safetensors header is damaged; {_AGAIN}") from None
-    end = 0
-    for first, last in spans:
-        if not (type(first) is type(last) is int and end == first <= last):
-            raise Malformed(f"its tensors overlap or leave gaps, so the header is damaged; {_AGAIN}")
-        end = last
+        # A name that is there twice loses one of its tensors, and so leaves a gap.
+        end = 0
+        for first, last in sorted(map(itemgetter("data_offsets"), header.values())):
+            if not (type(first) is type(last) is int and end == first <= last):
+                raise Malformed(f"its tensors overlap or leave gaps, so the header is damaged; {_AGAIN}")
+            end = last
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise Malformed(_DAMAGED) from None
     if start + end < source.size:
         raise Malformed(f"{source.size - start - end:,} bytes follow its last tensor, so it is damaged; {_AGAIN}")
     # In a file that is cut off, the tensors before the cut are still good.
     origin = Origin("safetensors", source.path)
-    # Opening the file again for each of many small tensors costs more than reading them all.
-    body = source.read(start, end) if end < min(_SMALL * len(header), _HELD) else b""
-    members = ((name, partial(_member, source, start, body, entry, origin)) for name, entry in header.items())
-    return tensor_set(members, origin)
+    return tensor_set(header.items(), origin, opening=partial(_member, source, start, origin))
 
 
-def _member(source: Source, start: int, body: bytes, entry: dict[str, Any], origin: Origin) -> Tensor:
-    name = str(entry.get("dtype"))
-    if name == "F4" or name.startswith("F6_"):
+def _member(source: Source, start: int, origin: Origin, entry: dict[str, Any]) -> Tensor:
+    try:
+        dtype, shape = _layout(entry["dtype"], *entry["shape"])
+    except (TypeError, KeyError):
+        raise Malformed(_DAMAGED) from None
+    first, last = entry["data_offsets"]
+    return stored(source, start + first, last - first, shape, dtype, origin)
+
+
+@lru_cache(256, typed=True)
+def _layout(name: object, *lengths: object) -> tuple[np.dtype, Shape]:
+    if name in ("F4", "F6_E2M3", "F6_E3M2"):
         raise Malformed("packed 4- and 6-bit floats are not read; widen them before saving, or --exclude them")
-    first, last = entry["data_offsets"][:2]
-    if 0 < last <= len(body):
-        shape, dtype = checked_shape(entry.get("shape")), _dtype(name)
-        check_bytes(last - first, shape, dtype)
-        return ArrayTensor(np.ndarray(shape, dtype, body, first), origin)
-    return stored(source, start + first, last - first, entry.get("shape"), _dtype(name), origin)
-
-
-@lru_cache(64)
-def _dtype(name: str) -> np.dtype:
-    return parse_dtype(_TYPES.get(name, name))
+    return parse_dtype(_TYPES.get(str(name), str(name))), checked_shape(lengths)

@@ -1,23 +1,31 @@
 """An input file as every format sees it, and the checks that they share."""
 
+import json
 import math
 import mmap
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from operator import call
+from typing import Any, TypeVar
 
 import numpy as np
 
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.readers import limits
-from compare_tensors.tensor import FileTensor, Origin, Shape, Side, Tensor, TensorSet
+from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Shape, Side, Tensor, TensorSet
 from compare_tensors.wording import bracketed, printable, shortened
 
 HEAD_BYTES = 4096
+SMALL_BYTES = 1 << 14  # this much takes less time to read than its file takes to open
+_PAGE_BYTES = 1 << 15
+_SHRANK = "the file shrank while it was read; let its writer finish, then try again"
+_LISTS, _INTEGERS = (list, tuple), {int}
 Text = bytes | mmap.mmap  # UTF-8
+Entry = TypeVar("Entry")
 Opener = Callable[[], Tensor]
 Found = Side | Opener  # an opener stands for a lone tensor that is costly to parse
 
@@ -26,20 +34,27 @@ class Malformed(Exception):
     """What is wrong with some content. `blaming` adds whose it is."""
 
 
-@contextmanager
-def blaming(path: str, member: str | None = None) -> Iterator[None]:
+class blaming:
     """Turn what can go wrong in reading into a ReadError that starts with the file's name."""
-    try:
-        yield
-    except ReadError:
-        raise
-    except (Malformed, UsageError, OSError, MemoryError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
+
+    def __init__(self, path: str, member: str | None = None) -> None:
+        self.path, self.member = path, member
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, ReadError):
+            return
         if isinstance(error, MemoryError):
             cause = "it does not fit in memory; save it as .npy or .safetensors, which are read in pieces"
         elif isinstance(error, FileNotFoundError):
-            cause = "a link to a file that is gone" if os.path.islink(path) else "no such file; check the path"
-        where = path if member is None else f"{path}: {shortened(member)}"
+            cause = "a link to a file that is gone" if os.path.islink(self.path) else "no such file; check the path"
+        elif isinstance(error, Malformed | UsageError | OSError):
+            cause = getattr(error, "strerror", None) or str(error)
+        else:
+            return
+        where = self.path if self.member is None else f"{self.path}: {shortened(self.member)}"
         raise ReadError(printable(f"{where}: {cause}")) from error
 
 
@@ -65,16 +80,34 @@ class Source:
         if not stat.S_ISREG(status.st_mode):  # before opening it: a pipe would block
             raise Malformed("not a regular file; a pipe or device cannot be read twice, so save it to a file first")
         self.path, self.size = path, status.st_size
-        self.suffix = os.path.splitext(path)[1].lower()
-        self.head = self.read(0, HEAD_BYTES)
-        if not self.head:
+        if not self.size:
             raise Malformed("the file is empty; check that its writer flushed and closed it")
+        self.head = self._fetch(0, HEAD_BYTES)
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.path)[1].lower()
 
     def read(self, start: int, count: int) -> bytes:
+        """As many of these bytes as the file has. Small neighbours, such as a set's members, share one opening."""
+        if start + count <= HEAD_BYTES or self.size <= HEAD_BYTES:
+            return self.head[start : start + count]
+        if count > SMALL_BYTES:
+            return self._fetch(start, count)
+        offset = start % _PAGE_BYTES
+        return _page(self, start - offset)[offset : offset + count]
+
+    def _fetch(self, start: int, count: int) -> bytes:
+        count = min(count, self.size - start)
+        if count <= 0:
+            return b""
         with open(self.path, "rb", buffering=0 if count <= HEAD_BYTES else -1) as file:
             if start:
-                file.seek(min(start, self.size))
-            return file.read(max(0, min(count, self.size - start)))
+                file.seek(start)
+            data = file.read(count)
+        if len(data) < count:
+            raise Malformed(_SHRANK)
+        return data
 
     def text(self) -> Text:
         if self.size > limits.TEXT_BYTES:
@@ -86,7 +119,7 @@ class Source:
             memory.madvise(mmap.MADV_HUGEPAGE)
         with open(self.path, "rb") as file:
             if file.readinto(memory) < self.size:
-                raise Malformed("the file shrank while it was read; let its writer finish, then try again")
+                raise Malformed(_SHRANK)
         return as_utf8(memory)
 
     @cached_property
@@ -95,21 +128,29 @@ class Source:
         return as_utf8(self.head)[:].lstrip()
 
 
-def as_utf8(data: Text) -> Text:
-    from json import detect_encoding
+@lru_cache(128)
+def _page(source: Source, start: int) -> bytes:
+    """Pages overlap, so that a small read never needs two."""
+    return source._fetch(start, _PAGE_BYTES + SMALL_BYTES)
 
-    encoding = detect_encoding(data[:4])
+
+def as_utf8(data: Text) -> Text:
+    encoding = json.detect_encoding(data[:4])
     return data if encoding == "utf-8" else str(data, encoding, "replace").encode()
 
 
 def checked_shape(lengths: object) -> Shape:
-    if not isinstance(lengths, list | tuple) or not set(map(type, lengths)) <= {int} or min(lengths, default=0) < 0:
+    if not (isinstance(lengths, _LISTS) and _INTEGERS.issuperset(map(type, lengths))) or (lengths and min(lengths) < 0):
         raise Malformed(f"the shape {shortened(str(lengths))} is not a list of lengths")
-    if len(lengths) > limits.RANK:
-        raise Malformed(f"{len(lengths):,} axes are over the limit of {limits.RANK}")
+    check_rank(len(lengths))
     if math.prod(filter(None, lengths)) >= 2**58:
         raise Malformed(f"the shape {shortened(bracketed(lengths))} is absurdly large; the header is damaged")
     return tuple(lengths)
+
+
+def check_rank(rank: int) -> None:
+    if rank > limits.RANK:
+        raise Malformed(f"{rank:,} axes are over the limit of {limits.RANK}")
 
 
 def check_bytes(held: int, shape: Sequence[int], dtype: np.dtype) -> None:
@@ -119,34 +160,26 @@ def check_bytes(held: int, shape: Sequence[int], dtype: np.dtype) -> None:
         raise Malformed(f"holds {held:,} bytes of values, but {dtype} {bracketed(shape)} needs {needed:,}; {advice}")
 
 
-def stored(source: Source, offset: int, length: int, shape: object, dtype: np.dtype, origin: Origin) -> FileTensor:
-    """The tensor that lies in these bytes of the file, which must all be there and fit the shape."""
-    shape = checked_shape(shape)
-    check_bytes(max(0, min(length, source.size - offset)), shape, dtype)
-    return FileTensor(source.path, offset, shape, dtype, origin)
+def stored(source: Source, offset: int, length: int, shape: Shape, dtype: np.dtype, origin: Origin) -> Tensor:
+    """The tensor that lies in these bytes of the file, which must all be there and fit the (checked) shape."""
+    check_bytes(length if offset + length <= source.size else max(0, source.size - offset), shape, dtype)
+    if length > SMALL_BYTES:
+        return FileTensor(source.path, offset, shape, dtype, origin)
+    return ArrayTensor(np.ndarray(shape, dtype, source.read(offset, length)), origin)
 
 
-def distinct(members: Iterable[tuple[str, Opener]]) -> dict[str, Opener]:
+def distinct(members: Iterable[tuple[str, Entry]]) -> dict[str, Entry]:
     """The members by name. A name that comes again becomes name#2, so that none hides another."""
-    openers: dict[str, Opener] = {}
+    entries: dict[str, Entry] = {}
     repeats: dict[str, int] = {}
-    for wanted, opener in members:
+    for wanted, entry in islice(members, limits.TENSORS + 1):
         name = wanted
-        while name in openers:
+        while name in entries:
             repeats[wanted] = repeats.get(wanted, 1) + 1
             name = f"{wanted}#{repeats[wanted]}"
-        openers[name] = opener
-        check_count(len(openers))
-    return openers
-
-
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        seen = {name: position for position, (name, _) in enumerate(pairs)}
-        twice = next(name for position, (name, _) in enumerate(pairs) if seen[name] != position)
-        raise Malformed(f"the key {shortened(twice)!r} is there twice, so one value would hide the other; rename one")
-    return members
+        entries[name] = entry
+    check_count(len(entries))
+    return entries
 
 
 def check_count(count: int) -> None:
@@ -154,21 +187,37 @@ def check_count(count: int) -> None:
         raise Malformed(f"more than the limit of {limits.TENSORS:,} tensors in one set; split it")
 
 
-def tensor_set(members: Iterable[tuple[str, Opener]], origin: Origin, ordered: bool = False) -> TensorSet:
-    """The set in one file. A member that fails to open is named in the error."""
-    openers = distinct(members)
-    if not openers:
+def tensor_set(
+    members: Iterable[tuple[str, Any]], origin: Origin, ordered: bool = False, opening: Callable[[Any], Tensor] = call
+) -> TensorSet:
+    """The set in one file. Each member is an opener, or else what `opening` makes a tensor of."""
+    entries = distinct(members)
+    if not entries:
         raise Malformed("holds no tensors")
-    path = origin.path or origin.format
-    return TensorSet({name: partial(_open, path, name, opener) for name, opener in openers.items()}, origin, ordered)
+    return TensorSet(_Openers(entries, opening, origin.path or origin.format), origin, ordered)
 
 
-def _open(path: str, name: str, opener: Opener) -> Tensor:
-    try:
-        return opener()
-    except Exception:  # entering `blaming` for each of thousands of members is slow
-        with blaming(path, name):
-            raise
+class _Openers(Mapping[str, Opener]):
+    """Each is made when it is asked for, and names its member if it fails."""
+
+    def __init__(self, entries: dict[str, Any], opening: Callable[[Any], Tensor], path: str) -> None:
+        self.entries, self.opening, self.path = entries, opening, path
+
+    def __getitem__(self, name: str) -> Opener:
+        return partial(self._open, name, self.entries[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def _open(self, name: str, entry: Any) -> Tensor:
+        try:
+            return self.opening(entry)
+        except Exception:
+            with blaming(self.path, name):
+                raise
 
 
 def beside(path: str, relative: object) -> str:

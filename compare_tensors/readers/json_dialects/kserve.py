@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from compare_tensors.dtypes import parse_dtype
+from compare_tensors.readers.json_array import lengths_in
 from compare_tensors.readers.json_tensor import from_record
-from compare_tensors.readers.json_text import lengths_in
 from compare_tensors.readers.source import Malformed, Opener, Source, stored, tensor_set
 from compare_tensors.tensor import Origin, Tensor, TensorSet
 
@@ -33,6 +33,5 @@ def read(document: dict[str, Any], source: Source, end: int) -> TensorSet:
 
 
 def _binary(source: Source, offset: int, size: int, record: dict[str, Any], origin: Origin) -> Tensor:
-    return stored(
-        source, offset, size, lengths_in(record.get("shape")), parse_dtype(str(record.get("datatype"))), origin
-    )
+    shape, dtype = lengths_in(record.get("shape")), parse_dtype(str(record.get("datatype")))
+    return stored(source, offset, size, shape, dtype, origin)

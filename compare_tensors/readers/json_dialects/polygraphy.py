@@ -1,6 +1,6 @@
 """Polygraphy's saved inputs and outputs, whose arrays are .npy or torch files in base64."""
 
-import base64
+import binascii
 import io
 from collections.abc import Iterator
 from functools import partial
@@ -42,7 +42,7 @@ def _tensor(value: Any, origin: Origin) -> Tensor:
         value = value.get("values", value)
         payload = value["tensor" if "tensor" in value else "array"]
         latin = value.get("mode") == "latin-1" or payload.startswith(("\x93NUMPY", "PK\x03\x04"))
-        data = payload.encode("latin-1") if latin else base64.b64decode(payload)
+        data = payload.encode("latin-1") if latin else binascii.a2b_base64(payload)
     if "tensor" not in value:
         if data.startswith(b"PK"):
             raise Malformed("an array in the zipped form of old Polygraphy versions; save it with a current one")

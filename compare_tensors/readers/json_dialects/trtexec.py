@@ -4,8 +4,8 @@ import re
 from functools import partial
 from typing import Any
 
+from compare_tensors.readers.json_array import Array
 from compare_tensors.readers.json_tensor import from_values
-from compare_tensors.readers.json_text import Array
 from compare_tensors.readers.source import Malformed, Source, checked_shape, tensor_set
 from compare_tensors.tensor import Origin, Tensor, TensorSet
 
@@ -27,5 +27,4 @@ def _output(record: dict[str, Any], origin: Origin) -> Tensor:
         dimensions, values = final[1].decode(), Array(text, 0, len(text))
     words = dimensions.split("x") if dimensions else []
     shape = checked_shape([int(word) if word.isdecimal() and len(word) < 20 else word for word in words])
-    tensor = from_values(values, shape, origin)
-    return tensor.noting(significant=6, decimals=None) if tensor.dtype.kind == "f" else tensor
+    return from_values(values, shape, origin, digits=6)
