@@ -16,7 +16,8 @@ from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
 from compare_tensors.tolerance import PRECISIONS, Precision, Tolerance, under_a_half
 
 LONGEST_AXIS = 128  # the sample would miss most slices of a longer one
-FEWEST_VALUES = 4  # fewer may be small or whole by chance
+FEW = 4  # a slice of fewer values may be small or whole by chance, and has to look like scores or ids
+LEAST_SCORE = 0.01
 SMALL = 1 / 4  # of the typical size
 
 
@@ -36,7 +37,7 @@ def fitted_to_fields(tolerance: Tolerance, pair: Pair, r: Survey, precision: Pre
     `lost` is how far storing the two sides may have moved a small value.
     """
     atol, rtol, basis = tolerance.atol, tolerance.rtol, tolerance.basis
-    for axis, indices in _suspects(tolerance, r):
+    for axis, indices in _suspects(tolerance, r, precision):
         for index, field in zip(indices, _measured(pair, axis, indices, rtol), strict=True):
             top, where = max(field.positive, field.negative), f"at index {index} of axis {axis}"
             if field.error and not field.fraction and 0 < top * precision.epsilon < 1 and atol + rtol * top > 0.5:
@@ -54,20 +55,23 @@ def _noise(field: Field, r: Survey, precision: Precision) -> float:
     return min(precision.noise, PRECISIONS["fp32"].noise) * r.typical
 
 
-def _suspects(tolerance: Tolerance, r: Survey) -> Iterator[tuple[int, list[int]]]:
+def _suspects(tolerance: Tolerance, r: Survey, precision: Precision) -> Iterator[tuple[int, list[int]]]:
     """For each axis, the slices whose sampled values are all small or all whole, and are not mostly zeros."""
-    axes = _short_axes(r.tensor.shape)
-    if not (axes and r.typical) or r.values.dtype.kind == "c":
+    if not r.typical or r.values.dtype.kind == "c":
         return
     sizes, usable = r.sampled_sizes
-    kinds = [sizes < SMALL * r.typical]
-    if tolerance.atol + tolerance.rtol * float(r.sizes[-1]) > 0.5:
-        kinds.append(sizes == np.rint(sizes))
-    fitting = [(kind & usable).nonzero()[0] for kind in kinds]
-    for axis, length, index in axes:
-        enough = max(FEWEST_VALUES, r.sizes.size / length / 2)  # a channel that ReLU all but silenced is no field
+    for axis, length, index in _short_axes(r.tensor.shape):
         index = index if r.counted is None else index[r.counted]
-        counts = [np.bincount(index[places], minlength=length) for places in fitting if places.size >= enough]
+        few = r.tensor.size < FEW * length
+        enough = max(1 if few else FEW, r.sizes.size / length / 2)  # a channel that ReLU all but silenced is no field
+        kinds = []
+        if not few:
+            kinds.append(sizes < SMALL * r.typical)
+        elif SMALL * r.typical > 1 and r.sizes.size > 0.75 * sizes.size and not (r.values < 0).any():
+            kinds.append((sizes > LEAST_SCORE) & (sizes <= 1))  # with signs or a ReLU, it could be small by chance
+        if tolerance.atol + tolerance.rtol * float(r.sizes[-1]) > 0.5:
+            kinds.append((sizes == np.rint(sizes)) & (sizes * precision.epsilon < (1 / 8 if few else 1)))
+        counts = [np.bincount(index[kind & usable], minlength=length) for kind in kinds]
         if any(count[count.argmax()] >= enough for count in counts):
             present = np.bincount(index[usable], minlength=length)
             if indices := np.flatnonzero((present >= enough) & (present == np.max(counts, axis=0))).tolist():
@@ -77,8 +81,6 @@ def _suspects(tolerance: Tolerance, r: Survey) -> Iterator[tuple[int, list[int]]
 @lru_cache(64)
 def _short_axes(shape: Shape) -> list[tuple[int, int, np.ndarray]]:
     """Each axis that may hold fields, its length, and where on it each sampled value lies."""
-    if sum(length > 1 for length in shape) < 2:
-        return []
     return [
         (axis, length, sampled_places(shape) // stride % length)
         for axis, (length, stride) in enumerate(zip(shape, row_major_strides(shape), strict=True))

@@ -242,6 +242,23 @@ def test_scores_and_ids_beside_pixel_coordinates(layout, count, dtype, fault):
         assert column == 5 or tensor["mismatched"] == 1
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize(("dtype", "fault"), [("f4", 0.005), ("f2", 0.15)])
+def test_the_score_and_id_of_a_few_detections(count, dtype, fault):
+    r = np.float32(
+        [[312.5, 208.25, 455.1, 390.7, 0.91, 17], [31.5, 28.2, 55.1, 90.7, 0.8, 0], [0, 9, 81, 77.7, 0.3, 3]]
+    )
+    r = r[:count].squeeze()
+    assert passes(r, r.astype(dtype))
+    assert not passes(r, nudged(r, (..., 4), -fault).astype(dtype))
+    assert not passes(r, nudged(r, (..., 5), 1).astype(dtype))
+
+
+def test_a_logit_that_is_small_by_chance_is_no_score():
+    r = np.float32([12.5, -9.1, 0.2, 30.3, -17.7, 8.4])
+    assert passes(r, nudged(r, 2, 0.1).astype("f2"))
+
+
 def test_the_report_names_the_field_that_set_the_tolerance():
     r = detections(50)
     assert "for the small values at index 4 of axis 1" in str(ct.compare(r, nudged(r, (3, 4), 0.02)))
