@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import lru_cache, partial
 
 from compare_tensors.options import Options
 
@@ -18,7 +18,14 @@ def natural(name: str) -> list[tuple[str, int, str]]:
 
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+    literal, globs = _sorted_out(tuple(patterns))
+    return name in literal or any(fnmatchcase(name, pattern) for pattern in globs)
+
+
+@lru_cache(8)
+def _sorted_out(patterns: tuple[str, ...]) -> tuple[frozenset[str], list[str]]:
+    """A script may pass thousands of plain names."""
+    return frozenset(patterns), [pattern for pattern in patterns if re.search(r"[*?[]", pattern)]
 
 
 def selected(name: str, options: Options, *other_names: str) -> bool:
