@@ -5,20 +5,25 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from compare_tensors import readers
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, check_outputs, is_path
+from compare_tensors.judge import choose_tolerance
 from compare_tensors.options import FILE_OPTIONS, MODEL_OPTIONS, Options
 from compare_tensors.readers import load
-from compare_tensors.readers.memory import as_side
+from compare_tensors.readers.memory import as_side, is_array
 from compare_tensors.report import Report
 from compare_tensors.results import Comparison
 from compare_tensors.sets import compare_sides
 from compare_tensors.single.window import resolved
+from compare_tensors.stats import passes
+from compare_tensors.tensor import Pair, Tensor
 
 __all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export"]
+
+_PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "diagnose"}
 
 
 def compare(reference: Any, candidate: Any, **options: Any) -> Report:
@@ -38,9 +43,19 @@ def compare(reference: Any, candidate: Any, **options: Any) -> Report:
 def assert_close(actual: Any, expected: Any, **options: Any) -> None:
     """Raise AssertionError, with the report as its message, unless `actual` matches `expected`."""
     __tracebackhide__ = True
+    if _plainly_close(expected, actual, options):
+        return
     report = compare(expected, actual, **options)
     if not report.ok:
         raise AssertionError(report.text())
+
+
+def _plainly_close(reference: Any, candidate: Any, options: dict[str, Any]) -> bool:
+    """Two arrays that pass need no statistics, since nobody will read them."""
+    if not (is_array(reference) and is_array(candidate) and options.keys() <= _PLAIN_OPTIONS):
+        return False
+    pair = Pair(cast(Tensor, as_side(reference)), cast(Tensor, as_side(candidate)))
+    return passes(pair, choose_tolerance(pair, Options.parse(**options)))
 
 
 def verify_export(

@@ -21,6 +21,8 @@ _IN_MEMORY = Origin()
 
 def as_side(value: Any) -> Side:
     """A container becomes a set, in its own order, with dotted names for what is nested."""
+    if type(value) is np.ndarray and kind_of(value.dtype) and value.ndim <= limits.RANK:  # the commonest, made cheap
+        return ArrayTensor(value, _IN_MEMORY)
     if isinstance(value, Tensor | TensorSet):
         return value
     if isinstance(value, Arrays):
@@ -81,6 +83,11 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
 
 def _is_torch(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(value: Any) -> bool:
+    """One tensor that states its own dtype and shape."""
+    return isinstance(value, np.ndarray) or (_is_torch(value) and not value.is_nested)
 
 
 def _is_tensor(value: Any) -> bool:

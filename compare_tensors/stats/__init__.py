@@ -1,6 +1,7 @@
 """Measuring a pair of the same shape: numbers only, in one pass, in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from compare_tensors.stats.records import Element, NonFinite, Stats, merge
 from compare_tensors.tensor import Box, Pair
 from compare_tensors.tolerance import Tolerance
 
-__all__ = ["Element", "NonFinite", "Stats", "difference", "measure", "within"]
+__all__ = ["Element", "NonFinite", "Stats", "difference", "measure", "passes", "within"]
 
 MERGE_EVERY = 1024
+
+Answer = TypeVar("Answer")
 
 
 def measure(pair: Pair, tolerance: Tolerance) -> Stats:
     parts: list[Stats] = []
     with progress.track("Comparing", pair.reference.size) as advance:
-        for part in _by_box(pair, tolerance):
+        for part in _by_box(pair, tolerance, Block.measure):
             parts.append(part)
             advance(part.count)
             if len(parts) == MERGE_EVERY:
@@ -34,18 +37,23 @@ def within(pair: Pair, tolerance: Tolerance) -> Stats | None:
     if pair.reference.shape != pair.candidate.shape:
         return None
     parts = []
-    for part in _by_box(pair, tolerance):
+    for part in _by_box(pair, tolerance, Block.measure):
         if part.mismatched:
             return None
         parts.append(part)
     return merge(parts)
 
 
-def _by_box(pair: Pair, tolerance: Tolerance) -> Iterator[Stats]:
+def passes(pair: Pair, tolerance: Tolerance) -> bool:
+    """The verdict alone, which takes about half the work."""
+    return pair.reference.shape == pair.candidate.shape and all(_by_box(pair, tolerance, Block.passes))
+
+
+def _by_box(pair: Pair, tolerance: Tolerance, ask: Callable[[Block, Tolerance], Answer]) -> Iterator[Answer]:
     order, leaders = pair.reference.order, Leaders()
 
-    def measure_box(box: Box) -> Stats:
+    def answer(box: Box) -> Answer:
         with Scratch.borrowed() as scratch, np.errstate(all="ignore"):
-            return Block(pair, box, order, scratch, leaders).measure(tolerance)
+            return ask(Block(pair, box, order, scratch, leaders), tolerance)
 
-    return map_boxes(measure_box, boxes(pair.reference.shape, order, pair.candidate.order))
+    return map_boxes(answer, boxes(pair.reference.shape, order, pair.candidate.order))

@@ -8,7 +8,7 @@ import numpy as np
 from compare_tensors.dtypes import difference, exceeds_float64, float_limits, wide
 from compare_tensors.stats.arithmetic import BOOL, BYTE, Scratch, cosine, mean, rms, widened, working_dtype, zeroed
 from compare_tensors.stats.records import WORST, Element, NonFinite, Stats, severest_first
-from compare_tensors.tensor import Box, Pair, Shape, Tensor, extent
+from compare_tensors.tensor import ArrayTensor, Box, Pair, Shape, Tensor, extent
 from compare_tensors.tolerance import Tolerance
 
 MOST_TIES = 4096
@@ -27,7 +27,7 @@ class Block:
 
     def __init__(self, pair: Pair, box: Box, order: Shape, scratch: Scratch, leaders: Leaders) -> None:
         self.pair, self.box, self.order, self.scratch, self.leaders = pair, box, order, scratch, leaders
-        self.lengths = tuple(box[axis].stop - box[axis].start for axis in order)
+        self.lengths = tuple([box[axis].stop - box[axis].start for axis in order])
         self.size = math.prod(self.lengths)
         self.stored_r, self.stored_c = self._flat(pair.reference, "r"), self._flat(pair.candidate, "c")
         self.counted = None if pair.mask is None else self._flat(pair.mask, "mask")
@@ -35,7 +35,8 @@ class Block:
         self.strays: np.ndarray | None = None  # where a non-finite value is not matched
 
     def _flat(self, tensor: Tensor, name: str) -> np.ndarray:
-        buffer = self.scratch.get(f"read {name}", self.size * tensor.dtype.itemsize, BYTE)
+        in_memory = isinstance(tensor, ArrayTensor)
+        buffer = None if in_memory else self.scratch.get(f"read {name}", self.size * tensor.dtype.itemsize, BYTE)
         values = tensor.read(self.box, buffer).transpose(self.order)
         if values.flags.c_contiguous:
             return values.reshape(-1)
@@ -46,14 +47,31 @@ class Block:
     def _buffer(self, name: str, dtype: np.dtype) -> np.ndarray:
         return self.scratch.get(name, self.size, dtype)
 
-    def measure(self, tolerance: Tolerance, dtype: np.dtype | None = None) -> Stats:
+    def measure(self, tolerance: Tolerance) -> Stats:
+        count = self.size if self.counted is None else int(np.count_nonzero(self.counted))
+        if self.counted is None and self._same_bytes():
+            size = rms(widened(self.stored_r, working_dtype(self.stored_r.dtype), self.scratch, "wide r"), count)
+            if size < math.inf:
+                corner = tuple(part.start for part in self.box)
+                errors: Any = {"max_abs": 0.0, "mean_abs": 0.0, "rmse": 0.0, "cosine": 1.0 if size else None}
+                return Stats(count, count, max_abs_index=corner, reference_rms=size, candidate_rms=size, **errors)
+        r, c, error, largest, keep = self._compared()
+        finite = count if keep is self.counted else int(np.count_nonzero(keep))
+        if finite:
+            self._summarise(r, c, error, largest, keep, finite)
+        self._describe_mismatches(self._outside(r, error, largest, tolerance), error, largest)
+        return Stats(count, finite, **self.facts)
+
+    def passes(self, tolerance: Tolerance) -> bool:
+        if self._same_bytes():
+            return True
+        r, _, error, largest, _ = self._compared()
+        return self.strays is None and self._outside(r, error, largest, tolerance) is None
+
+    def _compared(self, dtype: np.dtype | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, Any]:
+        """Both sides, their error, its largest, and the places that count (None for all); the rest hold zeros."""
         dtype = dtype or working_dtype(self.stored_r.dtype, self.stored_c.dtype)
-        count = finite = self.size if self.counted is None else int(np.count_nonzero(self.counted))
         r = widened(self.stored_r, dtype, self.scratch, "wide r")
-        if self.counted is None and self._same_bytes() and (size := rms(r, count)) < math.inf:
-            corner = tuple(part.start for part in self.box)
-            errors = {"max_abs": 0.0, "mean_abs": 0.0, "rmse": 0.0, "cosine": 1.0 if size else None}
-            return Stats(count, count, max_abs_index=corner, reference_rms=size, candidate_rms=size, **errors)  # type: ignore[arg-type]
         c = widened(self.stored_c, dtype, self.scratch, "wide c")
         keep = self.counted
         if keep is not None:
@@ -62,16 +80,12 @@ class Block:
         largest = float(error[error.argmax()])
         if not largest < math.inf:
             keep = self._set_aside_nonfinite(r, c)
-            finite = int(np.count_nonzero(keep))
             r, c = self._only(r, c, keep)
             error = self._error(r, c, keep)
             largest = float(error[error.argmax()])
             if largest == math.inf and dtype == np.float32:
-                return self.measure(tolerance, np.dtype(np.float64))
-        if finite:
-            self._summarise(r, c, error, largest, keep, finite)
-        self._describe_mismatches(self._outside(r, error, largest, tolerance), error, largest)
-        return Stats(count, finite, **self.facts)
+                return self._compared(np.dtype(np.float64))
+        return r, c, error, largest, keep
 
     def _same_bytes(self) -> bool:
         r, c = self.stored_r, self.stored_c

@@ -58,9 +58,10 @@ def rows() -> Iterator[Row]:
             yield against(
                 TORCH_SCRIPT, "load + torch.testing", work, folder / "a", folder / "b", 3 if shards == 1 else 2
             )
-    with tempfile.TemporaryDirectory() as scratch:
-        a, b = Path(scratch, "a.npz"), Path(scratch, "b.npz")
-        values = np.random.default_rng(0).standard_normal((10_000, 8, 32), "f4")
-        np.savez(a, *values)
-        np.savez(b, *values * np.float32(1 + 1e-6))
-        yield against(NUMPY_SCRIPT, "np.load + assert_allclose", "10,000 small tensors in .npz", a, b, 3)
+    for count, repeats in (10_000, 3), (100_000, 1):
+        with tempfile.TemporaryDirectory() as scratch:
+            a, b = Path(scratch, "a.npz"), Path(scratch, "b.npz")
+            values = np.random.default_rng(0).standard_normal((count, 8, 32), "f4")
+            np.savez(a, *values)
+            np.savez(b, *values * np.float32(1 + 1e-6))
+            yield against(NUMPY_SCRIPT, "np.load + assert_allclose", f"{count:,} small tensors in .npz", a, b, repeats)

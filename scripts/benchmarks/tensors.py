@@ -37,6 +37,7 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         yield from processes(Path(scratch))
     yield from large_arrays()
+    yield from small_arrays()
     yield from other_arrays()
 
 
@@ -79,21 +80,37 @@ def large_arrays() -> Iterator[Row]:
         "Polygraphy": partial(CompareFunc.simple(rtol=1e-3, atol=1e-5), *results),
     }
     wrong = candidate + np.random.default_rng(1).standard_normal(reference.shape, "f4") / 100
-    ours, differing = fastest(
-        partial(ct.assert_close, candidate, reference), partial(ct.compare, reference, wrong, diagnose=False)
+    asserting, matching, differing = fastest(
+        partial(ct.assert_close, candidate, reference),
+        partial(ct.compare, reference, candidate),
+        partial(ct.compare, reference, wrong, diagnose=False),
     )
-    for peer, run in peers.items():
-        yield Row("256 MiB arrays, API", ours, peer, *fastest(run, repeats=1 if peer == "Polygraphy" else 3))
-    yield Row("the same, differing everywhere: full statistics", differing, "ours, matching", ours)
+    times = {peer: fastest(run, repeats=1 if peer == "Polygraphy" else 3)[0] for peer, run in peers.items()}
+    yield Row("256 MiB arrays, assert_close", asserting, "assert_allclose", times["assert_allclose"])
+    for peer, seconds in times.items():
+        yield Row("256 MiB arrays, compare", matching, peer, seconds)
+    yield Row("the same, differing everywhere: full statistics", differing, "ours, matching", matching)
+
+
+def small_arrays() -> Iterator[Row]:
+    for shape in (100,), (4, 32, 32), (3, 224, 224):
+        reference, candidate = drifted(*shape)
+        calls = {
+            "assert_close, tolerance stated": partial(ct.assert_close, candidate, reference, **ALLCLOSE.keywords),
+            "assert_close": partial(ct.assert_close, candidate, reference),
+            "compare": partial(ct.compare, reference, candidate),
+        }
+        for name, call in calls.items():
+            ours, theirs = fastest(call, partial(ALLCLOSE, candidate, reference), repeats=300)
+            yield Row(f"{reference.size:,} values, {name}", ours, "assert_allclose", theirs)
 
 
 def other_arrays() -> Iterator[Row]:
     r, c = drifted(37, 311, 701)
     causal = np.tri(311, 701, dtype=bool)
+    peaked, fields = np.exp(r * 12 - 70), np.float32([100, 100, 100, 100, 0.01, 100])
     whole = (r * 30).astype("i8")
     cases = {
-        "100 values": drifted(100),
-        "150,000 values": drifted(3, 224, 224),
         "8 M float64": (r.astype("f8"), c.astype("f8")),
         "8 M float16": (r.astype("f2"), c.astype("f2")),
         "8 M bfloat16 against float32": (r, c.astype(ml_dtypes.bfloat16)),
@@ -103,11 +120,12 @@ def other_arrays() -> Iterator[Row]:
         "8 M, every other value": (r.repeat(2, 2)[..., ::2], c.repeat(2, 2)[..., ::2]),
         "8 M, one side transposed": (r, np.asfortranarray(c)),
         "8 M, masked with -inf": (np.where(causal, r, -np.inf), np.where(causal, c, -np.inf)),
+        "8 M probabilities, down to 1e-45": (peaked, peaked * np.float32(1 + 1e-6)),
+        "8 M, scores beside coordinates": tuple(side * fields for side in drifted(1_333_333, 6)),
+        "80 M in rows of three": drifted(26_666_667, 3),
     }
     for work, (reference, candidate) in cases.items():
         ours, theirs = fastest(
-            partial(ct.assert_close, candidate, reference),
-            partial(ALLCLOSE, candidate, reference, rtol=1e-2),
-            repeats=5 if reference.size > 1e6 else 50,
+            partial(ct.compare, reference, candidate), partial(ALLCLOSE, candidate, reference, rtol=1e-2)
         )
-        yield Row(f"{work}, API", ours, "assert_allclose", theirs)
+        yield Row(f"{work}, compare", ours, "assert_allclose", theirs)

@@ -13,6 +13,9 @@ from hypothesis.extra.numpy import array_shapes
 
 import compare_tensors as ct
 from compare_tensors import blocks
+from compare_tensors.stats import passes
+from compare_tensors.tensor import ArrayTensor, Pair
+from compare_tensors.tolerance import Tolerance
 
 FLOATS = ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", ml_dtypes.bfloat16, ml_dtypes.float8_e5m2]
 INTEGERS = ["?", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", ">i8", "u8"]
@@ -73,6 +76,8 @@ def test_statistics_equal_exact_arithmetic(seed, shape, dtypes, budget, threads,
         elif not (a == b or (math.isnan(a) and math.isnan(b))):
             wrong.append(index)
     assert (got["count"], got["mismatched"]) == (r.size, len(wrong))
+    with mock.patch.multiple(blocks, BUDGET=budget, THREADS=threads):
+        assert passes(Pair(ArrayTensor(r), ArrayTensor(c)), Tolerance(atol, rtol)) == (not wrong)
     assert got["bounds"] == ([[min(axis), max(axis)] for axis in zip(*wrong, strict=True)] if wrong else None)
     assert all(tuple(element["index"]) in wrong for element in got["worst"])
     assert got["reference_nonfinite"]["nan"] == sum(map(math.isnan, numbers(r)))

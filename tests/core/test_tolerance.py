@@ -1,6 +1,7 @@
 """The default tolerance passes correct runs and fails faults, at any scale."""
 
 import json
+from contextlib import nullcontext
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +15,11 @@ def noise(*shape, seed=0):
 
 
 def passes(reference, candidate, **options):
-    return ct.compare(reference, candidate, diagnose=False, **options).ok
+    """The report's verdict, which `assert_close` must share."""
+    ok = ct.compare(reference, candidate, diagnose=False, **options).ok
+    with nullcontext() if ok else pytest.raises(AssertionError):
+        ct.assert_close(candidate, reference, diagnose=False, **options)
+    return ok
 
 
 def nudged(values, index, amount):
