@@ -14,13 +14,12 @@ from compare_tensors.graph import repro
 from compare_tensors.graph.pairing import dumps, second_model
 from compare_tensors.graph.running import random_inputs
 from compare_tensors.graph.running.executor import Executor, Values
-from compare_tensors.graph.running.inputs import given_inputs
+from compare_tensors.graph.running.inputs import given_inputs, overridden
 from compare_tensors.graph.running.model import load_model
 from compare_tensors.graph.running.network import Network
 from compare_tensors.graph.running.runtime import Runtime, provider_named
-from compare_tensors.graph.verdict import conclude, non_tensors, two_dumps
+from compare_tensors.graph.verdict import conclude, non_tensors, two_dumps, whole_runs
 from compare_tensors.graph.verdict.examine import Run, examine
-from compare_tensors.graph.verdict.whole_runs import Whole, judge_outputs
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
 from compare_tensors.sets.names import matches_any, selected
@@ -64,7 +63,10 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
 def open_executor(source: Any, options: Options, role: str) -> Executor:
     """A path or an onnx.ModelProto, to be run with the provider chosen for the reference or the candidate."""
     provider = provider_named(getattr(options, f"{role}_provider"))
-    return Executor(Network(load_model(source, role)), Runtime(provider, custom_ops=options.custom_ops))
+    network = Network(load_model(source, role))
+    if names := overridden(network, options.inputs):
+        network = Network(network.original, names)
+    return Executor(network, Runtime(provider, custom_ops=options.custom_ops))
 
 
 def against_dumps(
@@ -95,9 +97,10 @@ def two_models(reference: Executor, candidate: Executor, options: Options) -> Co
             inputs, invention = random_inputs.completed(ours, given, options, hints)
             their_inputs = second_model.their_inputs(theirs.network, ends, inputs)
             inputs = {name: inputs[name] for name in ours.network.inputs}
-            evidence = second_model.model_evidence(ours, rewritten, ends, their_inputs, options, flipped)
-            run = examine(ours, evidence, inputs, options)
-            judge_outputs(run, Whole(ours, inputs, levels[0]), Whole(theirs, their_inputs, levels[1]))
+            with whole_runs.started((ours, inputs, levels[0]), (theirs, their_inputs, levels[1])) as wholes:
+                evidence = second_model.model_evidence(ours, rewritten, ends, their_inputs, options, flipped)
+                run = examine(ours, evidence, inputs, options)
+                whole_runs.judge_outputs(run, *wholes)
             _account_for_outputs(run, theirs.network, ends)
             run.notes += notes + invention
             runs.append(run)
@@ -118,12 +121,23 @@ def _against_dump(
     if more:
         raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
     inputs = dumps.dumped_inputs(network, evidence, given) | given
-    run = examine(executor, evidence, inputs, options)
+    level = getattr(options, f"{ROLES[is_reference]}_optimization")
+    is_whole = is_alone and network.inputs.keys() <= inputs.keys()
+    with whole_runs.started(*[(executor, inputs, level)] * is_whole) as wholes:
+        run = examine(executor, evidence, inputs, options)
+        _check_overlap(run, is_alone)
+        _account_for_strays(run)
+        if is_alone:
+            whole_runs.judge_outputs(run, *wholes)
+    return run
+
+
+def _check_overlap(run: Run, is_alone: bool) -> None:
+    """Refuses a dump of which nothing could be judged."""
     trace = run.trace
+    network, evidence, label = trace.network, trace.evidence, trace.evidence.label
     computed = [each for each in trace.sightings.values() if each.name not in network.inputs]
-    taken = trace.names.keys() | evidence.pairs.values()
-    run.only_other = tuple(key for key in evidence.spare if key not in taken and selected(key, options))
-    missing = [printable(name) for name in network.inputs if name not in inputs]
+    missing = [printable(name) for name in network.inputs if name not in trace.inputs]
     if missing and is_alone and not any(each.added for each in computed) and (computed or trace.unreadable):
         raise UsageError(
             f"{label} does not hold the model's input {listed(missing)}, and a dump is never judged against "
@@ -139,10 +153,6 @@ def _against_dump(
         )
     if is_alone and not any(each.added or each.unchecked for each in computed):
         raise UsageError(f"--only and --exclude leave none of the tensors that {label} shares with the model")
-    _account_for_strays(run)
-    if is_alone:
-        judge_outputs(run, Whole(executor, inputs, getattr(options, f"{ROLES[is_reference]}_optimization")))
-    return run
 
 
 def _account_for_strays(run: Run) -> None:
@@ -152,11 +162,13 @@ def _account_for_strays(run: Run) -> None:
     open_sizes = {
         math.prod(shape) for name, (shape, _) in trace.unpaired.items() if producer[name] not in trace.covered
     }
+    taken = trace.names.keys() | trace.evidence.pairs.values()
+    run.only_other = tuple(key for key in trace.evidence.spare if key not in taken and selected(key, trace.options))
     strays = set(run.only_other)
     suspicious = [key for size in open_sizes for key in trace.evidence.twins.by_size.get(size, ()) if key in strays]
     for key in suspicious:
         run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
-    for key in strays:
+    for key in run.only_other:
         try:
             trace.evidence.tensors[key]
         except ReadError as error:

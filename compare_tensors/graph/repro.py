@@ -12,6 +12,7 @@ from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, atomic
 from compare_tensors.graph.replay.span import Span
 from compare_tensors.graph.replay.trace import Trace
+from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import value_info
 from compare_tensors.graph.running.model import stored_tensors
 from compare_tensors.graph.running.runtime import VERSION
@@ -84,10 +85,13 @@ def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
 
 
 def _model(span: Span, output: np.ndarray) -> onnx.ModelProto:
-    network, source = span.network, span.network.model.proto
-    model = onnx.ModelProto(ir_version=max(source.ir_version, 4), opset_import=source.opset_import)
-    graph = model.graph
-    graph.name, model.producer_name = "repro", "compare-tensors"
+    network = span.network
+    model = network.model.empty_copy("repro")
+    graph, model.producer_name = model.graph, "compare-tensors"
+    if {node.op_type for node in span.nodes}.isdisjoint(
+        (*operators.CONTROL_FLOW, *(each.name for each in model.functions))
+    ):
+        model.ClearField("functions")
     for node in span.nodes:
         copy = graph.node.add()
         copy.CopyFrom(node.proto)

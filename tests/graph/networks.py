@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -121,6 +122,10 @@ def transformer(layers=2, length=12, width=32):
     return net.model(x), net.inputs
 
 
+def parsed(text):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20, "local": 1]> {text}')
+
+
 def copied(model):
     return onnx.ModelProto.FromString(model.SerializeToString())
 
@@ -167,8 +172,6 @@ def renamed(model):
 
 def fused(model, folder, level="EXTENDED"):
     """As onnxruntime's optimiser rewrites it."""
-    import onnxruntime
-
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
     settings.optimized_model_filepath, settings.log_severity_level = str(folder / "fused.onnx"), 3
@@ -209,6 +212,12 @@ def dumped(model, inputs, keep=None, **settings):
         values = ReferenceEvaluator(model, **settings).run(None, inputs, intermediate=True)
     nodes = [node for node in model.graph.node if keep is None or node.name in keep]
     return inputs | {name: np.asarray(values[name]) for node in nodes for name in node.output if name}
+
+
+def session_dump(model, inputs):
+    """The inputs and outputs of a plain onnxruntime session."""
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return inputs | dict(zip((output.name for output in model.graph.output), session.run(None, inputs), strict=True))
 
 
 def compared(reference, candidate, **options):

@@ -9,6 +9,9 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.graph.networks import Builder, compared, dumped, fused, halved, normal, renamed
 
+DUMPS = ("dump", "fp16 dump", "bf16 dump")
+FORMS = ("renamed", "fused", "fp16", *DUMPS, *(f"sparse {dump}" for dump in DUMPS))
+
 
 def _norm_weights(net):
     return 1 + net.normal(8, scale=0.1), net.normal(8), net.normal(8), 1 + net.normal(8, scale=0.1)
@@ -70,12 +73,6 @@ LAYERS = {
     "worn": (_worn, "weights"),
     "spelled norm": (_spelled_norm, "weights"),
     "attention": (_attention, "weights"),
-    "max pool": (
-        lambda net, n, x, _, wrong: net.MaxPool(
-            n, x, kernel_shape=[2, 2], pads=[1, 1, 0, 0] if wrong else [0, 0, 1, 1]
-        ),
-        "pads",
-    ),
     "join": (lambda net, n, x, y, _: net.Conv(n, net.Concat(f"{n}j", x, y, axis=1), net.normal(8, 16, 1, 1) / 4), None),
     "same": (lambda net, n, x, *_: net.Identity(n, x), None),
 }

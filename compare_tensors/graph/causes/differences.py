@@ -13,16 +13,16 @@ import onnx
 from compare_tensors import readers
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.causes import variants
+from compare_tensors.graph.causes.weights import weight_edit
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
 from compare_tensors.graph.replay.trace import Trace
 from compare_tensors.graph.running import operators
-from compare_tensors.graph.running.executor import Executor, is_array, is_float
-from compare_tensors.graph.running.model import all_graphs, subgraphs
+from compare_tensors.graph.running.executor import Executor, is_float
+from compare_tensors.graph.running.model import all_graphs, inner_nodes, subgraphs
 from compare_tensors.graph.running.network import Network, Node
-from compare_tensors.graph.running.noise import epsilon, miss
 from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.tensor import ArrayTensor
-from compare_tensors.wording import bracketed, counted, number, printable
+from compare_tensors.wording import printable
 
 PLAIN = (int, float, str, type(None))
 
@@ -65,7 +65,7 @@ class Counterpart:
         edits: list[Edit] = []
         for node, twin in pairs or self.matched:
             edits += self._attribute_edits(node, node.proto, twin.proto)
-            inner = variants.inner_nodes(node.proto), variants.inner_nodes(twin.proto)
+            inner = inner_nodes(node.proto), inner_nodes(twin.proto)
             if len(inner[0]) == len(inner[1]):
                 for position, (ours, theirs) in enumerate(zip(*inner, strict=True)):
                     edits += (variants.within(edit, position) for edit in self._inner_edits(node, ours, theirs))
@@ -228,46 +228,9 @@ def dumped_weights(trace: Trace, span: Span) -> Hypothesis:
     return tuple(filter(None, edits))
 
 
-def weight_edit(node: Node, position: int, ours: Value, theirs: Value, precision: str) -> Edit | None:
-    """None if the two differ by no more than rounding."""
-    if not is_array(theirs):
-        return None
-    name = node.reads[position]
-    if ours is None:
-        phrase = f"gives it a weight as input {position}, where there is none"
-        return Edit(node, "weights", f"input {position}", phrase=phrase, operands={position: theirs}, stated=True)
-    with np.errstate(all="ignore"):
-        theirs = np.asarray(theirs, ours.dtype, order="C")
-    error = miss(theirs, ours).l2
-    if error <= (4 * epsilon(precision) if is_float(ours) else 0):
-        return None
-    edit = Edit(node, "weights", name, operands={position: theirs}, stated=True)
-    if max(ours.size, theirs.size) <= 8:
-        return replace(edit, ours=_plain_values(ours), theirs=_plain_values(theirs))
-    if ours.shape != theirs.shape:
-        return replace(
-            edit,
-            phrase=f"has {printable(name)} in another shape",
-            ours=bracketed(ours.shape),
-            theirs=bracketed(theirs.shape),
-        )
-    for how, rearranged in variants.rearrangements(ours):
-        if miss(rearranged, theirs).l2 <= 4 * epsilon(precision):
-            return replace(edit, theirs=how, phrase=f"has {printable(name)} {how}")
-    changed = f"{np.count_nonzero(ours != theirs):,} of {counted(ours.size, 'value')}"
-    return replace(
-        edit, phrase=f"has other weights in {printable(name)}: {changed}, by {number(error, 2)} in relative L2"
-    )
-
-
 def _core(network: Network, nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if not network.is_fixed(node)]
 
 
 def _is_plain(value: Any) -> bool:
     return isinstance(value, PLAIN) or (isinstance(value, list) and all(isinstance(item, PLAIN) for item in value))
-
-
-def _plain_values(values: np.ndarray) -> Any:
-    items = [operators.short_float(item) if is_float(values) else item for item in values.ravel().tolist()]
-    return items[0] if len(items) == 1 else items

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from compare_tensors.graph.causes import findings
-from compare_tensors.graph.causes.differences import weight_edit
 from compare_tensors.graph.causes.search import Search
+from compare_tensors.graph.causes.weights import weight_edit
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.replay.span import Span
 from compare_tensors.graph.running import operators

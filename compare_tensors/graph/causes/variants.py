@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compare_tensors.graph.causes import formulas
+from compare_tensors.graph.causes import formulas, weights
 from compare_tensors.graph.replay.span import Edit, Span
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import is_float
-from compare_tensors.graph.running.model import all_nodes, subgraphs
+from compare_tensors.graph.running.model import inner_nodes
 from compare_tensors.graph.running.network import Node
 from compare_tensors.wording import printable
 
@@ -65,7 +65,7 @@ FAMILIES = [
 ]
 SCALAR_READERS = ("Add", "Sub", "Mul", "Div", "Pow", "Clip", "Max", "Min", "Pad", "Where", "PRelu", "DequantizeLinear")
 UNFITTED = ("momentum", "seed", "ratio")
-BIAS_AT = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "LayerNormalization": 2, "LSTM": 3, "GRU": 3, "RNN": 3}
+MOST_TRIPS = 33  # of a Loop, up to which every count is tried
 MOST_VARIANTS = 128  # of one attribute
 
 
@@ -85,10 +85,6 @@ def attribute_edit(node: Node, name: str, ours: Any, theirs: Any, **also: Any) -
     return Edit(node, "attribute", name, ours, theirs, rewrite=rewrite)
 
 
-def inner_nodes(proto: onnx.NodeProto) -> list[onnx.NodeProto]:
-    return [inner for body in subgraphs(proto) for inner in all_nodes(body)]
-
-
 def within(edit: Edit, position: int) -> Edit:
     """The edit applied to one of the nodes in this node's bodies."""
     inner, rewrite = inner_nodes(edit.node.proto)[position], edit.rewrite
@@ -106,9 +102,10 @@ def choices(span: Span, node: Node, subtle: bool) -> Iterator[Edit]:
             if edit.rewrite is not None:
                 yield within(edit, position)
     if not subtle:
-        yield from _weight_choices(span, node)
+        yield from weights.choices(span, node)
         yield from _siblings(span, node, node.proto)
         yield from _wirings(span, node)
+        yield from _control_choices(span, node)
 
 
 def dials(span: Span, node: Node) -> Iterator[Dial]:
@@ -260,46 +257,21 @@ def _siblings(span: Span, node: Node, proto: onnx.NodeProto) -> Iterator[Edit]:
             yield Edit(node, "operator", op_type, op_type, sibling, rewrite=partial(rewrite, sibling))
 
 
-def _weight_choices(span: Span, node: Node) -> Iterator[Edit]:
-    for position, name in enumerate(node.reads):
-        weight = span.operand(node, position) if name in span.network.fixed else None
-        if not isinstance(weight, np.ndarray):
-            continue
-        if is_float(weight) and (BIAS_AT.get(node.op_type) == position or (node.op_type == "Add" and position == 0)):
-            phrase = f"leaves out the bias {printable(name)}"
-            yield Edit(node, "weights", name, phrase=phrase, operands={position: np.zeros_like(weight)})
-        for how, rearranged in rearrangements(weight):
-            yield Edit(
-                node,
-                "weights",
-                name,
-                theirs=how,
-                phrase=f"has {printable(name)} {how}",
-                operands={position: rearranged},
-            )
-
-
-def rearrangements(weight: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """The slips that a converter makes with a weight's layout. Each keeps the shape."""
-    if weight.size < 4 or weight.ndim < 2 or not is_float(weight):
-        return
-    rank, shape = weight.ndim, weight.shape
-    spatial = tuple(range(2, rank))
-    orders: dict[str, tuple[int, ...]] = {"transposed": (1, 0, *spatial)}
-    if rank > 2:
-        orders = {
-            "transposed in its first two axes": orders["transposed"],
-            "transposed in its last two axes": (*range(rank - 2), rank - 1, rank - 2),
-            "laid out channels-last (OHWI)": (0, *spatial, 1),
-            "laid out kernel-first (HWIO)": (*spatial, 1, 0),
-        }
-        yield "with its kernel flipped", np.ascontiguousarray(np.flip(weight, spatial))
-        if shape[1] == 3:
-            yield "with its input channels reversed", np.ascontiguousarray(weight[:, ::-1])
-    for how, order in orders.items():
-        yield how, np.ascontiguousarray(weight.transpose(order)).reshape(shape)
-        if (turned := tuple(shape[axis] for axis in order)) != shape or rank > 2:
-            yield f"read as if {how}", np.ascontiguousarray(weight.reshape(turned).transpose(np.argsort(order)))
+def _control_choices(span: Span, node: Node) -> Iterator[Edit]:
+    first = span.operand(node, 0) if node.op_type in ("If", "Loop") else None
+    if first is not None and node.op_type == "If":
+        yield Edit(node, "inputs", "condition", phrase="takes the other branch", operands={0: np.array(~first)})
+    elif first is not None and first.size == 1 and (trips := first.item()) < 2**31:  # more stands for no limit
+        stacked = span.wanted.shape[:1]  # a scan output has a row for each trip
+        for theirs in dict.fromkeys((trips - 1, trips + 1, *stacked, *range(min(trips + 3, MOST_TRIPS)), 2 * trips)):
+            if 0 <= theirs != trips:
+                yield Edit(node, "attribute", "trip count", trips, theirs, operands={0: np.full_like(first, theirs)})
+    elif node.op_type in weights.GATES:
+        for position, what in ((4, "sequence lengths"), (5, "initial hidden state"), (6, "initial cell state")):
+            if any(node.reads[position : position + 1]):
+                yield Edit(
+                    node, "inputs", node.reads[position], phrase=f"ignores the {what}", operands={position: None}
+                )
 
 
 def _wirings(span: Span, node: Node) -> Iterator[Edit]:

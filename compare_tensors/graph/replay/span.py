@@ -1,6 +1,7 @@
 """A few nodes, the values that the other side fed them, and what it got: replayed as they are, or edited."""
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.tensor import Origin
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
+PATIENCE = 0.25  # seconds for a node with a body, on top of twenty times what it took unedited
 RUN_COST = 30_000  # what starting a node costs, in values computed
 NOISE_MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
 # Half-precision kernels work in float32 inside, so their errors are little more than those of storing the values.
@@ -67,6 +69,7 @@ class Span:
         self._spent = last_uses(nodes)
         self._kept: Values = {}
         self._kept_bytes = 0
+        self._patience: dict[Node, float] = {}  # seconds
         self.baseline = self.replay(watch=self._keep)
         self.before = self.miss(self.baseline)
 
@@ -227,11 +230,16 @@ class Span:
             for position, value in edit.operands.items():
                 arguments[position] = value
             function = edit.function or function
+        start, seconds = time.perf_counter(), self._patience.get(node)
         try:
             with np.errstate(all="ignore"):
-                outputs = [np.asarray(function(arguments))] if function else self.executor.run(proto, arguments)
+                outputs = (
+                    [np.asarray(function(arguments))] if function else self.executor.run(proto, arguments, seconds)
+                )
         except (RunError, ValueError):  # an edit that does not suit these shapes
             outputs = None
+        if seconds is None and node.op_type in operators.CONTROL_FLOW:  # an edit can make a Loop endless
+            self._patience[node] = PATIENCE + 20 * (time.perf_counter() - start)
         self.work += RUN_COST + sum(value.size for value in (*arguments, *(outputs or ())) if hasattr(value, "size"))
         return outputs
 

@@ -32,6 +32,7 @@ from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
 from compare_tensors.sets.names import selected
+from compare_tensors.tensor import ArrayTensor
 from compare_tensors.wording import printable
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
@@ -60,6 +61,7 @@ class _Walker:
         self.blocked: dict[str, tuple[str, str]] = {}  # tensor with no replay -> what is to blame, and why
         self.precision = "fp32"  # the coarsest so far
         self.kept_bytes = 0
+        self.exact = trace.judge(np.ones(1), ArrayTensor(np.ones(1)), "", "fp32")  # for any node that adds no error
         self.sources = NonFiniteSources(self.network)
         self.is_output = set(self.network.outputs)
         for name in self.network.inputs:
@@ -208,7 +210,8 @@ class _Walker:
         theirs = reading.loaded
         if reading.values is not ours and node is not None and self._is_tie(node, name, arguments, reading, precision):
             ours, trace.ties[node] = reading.values, None
-        added = trace.judge(reading.comparable(ours), theirs, name, precision)
+        is_exact = reading.values is ours and own is not None and own is not ours
+        added = self.exact if is_exact else trace.judge(reading.comparable(ours), theirs, name, precision)
         if own is None:
             self.own[name], accumulated = reading.values, None
         elif own is ours and epsilon(precision) == epsilon(self.precision):
@@ -220,7 +223,7 @@ class _Walker:
             reading.key,
             reading.tensor,
             reading.again,
-            replace(added, reopen=None),
+            added if is_exact else replace(added, reopen=None),
             accumulated and self._lightened(accumulated, reading),
             precision,
             reshaped=own is None or own.shape != reading.values.shape,

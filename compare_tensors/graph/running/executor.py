@@ -21,7 +21,6 @@ Values = dict[str, Value]
 THREADED_FROM = 1 << 16  # values read by a heavy operator
 THREADS = min(PROCESSORS, 8)
 KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
-CONTROL_FLOW = ("If", "Loop", "Scan")  # a Scan in their bodies has to know its shapes
 RANDOM_REASON = "its output is random, so it cannot be replayed"
 NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
 
@@ -32,26 +31,31 @@ class Executor:
     def __init__(self, network: Network, runtime: Runtime) -> None:
         self.network, self.runtime = network, replace(runtime, optimization="none")
         self.narrowed: set[str] = set()  # operators that had to run in float32
+        self.on_cpu: set[str] = set()  # operators that the provider asked for left to the CPU
         self._sessions: dict[bool, OrderedDict[object, Session | str]] = {False: OrderedDict(), True: OrderedDict()}
 
     def arguments(self, node: Node, values: Mapping[str, Value]) -> list[Value] | None:
         """What the node reads, or None if some of it is not known."""
-        weights = self.network.weights
-        if any(name and name not in values and name not in weights for name in node.reads):
-            return None
-        return [None if not name else values[name] if name in values else self.network.weight(name)
-                for name in node.reads]  # fmt: skip
+        found = []
+        for name in node.reads:
+            if name in values or not name:
+                found.append(values.get(name))
+            elif name in self.network.weights:
+                found.append(self.network.weight(name))
+            else:
+                return None
+        return found
 
-    def run(self, proto: onnx.NodeProto, arguments: Sequence[Value]) -> list[Value]:
-        """The outputs that have a name. Raises RunError."""
+    def run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None = None) -> list[Value]:
+        """The outputs that have a name. Raises RunError, also if a Loop goes on for more than `seconds`."""
         try:
-            return self._run(proto, arguments)
+            return self._run(proto, arguments, seconds)
         except RunError as error:
             lacking = [value.dtype for value in arguments if _dtype_name(value) in NO_KERNEL]
             if not lacking or not error.lacks_kernel:
                 raise
         narrow = [value.astype(np.float32) if _dtype_name(value) in NO_KERNEL else value for value in arguments]
-        outputs = self._run(proto, narrow)
+        outputs = self._run(proto, narrow, seconds)
         self.narrowed.add(proto.op_type)
         return [value.astype(lacking[0]) if _dtype_name(value) == "float32" else value for value in outputs]
 
@@ -84,51 +88,55 @@ class Executor:
     def untouched(self, inputs: Mapping[str, Value], optimization: str) -> Values:
         """The outputs of the whole model, run as its users run it. Raises RunError."""
         model = self.network.original
-        session = replace(self.runtime, optimization=optimization).session(model.path or model.proto, threads=THREADS)
-        return session.run(inputs)
+        # Packing costs a second copy of each weight, but without it MatMulNBits ignores its accuracy_level.
+        packs = any(operators.is_quantized(node.op_type) for node in self.network.nodes)
+        runtime = replace(self.runtime, optimization=optimization, packs_weights=packs)
+        return runtime.session(model.path or model.proto, threads=THREADS).run(inputs)
 
-    def _run(self, proto: onnx.NodeProto, arguments: Sequence[Value]) -> list[Value]:
-        threaded = proto.op_type in operators.HEAVY and sum(map(_size, arguments)) >= THREADED_FROM
+    def _run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None) -> list[Value]:
+        op_type = proto.op_type
+        threaded = op_type in operators.HEAVY and sum(map(_size, arguments)) >= THREADED_FROM
         key = (
-            proto.op_type,
+            op_type,
             proto.domain,
-            tuple(attribute.SerializeToString() for attribute in proto.attribute),
+            proto.overload,
+            *[attribute.SerializeToString() for attribute in proto.attribute],
             tuple(map(_type_key, arguments)),
             tuple(map(bool, proto.output)),
-            proto.op_type in CONTROL_FLOW and tuple(getattr(value, "shape", None) for value in arguments),
+            op_type in operators.CONTROL_FLOW and tuple(getattr(value, "shape", None) for value in arguments),
         )
         sessions = self._sessions[threaded]
-        if key not in sessions:
-            try:
-                model = self.single(proto, arguments)
-                sessions[key] = self.runtime.session(model, self.network.model.folder, THREADS if threaded else 1)
-            except RunError as error:
-                sessions[key] = str(error)
+        if (session := sessions.get(key)) is None:
+            session = sessions[key] = self._session(proto, arguments, THREADS if threaded else 1)
             if len(sessions) > KEPT_SESSIONS[threaded]:
                 sessions.popitem(last=False)
         sessions.move_to_end(key)
-        session = sessions[key]
         if isinstance(session, str):
             raise RunError(session)
-        names = _feed_names(proto, len(arguments))
-        feeds = {name: value for name, value in zip(names, arguments, strict=True) if value is not None}
-        return list(session.run(feeds).values())
+        feeds = dict(zip(session.inputs, [value for value in arguments if value is not None], strict=True))
+        return list(session.run(feeds, seconds).values())
 
-    def single(self, proto: onnx.NodeProto, arguments: Sequence[Value]) -> onnx.ModelProto:
-        source = self.network.model.proto
-        model = onnx.ModelProto(ir_version=max(source.ir_version, 4), opset_import=source.opset_import)
-        model.graph.name = "node"
+    def _session(self, proto: onnx.NodeProto, arguments: Sequence[Value], threads: int) -> Session | str:
+        """For this node alone; or why there is none."""
+        try:
+            session = self.runtime.session(self._alone(proto, arguments), self.network.model.folder, threads)
+        except RunError as error:
+            return str(error)
+        self.on_cpu.update([proto.op_type] * session.falls_back)
+        return session
+
+    def _alone(self, proto: onnx.NodeProto, arguments: Sequence[Value]) -> onnx.ModelProto:
+        model = self.network.model.empty_copy("node")
         node = model.graph.node.add()
         node.CopyFrom(proto)
         node.name = proto.op_type
-        names = _feed_names(proto, len(arguments))
+        names = [f"<input {position}>" for position in range(len(proto.input))] + captured(proto)
         given = [name if value is not None else "" for name, value in zip(names, arguments, strict=True)]
         node.input[:] = given[: len(proto.input)]
         node.output[:] = [name and f"<output {position}>" for position, name in enumerate(proto.output)]
+        shaped = proto.op_type in operators.CONTROL_FLOW  # a Scan in their bodies has to know its shapes
         model.graph.input.extend(
-            value_info(name, value, shaped=proto.op_type in CONTROL_FLOW)
-            for name, value in zip(given, arguments, strict=True)
-            if name
+            value_info(name, value, shaped) for name, value in zip(given, arguments, strict=True) if name
         )
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
         return model
@@ -167,15 +175,10 @@ def value_info(name: str, value: Value, shaped: bool = True) -> onnx.ValueInfoPr
     raise RunError("it reads a value that is neither a tensor nor a sequence of tensors")
 
 
-def _feed_names(proto: onnx.NodeProto, count: int) -> list[str]:
-    stated = [f"<input {position}>" for position in range(len(proto.input))]
-    return stated if count == len(stated) else stated + captured(proto)
-
-
 def _type_key(value: Value) -> object:
     if isinstance(value, list):
         return ("sequence", _type_key(value[0]) if value else None)
-    return value.dtype.str + value.dtype.type.__name__ if isinstance(value, np.ndarray) else type(value)
+    return value.dtype.type if isinstance(value, np.ndarray) else type(value)
 
 
 def _dtype_name(value: Value) -> str:

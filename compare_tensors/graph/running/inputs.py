@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,15 @@ def given_inputs(network: Network, given: Any, more: Mapping[str, Declared] | No
                 sets.append({})
             sets[-1] |= {name: fitted(tensor, name, wanted[name], label, strict=True) for name, tensor in group.items()}
     return [{**sets[0], **each} for each in sets]
+
+
+def overridden(network: Network, given: Any) -> set[str]:
+    """The weights that are only the defaults of inputs, and for which values are given."""
+    overridable, names = network.overridable, set()
+    for _, name, side in _sources(given, {*overridable, *network.inputs}) if overridable else ():
+        keys = [] if isinstance(side, Tensor) else [*side, *side.aliases.values()]
+        names |= {name} if name else {*keys, *(key.rpartition("/")[2] for key in keys)}
+    return names & overridable
 
 
 def fitted(tensor: Tensor, name: str, wanted: Declared, label: str, strict: bool = False) -> np.ndarray:
@@ -60,7 +69,7 @@ def fitted(tensor: Tensor, name: str, wanted: Declared, label: str, strict: bool
     return cast
 
 
-def _sources(given: Any, wanted: Mapping[str, Declared]) -> Iterator[tuple[str, str | None, Side]]:
+def _sources(given: Any, wanted: Collection[str]) -> Iterator[tuple[str, str | None, Side]]:
     """What to call each source, the input that it is meant for if it says, and its tensors."""
     from compare_tensors.readers.memory import as_side
 

@@ -1,6 +1,9 @@
 """Opening an ONNX model, with its external weights left on disk, and walking its nested graphs."""
 
+import copy
+import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +15,10 @@ from onnx import helper, numpy_helper
 
 from compare_tensors.errors import ReadError
 from compare_tensors.files import PathLike
+from compare_tensors.graph.running import model_file
 from compare_tensors.wording import printable
+
+PACKED = re.compile(r"int[24]$|float[46]_")  # types of less than a byte
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,15 @@ class Model:
     proto: onnx.ModelProto  # never changed
     label: str  # what to call it in a message
     path: Path | None = None
+
+    def empty_copy(self, name: str) -> onnx.ModelProto:
+        """For a part of the graph. onnx's default opset and IR version are newer than onnxruntime's."""
+        source = self.proto
+        version = max(source.ir_version, 4)  # from which weights need not be inputs too
+        graph = onnx.GraphProto(name=name)
+        return onnx.ModelProto(
+            ir_version=version, opset_import=source.opset_import, functions=source.functions, graph=graph
+        )
 
     @property
     def folder(self) -> Path | None:
@@ -32,10 +47,11 @@ class Model:
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
                 return numpy_helper.to_array(tensor)
             file, offset, length = self.place(tensor)
-            data = np.fromfile(file, np.uint8, -1 if length is None else length, offset=offset)
-            dtype, count = helper.tensor_dtype_to_np_dtype(tensor.data_type), int(np.prod(tensor.dims))
-            if data.size >= count * dtype.itemsize:
-                return data[: count * dtype.itemsize].view(dtype).reshape(tuple(tensor.dims))
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            size = math.prod(tensor.dims) * dtype.itemsize
+            data = np.fromfile(file, np.uint8, min(size, length or file.stat().st_size), offset=offset)
+            if data.size == size and not PACKED.search(dtype.name):
+                return data.view(dtype).reshape(tuple(tensor.dims))
             packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
             return numpy_helper.to_array(packed)
         except (OSError, ValueError, TypeError, KeyError) as error:
@@ -64,7 +80,7 @@ def load_model(source: PathLike | onnx.ModelProto | Model, label: str = "the mod
     else:
         label = os.fspath(source)
         try:
-            model = Model(onnx.load(label, "protobuf", load_external_data=False), label, Path(label).absolute())
+            model = Model(model_file.parsed(Path(label)), label, Path(label).absolute())
         except OSError as error:
             raise ReadError(f"{label}: {error.strerror or error}") from error
         except DecodeError as error:
@@ -92,10 +108,9 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from all_graphs(body)
 
 
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Every node at any depth. Function bodies are not entered: see `inlined`."""
-    for nested in all_graphs(graph):
-        yield from nested.node
+def inner_nodes(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The nodes in a node's bodies, at any depth."""
+    return [inner for body in subgraphs(node) for graph in all_graphs(body) for inner in graph.node]
 
 
 def captured(node: onnx.NodeProto) -> list[str]:
@@ -103,6 +118,7 @@ def captured(node: onnx.NodeProto) -> list[str]:
     names: dict[str, None] = {}
     for body in subgraphs(node):
         own = {value.name for value in body.input} | {weight.name for weight in body.initializer}
+        own |= {sparse.values.name for sparse in body.sparse_initializer}
         own |= {name for inner in body.node for name in inner.output}
         read = [name for inner in body.node for name in (*inner.input, *captured(inner))]
         names |= {name: None for name in (*read, *(value.name for value in body.output)) if name and name not in own}
@@ -110,19 +126,33 @@ def captured(node: onnx.NodeProto) -> list[str]:
 
 
 def inlined(model: Model) -> Model:
-    """With each call of a local function replaced by its body. Values inside a body get new names."""
+    """With each call of a local function replaced by its body, unless that has another opset. Values are renamed."""
     if not model.proto.functions:
         return model
     from onnx import inliner
 
     try:
-        proto = inliner.inline_local_functions(model.proto)
+        proto = inliner.inline_local_functions(_with_stated_defaults(model.proto))
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise ReadError(f"{model.label}: its functions are damaged ({error}); export it again") from error
     imported = {opset.domain for opset in proto.opset_import}
     needed = {opset.domain: opset for function in model.proto.functions for opset in function.opset_import}
     proto.opset_import.extend(opset for domain, opset in needed.items() if domain not in imported)
     return Model(proto, model.label, model.path)
+
+
+def _with_stated_defaults(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx's inliner ignores the default of a function's attribute (seen in 1.24), so each call is made to state it."""
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in proto.functions}
+    if not any(defaults.values()):
+        return proto
+    stated = copy.deepcopy(proto)
+    outer = [*stated.graph.node, *(node for function in stated.functions for node in function.node)]
+    for node in (*outer, *(inner for each in outer for inner in inner_nodes(each))):
+        given = {attribute.name for attribute in node.attribute}
+        known = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(attribute for attribute in known if attribute.name not in given)
+    return stated
 
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

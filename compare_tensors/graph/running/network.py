@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from onnx import helper
 
 from compare_tensors.errors import ReadError
 from compare_tensors.graph.running import operators
-from compare_tensors.graph.running.model import Model, all_nodes, captured, inlined, subgraphs
+from compare_tensors.graph.running.model import Model, captured, inlined, inner_nodes
 from compare_tensors.wording import printable
 
 SMALL_WEIGHT = 4096  # values; these are kept once read
@@ -56,11 +56,14 @@ class Declared:
 class Network:
     """Constant nodes count as weights, and local functions are inlined."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, overridden: Container[str] = ()) -> None:
+        """`overridden` names weights that are only the defaults of inputs, and that the user gives values for."""
         self.original, self.model, self.label = model, inlined(model), model.label
         graph = self.model.proto.graph
         self.opsets = {operators.domain(opset.domain): opset.version for opset in self.model.proto.opset_import}
-        self.weights: dict[str, onnx.TensorProto] = {weight.name: weight for weight in graph.initializer}
+        self.weights: dict[str, onnx.TensorProto] = {
+            weight.name: weight for weight in graph.initializer if weight.name not in overridden
+        }
         self.weights |= {sparse.values.name: _dense(sparse, self.model) for sparse in graph.sparse_initializer}
         self.constant_nodes: dict[str, str] = {}  # weight -> the name of the Constant node that holds it
         self._small: dict[str, np.ndarray] = {}
@@ -80,6 +83,12 @@ class Network:
         for node in self.nodes:
             for name in dict.fromkeys(node.reads):
                 self.consumers[name].append(node)
+
+    @property
+    def overridable(self) -> set[str]:
+        """Weights that are listed as inputs too. Before IR version 4 all had to be, and it meant nothing."""
+        proto = self.model.proto
+        return {value.name for value in proto.graph.input} & self.weights.keys() if proto.ir_version >= 4 else set()
 
     def weight(self, name: str) -> np.ndarray:
         if (values := self._small.get(name)) is None:
@@ -138,7 +147,7 @@ class Network:
     @cached_property
     def _inferred(self) -> dict[str, Declared]:
         proto = self.model.proto
-        light = onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import)
+        light = self.model.empty_copy("light")
         graph = light.graph
         graph.node.extend(node.proto for node in self.nodes)
         graph.input.extend(value for value in proto.graph.input if value.name in self.inputs)
@@ -228,8 +237,7 @@ def declared(value: onnx.ValueInfoProto) -> Declared:
 
 
 def may_be_random(proto: onnx.NodeProto) -> bool:
-    inner = (node for body in subgraphs(proto) for node in all_nodes(body))
-    return any(node.op_type in operators.RANDOM for node in (proto, *inner))
+    return any(node.op_type in operators.RANDOM for node in (proto, *inner_nodes(proto)))
 
 
 def _dense(sparse: onnx.SparseTensorProto, model: Model) -> onnx.TensorProto:

@@ -18,6 +18,7 @@ HEAVY = named(
     "Conv ConvTranspose FusedConv MatMul FusedMatMul Gemm FusedGemm Einsum Attention MultiHeadAttention "
     "GroupQueryAttention MatMulInteger MatMulNBits ConvInteger QLinearConv QLinearMatMul LSTM GRU"
 )
+CONTROL_FLOW = named("If Loop Scan")
 SOFTMAXES = named("Softmax LogSoftmax BiasSoftmax")
 ATTENTIONS = named("Attention MultiHeadAttention")
 MOVERS = named("Cast CastLike Identity Reshape Unsqueeze Squeeze Flatten Expand Slice Transpose Tile Concat")

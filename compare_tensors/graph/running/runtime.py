@@ -5,8 +5,8 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,7 @@ class Runtime:
     provider: str | None = None  # as users spell it: cpu, cuda, CoreMLExecutionProvider
     optimization: str = "none"
     custom_ops: Sequence[str] = ()  # paths of libraries
+    packs_weights: bool = False
 
     def session(
         self, model: onnx.ModelProto | Path, folder: Path | None = None, threads: int = 1, save_to: Path | None = None
@@ -60,7 +61,7 @@ class Runtime:
         """
         settings = self._settings(threads)
         if isinstance(model, Path) and not _is_text(model):
-            model, folder = onnx.load(model, "protobuf", load_external_data=False), model.parent
+            model, folder = onnx.ModelProto.FromString(model.read_bytes()), model.parent
         if folder is not None and not isinstance(model, Path) and _is_text(folder):
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         if save_to is not None:
@@ -69,12 +70,17 @@ class Runtime:
                 "session.optimized_model_external_initializers_file_name", save_to.name + ".data"
             )
         provider = provider_named(self.provider)
-        with _reasons():
+        if provider != CPU:  # it hands the nodes that it lacks to the CPU without a word
+            settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        try:
             source = str(model) if isinstance(model, Path) else model.SerializeToString()
             inner = onnxruntime.InferenceSession(source, settings, providers=[provider], enable_fallback=False)
+        except Exception as error:
+            raise _explained(error) from None
         if provider not in inner.get_providers():
             raise UsageError(f"onnxruntime could not start {provider}; check its drivers, or choose another provider")
-        return Session(inner)
+        parts = inner.get_provider_graph_assignment_info() if provider != CPU else ()
+        return Session(inner, falls_back=any(part.ep_name == CPU for part in parts))
 
     def _settings(self, threads: int) -> Any:
         settings = onnxruntime.SessionOptions()
@@ -84,13 +90,12 @@ class Runtime:
         settings.enable_cpu_mem_arena = False  # an arena never gives memory back
         settings.enable_mem_pattern = False
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        settings.add_session_config_entry("session.disable_prepacking", "1")  # a second copy of each weight
+        settings.add_session_config_entry("session.disable_prepacking", "0" if self.packs_weights else "1")
         for library in self.custom_ops:
             try:
-                with _reasons():
-                    settings.register_custom_ops_library(os.path.abspath(library))
-            except RunError as error:
-                raise UsageError(f"{library}: not a custom-operator library that loads ({error})") from None
+                settings.register_custom_ops_library(os.path.abspath(library))
+            except Exception as error:
+                raise UsageError(f"{library}: not a custom-operator library that loads ({_explained(error)})") from None
         return settings
 
 
@@ -100,21 +105,36 @@ def _is_text(path: Path) -> bool:
 
 
 class Session:
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
+    def __init__(self, inner: Any, falls_back: bool) -> None:
+        self._inner, self.falls_back = inner, falls_back  # whether the CPU stands in for the provider at some node
         outputs = inner.get_outputs()
+        self.inputs: list[str] = [value.name for value in inner.get_inputs()]
         self.outputs: list[str] = [output.name for output in outputs]
         self._in_numpy = not any(_NOT_IN_NUMPY.match(output.type) for output in outputs)
 
-    def run(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
-        """Every output of the model, by name."""
-        with _reasons():
+    def run(self, feeds: Mapping[str, Value], seconds: float | None = None) -> dict[str, Value]:
+        """Every output of the model, by name. After `seconds` it gives up, at the next node or trip of a Loop."""
+        if seconds is None:
+            return self._run(feeds, None)
+        settings = onnxruntime.RunOptions()
+        timer = threading.Timer(seconds, setattr, (settings, "terminate", True))
+        timer.start()
+        try:
+            return self._run(feeds, settings)
+        finally:
+            timer.cancel()
+
+    def _run(self, feeds: Mapping[str, Value], settings: Any) -> dict[str, Value]:
+        try:
             if self._in_numpy:
-                values = self._inner.run(self.outputs, {name: _fed(value) for name, value in feeds.items()})
+                fed = {name: _wrapped(value) if _is_foreign(value) else value for name, value in feeds.items()}
+                values = self._inner.run(self.outputs, fed, settings)
             else:
-                wrapped = {name: _wrapped(value) for name, value in feeds.items()}
-                values = [_unwrapped(value) for value in self._inner.run_with_ort_values(self.outputs, wrapped)]
-        _heap.count(sum(getattr(value, "nbytes", 0) for value in values))
+                fed = {name: _wrapped(value) for name, value in feeds.items()}
+                values = list(map(_unwrapped, self._inner.run_with_ort_values(self.outputs, fed, settings)))
+        except Exception as error:
+            raise _explained(error) from None
+        _heap.count(sum([getattr(value, "nbytes", 0) for value in values]))
         return dict(zip(self.outputs, values, strict=True))
 
 
@@ -154,10 +174,6 @@ def _is_foreign(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.type.__module__.startswith("ml_dtypes")
 
 
-def _fed(value: Value) -> Any:
-    return _wrapped(value) if _is_foreign(value) else value
-
-
 def _wrapped(value: np.ndarray) -> Any:
     value = np.asarray(value, order="C")
     if not _is_foreign(value):
@@ -178,13 +194,10 @@ def _unwrapped(value: Any) -> Value:
     return numpy_helper.to_array(onnx.TensorProto(dims=shape, data_type=value.element_type(), raw_data=data))
 
 
-@contextmanager
-def _reasons() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # onnxruntime's errors share no base class
-        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-        text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
-        raise RunError(" ".join(text.split())[:300]) from None
+def _explained(error: Exception) -> Exception:
+    """onnxruntime's errors share no base class, and quote its source."""
+    if isinstance(error, MemoryError):
+        return error
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+    text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return RunError(" ".join(text.split())[:300])

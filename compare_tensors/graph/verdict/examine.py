@@ -16,7 +16,7 @@ from compare_tensors.graph.verdict.blame import Fault
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 from compare_tensors.sets.names import selected
-from compare_tensors.wording import listed
+from compare_tensors.wording import listed, printable
 
 ROUNDS = 4  # of mending the pairs
 
@@ -67,7 +67,7 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
         blame.find_faults(trace) + unused,
         {each.name: each.accumulated for each in sightings if each.accumulated is not None},
         unchecked,
-        evidence.notes + trace.notes + [ties.note(node) for node in trace.ties] + _precision_notes(trace),
+        evidence.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),
     )
     outputs = [name for name in trace.network.outputs if name in trace.sightings and selected(name, options)]
     run.give_up(trace.network.label, {name: trace.unreached[name] for name in outputs if name in trace.unreached})
@@ -91,7 +91,7 @@ def _add_pairs(trace: Trace, found: Mapping[str, str]) -> None:
     evidence.guessed |= evidence.anchored
 
 
-def _precision_notes(trace: Trace) -> list[str]:
+def _arithmetic_notes(trace: Trace) -> list[str]:
     evidence, notes = trace.evidence, []
     used = coarsest(each.precision for each in trace.sightings.values())
     if trace.options.precision is None and used != "fp32" and not trace.options.tolerance_stated:
@@ -104,4 +104,8 @@ def _precision_notes(trace: Trace) -> list[str]:
             notes.append(f"Nodes that run in {used} were judged at that precision.")
     if narrowed := sorted(trace.executor.narrowed):
         notes.append(f"onnxruntime has no kernel for this element type, so {listed(narrowed)} ran in float32.")
+    for side in filter(None, (trace.executor, evidence.executor)):
+        if side.on_cpu:
+            provider, kinds = side.runtime.provider, listed(sorted(map(printable, side.on_cpu)))
+            notes.append(f"Node by node, {provider} left {kinds} in {side.network.label} to the CPU.")
     return notes

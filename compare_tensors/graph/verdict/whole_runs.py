@@ -1,5 +1,8 @@
 """Running each model whole, as its users do. Running it node by node undoes fusion, and can make a bug vanish."""
 
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from compare_tensors.graph.pairing.adoption import as_stored
@@ -21,11 +24,24 @@ DEFAULT_LEVEL = "all"  # onnxruntime's own
 @dataclass(frozen=True)
 class Whole:
     executor: Executor
-    inputs: Values
     level: str | None  # as stated
+    outputs: Future[Values]
 
 
-def judge_outputs(run: Run, ours: Whole, theirs: Whole | None = None) -> None:
+@contextmanager
+def started(*models: tuple[Executor, Values, str | None]) -> Iterator[list[Whole]]:
+    """Runs each on its inputs at its level, in turn. onnxruntime releases the GIL, so the walk goes on meanwhile."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        yield [
+            Whole(executor, level, pool.submit(executor.untouched, inputs, level or DEFAULT_LEVEL))
+            for executor, inputs, level in models
+        ]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def judge_outputs(run: Run, ours: Whole | None = None, theirs: Whole | None = None) -> None:
     """Settles the verdict on each output. The whole run counts where it was asked for, or parts from the stepwise."""
     trace = run.trace
     names = [name for name in trace.network.outputs if name in run.tensors and name in trace.outputs]
@@ -41,7 +57,7 @@ def judge_outputs(run: Run, ours: Whole, theirs: Whole | None = None) -> None:
     failures: dict[str, str] = {}
     is_repeatable = names and not run.unrunnable and not any(each.unchecked for each in trace.sightings.values())
     for at, whole in enumerate((ours, theirs) if is_repeatable else ()):
-        if whole is not None and whole.executor.network.inputs.keys() <= whole.inputs.keys():
+        if whole is not None:
             keys = {name: seen[name].key if at else name for name in names}
             is_candidate = bool(at) != trace.evidence.is_reference
             label = whole.executor.network.label
@@ -78,7 +94,7 @@ def _run_whole(
 ) -> tuple[dict[str, Tensor], bool]:
     """The outputs, and whether they are to be judged in place of the stepwise ones."""
     network, level = whole.executor.network, whole.level or DEFAULT_LEVEL
-    values = whole.executor.untouched(whole.inputs, level)
+    values = whole.outputs.result()
     outputs = stepwise | {name: ArrayTensor(values[key]) for name, key in keys.items() if is_array(values.get(key))}
     options = Options(precision=model_precision(network))
     parted = [name for name in keys if not judge(Pair(stepwise[name], outputs[name]), options).ok]
