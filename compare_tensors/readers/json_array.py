@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.readers import numerals
-from compare_tensors.readers.numerals import NotANumber, Numerals, replaced
+from compare_tensors.readers.numerals import NotANumber, Numerals, replaced, unquoted
 from compare_tensors.readers.source import Malformed, Text, check_rank, checked_shape
 from compare_tensors.tensor import Shape
 
@@ -64,10 +64,10 @@ class Array:
             raise
 
     def _flat(self, part: slice) -> Numerals:
-        return numerals.parse(_unquoted(self.text[part]))
+        return numerals.parse(unquoted(self.text[part], b","))
 
     def _flattened(self, part: slice) -> Numerals:
-        return numerals.parse(replaced(replaced(_unquoted(self.text[part]), b"[", b" "), b"]", b" "))
+        return numerals.parse(replaced(replaced(unquoted(self.text[part], b",[]"), b"[", b" "), b"]", b" "))
 
     def _nested(self, parts: list[slice]) -> Numerals:
         text = self.text
@@ -91,18 +91,6 @@ class Array:
         if values.size != 2 * piece.count(b":") or not np.array_equal(keys[1:], keys[:-1] + 1):
             raise Malformed("its keys start like a typed array's but do not count up from 0")
         return Numerals(values[1::2].copy(), nulls)
-
-
-def _unquoted(piece: bytes) -> bytes:
-    """JavaScript keeps NaN and 64-bit integers by writing them as strings. One string may not pass for two values."""
-    if ord('"') not in piece:
-        return piece
-    codes = np.frombuffer(piece, np.uint8)
-    marks = (codes == ord('"')) | (codes == ord(",")) | (codes == ord("[")) | (codes == ord("]"))
-    if b'"' in codes.compress(marks).tobytes().replace(b'""', b""):
-        words = (leaf[1] for leaf in _LEAF.finditer(piece) if leaf[1] and not numerals.is_number(leaf[1]))
-        raise NotANumber(next(words, piece[piece.rfind(b'"') :]))
-    return replaced(piece, b'"', b" ")
 
 
 @lru_cache(256)

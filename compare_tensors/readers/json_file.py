@@ -1,11 +1,12 @@
 """A JSON file: one tensor, a tool's own layout, or tensors named by their place in the document."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
+from compare_tensors.readers import limits
 from compare_tensors.readers.json_array import Array
 from compare_tensors.readers.json_tensor import extras, from_record, from_values, is_record
 from compare_tensors.readers.json_text import parse_document
@@ -62,6 +63,12 @@ def _is_values(value: Any) -> bool:
     return not value.is_words if isinstance(value, Array) else isinstance(value, int | float)
 
 
+def _check_container(name: str, items: Sized) -> None:
+    check_count(len(items))
+    if len(name) > limits.NAME:
+        raise Malformed(f"the name {shortened(name)!r} is over the limit of {limits.NAME:,} characters; rename it")
+
+
 def _members(value: Any, name: str, origin: Origin, skipped: list[str]) -> Iterator[tuple[str, Opener]]:
     prefix = f"{name}." if name else ""
     if _is_values(value) or (value is None and name):
@@ -69,13 +76,14 @@ def _members(value: Any, name: str, origin: Origin, skipped: list[str]) -> Itera
     elif is_record(value):
         yield name or "data", partial(from_record, value, origin)
         for key in extras(value):
+            _check_container(name, value)
             yield from _members(value[key], prefix + key, origin, skipped)
     elif isinstance(value, dict):
-        check_count(len(value))
+        _check_container(name, value)
         for key, item in value.items():
             yield from _members(item, prefix + key, origin, skipped)
     elif isinstance(value, list):
-        check_count(len(value))
+        _check_container(name, value)
         for position, item in enumerate(value):
             own = item.get("name") if is_record(item) else None
             yield from _members(item, own if isinstance(own, str) and own else f"{prefix}{position}", origin, skipped)

@@ -2,6 +2,7 @@
 
 RANK = 32
 NESTING = 64  # of containers around tensors: JSON objects, dicts, folders
+NAME = 1024  # characters, of the name of a JSON container, which each member's name repeats
 HEADER_BYTES = 100 * 2**20
 INFLATED_BYTES = 2**31  # of one compressed member or image, which has to be held in memory
 TEXT_BYTES = 2**32  # of one JSON or text file, likewise

@@ -4,6 +4,8 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from compare_tensors.wording import shortened
 
 SLICE_BYTES = 1 << 17  # the Python objects of one slice stay in the cache
 _SLICES_A_PROCESS = 32  # fewer do not repay a fork
+_LIKE_A_NUMBER = re.compile(rb"(?i)\s*(?:[-+.\d\xe2]|nan|inf|null|true|false)")
 _LINE_END = b"\n"
 _NONE = np.empty(0)
 _WORDS = {b"true": True, b"false": False, b"null": None}
@@ -97,6 +100,19 @@ def replaced(text: bytes, old: bytes, new: bytes) -> bytes:
     return (codes ^ (codes == ord(old)).view(np.uint8) * (ord(old) ^ ord(new))).tobytes()
 
 
+def unquoted(text: bytes, separators: bytes) -> bytes:
+    """With blanks for its quotes. No string may hold a separator, and so pass for two values."""
+    if ord('"') not in text:
+        return text
+    codes = np.frombuffer(text, np.uint8)
+    marks = codes.compress(reduce(or_, (codes == mark for mark in b'"' + separators)))
+    quotes = (marks == ord('"')).nonzero()[0]
+    apart = np.append(quotes, -1)[1::2] - quotes[::2] != 1
+    if apart.any():
+        raise NotANumber(text.split(b'"')[2 * apart.argmax() + 1])
+    return replaced(text, b'"', b" ")
+
+
 def _joined(parts: list[Numerals]) -> Numerals:
     parts = [part for part in parts if part.values.size] or parts
     if len(parts) == 1:
@@ -116,36 +132,33 @@ def _joined(parts: list[Numerals]) -> Numerals:
 
 def _parse_json(text: bytes) -> Numerals | None:
     """What orjson can read, which is nearly everything; None for the rest."""
-    plain = not has_any(text, b'"[{nNrs')  # no string or container, and none of the words below
-    if not plain and has_any(text, b'"[{'):
-        return None
     try:
-        if not plain:
-            return _truths(text) if has_any(text, b"rsRS") else _with_nonfinite(text)
-        items = orjson.loads(b"[%b]" % text)
-        values = np.empty(len(items), np.float64 if has_any(text, b".eE") else np.int64)
-        struct.Struct(f"{len(items)}{values.dtype.char}").pack_into(values.data, 0, *items)  # np.array takes thrice
-        return Numerals(values, False) if items else None
+        if not has_any(text, b'"[{nNrs'):
+            return _as_type(text, "d" if has_any(text, b".eE") else "q")
+        if has_any(text, b'"[{'):
+            return None
+        if not has_any(text, b"rsRS"):  # one of which is in true, and in false
+            return _with_nonfinite(text)
+        return None if has_any(text, b"0123456789nN") else _as_type(text.lower() if has_any(text, b"TF") else text, "?")
     except (ValueError, TypeError, struct.error):
         return None
 
 
-def _truths(text: bytes) -> Numerals | None:
-    if has_any(text, b"0123456789nN"):
-        return None
-    return Numerals(
-        np.frombuffer(bytearray(orjson.loads(b"[%b]" % (text.lower() if has_any(text, b"TF") else text))), bool), False
-    )
+def _as_type(text: bytes, code: str) -> Numerals | None:
+    items = orjson.loads(b"[%b]" % text)
+    packed = struct.Struct(f"{len(items)}{code}").pack(*items)  # three times as fast as np.array
+    return Numerals(np.frombuffer(packed, code), False) if items else None
 
 
 def _with_nonfinite(text: bytes) -> Numerals:
     nulls = has_any(text, b"uU")
     if has_any(text, b"aAfF"):
-        text = text.lower()
+        text = text.lower() if has_any(text, b"NI") else text
         if ord("a") in text:
             text = text.replace(b"-nan", b"null").replace(b"nan", b"null")
         if ord("f") in text:
-            text = text.replace(b"infinity", b"inf").replace(b"-inf", b'"-1e999"').replace(b"inf", b'"1e999"')
+            text = text.replace(b"infinity", b"inf") if ord("y") in text else text
+            text = text.replace(b"-inf", b'"-1e999"').replace(b"inf", b'"1e999"')
     items = orjson.loads(b"[%b]" % text)
     return Numerals(np.fromiter(items, np.float64, len(items)), nulls)
 
@@ -180,6 +193,8 @@ def _meaning(word: bytes) -> float | bool | None:
 
 
 def is_number(word: bytes) -> bool:
+    if not _LIKE_A_NUMBER.match(word):  # most words are told without raising
+        return False
     try:
         _meaning(word)
     except NotANumber:

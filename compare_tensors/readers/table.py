@@ -40,11 +40,12 @@ def _read(source: Source) -> Tensor:
     text = source.text()
     if text.find(b"\0", 0) >= 0:
         raise Malformed("holds NUL bytes, so it is binary or damaged; if it is raw values, name it .raw")
-    if text.find(b"\r", 0) >= 0:
+    first_return = text.find(b"\r", 0)  # one before LF is just another blank, and can stay
+    if first_return >= 0 and re.search(rb"\r[^\n]", text[first_return : first_return + SAMPLE_BYTES]):
         text = text[:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     start, titles = _first_row(text)
     stop = len(text)
-    while text[stop - 1] in b" \t\n\x1a":
+    while text[stop - 1] in b" \t\r\n\x1a":
         stop -= 1
     layout = Layout(text, start, stop)
     if layout.separator == b"," and not (titles and b"," in titles[-1]):

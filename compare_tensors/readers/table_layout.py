@@ -3,6 +3,7 @@
 import csv
 import re
 from contextlib import suppress
+from itertools import repeat
 
 import numpy as np
 
@@ -14,19 +15,26 @@ from compare_tensors.wording import counted, shortened
 POINTS = "write decimal points"
 SAMPLE_BYTES = 1 << 14
 # A spreadsheet's #DIV/0! and the 1.#INF of old C runtimes are bad values, not comments.
-_COMMENT = re.compile(rb"(?m)(?<![^\s])(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|//).*|^%.*")
+_COMMENTS = {
+    ord("#"): re.compile(rb"#(?<!\S#)(?!N/A|[A-Z/0]+[!?]|#+[,;\t])[^\r\n]*"),
+    ord("/"): re.compile(rb"//(?<!\S//)[^\r\n]*"),
+    ord("%"): re.compile(rb"%(?<![^\n]%)[^\r\n]*"),
+}
 _BLANK_BETWEEN = re.compile(rb"[ \t](?<=[\w.][ \t])[ \t]*+[-+\w.]")
 _NOTHING = Numerals(np.empty(0), False)
 
 
 def uncommented(text: bytes) -> bytes:
-    return _COMMENT.sub(b"", text) if has_any(text, b"#/%") else text
+    for mark, comment in _COMMENTS.items():
+        text = comment.sub(b"", text) if mark in text else text
+    return text
 
 
 class Layout:
     def __init__(self, text: Text, start: int, stop: int) -> None:
         self.text, self.start, self.columns = text, start, 0  # 0: not to be checked
-        sample = uncommented(text[start : min(stop, start + SAMPLE_BYTES)])
+        self.is_tidy = True  # until a piece proves otherwise
+        sample = uncommented(text[start : min(stop, start + SAMPLE_BYTES)]).replace(b"\r", b"")
         outside_quotes = re.sub(rb'"[^"\n]*"', b"0", sample)
         spaced = has_any(outside_quotes, b" \t") and _BLANK_BETWEEN.search(outside_quotes)
         mark = re.search(rb';[ \t]*[-+\w."]', outside_quotes) or re.search(rb'\|[ \t]*[-+\w."]', outside_quotes)
@@ -48,6 +56,7 @@ class Layout:
             self.columns = self.parse(text[start:row_end]).values.size
 
     def check_header(self, line: bytes) -> None:
+        line = line.rstrip(b"\r")
         first = line.split(self.separator)[0].strip(b' "').lower()
         if self.separator != b" " and self.separator in line and first in (b"", b"index", b"idx", b"unnamed: 0"):
             raise Malformed("its first column numbers the rows; save it without, as pandas does with index=False")
@@ -64,27 +73,29 @@ class Layout:
             raise Malformed("some rows use commas and others do not; use one separator throughout")
         try:
             if self.separator in b" \t":
-                return self._spaced(replaced(piece, b",", b".").replace(b'"', b""))
-            if b'"' not in piece:
+                return self._spaced(replaced(replaced(piece, b",", b"."), b'"', b" "))
+            if self.is_tidy:
                 with suppress(Malformed):
-                    return self._separated(piece, self.separator)
+                    return self._separated(numerals.unquoted(piece, self.separator + b"\n"), self.separator)
+                self.is_tidy = False
             return self._separated(self._tidied(piece), b";")
         except NotANumber as error:
             raise error.located(self.text, self.start) from None
 
     def _spaced(self, piece: bytes) -> Numerals:
         """Any run of blanks separates. A comma is put over the first blank after each value."""
-        if self.columns == 1 and not has_any(piece, b" \t"):
+        if self.columns == 1 and self.is_tidy and not has_any(piece, b" \t"):
             with suppress(NotANumber):  # an empty row
                 return numerals.parse(replaced(piece, b"\n", b","))
-        codes = np.frombuffer(bytearray(piece + b"\n"), np.uint8)
-        blank, line_ends = codes <= ord(" "), (codes == ord("\n")).nonzero()[0]
-        last_digits = (blank[1:] > blank[:-1]).nonzero()[0]
-        if not last_digits.size:
+            self.is_tidy = False
+        codes = np.frombuffer(b" %b " % piece, np.uint8)
+        blank = codes <= ord(" ")
+        ends = blank[1:] > blank[:-1]
+        flat = np.maximum(codes[1:], ends.view(np.uint8) * ord(",")).tobytes()
+        if (last := flat.rfind(b",")) < 0:
             return _NOTHING
-        codes[1:][last_digits] = ord(",")
-        parsed = numerals.parse(codes[: last_digits[-1] + 1].tobytes())
-        self._check_rows(piece, last_digits, line_ends)
+        parsed = numerals.parse(flat[:last])
+        self._check_rows(piece, ends)
         return parsed
 
     def _separated(self, rows: bytes, separator: bytes) -> Numerals:
@@ -95,17 +106,17 @@ class Layout:
             rows = replaced(replaced(rows, b",", b"."), separator, b",")
         flat = replaced(rows, b"\n", b",")
         parsed = numerals.parse(flat)
-        value_ends = (np.frombuffer(flat + b",", np.uint8) == ord(",")).nonzero()[0]
-        self._check_rows(rows, value_ends, (np.frombuffer(rows + b"\n", np.uint8) == ord("\n")).nonzero()[0])
+        self._check_rows(rows, np.frombuffer(flat + b",", np.uint8) == ord(","))
         return parsed
 
-    def _check_rows(self, rows: bytes, value_ends: np.ndarray, line_ends: np.ndarray) -> None:
+    def _check_rows(self, rows: bytes, ends: np.ndarray) -> None:
+        """`ends` is true at the byte after each value."""
         if not self.columns:
             return
-        counts = value_ends.searchsorted(line_ends, "right")
-        counts[1:] -= counts[:-1]
+        starts = (np.frombuffer(b"\n" + rows, np.uint8) == ord("\n")).nonzero()[0]
+        counts = np.add.reduceat(ends, starts, dtype=np.uint32)
         if (odd := ((counts != self.columns) & (counts != 0)).nonzero()[0]).size:
-            row = shortened(rows.split(b"\n")[odd[0]].decode(errors="replace"), 30)
+            row = shortened(rows.split(b"\n")[odd[0]].strip().decode(errors="replace"), 30)
             raise Malformed(
                 f"its rows are ragged: the first has {counted(self.columns, 'value')}, but {row!r} has "
                 f"{counts[odd[0]]:,}; it may be cut off, or start with its shape"
@@ -113,7 +124,7 @@ class Layout:
 
     def _tidied(self, piece: bytes) -> bytes:
         """With semicolons to separate, and less empty rows, quotes, and separators that end a line."""
-        lines = list(filter(None, (line.rstrip(self.separator + b" \t\x1a") for line in piece.split(b"\n"))))
+        lines = list(filter(None, map(bytes.rstrip, piece.splitlines(), repeat(self.separator + b" \t\x1a"))))
         if b'"' not in piece:
             return replaced(b"\n".join(lines), self.separator, b";")
         texts = (line.decode(errors="replace") for line in lines)

@@ -1,6 +1,9 @@
 import base64
 import io
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -26,6 +29,9 @@ def check(got, want):
         ("[18446744073709551615, 1]", np.uint64([2**64 - 1, 1])),
         ("[100000000000000000000, 0.5]", [1e20, 0.5]),
         ("[true, false]", [True, False]),
+        ("[True, False]", [True, False]),
+        ('[["1", "-2"], ["9007199254740993", 4]]', [[1, -2], [2**53 + 1, 4]]),
+        ('{"shape": ["2"], "data": ["1.5", "NaN"], "labels": ["a", "b"]}', [1.5, NAN]),
         ('{"v": 1, "dim": [2, 1], "data": [1.5, 2]}', [[1.5], [2]]),
         ('{"shape": [], "data": [3.5]}', 3.5),
         ('{"shape": [1, 2, 2], "data": [[1, 2], [3, 4]], "name": "a]{\\""}', [[[1, 2], [3, 4]]]),
@@ -53,7 +59,15 @@ def test_one_tensor(saved, text, want):
         ("[1, [2]]", "ragged"),
         ("[[1, 2], 3]", "ragged"),
         ('[1, "cat"]', "'cat' is not a number"),
+        ('["1.5", "2,5"]', "'2,5' is not a number"),
+        ('[["1"], ["2],[3"]]', "not a number"),
+        ('["1""2"]', "not a number"),
+        ('[1, "", 2]', "missing"),
+        ("[TRUE, NaN]", "mixes"),
+        ("[true, null]", "mixes"),
         ("[1, true]", "mixes"),
+        ('{"\\u0000": 0}', "NUL"),
+        ('{"a": [1}]', "not valid JSON"),
         ("[1_0]", "not a number"),
         ("[1,, 2]", "missing"),
         ("[9007199254740993, 0.5]", "would be rounded"),
@@ -133,6 +147,15 @@ def test_polygraphy_iterations_hide_nothing(saved):
 
     found = ct.load(saved(json.dumps([encoded([1.0]), encoded([2.0])])))
     assert {name: values.tolist() for name, values in found.items()} == {"x": [1], "iteration1/x": [2]}
+
+
+def test_a_users_program_is_never_forked(saved):
+    script = (
+        "import os, sys, compare_tensors as ct; os.register_at_fork(before=lambda: print('forked'));"
+        "print(ct.load(sys.argv[1]).size)"
+    )
+    argv = [sys.executable, "-c", script, saved(f"[{'0.1234567,' * 1_000_000}1]")]
+    assert subprocess.check_output(argv, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}).split() == [b"1000001"]
 
 
 def test_large_text_read_by_several_processes(saved, run):

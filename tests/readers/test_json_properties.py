@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import compare_tensors as ct
 from compare_tensors import readers
 from compare_tensors.options import Options
+from compare_tensors.readers import json_text
+from compare_tensors.readers.json_array import Array
 from compare_tensors.report import contents
 
 KEYS = "shape dims data cpuData bytes values dtype type datatype name strides ort_tensor outputs inputs parameters"
@@ -49,3 +51,28 @@ def test_lists_are_ragged_just_when_numpy_says_so(saved, lists):
             ct.load(path)
     else:
         np.testing.assert_array_equal(ct.load(path), expected, strict=True)
+
+
+TRICKY = st.text('[]{}"\\,x', max_size=4).map("k{}".format)
+TREES = st.recursive(
+    st.lists(st.integers(0, 9), max_size=2) | st.just([[1], [2]]) | TRICKY | st.lists(TRICKY, min_size=1, max_size=2),
+    lambda inner: st.dictionaries(TRICKY, inner, max_size=3) | st.tuples(inner, st.just({}), inner).map(list),
+)
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(TRICKY, TREES, max_size=3), st.sampled_from([2, 3, 7, 1 << 18]))
+def test_arrays_are_found_whatever_the_strings_hold(monkeypatch, document, block):
+    def parsed(value):
+        if isinstance(value, Array):
+            assert "{" not in repr(value) or value.is_words
+            return json.loads(value.text[value.start : value.stop])
+        if isinstance(value, list):
+            assert {} in value
+            return [parsed(item) for item in value]
+        return {key: parsed(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+    monkeypatch.setattr(json_text, "BLOCK_BYTES", block)
+    text = json.dumps(document).encode()
+    found, end = json_text.parse_document(text + b'\0"[{ binary data')
+    assert (parsed(found), end) == (document, len(text))

@@ -32,9 +32,9 @@ def npy_claiming(shape):
     return written(np.lib.format.write_array_header_1_0, header) + bytes(8)
 
 
-def npz_claiming(size):
+def npz_claiming(size, field=24):
     content = bytearray(written(np.savez_compressed, x=X))
-    struct.pack_into("<I", content, content.rindex(b"PK\x01\x02") + 24, size)
+    struct.pack_into("<I", content, content.rindex(b"PK\x01\x02") + field, size)
     return content
 
 
@@ -83,6 +83,17 @@ BROKEN = {
     "huge.pb": (onnx.TensorProto(dims=[2**40], data_type=1, float_data=[1]).SerializeToString(), "fewer values"),
     "sequence.pb": (onnx.numpy_helper.from_list([X], "s").SerializeToString(), "sequence"),
     "huge.png": (png_claiming(10**5), "pixels"),
+    "many.json": (b"[" + b"[1]," * 2_000_000 + b"{}]", "limit of 1,000,000"),
+    "ragged.json": (b"[" + b"[1]," * 2_000_000 + b'"x"]', "ragged"),
+    "scalars.json": (b"[" + b"1," * 1_000_000 + b"{}]", "limit of 1,000,000"),
+    "deep.json": (b"[" * 8_000_000, "limit of 64"),
+    "rank.json": (b'{"data": [1], "shape": [' + b"1," * 1_000_000 + b"1]}", "limit of 32"),
+    "name.json": (b'{"%b": {"a": 1}}' % (b"k" * 2000), "limit of 1,024"),
+    "many.safetensors": (safetensors_with([{}] * 1_000_003), "limit of 1,000,000"),
+    "many.onnx": (b"\x08\x08\x3a\x80\x80\x80\x01" + b"\x2a\x00" * 2**20, "limit of 1,000,000"),
+    "many.npz": (b"PK\x03\x04PK\x06\x06" + struct.pack("<28xQ", 2**20), "limit of 1,000,000"),
+    "overlap.npz": (npz_claiming(2**20, field=20), "overlap"),
+    "rank.gguf": (b"GGUF" + struct.pack("<IQQQI", 3, 1, 0, 0, 2**31), "limit of 32"),
     "arrays.pkl": (pickle.dumps([1.0]), "never loaded"),
 }
 
@@ -127,6 +138,30 @@ def test_what_is_not_a_file(tmp_path, refused):
     refused(tmp_path / "absent", "no such file")
     os.mkfifo(tmp_path / "pipe")
     refused(tmp_path / "pipe", "not a regular file")
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "words"),
+    [
+        (b'{"a": [1', 2**32 + 1, "limit of 4 GiB"),
+        (b"GGUF" + struct.pack("<IQQQIIQ", 3, 1, 1, 0, 9, 0, 2**27), 2**28, "limit of 100 MiB"),
+    ],
+)
+def test_limits_on_size(saved, refused, start, size, words):
+    os.truncate(path := saved(start.ljust(4096)), size)  # a hole, which takes no room
+    refused(path, words)
+
+
+def test_a_name_twice_in_safetensors(saved, refused):
+    text = json.dumps({"x": FOUR_BYTES, "y": {**FOUR_BYTES, "data_offsets": [4, 8]}}).replace('"y"', '"x"').encode()
+    refused(saved(struct.pack("<Q", len(text)) + text + bytes(8)), "damaged")
+
+
+def test_a_file_that_shrinks_once_it_is_open(saved):
+    found = ct.load(path := saved(save({f"t{k:04}": X for k in range(3000)})))
+    os.truncate(path, 100)
+    with pytest.raises(ct.ReadError, match="t2999: the file shrank"):
+        found["t2999"]
 
 
 def test_the_limit_on_tensors(saved, refused, monkeypatch):

@@ -103,6 +103,45 @@ def test_tensor_proto(values, as_list):
     assert_same(through(lambda path: onnx.save_tensor(proto, path)), np.asarray(values))
 
 
+@pytest.mark.parametrize("code", sorted(set(onnx.TensorProto.DataType.values()) - {0, onnx.TensorProto.STRING}))
+def test_every_onnx_type_raw_listed_and_external(saved, refused, code):
+    values = np.array([[1, 1, 1], [1, 1, 0.5], [0.5, 1, 1]]).astype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    proto = onnx.numpy_helper.from_array(values, "x")
+    listed = onnx.helper.make_tensor("x", code, values.shape, values.ravel())
+    outside = onnx.TensorProto(dims=values.shape, data_type=code, data_location=onnx.TensorProto.EXTERNAL)
+    outside.external_data.add(key="location", value="values")  # the length is optional
+    outside.external_data.add(key="offset", value="3")
+    saved(b"abc" + proto.raw_data, "values")
+    for form in (proto, listed, outside):
+        assert_same(ct.load(saved(form.SerializeToString(), "a.pb")), values)
+    proto.raw_data = proto.raw_data[:-1]
+    refused(saved(proto.SerializeToString(), "a.pb"), "cut off")
+
+
+def test_a_sparse_initializer_is_not_passed_over(saved):
+    parts = onnx.numpy_helper.from_array(np.float32([7]), "w"), onnx.numpy_helper.from_array(np.int64([1]))
+    graph = onnx.helper.make_graph([], "g", [], [], [onnx.numpy_helper.from_array(np.float32([1]), "b")])
+    graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [3]))
+    found = ct.load(saved(onnx.helper.make_model(graph).SerializeToString()))
+    report = ct.compare(found, found).to_dict()
+    assert (report["verdict"], [entry["name"] for entry in report["unchecked"]]) == ("incomplete", ["w"])
+
+
+@pytest.mark.parametrize("name", ["a.npz", "z.npz", "a.safetensors", "a.onnx"])
+def test_members_of_many_sizes_in_any_order(name):
+    """They lie across the pages that small reads share, and on both sides of what counts as small."""
+    random = np.random.default_rng(0)
+    tensors = {f"t{k}": random.integers(0, 9, size, "u1") for k, size in enumerate([*range(0, 20_000, 251), 900_000])}
+    graph = onnx.helper.make_graph([], "g", [], [], [onnx.numpy_helper.from_array(v, k) for k, v in tensors.items()])
+    writers = {
+        "a.npz": lambda path: np.savez(path, **tensors),
+        "z.npz": lambda path: np.savez_compressed(path, **tensors),
+        "a.safetensors": lambda path: save_file(tensors, path),
+        "a.onnx": lambda path: onnx.save(onnx.helper.make_model(graph), path),
+    }
+    assert_same(through(writers[name], name), tensors)
+
+
 @quick
 @given(hnp.arrays("f4", SHAPES, elements=st.floats(width=32, allow_subnormal=False)))
 def test_rten(values):
@@ -162,6 +201,20 @@ def test_jpeg_is_as_pillow_decodes_it(tmp_path):
     assert_same(ct.load(path), np.asarray(Image.open(path)))
 
 
+@pytest.mark.parametrize(
+    ("mode", "colour", "want"),
+    [
+        ("1", 1, np.uint8([255])),
+        ("L", 7, np.uint8([7])),
+        ("LA", (7, 9), np.uint8([7, 9])),
+        ("I;16", 40_000, np.uint16([40_000])),
+        ("P", (7, 8, 9), np.uint8([7, 8, 9])),
+    ],
+)
+def test_png_modes(mode, colour, want):
+    assert_same(through(lambda path: Image.new(mode, (3, 2), colour).save(path, "PNG")), np.tile(want, (2, 3, 1)))
+
+
 @pytest.mark.parametrize("narrow", NARROW)
 def test_narrow_floats(narrow):
     values = np.array([[0.5, -3], [0, 12]], narrow)
@@ -171,13 +224,21 @@ def test_narrow_floats(narrow):
     assert_same(through(lambda path: np.save(path, values), "a.npy", **flags), values)
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
+def test_the_rarer_types_of_safetensors(name):
+    values = np.array([0.5, 4], getattr(ml_dtypes, name))
+    assert_same(through(lambda path: save_file({"x": values}, path))["x"], values)
+
+
 @pytest.mark.parametrize("scheme", [gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_1])
 def test_gguf(tmp_path, scheme):
     values = np.random.default_rng(0).standard_normal((2, 3, 96), "f4")
     packed = gguf.quantize(values, scheme)
     writer = gguf.GGUFWriter(path := tmp_path / "a.gguf", "llama")
     writer.add_custom_alignment(64)
-    writer.add_token_list(["a", "bc"])
+    writer.add_token_list(["a" * (k % 50) for k in range(3000)] + ["b" * 40_000, ""])
+    writer.add_array("nested", [[1, 2], [3]])
+    writer.add_array("nested words", [["a"], ["b", "c"]])
     writer.add_tensor("plain", values.astype("f2"))
     writer.add_tensor("packed", packed, raw_dtype=scheme)
     writer.write_header_to_file()

@@ -15,6 +15,11 @@ CLEAN = "1.5,-2.25,3.0\n0.125,40.0,-0.5\n"
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r") + "\n",
+        CLEAN.replace("\n", "\r\r\n"),
+        "a,b,c\r\n" + CLEAN.replace("\n", ",\r\n\r\n"),
+        "a,b,c\r\n" + CLEAN.replace("\n", "\r"),
+        "% by MATLAB\n// or C\n" + CLEAN,
         CLEAN.replace(",", "\t").replace("\n", "\t\n"),
         CLEAN.replace(",", "    "),
         CLEAN.replace(",", ", ").replace("\n", ",\n\n,,\n"),
@@ -38,6 +43,22 @@ def test_as_people_save_it(saved, content):
 def test_words_for_what_is_not_finite(saved):
     got = ct.load(saved("nan\n-nan\nNaN\n-nan(ind)\ninf\n-Infinity\n1"))
     np.testing.assert_array_equal(got, [np.nan] * 4 + [np.inf, -np.inf, 1])
+
+
+def test_mixed_line_ends_never_run_numbers_together(saved, refused):
+    assert ct.load(saved("1\r2\r3\n", "a.txt")).tolist() == [1, 2, 3]
+    refused(saved("1\r\n" * 10_000 + "2\r3\n", "a.txt"), "ragged")
+
+
+@pytest.mark.parametrize("separator", ",; ")
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\n\n", " # a row\n"])
+@pytest.mark.parametrize("cell", ["{}", '"{}"', "{:+}"])
+def test_large_tables(saved, refused, separator, end, cell):
+    values = np.arange(-15_000, 15_000).reshape(-1, 3) / 8
+    rows = [separator.join(map(cell.format, row)) for row in values.tolist()]
+    np.testing.assert_array_equal(ct.load(saved(end.join(rows), "a.csv")), values, strict=True)
+    rows[-9], rows[-8] = rows[-9] + separator + "1", "2" + separator + "3"  # the count of values still fits
+    refused(saved(end.join(rows), "a.csv"), "ragged")
 
 
 def test_decimal_commas_one_a_line(saved):
