@@ -11,12 +11,11 @@ from typing import Any
 
 import onnx
 import torch
-from torch.utils._pytree import tree_map_only
 
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.running.model import Model, load_model
-from compare_tensors.pytorch.examples import Example
-from compare_tensors.pytorch.nesting import tensors
+from compare_tensors.pytorch.nesting import tensors, with_tensors
+from compare_tensors.pytorch.running.examples import Example
 
 LABEL = "the export"
 FITS_ONE_FILE = 3 << 29  # bytes of weights; protobuf ends at 2 GiB
@@ -42,7 +41,7 @@ def export(module: torch.nn.Module, examples: Sequence[Example]) -> Any:
     """Traced on the first example. An axis is dynamic where the examples' lengths differ."""
     # Distinct copies: the exporter takes one tensor that is passed twice for a single input.
     first = examples[0].copied()
-    args, kwargs = tree_map_only(torch.Tensor, torch.clone, (first.args, dict(first.kwargs)))
+    args, kwargs = with_tensors((first.args, dict(first.kwargs)), torch.clone)
     others = [tensors((example.args, example.kwargs)) for example in examples[1:]]
     dynamic = torch.export.ShapesCollection()
     for path, tensor in tensors((args, kwargs)).items():

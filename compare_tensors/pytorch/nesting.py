@@ -1,12 +1,12 @@
 """The tensors inside a module's nested arguments and results, in the order that the exporters flatten them."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_is_leaf, tree_leaves
+from torch.utils._pytree import tree_is_leaf, tree_leaves, tree_map_only  # libraries register their containers there
 
 from compare_tensors.readers.memory import as_side
 
@@ -34,17 +34,37 @@ def tensors(value: Any) -> dict[Path, torch.Tensor]:
     return {path: leaf for path, leaf in leaves(value) if isinstance(leaf, torch.Tensor)}
 
 
+def flattened(value: Any) -> list[Any]:
+    """Every leaf as torch.export counts them: None and text too."""
+    return tree_leaves(value)
+
+
+def with_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    return tree_map_only(torch.Tensor, change, value)
+
+
 def subscripted(name: str, path: Path) -> str:
     """attention[0], output[logits]"""
     return name + "".join(f"[{key}]" for key in path)
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    try:
+        return tensor.numpy(force=True)
+    except (TypeError, RuntimeError):  # bfloat16, sparse, quantised, sharded
+        side: Any = as_side(tensor)
+        return side.array()
+
+
+def onnx_shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    return (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)
 
 
 def as_onnx_array(value: torch.Tensor | float) -> np.ndarray:
     """ONNX has no complex numbers: the exporter gives them a last axis of two."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
-    side: Any = as_side(torch.view_as_real(value.resolve_conj()) if value.is_complex() else value)
-    return side.array()
+    return as_array(torch.view_as_real(value.resolve_conj()) if value.is_complex() else value)
 
 
 def from_onnx_array(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:

@@ -10,9 +10,8 @@ import torch
 
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike
-from compare_tensors.pytorch.nesting import subscripted, tensors
+from compare_tensors.pytorch.nesting import as_array, subscripted, tensors
 from compare_tensors.readers import dump_folder
-from compare_tensors.readers.memory import as_side
 
 ROOT = "output"
 COMPILED = "_orig_mod"  # torch.compile's wrapper keeps the module under this name
@@ -46,9 +45,10 @@ class _Recorder:
 
     def hook(self, name: str) -> Callable[..., None]:
         def keep(part: torch.nn.Module, inputs: Any, output: Any) -> None:
-            # Copying and appending is all that torch.compile can do without breaking its graph.
-            self.pending.append((name, {path: tensor.detach().clone() for path, tensor in tensors(output).items()}))
-            if not torch.compiler.is_compiling():
+            if torch.compiler.is_compiling():  # copying and appending is all that it can do without breaking its graph
+                self.pending.append((name, {path: each.detach().clone() for path, each in tensors(output).items()}))
+            else:
+                self.pending.append((name, tensors(output)))
                 self.flush()
 
         return keep
@@ -58,9 +58,15 @@ class _Recorder:
             self.calls[name] += 1
             call = name if self.calls[name] == 1 else f"{name}#{self.calls[name]}"
             for path, tensor in outputs.items():
-                side: Any = as_side(tensor.to_padded_tensor(0.0) if tensor.is_nested else tensor)
-                self.add(subscripted(call, path), side.array())
+                self.add(subscripted(call, path), as_array(_row_major(tensor.detach())))
         self.pending.clear()
+
+
+def _row_major(tensor: torch.Tensor) -> torch.Tensor:
+    """numpy writes any other order in small pieces."""
+    if tensor.is_nested:
+        return tensor.to_padded_tensor(0.0)
+    return tensor.contiguous() if tensor.layout == torch.strided else tensor
 
 
 def _named_parts(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
@@ -68,7 +74,7 @@ def _named_parts(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
     parts = [
         (".".join(step for step in path.split(".") if step != COMPILED), part)
         for path, part in module.named_modules()
-        if COMPILED not in part._modules and not isinstance(part, torch.jit.ScriptModule)
+        if COMPILED not in dict(part.named_children()) and not isinstance(part, torch.jit.ScriptModule)
     ]
     root = f"({ROOT})" if any(name == ROOT for name, _ in parts) else ROOT
     return [(name or root, part) for name, part in parts]

@@ -1,5 +1,6 @@
 """From what users pass (a module or a .pt2 file, a model, inputs in several forms) to one comparison."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,13 +19,14 @@ from compare_tensors.graph.running.inputs import given_inputs
 from compare_tensors.graph.running.model import load_model
 from compare_tensors.graph.running.network import Network
 from compare_tensors.options import Options
-from compare_tensors.pytorch import boundary, exporting
-from compare_tensors.pytorch.archive import read_archive
-from compare_tensors.pytorch.examples import Example, examples_of
+from compare_tensors.pytorch import exporting
 from compare_tensors.pytorch.nesting import as_onnx_array
-from compare_tensors.pytorch.program import Program
-from compare_tensors.pytorch.reference import Reference
-from compare_tensors.pytorch.state import preserved
+from compare_tensors.pytorch.pairing import boundary
+from compare_tensors.pytorch.running.archive import read_archive
+from compare_tensors.pytorch.running.examples import Example, examples_of
+from compare_tensors.pytorch.running.program import Program
+from compare_tensors.pytorch.running.reference import Reference
+from compare_tensors.pytorch.running.state import preserved
 from compare_tensors.pytorch.verify import verify
 from compare_tensors.results import Comparison
 from compare_tensors.sets import compare_sides
@@ -47,8 +49,9 @@ def module_against_model(
     with preserved(module) as snapshot:
         reference = Reference(module, snapshot)
         if model is None:
-            Reference(module, snapshot, evaluating=True).outputs(examples[0])  # wrong arguments fail clearly here
-            Reference(module, snapshot, evaluating=True).reset()
+            evaluating = replace(reference, evaluating=True)
+            evaluating.outputs(examples[0])  # wrong arguments fail clearly here
+            evaluating.reset()
             model = exporting.export(module, examples)
         with exporting.opened(model) as opened:
             executor = jobs.open_executor(opened, options, "candidate")
@@ -138,7 +141,8 @@ def _outputs(program: Program, inputs: Sequence[Any], named: bool) -> Side:
     if len(names) != len(inputs):
         raise UsageError(f"{program.archive.label} takes {len(names)} inputs, and the other program {len(inputs)}")
     with preserved(program) as snapshot:
-        outputs = Reference(program, snapshot).outputs(Example((), dict(zip(names, inputs, strict=True))))
+        reference = Reference(program, snapshot, expected=0 if named else math.inf)
+        outputs = reference.outputs(Example((), dict(zip(names, inputs, strict=True))))
     positions = {f"output_{at}": path for at, path in enumerate(outputs)}
     openers = {name: partial(ArrayTensor, as_onnx_array(outputs[path])) for name, path in positions.items()}
     aliases = {name: program.output_names()[int(str(path[0]))] for name, path in positions.items() if named}

@@ -1,10 +1,13 @@
 """Where in the user's code something came from, by the notes that torch.export leaves in its files."""
 
 import re
+from collections.abc import Iterable
 
 import onnx
 
+from compare_tensors.pytorch.running.trace import Value
 from compare_tensors.results.graph import Source
+from compare_tensors.wording import listed
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9})', re.MULTILINE)
 _IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]")
@@ -25,6 +28,15 @@ def from_node(node: onnx.NodeProto) -> Source | None:
     *scopes, own = notes["namespace"].split("/")  # ": Net/head: Head/head.up: Upsample/node: aten.operator"
     module = scopes[-1].partition(":")[0] if scopes else ""
     return from_stack_trace(module, notes.get("pkg.torch.onnx.stack_trace", ""), own.partition(": ")[2])
+
+
+def of_work(values: Iterable[Value]) -> list[Source]:
+    """The calls that made them, each once, less those that only take a view."""
+    return list(dict.fromkeys(each.call.source for each in values if each.call and not each.call.operator.is_view))
+
+
+def listing(sources: Iterable[Source]) -> str:
+    return listed([spelled(source) for source in sources], width=4096)  # a path must stay whole
 
 
 def spelled(source: Source) -> str:

@@ -12,12 +12,12 @@ from compare_tensors.graph.running.runtime import RunError
 from compare_tensors.graph.verdict.whole_runs import DEFAULT_LEVEL
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
-from compare_tensors.pytorch import boundary
-from compare_tensors.pytorch.examples import Example
 from compare_tensors.pytorch.nesting import Path, as_onnx_array
-from compare_tensors.pytorch.pairing import Pairing, pair_tensors
-from compare_tensors.pytorch.reference import Outputs, Reference
-from compare_tensors.pytorch.weights import named_weights, namesakes
+from compare_tensors.pytorch.pairing import Pairing, boundary, pair_tensors
+from compare_tensors.pytorch.pairing.weights import namesakes
+from compare_tensors.pytorch.running.examples import Example
+from compare_tensors.pytorch.running.reference import Outputs, Reference
+from compare_tensors.pytorch.running.trace import Value
 from compare_tensors.results import TensorResult
 from compare_tensors.tensor import ArrayTensor, Origin, Pair, TensorSet
 from compare_tensors.wording import bracketed, listed
@@ -44,14 +44,15 @@ class Trial:
             first.inputs if first else boundary.bind_inputs(self.network, leaves, self.unused)
         )
         self.feeds = boundary.feeds(self.network, self.inputs, leaves)
-        self.own_weights = named_weights(reference.module)
-        self.weights = namesakes(self.own_weights, self.network)
+        own_weights = reference.weights
+        self.weights = namesakes(own_weights, self.network)
+        self.weight_names = {tensor: name for name, tensor in reversed(list(own_weights.items()))}
 
     @property
     def unused(self) -> list[Path]:
         outputs = self.traced.outputs.values()
         inputs = self.traced.inputs.items()
-        return [path for path, value in inputs if not any(output.lineage & value.bit for output in outputs)]
+        return [path for path, value in inputs if not any(output.descends_from(value) for output in outputs)]
 
     @property
     def refused(self) -> list[str]:
@@ -103,6 +104,17 @@ class Trial:
     def is_reproduced_by(self, outputs: Outputs) -> bool:
         results = self.judged(outputs)
         return len(results) == len(self.outputs) and all(result.ok for result in results.values())
+
+    def span(self, name: str) -> list[Value]:
+        """In order, what torch computed between the last pairs and this one."""
+        pairs, found = self.pairing.pairs, set()
+        starts = [pairs[start] for start in self.network.upstream([name], pairs.__contains__)[1] if start in pairs]
+        pending = [pairs[name]] if name in pairs else []
+        while pending:
+            if (value := pending.pop()) not in found and not any(start.descends_from(value) for start in starts):
+                found.add(value)
+                pending += value.parents
+        return sorted((value for value in found if value.call), key=lambda value: value.position)
 
     def operand(self, name: str) -> np.ndarray | None:
         """What a node reads there when it is replayed."""

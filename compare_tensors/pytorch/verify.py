@@ -9,11 +9,14 @@ from compare_tensors.graph import jobs
 from compare_tensors.graph.running.executor import Executor
 from compare_tensors.graph.running.precision import model_precision
 from compare_tensors.options import Options
-from compare_tensors.pytorch import baking, boundary, causes, traps
-from compare_tensors.pytorch.examples import Example
-from compare_tensors.pytorch.lookup import same_values
+from compare_tensors.pytorch.explain import baking, traps
+from compare_tensors.pytorch.explain.culprit import explained
 from compare_tensors.pytorch.nesting import as_onnx_array, subscripted
-from compare_tensors.pytorch.reference import Reference
+from compare_tensors.pytorch.pairing import boundary
+from compare_tensors.pytorch.pairing.lookup import same_values
+from compare_tensors.pytorch.running.examples import Example
+from compare_tensors.pytorch.running.program import Program
+from compare_tensors.pytorch.running.reference import Reference
 from compare_tensors.pytorch.trial import Trial, agree
 from compare_tensors.results import Comparison, Unchecked
 from compare_tensors.results.graph import Culprit
@@ -34,6 +37,7 @@ def verify(
     def trial_of(reference: Reference, example: Example, first: Trial | None = None) -> Trial:
         return Trial(reference, example, executor, options, torch_is_reference, first)
 
+    reference = replace(reference, expected=len(executor.network.model.proto.graph.output))
     first, training, notes = trial_of(reference, examples[0]), None, []
     if traps.is_training(reference.module):
         evaluating = replace(reference, evaluating=True)
@@ -57,7 +61,10 @@ def verify(
     comparison = jobs.against_dumps(
         executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
     )
-    comparison = _with_ends(_with_culprits(comparison, trials, taken), taken, notes)
+    comparison = _with_culprits(comparison, trials, taken)
+    if comparison.verdict == "match" and not isinstance(reference.module, Program):  # its branches stay in its graph
+        notes += filter(None, [baking.untested_read(taken)])
+    comparison = _with_ends(comparison, taken, notes)
     comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
     return comparison if training is None else traps.left_in_training(comparison, first, training)
 
@@ -69,7 +76,7 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
     by_name = {node.name: node for node in network.nodes}
     baked_read = cache(lambda trial: baking.baked_read(trial, [other for other in taken if other is not trial]))
 
-    def explained(position: int, culprit: Culprit) -> Culprit:
+    def with_causes(position: int, culprit: Culprit) -> Culprit:
         if culprit.replay is None or culprit.replay.name not in network.producer:
             return culprit
         name, thorough = culprit.replay.name, position < THOROUGH
@@ -77,7 +84,7 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
         right = [trial for trial in paired if len(taken) > 1 and _is_right(trial, name)]
         trial = next((trial for trial in paired if trial not in right), paired[0])
         nodes = [by_name[node] for node in culprit.nodes if node in by_name]
-        culprit = causes.explained(culprit, nodes, trial, name, thorough)
+        culprit = explained(culprit, nodes, trial, name, thorough)
         if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
             return replace(culprit, findings=(baked[1],), source=baked[0].source)
         proved = {finding.cause for finding in culprit.findings if finding.verified}
@@ -89,7 +96,7 @@ def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Seque
         hints = list(filter(None, (resized, baking.suspected_read(trial, name))))
         return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
 
-    culprits = {culprit.nodes: explained(position, culprit) for position, culprit in enumerate(graph.culprits)}
+    culprits = {culprit.nodes: with_causes(position, culprit) for position, culprit in enumerate(graph.culprits)}
     for trial in trials:
         others = [other for other in taken if other is not trial]
         for culprit in baking.fixed_inputs(trial) if trial.refused else baking.stuck_nodes(trial, others):

@@ -59,15 +59,51 @@ def test_a_call_that_the_export_lacks(function, call):
     assert (culprit["source"]["module"], culprit["source"]["line"]) == ("1", function.__code__.co_firstlineno)
 
 
-def test_a_write_through_a_view_that_the_export_lacks():
-    def function(x):
-        y = x.sin()
-        y.view(-1).add_(1)
-        return y.cos()
+def add_through_a_view(y):
+    y.view(-1).add_(1)
+    return y
 
-    module, x = Step(function).eval(), noise(2, 3)
-    report = ct.verify_export(module, x, older(module, (x,)))
-    assert f"Tensor.add_ at {__file__}:{function.__code__.co_firstlineno + 2}" in str(report)
+
+def clear_two_rows(y):
+    y.data[0].zero_()
+    y.data[1].zero_()
+    return y
+
+
+def two_calls(y):
+    return y.exp().sqrt()
+
+
+@pytest.mark.parametrize("after", [torch.cos, lambda y: y], ids=["before a node", "before the output"])
+@pytest.mark.parametrize(
+    ("lost", "call", "lines"),
+    [(add_through_a_view, "add_", [1]), (clear_two_rows, "zero_", [1, 2]), (two_calls, "sqrt", [1])],
+)
+def test_writes_through_views_and_runs_of_calls_that_the_export_lacks(after, lost, call, lines):
+    model = older(Step(lambda x: after(x.sin())), (x := noise(3, 3),))
+    (culprit,) = culprits(report := ct.verify_export(Step(lambda x: after(lost(x.sin()))).eval(), x, model))
+    assert (causes(culprit)[0], culprit["findings"][0]["params"]) == ("operator", {"missing": call})
+    assert all(f"{__file__}:{lost.__code__.co_firstlineno + line}" in str(report) for line in lines)
+
+
+def test_a_write_that_the_export_does_otherwise_is_not_called_lost():
+    model = older(Step(lambda x: (x.sin() + 2).cos()), (x := noise(3, 3),))
+    report = ct.verify_export(Step(lambda x: add_through_a_view(x.sin()).cos()).eval(), x, model)
+    assert culprits(report) and "the export lacks" not in str(report)
+
+
+def test_outputs_under_each_other_s_names():
+    model = older(Step(lambda x: (x.sin(), x.cos())), (x := noise(2, 4),), output_names=["b", "a"])
+    report = ct.verify_export(Step(lambda x: {"a": x.sin(), "b": x.cos()}).eval(), x, model)
+    assert not report.ok and not culprits(report) and "torch's output[a] is the model's output b" in str(report)
+
+
+def test_an_input_that_the_model_s_type_cannot_hold():
+    module, ids = Step(lambda ids: (ids % 7).float()).eval(), torch.tensor([2**32 + 5, 3])
+    model = older(module, (ids.int(),))
+    assert ct.verify_export(module, ids % 100, model).ok
+    with pytest.raises(ct.UsageError, match="int32, which cannot hold"):
+        ct.verify_export(module, ids, model)
 
 
 def test_the_last_output_is_missing():

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import compare_tensors as ct
-from tests.full.torch_networks import Around, Step, causes, culprits, dynamo, noise, older
+from tests.full.torch_networks import Around, Counter, Step, causes, culprits, dynamo, noise, older
 
 
 def pool(x):
@@ -100,6 +100,29 @@ def test_two_programs(tmp_path):
         torch.export.save(torch.export.export(Step(function), (noise(3),)), tmp_path / f"{name}.pt2")
     assert ct.compare(tmp_path / "a.pt2", tmp_path / "a.pt2").ok
     assert not ct.compare(tmp_path / "a.pt2", tmp_path / "b.pt2").ok
+
+
+def test_two_programs_that_differ_in_a_number(tmp_path):
+    for number in (1, 2):
+        program = torch.export.export(Step(lambda x, number=number: (x.sin(), number)), (noise(3),))
+        torch.export.save(program, tmp_path / f"{number}.pt2")
+    assert not ct.compare(tmp_path / "1.pt2", tmp_path / "2.pt2").ok
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_a_program_that_changes_its_buffers(tmp_path, decomposed):
+    program = torch.export.export(Counter(), (x := noise(3),))
+    torch.export.save(program.run_decompositions({}) if decomposed else program, tmp_path / "model.pt2")
+    report = ct.compare(tmp_path / "model.pt2", older(Step(lambda x: x * 1.0), (x,)))
+    assert report.verdict == "incomplete" and "changes its buffers" in str(report)
+
+
+def test_a_length_for_which_the_program_does_not_hold(tmp_path):
+    module = Step(lambda x: x * 2 if x.shape[0] < 5 else x + 1)
+    program, model = save(tmp_path, module, (noise(3),), dynamic_shapes=(({0: torch.export.Dim.AUTO},),))
+    assert all(ct.compare(program, model, inputs={"args_0": np.ones(length, np.float32)}).ok for length in (1, 4))
+    with pytest.raises(ct.UsageError, match=r"\[0 to 4\], not .*\[5\]"):
+        ct.compare(program, model, inputs={"args_0": np.ones(5, np.float32)})
 
 
 @pytest.fixture

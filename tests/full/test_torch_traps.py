@@ -1,8 +1,11 @@
 """The traps around an export, the forms that inputs and outputs take, and what must be left as it was."""
 
+import collections
 import copy
 import dataclasses
+import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ import torch
 from torch import nn
 
 import compare_tensors as ct
-from tests.full.torch_networks import Around, Step, causes, culprits, dynamo, noise, older
+from tests.full.torch_networks import Around, Counter, Step, causes, culprits, dynamo, noise, older
 
 FREE = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
 
@@ -45,16 +48,6 @@ def test_an_export_made_in_training_mode_is_not_passed():
 def test_training_mode_that_changes_nothing_still_matches():
     report = ct.verify_export(nn.Linear(3, 3), noise(2, 3))
     assert report.ok and "training mode" in str(report)
-
-
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("count", torch.zeros(()))
-
-    def forward(self, x):
-        self.count += 1
-        return x * self.count
 
 
 @pytest.mark.parametrize(
@@ -226,6 +219,63 @@ def test_everything_is_left_as_it_was():
     assert torch.equal(states[0], torch.get_rng_state()) and states[1] == random.getstate()
     np.testing.assert_equal(np.random.get_state()[1:3], states[2])
     pending.backward()
+
+
+def test_state_outside_torch_is_left_as_it_was():
+    class Weight(nn.Parameter):
+        pass
+
+    class Keeper(nn.Embedding):
+        def forward(self, ids):
+            self.total += 1
+            self.recent.append(ids)
+            return super().forward(ids) + self.generator.random()
+
+    module, ids = Keeper(5, 4, max_norm=0.1).eval(), torch.tensor([0, 3])
+    module.weight, module.frozen = Weight(torch.ones(5, 4)), torch.fx.immutable_collections.immutable_list([1])
+    module.total, module.recent, module.generator = np.zeros(2), collections.deque([1]), np.random.default_rng(0)
+    assert "draws random numbers" in str(ct.verify_export(module, ids, older(nn.Embedding(5, 4), (ids,))))
+    assert module.weight.eq(1).all() and not module.total.any() and list(module.recent) == [1]
+    assert module.generator.random() == np.random.default_rng(0).random()
+
+
+def test_lazy_layers():
+    module, plain, x = nn.LazyLinear(3).eval(), nn.Linear(4, 3), noise(2, 4)
+    model = older(plain, (x,))
+    with pytest.raises(ct.UsageError, match="call it once first"):
+        ct.verify_export(module, x, model)
+    module.load_state_dict(plain.state_dict())
+    assert ct.verify_export(module, x, model).ok and torch.equal(module(x), plain(x))
+
+
+def test_a_python_number_among_the_outputs():
+    x = noise(3, 4)
+    model = older(Step(lambda x: (x.sin(), x.shape[0])), (x,))
+    assert ct.verify_export(Step(lambda x: (x.sin(), 3)).eval(), x, model).ok
+    assert not ct.verify_export(Step(lambda x: (x.sin(), 4)).eval(), x, model).ok
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.numpy, np.asarray])
+def test_values_that_pass_through_numpy(read):
+    module, x = Step(lambda x: torch.from_numpy(np.tanh(read(x.sin()))) + x).eval(), noise(40, 40)
+    model, other = older(module, (x,)), x.clone()
+    other[20, 20] += 1  # where a printed array has its "..."
+    report = ct.verify_export(module, x, model)
+    assert report.ok and "the export may have fixed the result" in str(report)
+    assert [causes(each) for each in culprits(ct.verify_export(module, x, model, inputs=[other]))] == [["baked-value"]]
+
+
+def test_no_tensor_of_the_run_outlives_the_report():
+    seen = []
+    module = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)).eval()
+    model = older(module, (x := noise(2, 4),))
+    module[1].register_forward_hook(lambda part, inputs, output: seen.append(weakref.ref(output)))
+    gc.disable()
+    try:
+        assert ct.verify_export(module, x, model).ok
+        assert seen and not any(each() is not None for each in seen)
+    finally:
+        gc.enable()
 
 
 def test_a_fast_path_that_the_export_lacks():

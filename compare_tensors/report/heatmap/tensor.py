@@ -119,9 +119,9 @@ def _draw_cells(sheet: Sheet, plane: Plane, panel: Panel, left: int, top: int, w
         specks = _specks(plane.failing) if panel.role == "error" and max(cell_width, cell_height) < 6 else []
         cells = np.array([plane.worst, *specks])
         x, y = left + (cells[:, 1] + 0.5) * cell_width, top + (cells[:, 0] + 0.5) * cell_height
-        size = 18 + 1.2 * min(cell_width, cell_height)
-        sheet.rings(x, y, "paper", size, 4)
-        sheet.rings(x, y, "text", size, 1.5)
+        ring = 18 + 1.2 * min(cell_width, cell_height)
+        sheet.rings(x, y, "paper", ring, 4)
+        sheet.rings(x, y, "text", ring, 1.5)
 
 
 def _ticks(cells: range, most: int) -> list[axes.Tick]:

@@ -51,22 +51,27 @@ def bind_inputs(network: Network, leaves: Mapping[Path, Any], unused: Collection
 def feeds(network: Network, bound: Mapping[str, Path], leaves: Mapping[Path, Any]) -> dict[str, np.ndarray]:
     if missing := [spelled(path) for path in bound.values() if path not in leaves]:
         raise UsageError(f"one set of inputs lacks {listed(missing)}; give each set in the same form as the first")
-    arrays = {name: as_onnx_array(leaves[path]) for name, path in bound.items()}
-    return {name: np.array(array, network.inputs[name].dtype, order="C") for name, array in arrays.items()}
+    cast = {}
+    for name, path in bound.items():
+        array, declared = as_onnx_array(leaves[path]), network.inputs[name]
+        cast[name] = np.array(array, declared.dtype, order="C")
+        if is_integral(cast[name].dtype) and not np.array_equal(cast[name], array):
+            raise UsageError(
+                f"{network.label}: its input {printable(name)} is {declared.dtype}, which cannot hold the values of "
+                f"{spelled(path)}; export the module with an input of {array.dtype}"
+            )
+    return cast
 
 
 def bind_outputs(
     network: Network, results: Mapping[Path, Any], run: Callable[[], Mapping[str, Any]]
 ) -> dict[Path, str]:
-    """Result -> output name. By name if every name is there, else in order unless the values of `run` say otherwise."""
+    """Result -> output name. As the names or the order suggest, unless the values of `run` say otherwise."""
     names = _output_names(network)
-    if named := _by_name(names, results):
-        return named
-    if len(names) == len(results):
-        placed = dict(zip(results, names, strict=True))
+    if placed := _expected(names, results):
         shapes = {name: as_onnx_array(results[path]).shape for path, name in placed.items()}
         fit = all(network.declared(name).admits(shape) for name, shape in shapes.items())
-        is_plain = len(names) == 1 or (fit and len(set(shapes.values())) == len(names))
+        is_plain = len(placed) == 1 or (fit and len(set(shapes.values())) == len(placed))
         return placed if is_plain else _reordered(placed, results, run())
     own = run()
     bound: dict[Path, str] = {}
@@ -80,12 +85,16 @@ def bind_outputs(
 
 
 def moved_outputs(network: Network, results: Collection[Path], bound: Mapping[Path, str]) -> list[str]:
-    """In words, each result that the model gives at another position."""
+    """In words, each result that the model gives at another position, or under another name."""
     names = _output_names(network)
-    if len(names) != len(results) or _by_name(names, results):
-        return []
-    moved = (path for path, name in zip(results, names, strict=True) if bound[path] != name)
-    return [f"torch's {subscripted('output', path)} is the model's output {names.index(bound[path])}" for path in moved]
+    moved = (path for path, name in _expected(names, results).items() if bound[path] != name)
+    told = {name: printable(name) if _by_name(names, results) else at for at, name in enumerate(names)}
+    return [f"torch's {subscripted('output', path)} is the model's output {told[bound[path]]}" for path in moved]
+
+
+def _expected(names: Sequence[str], results: Collection[Path]) -> dict[Path, str]:
+    """By name if every name is there, else in order if there are as many."""
+    return _by_name(names, results) or dict(zip(results, names, strict=True) if len(names) == len(results) else ())
 
 
 def _output_names(network: Network) -> list[str]:

@@ -6,7 +6,7 @@ An export that loses an argument can make two such uses alike, so that their val
 from collections.abc import Collection, Mapping
 
 from compare_tensors.graph.running.network import Network, Node
-from compare_tensors.pytorch.trace import Trace, Value
+from compare_tensors.pytorch.running.trace import Trace, Value
 
 # Operators that an export makes of one torch operator, with a part of that operator's name. They pair by their place
 # alone, so that faults that follow one another or meet in one node come apart.
@@ -34,11 +34,11 @@ def of_node(node: Node, network: Network) -> list[Node]:
 
 def of_value(value: Value, trace: Trace) -> list[Value]:
     """In order, the value itself included."""
-    if value.call is None:
+    if value.call is None or not value.parents:
         return [value]
     return [
         other
-        for other in trace.values
+        for other in trace.readers[value.parents[0]]
         if other.call and other.call.name == value.call.name
         if (other.place, other.parents[:1]) == (value.place, value.parents[:1])
     ]

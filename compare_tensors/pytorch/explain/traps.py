@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from compare_tensors.graph.running.network import Network, may_be_random
-from compare_tensors.pytorch.reference import Outputs
+from compare_tensors.pytorch.running.reference import Outputs
 from compare_tensors.pytorch.trial import Trial, agree
 from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
 from compare_tensors.wording import listed

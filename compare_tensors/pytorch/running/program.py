@@ -10,7 +10,9 @@ from typing import Any
 import torch
 
 from compare_tensors.errors import ReadError, UsageError
-from compare_tensors.pytorch.archive import Archive, distrusted, dtype_numbered
+from compare_tensors.pytorch.nesting import flattened
+from compare_tensors.pytorch.running.archive import Archive, distrusted, dtype_numbered
+from compare_tensors.pytorch.running.trace import among
 from compare_tensors.pytorch.sources import from_stack_trace
 from compare_tensors.results.graph import Source
 from compare_tensors.wording import bracketed, printable
@@ -27,6 +29,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     # It insists on the device of the export, and everything here runs on the CPU.
     "torch.ops.aten._assert_tensor_metadata.default": lambda *args, **kwargs: None,
 }
+_SYMBOL = re.compile(r"Symbol\('(\w+)'")
 _REACHES_OUTSIDE = ("from_file", "_print")
 _MEMORY_FORMATS = (None, torch.contiguous_format, torch.channels_last, torch.channels_last_3d, torch.preserve_format)
 
@@ -48,7 +51,14 @@ class Program(torch.nn.Module):
                 self.bound[spec["arg"]["name"]] = archive.weights[spec[f"{kind}_name"]]
             else:
                 raise ReadError(f"{archive.label}: it takes a {printable(kind)}; use ct.verify_export on the module")
-        self.returned = [spec["arg"] for kind, spec in map(_only, signature["output_specs"]) if kind == "user_output"]
+        outputs = list(map(_only, signature["output_specs"]))
+        self.returned = [spec["arg"] for kind, spec in outputs if kind == "user_output"]
+        # A decomposed graph writes to nothing: it returns the new values, and the caller stores them.
+        self.updated = {
+            spec["arg"]["name"]: archive.weights[spec[kind.replace("mutation", "name")]]
+            for kind, spec in outputs
+            if kind in ("buffer_mutation", "parameter_mutation")
+        }
         self.functions: dict[str, Callable[..., Any]] = {}
         self._resolve(self.graph)
         self.training = False
@@ -57,11 +67,14 @@ class Program(torch.nn.Module):
         for name, given in inputs.items():
             self._check_input(name, given)
         values = self._run(self.graph, self.bound | inputs)
-        return [self._decoded(output, values) for output in self.returned]
+        results = [self._decoded(output, values) for output in self.returned]
+        for name, weight in self.updated.items():
+            weight.copy_(values[name])
+        return results
 
     def example(self) -> dict[str, Any] | None:
         """The inputs that it was exported with."""
-        leaves = torch.utils._pytree.tree_leaves(self.archive.example)
+        leaves = flattened(self.archive.example)
         if self.archive.example is None or len(leaves) != len(self.arguments):
             return None
         return {name: leaf for name, leaf in zip(self.arguments, leaves, strict=True) if name}
@@ -89,13 +102,25 @@ class Program(torch.nn.Module):
     def _check_input(self, name: str, given: Any) -> None:
         if (facts := self.graph["tensor_values"].get(name)) is None:
             return
-        sizes, dtype = [size.get("as_int", "any") for size in facts["sizes"]], dtype_numbered(facts["dtype"])
-        fits = len(sizes) == given.ndim and all(size in ("any", n) for size, n in zip(sizes, given.shape, strict=True))
+        sizes, dtype = list(map(self._lengths, facts["sizes"])), dtype_numbered(facts["dtype"])
+        fits = len(sizes) == given.ndim and all(a <= n <= b for (a, b), n in zip(sizes, given.shape, strict=True))
         if not fits or given.dtype != dtype:
+            shape = [
+                a if a == b else f"{a} to {b}" if b < math.inf else f"{a} or more" if a else "any" for a, b in sizes
+            ]
             raise UsageError(
-                f"{self.archive.label}: its input {printable(name)} is {dtype} {bracketed(sizes)}, "
+                f"{self.archive.label}: its input {printable(name)} is {dtype} {bracketed(shape)}, "
                 f"not {given.dtype} {bracketed(given.shape)}; check --inputs"
             )
+
+    def _lengths(self, size: Json) -> tuple[float, float]:
+        """The least and the greatest for which the graph holds. As in torch, a least of 2 lets 0 and 1 through."""
+        if "as_int" in size:
+            return size["as_int"], size["as_int"]
+        symbol = _SYMBOL.match(size["as_expr"]["expr_str"])
+        limits = self.archive.ranges.get(symbol[1], {}) if symbol else {}
+        least = limits.get("min_val") or 0
+        return least if least > 2 else 0, limits.get("max_val") or math.inf
 
     def _resolve(self, graph: Json) -> None:
         """Look up every operator before any runs, so that a refusal comes first."""
@@ -136,8 +161,7 @@ class Program(torch.nn.Module):
                 **{entry["name"]: value for entry, value in given if entry.get("kind") == 2},
             )
             names = [name for output in node["outputs"] for name in _names(output) or [""]]
-            results = torch.utils._pytree.tree_leaves(result)
-            values.update(zip(names, results, strict=False))
+            values.update(zip(names, among(result, object), strict=False))
         return values
 
     def _body(self, graph: Json, *operands: Any) -> list[Any]:

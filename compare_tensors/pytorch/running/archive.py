@@ -31,6 +31,7 @@ _DTYPE_NAMES = {
 class Archive:
     label: str
     graph_module: Mapping[str, Any]  # as the JSON has it
+    ranges: Mapping[str, Any]  # the least and greatest length of each dynamic axis, by its symbol
     weights: Mapping[str, Any]  # parameters, buffers and constants, by their paths in the module
     example: Any  # the (args, kwargs) that it was exported with; None if they are missing or not safe to load
     trusted: bool
@@ -75,13 +76,13 @@ class _Reader:
                 "save just one with torch.export.save, in torch 2.8 or newer"
             )
         name = "model" if "model" in names else names[0]
-        graph_module = json.loads(self.read(f"models/{name}.json"))["graph_module"]
+        program = json.loads(self.read(f"models/{name}.json"))
         weights = self.tensors("weights", name) | self.tensors("constants", name)
         try:
             example = self.unpickled(f"data/sample_inputs/{name}.pt")
         except (KeyError, ReadError):
             example = None
-        return Archive(self.label, graph_module, weights, example, self.trust)
+        return Archive(self.label, program["graph_module"], program["range_constraints"], weights, example, self.trust)
 
     def read(self, name: str) -> bytes:
         return self.file.read(self.members[name])

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from compare_tensors.errors import UsageError
-from compare_tensors.pytorch.examples import Example
-from compare_tensors.pytorch.nesting import Path, tensors
-from compare_tensors.pytorch.program import Program
-from compare_tensors.pytorch.state import Snapshot, leave_training
-from compare_tensors.pytorch.trace import Trace, Value, locator, tracing
+from compare_tensors.pytorch.nesting import Path, leaves, tensors
+from compare_tensors.pytorch.running.examples import Example
+from compare_tensors.pytorch.running.program import Program
+from compare_tensors.pytorch.running.state import Snapshot
+from compare_tensors.pytorch.running.trace import Trace, Value
+from compare_tensors.pytorch.running.watching import locator, watching
 
 Outputs = dict[Path, torch.Tensor]
 
@@ -33,11 +34,19 @@ class Reference:
     module: torch.nn.Module
     snapshot: Snapshot
     evaluating: bool = False  # whatever mode the user left it in
+    expected: float = 0  # outputs on the other side; where torch returns fewer tensors, its Python numbers count too
+
+    @property
+    def weights(self) -> Mapping[str, torch.Tensor]:
+        if isinstance(module := self.module, Program):
+            return module.archive.weights
+        return dict((*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)))
 
     def reset(self) -> None:
         self.snapshot.restore()
-        if self.evaluating:
-            leave_training(self.module)
+        # Not `eval()`: an exported program's module refuses it, and some modules merge their weights in it.
+        for part in self.module.modules() if self.evaluating else ():
+            part.training = False
 
     def outputs(self, example: Example, reset: bool = True) -> Outputs:
         if reset:
@@ -58,7 +67,7 @@ class Reference:
         locate = self.module.locate if isinstance(self.module, Program) else locator(self.module)
         given = self._inputs(copy)
         try:
-            with tracing(list(given.values()), locate, forced) as trace:
+            with watching(trace := Trace(given.values()), locate, forced):
                 inputs, outputs = _values(trace, given), self._call(copy)
             return Traced(trace, inputs, _values(trace, outputs))
         except Exception as error:  # some tensor subclasses and custom operators cannot be watched
@@ -70,7 +79,10 @@ class Reference:
 
     def _call(self, example: Example) -> Outputs:
         with torch.no_grad():
-            return tensors(self.module(*example.args, **example.kwargs))
+            result = self.module(*example.args, **example.kwargs)
+        if len(found := tensors(result)) >= self.expected:
+            return found
+        return {path: torch.as_tensor(leaf) for path, leaf in leaves(result)}
 
 
 def _values(trace: Trace, named: Outputs) -> dict[Path, Value]:

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from compare_tensors.graph.running.network import Node
-from compare_tensors.pytorch import boundary, sources
-from compare_tensors.pytorch.causes import span_of
-from compare_tensors.pytorch.trace import Read
+from compare_tensors.pytorch import sources
+from compare_tensors.pytorch.pairing import boundary
+from compare_tensors.pytorch.running.trace import Read
 from compare_tensors.pytorch.trial import Trial
 from compare_tensors.results import Finding
 from compare_tensors.results.graph import Culprit
-from compare_tensors.wording import bracketed, printable
+from compare_tensors.wording import bracketed, printable, shortened
 
 MOST_FORCED = 6  # runs of the module
 RUN_TIME_FAILURE = "while running"  # onnxruntime's words, as against those for an operator that it lacks
@@ -35,28 +37,43 @@ def _other_results(reads: Sequence[Read], others: Sequence[Trial]) -> Iterator[d
     for other in others:
         theirs = other.traced.trace.reads
         pairs = enumerate(zip(reads, theirs, strict=False))
-        if parting := next(((at,) for at, (one, two) in pairs if repr(one.result) != repr(two.result)), None):
-            yield {at: theirs[at].result for at in range(parting[0], len(theirs))}
+        parting = next((at for at, (one, two) in pairs if not _read_alike(one, two)), None)
+        if parting is not None:
+            yield {at: theirs[at].result for at in range(parting, len(theirs))}
     for position, read in reversed(list(enumerate(reads))):
         if isinstance(read.result, bool):
             yield {position: not read.result}
 
 
+def _read_alike(one: Read, two: Read) -> bool:
+    return np.array_equal(one.result, two.result)
+
+
+def untested_read(trials: Sequence[Trial]) -> str:
+    """A note, where Python reads a tensor's values and every set of inputs gives it the same."""
+    for first, *others in zip(*(trial.traced.trace.reads for trial in trials), strict=False):
+        if all(_read_alike(first, other) for other in others):
+            return (
+                f"Python reads a tensor's values with {sources.spelled(first.source)}, and the export may have fixed "
+                "the result. To check, pass `inputs` that give another."
+            )
+    return ""
+
+
 def _read_finding(read: Read, fixed: Any) -> Finding:
-    evidence = f"Made to read {fixed!r:.40} there, the module gives the model's outputs."
+    here, traced = (shortened(" ".join(repr(result).split()), 40) for result in (read.result, fixed))
+    evidence = f"Made to read {traced} there, the module gives the model's outputs."
     params = {"read": f"{read.result!r:.100}", "exported": f"{fixed!r:.100}"}
     if isinstance(fixed, bool):
         summary = f"the export baked in a branch: this test is {read.result} here, and was {fixed} when it was traced"
         return Finding("baked-branch", True, summary, params, evidence, "Use torch.where or torch.cond.")
-    summary = (
-        f"the export baked in a value that Python read: {read.result!r:.40} here, {fixed!r:.40} when it was traced"
-    )
+    summary = f"the export baked in a value that Python read: {here} here, {traced} when it was traced"
     return Finding("baked-value", True, summary, params, evidence, "Keep it a tensor.")
 
 
 def suspected_read(trial: Trial, name: str) -> Finding | None:
     """A hint, where Python read a tensor's values within the culprit's own span."""
-    span = span_of(trial, name)
+    span = trial.span(name)
     for read in reversed(trial.traced.trace.reads if span else ()):
         if read.after <= span[-1].position and read.source.module == (span[-1].call and span[-1].call.source.module):
             place = sources.spelled(read.source)
@@ -108,7 +125,7 @@ def stuck_nodes(trial: Trial, others: Sequence[Trial]) -> Iterator[Culprit]:
             if baked_size(trial, runs):
                 summary = f"the export baked in a size: it runs for {runs[0].sizes}, but not for {trial.sizes}"
                 finding = replace(finding, verified=True, summary=summary, evidence=f"onnxruntime says: {reason:.160}")
-            calls = [value.call for value in span_of(trial, node.outputs[0]) if value.call]
+            calls = [value.call for value in trial.span(node.outputs[0]) if value.call]
             source = calls[-1].source if calls else sources.from_node(node.proto)
             yield Culprit((node.name,), node.op_type, (finding,), source=source)
 
