@@ -8,7 +8,7 @@ from compare_tensors.preview.planes import Grid, Plane, read_planes
 from compare_tensors.preview.ranks import Ranker
 from compare_tensors.preview.shades import ErrorScale, error_scale
 from compare_tensors.preview.survey import Survey, survey
-from compare_tensors.tensor import Pair, Shape, Tensor, whole
+from compare_tensors.tensor import Pair, Shape, whole
 from compare_tensors.tolerance import Tolerance
 
 CLOSE_UP_ROWS = 21  # and twice as many columns
@@ -55,11 +55,6 @@ def preview(pair: Pair, tolerance: Tolerance, limits: Limits, worst_index: Shape
         near = _around(row, rows, side), _around(column, columns, 2 * side - 1)
         [close_up] = read_planes(ranker, layout, [worst.number], Grid(*near))
     return Preview(layout, tuple(planes), close_up, found, error_scale(planes))
-
-
-def preview_alone(tensor: Tensor, tolerance: Tolerance, limits: Limits) -> Preview:
-    """One side by itself, for when the other has another shape."""
-    return preview(Pair(tensor, tensor), tolerance, limits)
 
 
 def _around(centre: int, axis: range, length: int) -> range:

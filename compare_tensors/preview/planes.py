@@ -79,14 +79,15 @@ def read_planes(ranker: ranks.Ranker, layout: Layout, numbers: Sequence[int], gr
 
     def pool(box: Box) -> tuple[np.ndarray, slice, slice, list[np.ndarray]]:
         touched = layout.numbers(box)
-        here = np.flatnonzero(np.isin(touched, wanted))
+        here = np.flatnonzero(wanted.take(wanted.searchsorted(touched), mode="clip") == touched)
         ranked = ranker.rank(box)
         left, right, found = (layout.stacked(part)[here] for part in (ranked.reference, ranked.candidate, ranked.ranks))
         rows, columns = layout.window(box)
         (down, row_starts), (across, column_starts) = _cells(rows, grid.rows), _cells(columns, grid.columns)
         # With its position in the low bits, the maximum says where it was. Ties go to the first.
         found |= ranks.POSITION - np.arange(found.size, dtype=np.uint64).reshape(found.shape)
-        found = np.maximum.reduceat(np.maximum.reduceat(found, column_starts, axis=2), row_starts, axis=1)
+        for axis, starts in ((2, column_starts), (1, row_starts)):
+            found = found if len(starts) == found.shape[axis] else np.maximum.reduceat(found, starts, axis)
         at = np.unravel_index((~found & ranks.POSITION).view(np.int64), left.shape)
         pooled = [left[at], right[at], found & ~ranks.POSITION, at[1] + rows.start, at[2] + columns.start]
         return np.searchsorted(wanted, touched[here]), down, across, pooled

@@ -4,11 +4,12 @@ From the top: two bits of standing, the leading bits of the absolute error, a bi
 The bits of non-negative floats sort as the floats do.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors.blocks import boxes
+from compare_tensors import blocks
 from compare_tensors.dtypes import difference, wide
 from compare_tensors.tensor import Box, Pair, Shape
 from compare_tensors.tolerance import Tolerance
@@ -36,7 +37,8 @@ class Ranker:
     named: Shape | None = None  # the element that the report calls the worst, which therefore wins ties
 
     def boxes(self) -> list[Box]:
-        return boxes(self.pair.reference.shape, self.pair.reference.order, self.pair.candidate.order)
+        reference, candidate = self.pair.reference, self.pair.candidate
+        return small_boxes(reference.shape, reference.order, candidate.order)
 
     def rank(self, box: Box) -> Ranked:
         pair = self.pair
@@ -52,22 +54,29 @@ class Ranker:
         return Ranked(reference, candidate, ranks)
 
     def _ranks(self, reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
-        errors = np.abs(difference(reference, candidate))
-        largest = errors.max()
-        standings = np.full(errors.shape, PASSING, np.uint8)
-        if not largest <= self.tolerance.atol:
-            standings += ~self.tolerance.allows(reference, candidate) * np.uint8(FAILING - PASSING)
-        if not largest < np.inf:
-            odd = np.flatnonzero(~np.isfinite(errors))
-            left, right = wide(reference[odd]), wide(candidate[odd])
-            agreed = self.pair.agree_nonfinite(left, right)
-            errors[odd] = np.where(agreed, 0, np.inf)
-            standings[odd] = np.where(agreed, np.where(np.isnan(left), SHARED_NAN, PASSING), FAILING)
+        errors = difference(reference, candidate)
+        errors = np.abs(errors, out=errors if errors.dtype.kind == "f" else None)
+        beyond = ~(errors <= self.tolerance.atol)
+        doubtful = slice(None) if np.count_nonzero(beyond) > beyond.size // 4 else np.flatnonzero(beyond)
+        left, right, large = reference[doubtful], candidate[doubtful], errors[doubtful]
+        standings = ~self.tolerance.allows(left, right) * np.uint8(FAILING - PASSING) + np.uint8(PASSING)
+        if not large.max(initial=0) < np.inf:
+            odd = np.flatnonzero(~np.isfinite(large))
+            agreed = self.pair.agree_nonfinite(wide(left[odd]), wide(right[odd]))
+            large[odd] = np.where(agreed, 0, np.inf)
+            standings[odd] = np.where(agreed, np.where(np.isnan(wide(left[odd])), SHARED_NAN, PASSING), FAILING)
+            errors[doubtful] = large
         ranks = errors.view(np.uint64)
         ranks >>= 1
         ranks &= _ERROR
-        ranks |= np.left_shift(standings, _STANDING_SHIFT, dtype=np.uint64)
+        ranks |= np.uint64(PASSING << _STANDING_SHIFT)
+        ranks[doubtful] ^= np.left_shift(standings ^ np.uint8(PASSING), _STANDING_SHIFT, dtype=np.uint64)
         return ranks
+
+
+def small_boxes(shape: Shape, *orders: Sequence[int]) -> list[Box]:
+    """For arithmetic in float64, whose temporaries should stay in the cache."""
+    return blocks.boxes(shape, *orders, budget=max(blocks.BUDGET // 4, 1))
 
 
 def standing(ranks: np.ndarray) -> np.ndarray:

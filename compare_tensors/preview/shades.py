@@ -44,10 +44,12 @@ def real(values: np.ndarray) -> np.ndarray:
         return np.abs(values) if values.dtype.kind == "c" else values
 
 
-def value_scales(plane: Plane) -> tuple[Scale, Scale]:
+def value_scales(*planes: Plane) -> tuple[Scale, Scale]:
     """For the reference and the candidate: the same, unless that would flatten one of them."""
-    kept = ~plane.masked
-    sides = [real(values)[kept] for values in (plane.reference, plane.candidate)]
+    sides = [
+        np.concatenate([real(getattr(plane, role)[~plane.masked]) for plane in planes])
+        for role in ("reference", "candidate")
+    ]
     sides = [values[np.isfinite(values)] for values in sides]
     first, second = (_ordinary(values) for values in sides)
     if not (sides[0].size and sides[1].size):

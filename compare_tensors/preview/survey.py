@@ -46,7 +46,8 @@ def survey(ranker: ranks.Ranker, layout: Layout, keep: int) -> Survey:
         numbers, worst = layout.numbers(box), np.ravel(found.max(axis=face))
         peaks = np.zeros(len(profile), np.uint64)
         np.maximum.at(peaks, numbers // step, worst)
-        best = np.argsort(~worst, kind="stable")[:keep]
+        good = np.flatnonzero(worst >= np.partition(worst, -min(keep, worst.size))[-min(keep, worst.size)])
+        best = good[np.argsort(~worst[good], kind="stable")[:keep]]
         return numbers[best], worst[best], peaks, ranks.tally(np.atleast_1d(found))
 
     face = tuple(axis for axis in (layout.down, layout.across) if axis is not None)

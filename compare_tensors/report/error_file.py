@@ -6,10 +6,10 @@ from typing import IO
 
 import numpy as np
 
-from compare_tensors.blocks import boxes
 from compare_tensors.dtypes import difference, wide
 from compare_tensors.errors import UsageError
 from compare_tensors.files import PathLike, atomic
+from compare_tensors.preview.ranks import small_boxes
 from compare_tensors.results import Comparison
 from compare_tensors.tensor import Pair
 
@@ -37,7 +37,7 @@ def _write(file: IO[bytes], pair: Pair) -> None:
     dtype = difference(np.empty(0, pair.reference.dtype), np.empty(0, pair.candidate.dtype)).dtype
     header = {"descr": dtype.str, "fortran_order": False, "shape": pair.reference.shape}
     np.lib.format.write_array_header_1_0(file, header)
-    for box in boxes(pair.reference.shape):
+    for box in small_boxes(pair.reference.shape):
         r, c = pair.reference.read(box), pair.candidate.read(box)
         errors = np.array(difference(r, c), order="C", copy=None)
         if not np.isfinite(errors).all():

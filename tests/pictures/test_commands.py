@@ -19,6 +19,12 @@ def drawn(done, folder):
     return (folder / "out.html").read_text(encoding="utf-8")
 
 
+def test_a_picture_does_not_wait_for_matplotlib(run, tmp_path):
+    script = "import sys, compare_tensors as ct; ct.compare([1], [2]).save_heatmap('out.png'); print(*sys.modules)"
+    assert "matplotlib" not in run(Path(sys.executable).name, "-c", script, code=0).stdout.split()
+    assert (tmp_path / "out.png").exists()
+
+
 def test_a_model_against_a_dump(run, tmp_path):
     run(Path(sys.executable).name, DEEPLAB, ".", code=0)
     page = drawn(run("compare-tensors", "deeplab.onnx", "rten-dump", *BOTH, code=1), tmp_path)

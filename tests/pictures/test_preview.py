@@ -9,6 +9,7 @@ from compare_tensors import blocks
 from compare_tensors.preview import Limits, preview, shades
 from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Grid
+from compare_tensors.report.visual.views import View, panels
 from compare_tensors.tensor import ComputedTensor, Pair, extent
 from compare_tensors.tolerance import Tolerance
 from tests.pictures.records import pair
@@ -137,6 +138,12 @@ def test_the_sides_share_a_scale_unless_it_would_flatten_one():
     ramp = np.linspace(0, 1, 50)
     assert [scale.high for scale in shades.value_scales(look(ramp, ramp * 2).planes[0])] == [2, 2]
     assert [scale.high for scale in shades.value_scales(look(ramp, ramp * 255).planes[0])] == [1, 255]
+
+
+def test_the_scale_covers_the_close_up_as_well_as_the_worst_of_each_cell():
+    reference = np.tile(np.arange(100.0), (3, 100))
+    view = View(("reference", "candidate"), look(reference, reference * 2))  # each cell shows a 99
+    assert {panels(view, plane)[0].scale.low for plane in (view.preview.planes[0], view.preview.close_up)} == {0}
 
 
 @pytest.mark.parametrize("shape", [(4000, 4000), (16_000_000,), (4_000_000, 2, 2)])

@@ -7,14 +7,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compare_tensors.dtypes import is_integral, wide
 from compare_tensors.preview import Limits, shades
-from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Plane
 from compare_tensors.report.heatmap.plots import columns, draw_charts
 from compare_tensors.report.heatmap.sheet import NORMAL, SMALL, Sheet
 from compare_tensors.report.visual import axes
 from compare_tensors.report.visual.charts import Chart, Series, histogram_chart, profile_chart
 from compare_tensors.report.visual.palette import LIGHT
-from compare_tensors.report.visual.views import NoPicture, Panel, View, downsampling, panels, spelled, views
+from compare_tensors.report.visual.views import NoPicture, Panel, View, downsampling, is_vector, panels, spelled, views
 from compare_tensors.results import TensorResult
 from compare_tensors.wording import bracketed, number
 
@@ -28,7 +27,7 @@ SPECIAL_NAMES = {shades.NAN: "NaN", shades.INFINITE: "infinite", shades.MASKED: 
 
 
 def draw_tensor(sheet: Sheet, result: TensorResult) -> None:
-    vector = all(Layout.of(shape).down is None for shape in (result.shape_reference, result.shape_candidate))
+    vector = is_vector(result)
     try:
         found = views(result, VECTOR_LIMITS if vector else IMAGE_LIMITS)
     except NoPicture as reason:
@@ -99,7 +98,8 @@ def _draw_cells(sheet: Sheet, plane: Plane, panel: Panel, left: int, top: int, w
     colours = _colours(panel)[panel.shades]
     sheet.box(left - 1, top - 1, left + width + 1, top + height + 1, "line")
     sheet.image(left, top, width, height, colours)
-    rows, across = _ticks(plane.grid.rows, height // 45), _ticks(plane.grid.columns, width // 65)
+    label_width = max(65, int(sheet.width(f"{plane.grid.columns.stop:,}", SMALL)) + 30)
+    rows, across = _ticks(plane.grid.rows, height // 45), _ticks(plane.grid.columns, width // label_width)
     for at, label in rows:
         sheet.text(left - 7, top + at * height, label, at=1)
     for at, label in across:

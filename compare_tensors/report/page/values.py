@@ -12,10 +12,9 @@ import orjson
 from compare_tensors import progress
 from compare_tensors.dtypes import kind_of
 from compare_tensors.preview import Limits
-from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Plane
 from compare_tensors.report.visual.charts import Chart, histogram_chart, profile_chart
-from compare_tensors.report.visual.views import NoPicture, View, downsampling, panels, views
+from compare_tensors.report.visual.views import NoPicture, View, downsampling, is_vector, panels, views
 from compare_tensors.results import TensorResult
 
 MOST_TENSORS = 1200
@@ -65,9 +64,8 @@ def chart_data(chart: Chart) -> dict[str, Any]:
 
 def _parcel(result: TensorResult, room: int) -> str:
     cells = min(max((room - PARCEL_OVERHEAD) // _cell_bytes(result), LEAST_CELLS), MOST_CELLS)
-    vector = all(Layout.of(shape).down is None for shape in (result.shape_reference, result.shape_candidate))
     data = bytearray()
-    found = views(result, Limits(cells, cells if vector else SIDE, min(MOST_PLANES, cells // 32)))
+    found = views(result, Limits(cells, cells if is_vector(result) else SIDE, min(MOST_PLANES, cells // 32)))
     return packed([_view(view, data, with_profile=cells >= PROFILE_CELLS) for view in found], bytes(data))
 
 

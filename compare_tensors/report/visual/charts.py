@@ -19,6 +19,8 @@ MOST_MARKS = 5
 MOST_COORDINATES = 400
 _LOG10_2 = math.log10(2)
 
+Mark = tuple[float, float, str]  # a labelled point
+
 
 @dataclass(frozen=True)
 class Series:
@@ -37,9 +39,7 @@ class Chart:
     x_ticks: tuple[Tick, ...]
     y_ticks: tuple[Tick, ...]
     series: tuple[Series, ...]
-    marks: tuple[
-        tuple[float, float, str], ...
-    ] = ()  # labelled points; each label has a line above the plot, in this order
+    marks: tuple[Mark, ...] = ()  # each label has a line above the plot, in this order
     note: str = ""
 
     def __post_init__(self) -> None:
@@ -143,7 +143,7 @@ def _set_chart(comparison: Comparison) -> Chart:
     )
 
 
-def _marks(points: list[tuple[float, float, str]]) -> tuple[tuple[float, float, str], ...]:
+def _marks(points: list[Mark]) -> tuple[Mark, ...]:
     """A label runs from its point towards the middle, so the outermost go highest and no leader crosses one."""
     ordered = sorted(points, key=lambda point: -abs(point[0] - 0.5))
     return tuple((float(x), float(y), shortened(printable(label), 56)) for x, y, label in ordered)

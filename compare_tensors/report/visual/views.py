@@ -1,15 +1,17 @@
 """Which tensors deserve a picture, and the panels that each one gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from compare_tensors.dtypes import kind_of
 from compare_tensors.errors import ReadError
-from compare_tensors.preview import Limits, Preview, preview, preview_alone, shades
+from compare_tensors.preview import Limits, Preview, preview, shades
+from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Grid, Plane
 from compare_tensors.preview.shades import Scale
 from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.tensor import Pair
 from compare_tensors.wording import bracketed, number
 
 CLOSE_MATCHES = 5  # how many tensors are shown of a set in which none differs
@@ -57,6 +59,10 @@ def subjects(comparison: Comparison) -> list[Subject]:
     return sorted(found, key=lambda subject: subject.result.reopen is None)
 
 
+def is_vector(result: TensorResult) -> bool:
+    return all(Layout.of(shape).down is None for shape in (result.shape_reference, result.shape_candidate))
+
+
 def views(result: TensorResult, limits: Limits) -> list[View]:
     """One view of three linked panels or, when the shapes differ, a view of each side."""
     if result.reopen is None:
@@ -69,21 +75,22 @@ def views(result: TensorResult, limits: Limits) -> list[View]:
         if (pair.reference.shape, pair.candidate.shape) != (result.shape_reference, result.shape_candidate):
             raise NoPicture(CHANGED)
         if stats := result.stats:
-            found = preview(
-                pair, result.tolerance, limits, stats.worst[0].index if stats.worst else stats.max_abs_index
-            )
+            worst = stats.worst[0].index if stats.worst else stats.max_abs_index
+            found = preview(pair, result.tolerance, limits, worst)
             if found.survey.histogram.mismatched != stats.mismatched:
                 raise NoPicture(CHANGED)
             return [View((*sides, "error"), found)]
-        half = Limits(limits.cells // 2, limits.side, limits.planes)
-        return [View((role,), preview_alone(side, result.tolerance, half)) for role, side in sides.items() if side.size]
+        half = replace(limits, cells=limits.cells // 2)
+        alone = {role: Pair(side, side) for role, side in sides.items() if side.size}
+        return [View((role,), preview(each, result.tolerance, half)) for role, each in alone.items()]
     except ReadError as error:
         raise NoPicture(f"Its values could not be read again: {error}") from error
 
 
 def panels(view: View, plane: Plane) -> list[Panel]:
-    # A close-up keeps the colours of the plane that it is cut from.
-    scales = shades.value_scales(view.preview.planes[0] if plane is view.preview.close_up else plane)
+    # A close-up shares the colours of its plane, whose cells alone would be no fair sample of the values.
+    cut = (view.preview.planes[0], view.preview.close_up) if view.preview.close_up else ()
+    scales = shades.value_scales(*(cut if any(plane is each for each in cut) else (plane,)))
     found = []
     for role, values, scale in zip(view.roles, (plane.reference, plane.candidate), scales, strict=False):
         remarks = ", magnitude" * (kind_of(values.dtype) == "c") + ", on its own scale" * (scales[0] != scales[1])
