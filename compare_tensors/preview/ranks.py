@@ -76,6 +76,8 @@ class Ranker:
 
 def small_boxes(shape: Shape, *orders: Sequence[int]) -> list[Box]:
     """For arithmetic in float64, whose temporaries should stay in the cache."""
+    # glibc hands freed memory back, to be faulted in again for every box, until it has seen a larger block freed.
+    np.empty(16 << 20, np.uint8)
     return blocks.boxes(shape, *orders, budget=max(blocks.BUDGET // 4, 1))
 
 

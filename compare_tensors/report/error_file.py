@@ -12,6 +12,9 @@ from compare_tensors.files import PathLike, atomic
 from compare_tensors.preview.ranks import small_boxes
 from compare_tensors.results import Comparison
 from compare_tensors.tensor import Pair
+from compare_tensors.wording import printable, shortened
+
+LONGEST_NAME = 4000  # a zip member's holds 65,535 bytes of UTF-8, and ends at a zero
 
 
 def save_errors(comparison: Comparison, path: PathLike) -> None:
@@ -28,7 +31,7 @@ def save_errors(comparison: Comparison, path: PathLike) -> None:
             return
         with zipfile.ZipFile(file, "w") as archive:
             for name, reopen in pairs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                with archive.open(f"{printable(shortened(name, LONGEST_NAME))}.npy", "w", force_zip64=True) as member:
                     _write(member, reopen())
 
 
