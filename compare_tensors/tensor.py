@@ -16,6 +16,9 @@ from compare_tensors.errors import ReadError
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]  # one slice an axis, each with a start and a stop
 
+WORTH_A_READ = 1 << 15  # reading through this many unwanted bytes costs less than one more call
+LAYER_BYTES = 1 << 19
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -186,21 +189,30 @@ class FileTensor(Tensor):
         return self.offset + elements * self.dtype.itemsize
 
     def _gather(self, file: BinaryIO, start: int, lengths: Shape, buffer: np.ndarray | None) -> np.ndarray:
-        width = self.dtype.itemsize
-        span = width * (1 + sum((n - 1) * stride for n, stride in zip(lengths, self.strides, strict=True)))
-        if span <= max(2 * width * math.prod(lengths), 1 << 15):
-            data = buffer[:span] if buffer is not None and buffer.size >= span else np.empty(span, np.uint8)
-            self._fill(file, start, data)
-            return np.ndarray(lengths, self.dtype, data, strides=[stride * width for stride in self.strides])
-        # The box is thin in the file: read it one step of its slowest axis at a time.
+        if self._span(lengths) <= max(2 * self.dtype.itemsize * math.prod(lengths), WORTH_A_READ):
+            return self._read_through(file, start, lengths, buffer)
+        # The box is thin in the file: take it in layers along its slowest axis.
         order = self.order
         slowest = next(axis for axis in order if lengths[axis] > 1)
         values = np.empty([lengths[axis] for axis in order], self.dtype).transpose(np.argsort(order))
+        jump = self.strides[slowest] * self.dtype.itemsize
         layer = (*lengths[:slowest], 1, *lengths[slowest + 1 :])
-        before, jump = (slice(None),) * slowest, self.strides[slowest] * width
-        for step in range(lengths[slowest]):
-            values[(*before, slice(step, step + 1))] = self._gather(file, start + step * jump, layer, buffer)
+        near = jump <= WORTH_A_READ >= self._span(layer)
+        depth, read = (LAYER_BYTES // max(jump, 1), self._read_through) if near else (1, self._gather)
+        for step in range(0, lengths[slowest], depth):
+            part = values[(*(slice(None),) * slowest, slice(step, step + depth))]
+            part[...] = read(file, start + step * jump, part.shape, buffer)
         return values
+
+    def _span(self, lengths: Shape) -> int:
+        """Bytes from a box's first value to its last."""
+        return self.dtype.itemsize * (1 + sum((n - 1) * step for n, step in zip(lengths, self.strides, strict=True)))
+
+    def _read_through(self, file: BinaryIO, start: int, lengths: Shape, buffer: np.ndarray | None) -> np.ndarray:
+        span = self._span(lengths)
+        data = buffer[:span] if buffer is not None and buffer.size >= span else np.empty(span, np.uint8)
+        self._fill(file, start, data)
+        return np.ndarray(lengths, self.dtype, data, strides=[stride * self.dtype.itemsize for stride in self.strides])
 
     def _fill(self, file: Any, start: int, data: np.ndarray) -> None:
         file.seek(start)
