@@ -7,7 +7,7 @@ from compare_tensors.errors import ReadError, UsageError
 if TYPE_CHECKING:
     from compare_tensors.api import Report, assert_close, compare, load, record, verify_export
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ReadError", "Report", "UsageError", "assert_close", "compare", "load", "record", "verify_export"]
 
 
