@@ -8,7 +8,7 @@ from compare_tensors.diagnose.axes import too_small_to_search
 from compare_tensors.diagnose.case import Case, witnesses_of
 from compare_tensors.diagnose.pattern import describe, partial_forms, same_values
 from compare_tensors.diagnose.search import search
-from compare_tensors.diagnose.views import held
+from compare_tensors.diagnose.views import both, held
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 from compare_tensors.tensor import Pair
@@ -22,7 +22,7 @@ def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult
         return result
     if min(pair.reference.size, pair.candidate.size) <= 1:
         return replace(result, findings=(*too_small_to_search(pair, options), *result.findings))
-    pair = Pair(held(pair.reference), held(pair.candidate), pair.mask and held(pair.mask))
+    pair = both(pair, held)
     case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats))
     with np.errstate(all="ignore"):
         findings = search(case)

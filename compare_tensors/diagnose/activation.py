@@ -9,16 +9,15 @@ import numpy as np
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.clip import cuts_enough
 from compare_tensors.diagnose.constants import familiar_scale, simplest_scale
-from compare_tensors.diagnose.formats import FORMATS, Format
-from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, all_whole, dot, opposite, real, unexplained
-from compare_tensors.diagnose.views import everywhere, mapped, reduce
-from compare_tensors.stats.arithmetic import working_dtype
+from compare_tensors.diagnose.fits import all_whole, centred, dot, rms, unexplained
+from compare_tensors.diagnose.formats import FORMATS, FP32, Format, holding
+from compare_tensors.diagnose.grid import choose_grid, thinned
+from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, opposite, real
+from compare_tensors.diagnose.views import apply, everywhere, mapped, on_grid, reduce
 from compare_tensors.tensor import Tensor
 from compare_tensors.wording import number
 
 Function = Callable[[np.ndarray], np.ndarray]
-
-_LONGEST_ROW = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -52,21 +51,16 @@ _ELEMENTWISE: tuple[tuple[str, str, Function, Function | None], ...] = (
 
 def _softmax(name: str, axis: int) -> _Activation:
     def tops(source: Tensor) -> Tensor:
-        dtype = working_dtype(source.dtype)
-        return reduce(lambda x, axis: x.astype(dtype, copy=False).max(axis, keepdims=True), dtype, source, axis)
+        return reduce(np.maximum, mapped(source, np.asarray), axis)
 
     def of(source: Tensor) -> Tensor:
-        dtype = working_dtype(source.dtype)
-
-        def log_sum(x: np.ndarray, axis: int) -> np.ndarray:
-            x = x.astype(dtype, copy=False)
-            return np.log(np.exp(x - x.max(axis, keepdims=True)).sum(axis, keepdims=True, dtype=np.float64))
-
         # The maximum and the sum stay apart: added together, a mask of -1e9 would swallow the sum.
-        last = np.exp if name == "softmax" else np.asarray
-        return mapped(
-            source, lambda x, top, rest: last(x - top - rest), tops(source), reduce(log_sum, dtype, source, axis)
-        )
+        moved = mapped(source, np.subtract, tops(source))
+        powers = mapped(moved, np.exp)
+        totals = reduce(np.add, powers, axis)
+        if name == "softmax":
+            return mapped(powers, np.divide, totals)
+        return mapped(moved, np.subtract, mapped(totals, np.log))
 
     def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
         def moved(x: np.ndarray, top: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -83,10 +77,8 @@ def _softmax(name: str, axis: int) -> _Activation:
 
 def _l2_norm(axis: int) -> _Activation:
     def of(source: Tensor) -> Tensor:
-        def norm(x: np.ndarray, axis: int) -> np.ndarray:
-            return np.maximum(np.sqrt(np.square(real(x)).sum(axis, keepdims=True)), 1e-30)
-
-        return mapped(source, np.divide, reduce(norm, working_dtype(source.dtype), source, axis))
+        squares = reduce(np.add, apply(lambda x: np.square(real(x)), np.dtype(float), source), axis)
+        return mapped(source, lambda x, total: x / np.sqrt(total).clip(1e-30).astype(x.dtype), squares)
 
     def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
         return mapped(source, lambda x, y: np.nan_to_num(2 * np.abs(y / x) * form.step(x)), result)
@@ -123,17 +115,21 @@ def _step(case: Case, role: Role, kind: _Activation) -> Step:
 
 def _temperature(case: Case, role: Role, scale: float) -> Step:
     """The side that lacks the activation is multiplied first."""
-    familiar = familiar_scale(scale, 1e-4 * abs(scale), case.shape)
-    scale, source = familiar[0] if familiar else simplest_scale(scale, 3e-6 * abs(scale)), opposite(role)
+    familiar, source = familiar_scale(scale, 1e-4 * abs(scale), case.shape), opposite(role)
+    slack = 1e-12 if 0 < case.tolerance.rtol < 1e-7 else 3e-6
+    scale = familiar[0] if familiar else simplest_scale(scale, slack * abs(scale))
+    # Over a narrow range, and in half precision, an exponential cannot be told from a power.
+    x = case.sample.sides(source)[0]
+    is_like_a_power = rms(centred(x)) < 0.3 * rms(x) < 1.2 / abs(scale) and case.tolerance.rtol > 2e-3
     divides = len(number(1 / scale, 6)) < len(number(scale, 6)) + (abs(scale) < 1)
     how = f"divided by {number(1 / scale, 6)}" if divides else f"multiplied by {number(scale, 6)}"
     return Step(
         "affine",
         f"The {role}'s values were {how}{f' ({familiar[1]})' if familiar else ''} before its activation.",
         {"axes": [], "scale": scale, "offset": 0.0, "before": "activation"},
-        f"{source} = {source} " + (f"/ {1 / scale:.9g}" if divides else f"* {scale:.9g}"),
+        f"{source} = {source} " + (f"/ {1 / scale:.13g}" if divides else f"* {scale:.13g}"),
         case.changed(source, mapped(case.tensor(source), lambda x: x * scale)),
-        bits=12,
+        bits=math.inf if is_like_a_power else 12,
     )
 
 
@@ -143,7 +139,7 @@ def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> It
     if left.misfit > 0.1 or not left.failing.any() or kind.name == "ReLU":
         return
     tensor, values = case.tensor(source), case.sample.of(source)[case.sample.counted]
-    stored = next((form for form in FORMATS[:-1] if form.holds(values).all()), None)
+    stored = next((form for form in holding(values) if form != FP32), None)
     if stored:
         if not all_whole(values) and everywhere(stored.holds, case.pair.mask, mapped(tensor, np.asarray)):
             summary, params = f"The {source} was rounded to {stored.name}.", {"format": stored.name, "side": source}
@@ -151,23 +147,32 @@ def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> It
             yield Step("precision", summary, params, f"--precision {stored.precision}", mended, after=(step,))
         return
     # The side with the activation may have started from rounded values; rounding ours alike then gives its results.
-    for form in FORMATS[:-1]:
-        if form.dtype and 2.0**-12 < left.misfit * 4.0**form.fraction_bits < 2.0**6:
-            first = Step(
-                "precision",
-                f"The {role}'s values were rounded to {form.name} before its activation.",
-                {"format": form.name, "side": role, "before": "activation"},
-                f"{source} = {source}.astype({form.dtype}).astype({source}.dtype)",
-                case.changed(source, mapped(tensor, form.nearest)),
-            )
-            second = _step(first.result, role, kind)
-            errors = [np.abs(sample.error).mean() for sample in (second.result.sample, left)]
-            if errors[0] < errors[1] / 10:  # but for the few values that drift took across a tie
-                if not second.result.passes:
-                    first = replace(first, fix=f"--precision {form.precision}")
-                    second = replace(second, result=_within_reach(second.result, role, kind, tensor, form))
-                yield replace(second, after=(first,))
-                return
+    glance = choose_grid(case.shape, size=max(16, 2**14 // (1 if kind.axis is None else case.shape[kind.axis])))
+    wanted = real(on_grid(case.tensor(role), glance))
+
+    def error_after(values: Tensor) -> float:
+        errors = np.abs(real(on_grid(kind.of(values), glance)) - wanted)
+        return float(errors[np.isfinite(errors)].sum())
+
+    forms = [form for form in FORMATS[:-1] if form.dtype and 2.0**-12 < left.misfit * 4.0**form.fraction_bits < 2.0**6]
+    # An error that the rounding of the results accounts for is not from before the activation.
+    if not forms or (np.abs(left.flat(left.error)) <= left.grain(role) + 1e-5 * left.typical).all():
+        return
+    plain = error_after(tensor)
+    # A tenth is left for the few values that drift took across a tie.
+    if form := next((form for form in forms if error_after(mapped(tensor, form.nearest)) < plain / 10), None):
+        first = Step(
+            "precision",
+            f"The {role}'s values were rounded to {form.name} before its activation.",
+            {"format": form.name, "side": role, "before": "activation"},
+            f"{source} = {source}.astype({form.dtype}).astype({source}.dtype)",
+            case.changed(source, mapped(tensor, form.nearest)),
+        )
+        second = _step(first.result, role, kind)
+        if not second.result.passes:
+            first = replace(first, fix=f"--precision {form.precision}")
+            second = replace(second, result=_within_reach(second.result, role, kind, tensor, form))
+        yield replace(second, after=(first,))
 
 
 def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, form: Format) -> Case:
@@ -187,6 +192,7 @@ def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float
     x, y = sample.of(source)[usable], sample.of(role)[usable]
     if x.size < 3 or not ((y > y.min()) & (y < y.max())).any():  # any function takes two values to two others
         return
+    x, y = thinned(x, 1024), thinned(y, 1024)
     before, error_before = unexplained(x, y), np.square(x - y).sum()
     for name, code, function, inverse in _ELEMENTWISE:
         result = function(x)
@@ -212,7 +218,7 @@ def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
         return
     lowest, usable = known.min(), sample.counted & np.isfinite(x) & (x > MASK_LEVEL)
     for axis in reversed(range(x.ndim)):
-        if not 1 < case.shape[axis] <= _LONGEST_ROW:
+        if case.shape[axis] == 1:
             continue
         complete = sample.shape[axis] == case.shape[axis] and case.pair.mask is None
         slopes = {}

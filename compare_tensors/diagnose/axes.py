@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.probe import PROMISING, Probe
+from compare_tensors.diagnose.probe import Probe
 from compare_tensors.diagnose.reorder import reversed_axis
 from compare_tensors.diagnose.sample import Role, opposite
 from compare_tensors.diagnose.views import reshape, transpose
@@ -71,7 +71,7 @@ def _by_all_values(case: Case) -> Iterator[Step]:
     reference, candidate = case.pair.reference, case.pair.candidate
     exhaustive = 8 if isinstance(candidate, ArrayTensor) else 5
     ours, theirs = _orders(reference.shape, exhaustive), _orders(candidate.shape, exhaustive)
-    floor = max(PROMISING, case.probe.score_in_order(candidate) + 1e-3)
+    floor = case.score_to_beat
     bits = math.log2(1 + len(ours) + len(theirs))
 
     def in_transposed_reference(orders: np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -10,18 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.diagnose.probe import Probe
-from compare_tensors.diagnose.sample import Role, Sample, choose_grid
-from compare_tensors.diagnose.views import gather
+from compare_tensors.diagnose.grid import SAMPLE_SIZE, choose_grid
+from compare_tensors.diagnose.probe import PROMISING, Probe
+from compare_tensors.diagnose.sample import Role, Sample
+from compare_tensors.diagnose.views import both, held, on_grid
 from compare_tensors.dtypes import kind_of
 from compare_tensors.judge import choose_tolerance
 from compare_tensors.options import Options
 from compare_tensors.stats import Stats, measure
 from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor
 from compare_tensors.tolerance import Tolerance
-
-# Agreement must be at least this unlikely by chance, on top of what the fitted parameters could buy.
-LEAST_BITS = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +35,11 @@ class Case:
     def shape(self) -> Shape:
         return self.pair.reference.shape
 
-    @property
+    @cached_property
     def aligned(self) -> bool:
         return self.shape == self.pair.candidate.shape
 
-    @property
+    @cached_property
     def is_complex(self) -> bool:
         return "c" in (kind_of(self.pair.reference.dtype), kind_of(self.pair.candidate.dtype))
 
@@ -52,49 +50,70 @@ class Case:
     def stats(self) -> Stats:
         return self.measured or measure(self.pair, self.tolerance)
 
+    def draw(self, through: tuple[Shape, ...], size: int = SAMPLE_SIZE, complete: int | None = None) -> Sample:
+        return Sample.draw(self.pair, choose_grid(self.shape, through, size, complete), self.tolerance)
+
     @cached_property
-    def _focus(self) -> tuple[tuple[Shape, ...], Sample]:
-        """A sample that fails if the whole does."""
-        sample = Sample.draw(self.pair, choose_grid(self.shape, self.witnesses), self.tolerance)
-        if sample.failing.any():
-            worst = np.unravel_index(np.where(sample.failing, np.abs(sample.error), -1).argmax(), sample.shape)
-            return (tuple(int(kept[i]) for kept, i in zip(sample.grid, worst, strict=True)),), sample
-        if not self.stats.mismatched:
-            return (), sample
-        witnesses = witnesses_of(self.stats)
-        return witnesses, Sample.draw(self.pair, choose_grid(self.shape, witnesses), self.tolerance)
-
-    @property
     def sample(self) -> Sample:
-        return self._focus[1]
+        """One that fails if the whole does."""
+        sample = self.draw(self.witnesses)
+        if sample.failing_share or sample.shape == self.shape or not self.stats.mismatched:
+            return sample
+        return self.draw(witnesses_of(self.stats))
 
-    @property
+    @cached_property
     def mismatches(self) -> tuple[Shape, ...]:
-        """A position or two at which the comparison fails."""
-        return self._focus[0]
+        """A position at which the comparison fails, if there is one."""
+        sample = self.sample
+        worst = np.unravel_index(np.where(sample.failing, np.abs(sample.error), -1).argmax(), sample.shape)
+        return (
+            (tuple(int(kept[i]) for kept, i in zip(sample.grid, worst, strict=True)),) if sample.failing_share else ()
+        )
 
     @property
     def passes(self) -> bool:
         """The ordinary comparison, of the whole tensors."""
-        return self.aligned and not self.sample.failing.any() and not self.stats.mismatched
+        return self.aligned and not self.sample.failing_share and not self.stats.mismatched
 
     @cached_property
     def probe(self) -> Probe:
         return Probe(self.pair.reference, self.pair.mask, self.tolerance)
 
     @cached_property
+    def score(self) -> float:
+        """The probe's, for the values in the order in which they are. The two sides must have one size."""
+        return self.probe.score_in_order(self.pair.candidate)
+
+    @property
+    def score_to_beat(self) -> float:
+        same_size = self.pair.reference.size == self.pair.candidate.size
+        return max(PROMISING, self.score + 1e-3) if same_size else PROMISING
+
+    @cached_property
     def is_in_place(self) -> bool:
-        """Most values are wrong, but by far less than any two differ: no other layout can be the reason."""
-        if not (self.aligned and self.sample.failing.mean() > 0.3 and self.sample.misfit < 0.1):
+        """No other layout can be the reason."""
+        if not self.aligned:
             return False
-        if math.isinf(self.sample.excess):  # a mask or a NaN is in another place
+        sample = self.sample
+        if sample.shape == self.shape and sample.is_plain and sample.failing_share < 0.4:
+            # With most values right, only an exchange of the others is left.
+            exchanged = self.tolerance.allows(*(np.sort(side) for side in sample.sides())).all()
+            if not exchanged and np.count_nonzero(sample.novel & ~sample.failing) > sample.failing.size / 2:
+                return True
+        if sample.failing_share <= 0.3 or sample.misfit >= 0.1 or sample.fails_nonfinite:
             return False
-        rises = np.sort(np.abs(self.probe.values[1::2] - self.probe.values[::2]))
-        return rises.size > 32 and bool(np.sqrt(np.square(self.sample.error).mean()) < 0.6 * rises[rises.size // 16])
+        # Most values are wrong, but by far less than any two differ.
+        rises = np.sort(np.abs(self.probe.rises))
+        return rises.size > 32 and math.sqrt(sample.squared_error / sample.error.size) < 0.6 * rises[rises.size // 16]
 
     def with_pair(self, pair: Pair) -> Case:
+        if max(pair.reference.size, pair.candidate.size) <= SAMPLE_SIZE:  # every value will be looked at, many times
+            pair = both(pair, held)
         witnesses = self.witnesses if pair.reference.shape == self.shape else ()
-        return Case(pair, self.tolerance, self.options, witnesses=witnesses)
+        case = Case(pair, self.tolerance, self.options, witnesses=witnesses)
+        if pair.reference is self.pair.reference and pair.mask is self.pair.mask and "probe" in vars(self):
+            vars(case)["probe"] = self.probe
+        return case
 
     def moved(self, role: Role, move: Callable[[Tensor], Tensor]) -> Case:
         """With one side's values in other places. The user's mask belongs to the reference, and follows it."""
@@ -116,13 +135,13 @@ class Case:
         """With the default tolerance of the new values, at the precision in which the old ones were `stored`."""
         if self.options.tolerance_stated or not self.aligned:
             return self
-        points, stored = np.ix_(*choose_grid(self.shape, self.witnesses)), stored or self.pair
+        grid, stored = choose_grid(self.shape, self.witnesses), stored or self.pair
         sides = []
         for new, old in ((self.pair.reference, stored.reference), (self.pair.candidate, stored.candidate)):
-            values = gather(new, points)
+            values = on_grid(new, grid)
             narrow = kind_of(old.dtype) == kind_of(new.dtype) == "f" and old.dtype.itemsize == 2
             sides.append(ArrayTensor(values.astype(old.dtype) if narrow else values, new.origin))
-        mask = self.pair.mask and ArrayTensor(gather(self.pair.mask, points))
+        mask = self.pair.mask and ArrayTensor(on_grid(self.pair.mask, grid))
         return replace(self, tolerance=choose_tolerance(Pair(sides[0], sides[1], mask), self.options))
 
 
@@ -139,7 +158,7 @@ class Step:
     params: Mapping[str, Any]
     fix: str  # a statement about the arrays `reference` and `candidate`
     result: Case
-    bits: float = 4.0  # what choosing this one among its kind could buy by chance, on the sample
+    bits: float = 4.0  # what choosing this one among its kind could buy by chance, on the sample; inf for a hint
     repairs: int = 4  # the independent failing values that it must have to work on
     partial: bool = False  # it changes only a small part, as a faulty region would
     after: tuple[Step, ...] = ()  # steps that come with it and before it

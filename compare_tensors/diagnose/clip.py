@@ -7,7 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
-from compare_tensors.diagnose.case import LEAST_BITS, Case, Step
+from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.evidence import LEAST_BITS
 from compare_tensors.diagnose.sample import ROLES, Role, opposite
 from compare_tensors.diagnose.views import mapped
 from compare_tensors.stats.arithmetic import working_dtype
@@ -23,16 +24,18 @@ def clipped(case: Case) -> Iterator[Step]:
     if case.is_complex:
         return
     sample = case.sample
-    for role in ROLES:  # the side that is clipped
-        source = opposite(role)
-        usable = sample.counted & ~np.isnan(sample.of(role)) & ~np.isnan(sample.of(source))
-        x, y = sample.of(source)[usable], sample.of(role)[usable]
-        finite = y[np.isfinite(y)]
-        if finite.size < 4 or not ((y > y.min()) & (y < y.max())).any():
+    known = sample.counted & ~np.isnan(sample.reference) & ~np.isnan(sample.candidate)
+    reference, candidate = sample.reference[known], sample.candidate[known]
+    if reference.size < 4:
+        return
+    errors = np.fmax(np.abs(candidate - reference), 0)  # the same infinity on both sides is no error
+    for role, x, y in zip(ROLES, (reference, candidate), (candidate, reference), strict=True):  # y is clipped
+        low, high = y.min(), y.max()
+        inner = errors[(y > low) & (y < high)]
+        if not (inner.size and errors.max() > 2 * (noise := float(inner.max()))):
             continue
-        span, noise = np.ptp(finite), float(np.nanmax(np.abs(x - y)[(y > y.min()) & (y < y.max())], initial=0))
-        cut = x.clip(y.min(), y.max())
-        if not (np.nanmax(np.abs(x - cut)) > 2 * noise and noise <= 0.2 * span):
+        finite, cut = y[np.isfinite(y)], x.clip(low, high)
+        if finite.size < 4 or noise > 0.2 * (span := np.ptp(finite)) or not np.nanmax(np.abs(x - cut)) > 2 * noise:
             continue
         if np.nanmax(np.abs(cut - y)) <= 1.5 * noise + 1e-4 * span and cuts_enough(x, y, cut, noise):
             yield from _with_bounds(case, role, noise)

@@ -1,5 +1,6 @@
 """The narrow floating-point formats, as arithmetic: their values need no dtype to be recognised."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,3 +46,10 @@ FORMATS = (
     Format("tf32", 10, -126, (2 - 2**-10) * 2.0**127, "", "tf32"),
     FP32,
 )
+
+
+def holding(values: np.ndarray) -> Iterator[Format]:
+    """The formats in which all of these float64 values are exact, the coarsest first."""
+    bits = int(np.bitwise_or.reduce(values[np.isfinite(values)].view(np.uint64), None)) | 1 << 52
+    used = 53 - (bits & -bits).bit_length()  # of the fraction's bits
+    return (form for form in FORMATS if form.fraction_bits >= used and form.holds(values).all())

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
-from compare_tensors.diagnose.case import LEAST_BITS, Case
-from compare_tensors.diagnose.sample import Role, Sample, all_whole, information
+from compare_tensors.diagnose.case import Case
+from compare_tensors.diagnose.evidence import is_telling
+from compare_tensors.diagnose.fits import all_whole
+from compare_tensors.diagnose.sample import Role, Sample
 
 MANNERS = {
     "nearest": "rounded",
@@ -40,7 +42,7 @@ def rounding_manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.n
 
 def is_informative(sample: Sample, step: np.ndarray) -> bool:
     """Whether being within a step says anything: on a lattice of two values, it does not."""
-    return information(sample.reference, np.maximum(step, sample.allowed), sample.counted, sample.novel) >= LEAST_BITS
+    return is_telling(sample.reference, np.maximum(step, sample.allowed), sample.counted, sample.novel)
 
 
 def or_allowed(near: np.ndarray, case: Case, role: Role, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.clip import cuts_enough
+from compare_tensors.diagnose.fits import all_whole
 from compare_tensors.diagnose.formats import FORMATS
-from compare_tensors.diagnose.sample import ROLES, Role, all_whole, opposite
+from compare_tensors.diagnose.sample import ROLES, Role, opposite
 from compare_tensors.diagnose.views import apply
 from compare_tensors.dtypes import is_integral
 from compare_tensors.stats.arithmetic import working_dtype
@@ -50,15 +51,17 @@ def overflow(case: Case) -> Iterator[Step]:
     if case.is_complex:
         return
     sample = case.sample
+    if sample.is_plain and all(-128 <= side.min() <= side.max() <= 127 for side in sample.sides()):
+        return
     for role in ROLES:
         true, stored = sample.of(opposite(role))[sample.counted], sample.of(role)[sample.counted]
         finite, kept = true[np.isfinite(true)], stored[np.isfinite(stored)]
         if not (finite.size and kept.size):
             continue
         lowest, highest, stray = finite.min(), finite.max(), ~np.isfinite(stored) & np.isfinite(true)
+        least, most = kept.min(), kept.max()
         for limits in _RANGES:
-            exceeded = highest > limits.high or lowest < limits.low
-            if not exceeded or kept.min() < limits.low or kept.max() > limits.high:
+            if limits.low <= lowest <= highest <= limits.high or not limits.low <= least <= most <= limits.high:
                 continue
             outside = np.isfinite(true) & ((true > limits.high * 1.08) | (true < limits.low * 1.08))
             for how in ("saturates", "wraps" if limits.integral else "non-finite"):

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.grid import scrambled
 from compare_tensors.diagnose.probe import PROMISING, Probe
-from compare_tensors.diagnose.sample import ROLES, Role, opposite, real, scrambled
+from compare_tensors.diagnose.sample import ROLES, Role, opposite, real
 from compare_tensors.diagnose.views import Points, flat_part, gather_flat, replaced, reshape, transpose, window
 from compare_tensors.tensor import Pair, Shape, Tensor, row_major_strides, whole
 
@@ -28,19 +30,23 @@ class _Blocked:
     def blocks(self) -> int:
         return -(-self.shape[self.axis] // self.block)
 
-    @property
+    @cached_property
     def order(self) -> list[int]:
         rest = [axis for axis in range(len(self.shape)) if axis != self.axis]
         return [*rest[: self.outer], self.axis, *rest[self.outer :]]
 
-    @property
+    @cached_property
     def stored(self) -> Shape:
         return (*(replaced(self.shape, self.axis, self.blocks)[axis] for axis in self.order), self.block)
 
+    @cached_property
+    def _strides(self) -> np.ndarray:
+        """Of each axis, and for `axis`, of its blocks."""
+        return np.array(row_major_strides(self.stored))[np.argsort(self.order)]
+
     def locate(self, indices: np.ndarray) -> np.ndarray:
         block, within = np.divmod(indices[self.axis], self.block)
-        outer = replaced(tuple(indices), self.axis, block)
-        return np.ravel_multi_index((*(outer[axis] for axis in self.order), within), self.stored)
+        return self._strides @ indices + (block - indices[self.axis]) * self._strides[self.axis] + within
 
     def is_padding(self, at: Points) -> np.ndarray:
         return at[self.outer] * self.block + at[-1] >= self.shape[self.axis]
@@ -146,7 +152,7 @@ def _padding(layout: _Blocked | _Padded, tensor: Tensor) -> dict[str, str]:
 def packed(case: Case) -> Iterator[Step]:
     for role in ROLES:
         plain, other = case.tensor(opposite(role)), case.tensor(role)
-        layouts = list(_layouts(plain.shape, other.shape)) if plain.size <= other.size <= 64 * plain.size else []
+        layouts = _listed_layouts(plain.shape, other.shape) if plain.size <= other.size <= 64 * plain.size else []
         if not layouts:
             continue
         probe = case.probe if role == "candidate" else Probe(plain, None, case.tolerance)
@@ -157,6 +163,11 @@ def packed(case: Case) -> Iterator[Step]:
 
         for i, _ in probe.best(other, len(layouts), locate, keep=1, floor=floor):
             yield layouts[i].step(case, role)
+
+
+@lru_cache(maxsize=32)
+def _listed_layouts(shape: Shape, given: Shape) -> list[_Blocked | _Padded | _Skewed]:
+    return list(_layouts(shape, given))
 
 
 def _layouts(shape: Shape, given: Shape) -> Iterator[_Blocked | _Padded | _Skewed]:

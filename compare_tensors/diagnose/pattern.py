@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from compare_tensors.diagnose.case import Case
-from compare_tensors.diagnose.formats import FORMATS
+from compare_tensors.diagnose.fits import all_whole, centred, correlation, rms
+from compare_tensors.diagnose.formats import FP32, holding
+from compare_tensors.diagnose.grid import other_axes, thinned
 from compare_tensors.diagnose.quantized import Lattice
-from compare_tensors.diagnose.sample import ROLES, Sample, all_whole, dot, opposite, real
+from compare_tensors.diagnose.sample import ROLES, Sample, real
 from compare_tensors.results import Finding
 from compare_tensors.wording import number, share
 
@@ -18,7 +20,7 @@ def describe(case: Case) -> str:
     if stats.mismatched == stats.mismatched_nonfinite:
         return "The only mismatches are NaN or infinite values; the finite ones pass."
     for role in ROLES:
-        values = sample.of(role)[sample.usable]
+        values = sample.flat(sample.of(role))
         size = stats.candidate_rms if role == "candidate" else stats.reference_rms
         if values.size > 4 and (values == values[0]).all() and math.isclose(size or 0, abs(values[0]), rel_tol=1e-5):
             return f"The {role} seems to hold nothing but {number(float(values[0]) + 0.0, 6)}: was it ever written?"
@@ -26,10 +28,10 @@ def describe(case: Case) -> str:
         return ""
     density = stats.mismatched / stats.count
     traits = [f"{'dense' if density > 0.25 else 'sparse'} ({share(stats.mismatched, stats.count)} of the values)"]
-    error, reference = sample.error[sample.usable], sample.reference[sample.usable]
+    error, reference = sample.flat(sample.error), sample.flat(sample.reference)
     if np.count_nonzero(sample.failing) >= 16 and error.any():
         traits.append(_bias(error))
-        if error.size >= 32 and abs(_correlation(reference, sample.candidate[sample.usable])) < 0.1 and density > 0.25:
+        if error.size >= 32 and abs(correlation(*sample.sides())) < 0.1 and density > 0.25:
             traits.append("as large as between unrelated tensors")
         elif density > 0.25 and sample.is_curve:
             traits.append("a function of the value alone, as from another activation or a gamma curve")
@@ -39,19 +41,15 @@ def describe(case: Case) -> str:
     return f"The error is {', '.join(traits)}."
 
 
-def _correlation(x: np.ndarray, y: np.ndarray) -> float:
-    x, y = x - x.mean(), y - y.mean()
-    return float(dot(x, y) / np.sqrt(dot(x, x)) / np.sqrt(dot(y, y)))
-
-
 def _bias(error: np.ndarray) -> str:
-    mean, deviation = float(error.mean()), float(error.std())
+    mean, deviation = float(error.mean()), rms(centred(error))
     if abs(mean) <= deviation * max(0.1, 4 / math.sqrt(error.size)):
         return "unbiased"
     return f"biased (the candidate is {number(abs(mean), 2)} {'higher' if mean > 0 else 'lower'} on average)"
 
 
 def _proportion(reference: np.ndarray, error: np.ndarray) -> list[str]:
+    reference, error = (thinned(values, 2048) for values in (reference, error))
     order = np.argsort(np.abs(reference))
     third = len(order) // 3
     if third < 16:
@@ -67,18 +65,18 @@ def _proportion(reference: np.ndarray, error: np.ndarray) -> list[str]:
 
 
 def _energy(sample: Sample, axis: int) -> np.ndarray:
-    return np.square(sample.error).sum(tuple(other for other in range(sample.error.ndim) if other != axis))
+    return np.square(sample.error).sum(other_axes(sample.error.ndim, axis))
 
 
 def _growth(sample: Sample) -> list[str]:
     trends = []
     for axis, length in enumerate(sample.shape):
         if length >= 4 and sample.error.size >= 128:
-            parts = np.array_split(_energy(sample, axis), min(length, 8))
-            levels = np.sqrt([part.mean() for part in parts])
-            trend = _correlation(np.arange(len(levels), dtype=float), levels.argsort().argsort().astype(float))
-            if abs(trend) > 0.9 and levels.max() > 2.5 * levels.min():
-                trends.append(f"{'growing' if trend > 0 else 'shrinking'} along axis {axis}")
+            starts = np.arange(min(length, 8) + 1) * length // min(length, 8)
+            levels = np.sqrt(np.add.reduceat(_energy(sample, axis), starts[:-1]) / (starts[1:] - starts[:-1]))
+            if levels.max() > 2.5 * levels.min():
+                trend = correlation(np.arange(len(levels), dtype=float), levels.argsort().argsort().astype(float))
+                trends += [f"{'growing' if trend > 0 else 'shrinking'} along axis {axis}"] * (abs(trend) > 0.9)
     return trends
 
 
@@ -104,21 +102,14 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
     """A whole run in a lower precision ends on its lattice, but many steps away."""
     sample = case.sample
     for role in ROLES if sample.misfit < 0.05 else ():
-        coarse, fine = sample.of(role)[sample.usable], sample.of(opposite(role))[sample.usable]
+        coarse, fine = sample.sides(role)
         if np.unique(coarse[:1024]).size < 16 or all_whole(coarse) or case.tensor(role).dtype.itemsize < 4:
             continue
         repeats = 4 * np.count_nonzero(np.diff(np.sort(coarse))) < coarse.size
         lattice = Lattice.through(coarse[None], coarse[None]) if repeats and role == "candidate" else None
         if lattice and (all_whole(np.round(coarse * 255, 3)) or Lattice.through(fine[None], fine[None])):
             continue  # the pixels of a photograph, or data that was on a lattice to begin with
-        form = next(
-            (
-                form
-                for form in FORMATS[:-1]
-                if form.holds(coarse[:16]).all() and form.holds(coarse).all() and not form.holds(fine).all()
-            ),
-            None,
-        )
+        form = next((form for form in holding(coarse) if form != FP32 and not form.holds(fine).all()), None)
         if lattice:
             steps, cause, precision = np.full(coarse.shape, lattice.step.item()), "quantized", "int8"
             what = f"lie on a lattice with the step {number(lattice.step.item(), 5)}"
@@ -145,21 +136,17 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
 def partial_forms(case: Case) -> Iterator[Finding]:
     """Hints: the error nearly has the form of a region or a lattice."""
     sample = case.sample
-    total = float(np.square(sample.error).sum())
+    total = sample.squared_error
     if not 0 < total < math.inf or np.count_nonzero(sample.failing) < 32:
         return
     yield from _on_a_lattice(case)
     for axis, length in enumerate(sample.shape):
         energy = _energy(sample, axis)
         top = int(energy.argmax())
-        there = sample.failing.take(top, axis)
-        sizes = np.square(np.where(sample.usable, sample.reference, 0))
-        if (
-            length >= 3
-            and there.sum() >= 16
-            and energy[top] > 0.9 * total
-            and sizes.take(top, axis).sum() < 0.7 * sizes.sum()
-        ):
+        if length < 3 or energy[top] <= 0.9 * total:
+            continue
+        there, sizes = sample.failing.take(top, axis), np.square(np.where(sample.usable, sample.reference, 0))
+        if there.sum() >= 16 and sizes.take(top, axis).sum() < 0.7 * sizes.sum():
             index = int(sample.grid[axis][top])
             # The indices that the sample left out have their errors too.
             whole = (case.stats.rmse or 0) ** 2 * case.stats.finite
@@ -175,7 +162,7 @@ def partial_forms(case: Case) -> Iterator[Finding]:
     if (
         case.stats.max_abs == 1
         and sample.misfit < 0.05
-        and all(all_whole(sample.of(role)[sample.usable]) for role in ROLES)
+        and all(all_whole(sample.flat(sample.of(role))) for role in ROLES)
     ):
         summary = "No integer is more than one level from the reference's, as when two runs round differently."
         yield Finding("rounding", False, summary, {"explained": 1.0}, "That would account for all of the error.")

@@ -1,12 +1,11 @@
 """The cause `precision`: one side fits a narrower float format, each value within a step of the other side's."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case
-from compare_tensors.diagnose.formats import FORMATS, Format
+from compare_tensors.diagnose.formats import Format, holding
 from compare_tensors.diagnose.lattice import MANNERS, is_informative, or_allowed, rounding_manner
 from compare_tensors.diagnose.sample import ROLES, Role, opposite
 from compare_tensors.diagnose.views import everywhere
@@ -18,18 +17,14 @@ _DRIFT = 2e-5  # of a typical value: what float32 arithmetic may have added befo
 
 def precision(case: Case) -> Iterator[Finding]:
     sample = case.sample
-    usable = sample.usable
-    if case.is_complex or not usable.any() or math.isinf(sample.excess):
+    if case.is_complex or sample.fails_nonfinite or not sample.usable.any():
         return
     if (np.abs(sample.error) > 0.26 * np.abs(sample.reference) + 2**-9 + sample.allowed).any():
         return
-    sizes = np.abs(sample.reference[usable & (sample.reference != 0)])
-    drift = _DRIFT * float(np.median(sizes)) if sizes.size else 0.0
+    drift = _DRIFT * sample.typical
     for role in ROLES:
-        coarse, fine = sample.of(role)[usable], sample.of(opposite(role))[usable]
-        for form in FORMATS:
-            if not (form.holds(coarse[:16]).all() and form.holds(coarse).all()):
-                continue
+        coarse, fine = sample.sides(role)
+        for form in holding(coarse):
             step = form.step(fine)
             clear = step > (10 * drift if form.fraction_bits < 20 else 0)
             manner = rounding_manner(role, coarse[clear], fine[clear], step[clear])

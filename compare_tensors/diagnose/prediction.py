@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors.blocks import map_boxes
+from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.sample import real
-from compare_tensors.diagnose.views import row_boxes
+from compare_tensors.diagnose.views import replaced
 from compare_tensors.errors import UsageError
 from compare_tensors.results.prediction import Disagreement, Prediction
 from compare_tensors.tensor import Box, Pair, Tensor
@@ -38,7 +38,7 @@ def predict(pair: Pair, axis: int) -> Prediction:
     if not -len(shape) <= axis < len(shape):
         raise UsageError(f"--class-axis {axis} is not an axis of the shape {bracketed(shape)}")
     axis %= len(shape)
-    parts = row_boxes(pair.reference, axis) if pair.reference.size else []
+    parts = _row_boxes(pair.reference, axis) if pair.reference.size else []
     kinds = _kind(pair.reference, axis, parts), _kind(pair.candidate, axis, parts)
     tallies = list(map_boxes(lambda box: _tally(pair, box, axis, kinds), parts))
     rows = sum(tally.rows for tally in tallies)
@@ -62,6 +62,13 @@ def predict(pair: Pair, axis: int) -> Prediction:
     return Prediction(
         summary, axis, rows, same / rows, near / rows, kl_mean, kl_max, overlap, rows - same, tuple(surest), kinds
     )
+
+
+def _row_boxes(tensor: Tensor, axis: int) -> list[Box]:
+    """Blocks that hold whole rows along `axis`."""
+    shape = tensor.shape
+    rows = boxes(replaced(shape, axis, 1), tensor.order, budget=max(1, 2**18 // shape[axis]))
+    return [replaced(box, axis, slice(0, shape[axis])) for box in rows]
 
 
 def _rows(tensor: Tensor, box: Box, axis: int) -> np.ndarray:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors.diagnose.case import Case
+from compare_tensors.diagnose.grid import by_index
 from compare_tensors.diagnose.lattice import MANNERS, is_informative, or_allowed, rounding_manner
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, opposite
+from compare_tensors.diagnose.sample import ROLES, Role, Sample, opposite
 from compare_tensors.diagnose.views import everywhere, replaced
 from compare_tensors.results import Finding
 from compare_tensors.stats.arithmetic import working_dtype
@@ -33,9 +34,11 @@ class Lattice:
         error = np.fmax.reduce(np.abs(coarse - fine), 1, keepdims=True, initial=0)
         values = np.sort(coarse, 1)
         origin, size = values[:, :1], np.fmax.reduce(np.abs(values), 1, keepdims=True, initial=0)
-        gaps = np.diff(values, axis=1)
+        gaps = values[:, 1:] - values[:, :-1]
         gaps = np.where(gaps > error / 8 + 1e-5 * size, gaps, 0)
-        least = np.where(gaps > 0, gaps, np.inf).min(1, keepdims=True)
+        least = gaps.min(1, keepdims=True, where=gaps > 0, initial=np.inf)
+        if (least < 0.9 * error).any():
+            return None
         step = np.full(origin.shape, np.nan)
         for parts in range(1, 257):  # few values may leave no two on neighbouring levels
             rows = np.flatnonzero(np.isnan(step) & np.isfinite(least) & (least / parts >= 0.9 * error))
@@ -57,15 +60,15 @@ class Lattice:
 
 def _rows(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
     def rows(values: np.ndarray) -> np.ndarray:
-        values = np.where(sample.usable, values, np.nan)
-        return values.reshape(1, -1) if axis is None else np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+        values = values if sample.is_plain else np.where(sample.usable, values, np.nan)
+        return values.reshape(1, -1) if axis is None else by_index(values, axis)
 
     return rows(sample.of(role)), rows(sample.of(opposite(role)))
 
 
 def quantized(case: Case) -> Iterator[Finding]:
     sample = case.sample
-    if case.is_complex or sample.misfit > 0.7 or math.isinf(sample.excess) or sample.usable.sum() < 12:
+    if case.is_complex or sample.misfit > 0.7 or sample.fails_nonfinite or sample.usable.sum() < 12:
         return
     size = case.pair.reference.size
     channels = [axis for axis, n in enumerate(case.shape) if 1 < n <= min(size // 8, _MOST_CHANNELS)]
@@ -74,10 +77,10 @@ def quantized(case: Case) -> Iterator[Finding]:
             source = sample
             if axis is not None:
                 # The grid holds few values of each channel, so a fuller look at some channels decides.
-                if Lattice.through(*(rows[:16, :256] for rows in _rows(sample, role, axis))) is None:
+                if Lattice.through(*(rows[:4, :256] for rows in _rows(sample, role, axis))) is None:
                     continue
                 each = min(8192, max(256, 2**20 // case.shape[axis]))
-                source = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, each, axis), case.tolerance)
+                source = case.draw(case.mismatches, each, axis)
             lattice = Lattice.through(*_rows(source, role, axis))
             if lattice and (finding := _verified(case, source, role, axis, lattice)):
                 yield finding
@@ -93,8 +96,8 @@ def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice:
     step, origin = step.reshape(shape), lattice.origin.reshape(shape)
     sample = case.sample
     steps = np.broadcast_to(step if axis is None else step.take(sample.grid[axis], axis), sample.shape)
-    coarse, fine = sample.of(role)[sample.usable], sample.of(opposite(role))[sample.usable]
-    manner = rounding_manner(role, coarse, fine, steps[sample.usable])
+    coarse, fine = sample.sides(role)
+    manner = rounding_manner(role, coarse, fine, sample.flat(steps))
     if not (manner and is_informative(sample, steps)):
         return None
     dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)

@@ -8,8 +8,11 @@ from functools import partial
 import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
-from compare_tensors.diagnose.case import LEAST_BITS, Case
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, dot, opposite, real
+from compare_tensors.diagnose.case import Case
+from compare_tensors.diagnose.evidence import LEAST_BITS
+from compare_tensors.diagnose.fits import dot, rms
+from compare_tensors.diagnose.grid import choose_grid, other_axes
+from compare_tensors.diagnose.sample import ROLES, Role, Sample, opposite, real
 from compare_tensors.diagnose.shift import spelled
 from compare_tensors.diagnose.views import (
     both,
@@ -31,7 +34,7 @@ _LONGEST = 1 << 22  # axis along which mismatches are counted
 
 def regions(case: Case) -> Iterator[Finding]:
     sample = case.sample
-    if sample.failing.sum() > 0.995 * sample.counted.sum():
+    if np.count_nonzero(sample.failing) > 0.995 * np.count_nonzero(sample.counted):
         return
     yield from _unwritten_tail(case)
     if _scattered(sample):
@@ -47,13 +50,9 @@ def regions(case: Case) -> Iterator[Finding]:
 def _scattered(sample: Sample) -> bool:
     """Mismatches in the core of the sample, at nearly every index: no region has that form, so no pass is needed."""
     failing = sample.failing
-    touched = (failing.any(_others(failing.ndim, axis)).mean() for axis in range(failing.ndim))
+    touched = (failing.any(other_axes(failing.ndim, axis)).mean() for axis in range(failing.ndim))
     core = tuple(slice(n // 3, n - n // 3) if n > 3 else slice(None) for n in failing.shape)
     return all(share == 1 for share in touched) and bool(failing[core].any())
-
-
-def _others(rank: int, *axes: int) -> Shape:
-    return tuple(axis for axis in range(rank) if axis not in axes)
 
 
 def _mismatches_by_index(case: Case) -> list[np.ndarray] | None:
@@ -96,7 +95,7 @@ def _draw(case: Case, pair: Pair) -> Sample:
 
 def _stands_out(sample: Sample, inside: np.ndarray, bits: float = 0.0) -> bool:
     """The rest must hold real data, and be right by a margin: noise also fails first where the values are largest."""
-    if sample.information(~inside) < LEAST_BITS + bits or (sample.novel & ~inside).sum() < 4:
+    if not sample.is_telling(bits, ~inside) or (sample.novel & ~inside).sum() < 4:
         return False
     if (sample.failing & inside & ~sample.usable).any():
         return True
@@ -104,7 +103,7 @@ def _stands_out(sample: Sample, inside: np.ndarray, bits: float = 0.0) -> bool:
     sizes = [np.abs(sample.reference[sample.usable & where]) for where in (inside, ~inside)]
     if not (errors[0].size and errors[1].size):
         return False
-    there, elsewhere = (np.sqrt(np.square(values).mean()) for values in errors)
+    there, elsewhere = map(rms, errors)
     return bool(there > 5 * elsewhere and there * sizes[1].mean() >= 5 * elsewhere * sizes[0].mean())
 
 
@@ -151,7 +150,7 @@ def _unwritten_tail(case: Case) -> Iterator[Finding]:
         lost = tail.of(opposite(role))[tail.failing]
         if lost.size < (3 if value == 0 else 4) or (value != 0 and np.unique(lost).size < 2):
             continue
-        if _draw(case, head).information() >= LEAST_BITS and within(head, case.tolerance):
+        if _draw(case, head).is_telling() and within(head, case.tolerance):
             index = [int(i) for i in np.unravel_index(start, case.shape)]
             yield Finding(
                 "unwritten",
@@ -229,8 +228,8 @@ def _border(case: Case, counts: list[np.ndarray]) -> Finding | None:
         rest = math.prod(max(0, n) for n in extent(core)) / math.prod(shape)
         if rest < 0.2 or not _fills(counts, tuple(widths), 1 - rest, 4 * len(widths), axes):
             continue
-        corners = [tuple(0 for _ in shape), tuple(n - 1 for n in shape), *case.mismatches]
-        sample = Sample.draw(case.pair, choose_grid(shape, corners), case.tolerance)
+        corners = (0,) * rank, tuple(n - 1 for n in shape)
+        sample = case.sample if case.sample.shape == shape else case.draw((*corners, *case.mismatches))
         inside = np.zeros(sample.shape, bool)
         for axis in widths:
             index = np.arange(shape[axis])

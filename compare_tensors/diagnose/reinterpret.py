@@ -3,20 +3,21 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.formats import BF16, FP16, FP32
-from compare_tensors.diagnose.sample import ROLES, Role, all_whole, opposite, real
+from compare_tensors.diagnose.fits import all_whole
+from compare_tensors.diagnose.formats import BF16, FP16, FP32, holding
+from compare_tensors.diagnose.sample import ROLES, Role, opposite, real
 from compare_tensors.diagnose.views import Derived, Points, both, flat_part, gather_flat, read_flat, reshape
 from compare_tensors.dtypes import ML_NAMES, kind_of, parse_dtype
 from compare_tensors.tensor import Box, Tensor
 
 _RUN = 64  # values in each of the runs on which a reading is tried
 _INTEGERS = {name: np.iinfo(name) for name in ("uint8", "int8", "int16", "uint16", "int32", "uint32", "int64")}
-_WIDTHS = {name: limits.bits // 8 for name, limits in _INTEGERS.items()}
-_WIDTHS |= {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "float8_e4m3fn": 1, "float8_e5m2": 1}
+_FLOATS = {FP32: "float32", FP16: "float16", BF16: "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -53,56 +54,74 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
     if case.is_complex:
         return
     near = int(np.ravel_multi_index(case.mismatches[0], case.shape)) if case.aligned and case.mismatches else 0
-    runs = {role: real(gather_flat(case.tensor(role), _positions(case.tensor(role).size, near))) for role in ROLES}
+    stored = {role: gather_flat(case.tensor(role), _positions(case.tensor(role).size, near)).ravel() for role in ROLES}
+    runs = {role: real(values) for role, values in stored.items()}
     types = {role: _types(runs[role], case.tensor(role).dtype) for role in ROLES}
     found = []
     for role in ROLES:
         garbled, sound = case.tensor(role), case.tensor(opposite(role))
-        floats = kind_of(garbled.dtype) == kind_of(sound.dtype) == "f"
-        if floats and _wildness(runs[opposite(role)]) > _wildness(runs[role]) + 16:
-            continue  # among garbage of every magnitude, a tolerance means nothing
-        # The true type may be narrower than the other side's, as when bf16 bits are read as fp16.
-        halves = (
-            any(_WIDTHS.get(name) == 2 for name in types[role])
-            or garbled.size * garbled.dtype.itemsize == 2 * sound.size
-        )
-        narrow = ["float16", "bfloat16"] if halves else []
-        narrow += ["float8_e4m3fn", "float8_e5m2"] if garbled.dtype.itemsize == 1 and sound.dtype.kind == "f" else []
-        for taken, true in itertools.product(types[role], dict.fromkeys([*types[opposite(role)], *narrow, "float64"])):
-            widths = [_WIDTHS.get(name) or parse_dtype(name).itemsize for name in (taken, true)]
-            count = garbled.size * widths[0] // widths[1]
-            if count != sound.size and (garbled.size != sound.size or count * 4 < sound.size or count > 4 * sound.size):
-                continue
-            for swapped in (False, True)[taken == true : 1 + (widths[1] > 1 and widths[0] == widths[1])]:
-                reading = _Reading(parse_dtype(taken), parse_dtype(true), swapped)
-                if score := _agreement(reading, garbled, sound, min(count, sound.size), near):
-                    found.append((score - 0.1 * swapped, role, reading, min(count, sound.size)))
+        sizes, dtypes = (garbled.size, sound.size), (garbled.dtype, sound.dtype)
+        for reading, count in _readings(sizes, dtypes, types[role], types[opposite(role)]):
+            # Both sides' runs start with their first values, which rule most readings out at once.
+            head = reading.undo(stored[role][: min(_RUN, garbled.size) // 8 * 8])[: min(_RUN, count)]
+            close, total = _close(reading, real(head), runs[opposite(role)][: head.size])
+            if total - close < 8 or close >= total / 2:
+                score = _agreement(reading, garbled, sound, count, near)
+                found += [(score - 0.1 * reading.swapped, role, reading, count)] * (score > 0)
+    if not found:
+        return
+    wild = {role: _wildness(values) for role, values in runs.items()}
+    if all(kind_of(case.tensor(role).dtype) == "f" for role in ROLES):
+        # Among garbage of every magnitude, a tolerance means nothing.
+        found = [entry for entry in found if wild[opposite(entry[1])] <= wild[entry[1]] + 16]
     # A reinterpretation is its own inverse, so the candidate is blamed unless the reference looks far less like data.
-    found.sort(key=lambda entry: (-round(entry[0], 1), -_wildness(runs[entry[1]]) - 8 * (entry[1] == "candidate")))
+    found.sort(key=lambda entry: (-round(entry[0], 1), -wild[entry[1]] - 8 * (entry[1] == "candidate")))
     for _, role, reading, count in found[:2]:
         yield _step(case, role, reading, count)
 
 
+@lru_cache(maxsize=64)
+def _readings(
+    sizes: tuple[int, int], dtypes: tuple[np.dtype, np.dtype], takens: tuple[str, ...], trues: tuple[str, ...]
+) -> list[tuple[_Reading, int]]:
+    """Those that give about as many values as there should be, each with that count. The garbled side comes first."""
+    (garbled, sound), width = sizes, dtypes[0].itemsize
+    # The true type may be narrower than the other side's, as when bf16 bits are read as fp16.
+    if any(_width(name) == 2 for name in takens) or garbled * width == 2 * sound:
+        trues += ("float16", "bfloat16")
+    if width == 1 and dtypes[1].kind == "f":
+        trues += ("float8_e4m3fn", "float8_e5m2")
+    readings = []
+    for taken, true in itertools.product(takens, dict.fromkeys([*trues, "float64"])):
+        count = garbled * _width(taken) // _width(true)
+        if count == sound or (garbled == sound and sound <= 4 * count <= 16 * sound):
+            orders = [False] * (taken != true) + [True] * (_width(taken) == _width(true) > 1)
+            readings += [
+                (_Reading(parse_dtype(taken), parse_dtype(true), order), min(count, sound)) for order in orders
+            ]
+    return readings
+
+
+def _width(name: str) -> int:
+    return parse_dtype(name).itemsize
+
+
 def _positions(count: int, near: int) -> np.ndarray:
-    """A few runs of values: one around `near`, and the rest spread out."""
+    """A few runs of values: the first, one around `near`, and the rest spread out."""
     run = min(_RUN, count)
-    starts = np.append(np.arange(4) * (count - run) // 3, min(max(near - run // 2, 0), count - run))
-    return np.unique(starts)[:, None] + np.arange(run)
+    starts = {part * (count - run) // 3 for part in range(4)} | {min(max(near - run // 2, 0), count - run)}
+    return np.array(sorted(starts))[:, None] + np.arange(run)
 
 
-def _types(values: np.ndarray, dtype: np.dtype) -> list[str]:
+def _types(values: np.ndarray, dtype: np.dtype) -> tuple[str, ...]:
     """The types in which these values may have been before something converted them."""
     names = [dtype.name] if kind_of(dtype) != "b" else []
-    lowest, highest = values.min(), values.max()
-    if np.isfinite(values).all() and all_whole(values):
+    if all_whole(values):
+        lowest, highest = values.min(), values.max()
         names += [name for name, limits in _INTEGERS.items() if limits.min <= lowest and highest <= limits.max]
     if kind_of(dtype) == "f":
-        names += [
-            name
-            for name, form in (("float32", FP32), ("float16", FP16), ("bfloat16", BF16))
-            if form.holds(values).all()
-        ]
-    return list(dict.fromkeys(names))
+        names += [_FLOATS[form] for form in holding(values) if form in _FLOATS][::-1]
+    return tuple(dict.fromkeys(names))
 
 
 def _agreement(reading: _Reading, garbled: Tensor, sound: Tensor, count: int, near: int) -> float:
@@ -111,12 +130,17 @@ def _agreement(reading: _Reading, garbled: Tensor, sound: Tensor, count: int, ne
     if not count:
         return 0.0
     positions = _positions(count, near)
-    wanted, got = real(gather_flat(sound, positions)), real(gather_flat(reading.tensor(garbled, count), positions))
-    telling = (wanted != 0) | (got != 0)
-    slack = 0.13 if reading.true.name in ML_NAMES else 0.01
-    close = np.count_nonzero(telling & (np.abs(got - wanted) <= slack * np.abs(wanted)))
-    total = np.count_nonzero(telling & np.isfinite(wanted))
+    got, wanted = (real(gather_flat(side, positions)) for side in (reading.tensor(garbled, count), sound))
+    close, total = _close(reading, got, wanted)
     return close / total if total and close >= 0.9 * total else 0.0
+
+
+def _close(reading: _Reading, got: np.ndarray, wanted: np.ndarray) -> tuple[int, int]:
+    """How many values are nearly right, and out of how many. Zero on both sides tells nothing."""
+    telling = (wanted != 0) | (got != 0)
+    slack = 0.13 if reading.true.type.__name__ in ML_NAMES else 0.01
+    close = telling & (np.abs(got - wanted) <= slack * np.abs(wanted))
+    return int(np.count_nonzero(close)), int(np.count_nonzero(telling & np.isfinite(wanted)))
 
 
 def _wildness(values: np.ndarray) -> float:

@@ -4,15 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.probe import PROMISING
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, choose_grid, opposite, real, scrambled
-from compare_tensors.diagnose.views import HELD_BYTES, take
-from compare_tensors.tensor import ArrayTensor, Shape, Tensor
+from compare_tensors.diagnose.grid import by_index, scrambled
+from compare_tensors.diagnose.probe import PERFECT
+from compare_tensors.diagnose.sample import ROLES, Role, Sample, opposite, real
+from compare_tensors.diagnose.views import fits_in_memory, flip, take
+from compare_tensors.tensor import ArrayTensor, Shape, Tensor, row_major_strides
 from compare_tensors.wording import bracketed, counted
 
 _LONGEST = 1 << 19  # axis that is searched for any order
@@ -37,16 +38,17 @@ def reordered(case: Case) -> Iterator[Step]:
     if not case.aligned:
         return
     orders, candidate = _familiar(case.shape), case.pair.candidate
-    floor = max(PROMISING, case.probe.score_in_order(candidate) + 1e-3)
+    floor, strides = case.score_to_beat, row_major_strides(case.shape)
 
     def locate(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        moved = np.repeat(indices[None], len(which), 0)
-        for row, i in zip(moved, which, strict=True):
-            for axis in orders[i].axes:
-                row[axis] = orders[i].source(case.shape[axis])(indices[axis])
-        return case.probe.flat(moved)
+        @cache
+        def move(axis: int, groups: int) -> np.ndarray:
+            return strides[axis] * (_Order((axis,), groups).source(case.shape[axis])(indices[axis]) - indices[axis])
 
-    if floor < 1.7:
+        flat = case.probe.flat(indices)
+        return np.array([sum((move(axis, orders[i].groups) for axis in orders[i].axes), flat) for i in which.tolist()])
+
+    if floor < PERFECT:
         for i, _ in case.probe.best(candidate, len(orders), locate, floor=floor):
             yield _familiar_step(case, orders[i], math.log2(len(orders)))
 
@@ -73,7 +75,7 @@ def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candida
 
     def move(tensor: Tensor) -> Tensor:
         for axis in order.axes:
-            tensor = take(tensor, axis, order.source(tensor.shape[axis]))
+            tensor = take(tensor, axis, order.source(tensor.shape[axis])) if order.groups else flip(tensor, axis)
         return tensor
 
     if order.groups:
@@ -102,28 +104,27 @@ def permuted(case: Case) -> Iterator[Step]:
     for axis, length in enumerate(case.shape):
         if not 2 < length <= min(size // 3, _LONGEST):
             continue
-        order: np.ndarray | None
-        lines = 64 if length <= _LONGEST_CORRELATED else 2
-        sample = Sample.draw(case.pair, choose_grid(case.shape, case.mismatches, lines, axis), case.tolerance)
-        reference, candidate = (np.sort(values, axis) for values in (sample.reference, sample.candidate))
-        if case.tolerance.allows(reference, candidate).mean() > 0.98 and case.pair.mask is None:
-            grid = choose_grid(case.shape, case.mismatches, min(4096, max(8, 2**20 // length)), axis)
-            order = _matched(Sample.draw(case.pair, grid, case.tolerance), axis)
-        else:
-            order = _correlated(sample, axis) if length <= _LONGEST_CORRELATED else None
+        sample = case.draw(case.mismatches, 64 if length <= _LONGEST_CORRELATED else 2, axis)
+        order = None
+        if case.pair.mask is None and _same_lines(sample, axis):
+            order = _matched(case.draw(case.mismatches, min(4096, max(8, 2**20 // length)), axis), axis)
+        elif length <= _LONGEST_CORRELATED:
+            order = _correlated(sample, axis)
         if order is not None and (order != np.arange(length)).any():
             yield _permutation_step(case, axis, order)
 
 
-def _slices(values: np.ndarray, axis: int) -> np.ndarray:
-    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+def _same_lines(sample: Sample, axis: int) -> bool:
+    """Whether nearly every line along the axis holds the same values on both sides."""
+    reference, candidate = (np.sort(values, axis) for values in (sample.reference, sample.candidate))
+    return bool(sample.tolerance.allows(reference, candidate).mean() > 0.98)
 
 
 def _matched(sample: Sample, axis: int) -> np.ndarray:
     """Pair equal slices: sort both sides by a random projection, then mend the ranks that drift has swapped."""
-    reference, candidate = _slices(sample.reference, axis), _slices(sample.candidate, axis)
+    reference, candidate = by_index(sample.reference, axis), by_index(sample.candidate, axis)
     order = np.arange(len(reference))
-    ours = theirs = np.flatnonzero(_slices(sample.failing, axis).any(1))
+    ours = theirs = np.flatnonzero(by_index(sample.failing, axis).any(1))
     sizes = np.abs(reference[np.isfinite(reference) & (reference != 0)][:4096])
     unit = np.quantile(sizes, 0.25) if sizes.size else 1.0
     directions = scrambled(8 * reference.shape[1]).reshape(-1, 8) - 0.5
@@ -149,14 +150,14 @@ def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
     """Pair slices that are alike up to a scale and an offset."""
     if sample.usable.size < 12 * sample.shape[axis]:
         return None
-    usable = _slices(sample.usable, axis).all(0)
+    usable = by_index(sample.usable, axis).all(0)
     if usable.sum() < 12:
         return None
     rows = []
     for values in (sample.reference, sample.candidate):
-        centred = _slices(values, axis)[:, usable]
+        centred = by_index(values, axis)[:, usable]
         centred = centred - centred.mean(1, keepdims=True)
-        rows.append(np.nan_to_num(centred / np.sqrt(np.square(centred).sum(1, keepdims=True))).astype(np.float32))
+        rows.append((centred / np.fmax(np.sqrt(np.vecdot(centred, centred)), 1e-300)[:, None]).astype(np.float32))
     alive = [np.flatnonzero(side.any(1)) for side in rows]
     if len(alive[0]) != len(alive[1]) or len(alive[0]) < 2:
         return None
@@ -205,7 +206,7 @@ def sorted_values(case: Case) -> Iterator[Step]:
         return
     for role, axis in itertools.product(ROLES, range(len(case.shape))):
         other = case.tensor(opposite(role))
-        if case.sample.shape[axis] < 4 or other.size * other.dtype.itemsize > HELD_BYTES:
+        if case.sample.shape[axis] < 4 or not fits_in_memory(other):
             continue
         rises = np.diff(case.sample.of(role), axis=axis)
         descending = bool((rises < 0).any())

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.sample import ROLES, Role, choose_grid, dot, opposite, real
+from compare_tensors.diagnose.fits import correlation
+from compare_tensors.diagnose.grid import choose_grid
+from compare_tensors.diagnose.sample import ROLES, Role, opposite, real
 from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import ArrayTensor, Box, Shape
 from compare_tensors.tolerance import Tolerance
@@ -77,9 +79,8 @@ def _misfit(x: np.ndarray, y: np.ndarray, axes: Shape) -> float:
         deviation = values.std(axes, keepdims=True)
         return np.where(deviation > 0, (values - values.mean(axes, keepdims=True)) / deviation, 0).ravel()
 
-    a, b = standardised(a), standardised(b)
-    correlation = dot(a, b) / np.sqrt(dot(a, a)) / np.sqrt(dot(b, b))
-    return 1 - float(correlation) if math.isfinite(correlation) else 2.0
+    likeness = correlation(standardised(a), standardised(b))
+    return 1 - likeness if math.isfinite(likeness) else 2.0
 
 
 def _alike(small: np.ndarray, large: np.ndarray, axes: Shape) -> bool:

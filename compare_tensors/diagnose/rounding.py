@@ -1,12 +1,14 @@
 """The cause `rounding`: two sets of integers, one truncated and one rounded."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from compare_tensors.diagnose.case import LEAST_BITS, Case
-from compare_tensors.diagnose.sample import ROLES, Role, all_whole, information, opposite
+from compare_tensors.diagnose.case import Case
+from compare_tensors.diagnose.evidence import LEAST_BITS, is_telling
+from compare_tensors.diagnose.fits import all_whole
+from compare_tensors.diagnose.grid import other_axes
+from compare_tensors.diagnose.sample import ROLES, Role, opposite
 from compare_tensors.diagnose.views import everywhere
 from compare_tensors.results import Finding
 from compare_tensors.stats.arithmetic import working_dtype
@@ -15,22 +17,20 @@ from compare_tensors.wording import share
 
 def rounding(case: Case) -> Iterator[Finding]:
     sample = case.sample
-    if case.is_complex or math.isinf(sample.excess) or np.abs(sample.error).max() != 1:
+    if case.is_complex or sample.fails_nonfinite or np.abs(sample.error).max() != 1:
         return
-    if not (all_whole(sample.reference[sample.usable]) and all_whole(sample.candidate[sample.usable])):
+    if not all(map(all_whole, sample.sides())):
         return
     differs = sample.error != 0
     telling = sample.usable & (differs | (sample.reference != 0))
     # Half of the values lose a level; every one of them is an offset, and a patch of them is a region.
     if differs.sum() < LEAST_BITS or not 0.15 <= differs.sum() / telling.sum() <= 0.8 or _patchy(differs, telling):
         return
-    if information(sample.reference, np.ones(sample.shape), sample.counted, sample.novel) < LEAST_BITS:
+    if not is_telling(sample.reference, np.ones(sample.shape), sample.counted, sample.novel):
         return
     for role in ROLES:
         for manner in ("truncated", "down"):
-            if _lower(manner, sample.of(role), sample.of(opposite(role)))[sample.usable].all() and _all_lower(
-                case, role, manner
-            ):
+            if _lower(manner, *sample.sides(role)).all() and _all_lower(case, role, manner):
                 how = "truncated" if manner == "truncated" else "rounded down"
                 yield Finding(
                     "rounding",
@@ -61,7 +61,7 @@ def _all_lower(case: Case, role: Role, manner: str) -> bool:
 def _patchy(differs: np.ndarray, telling: np.ndarray) -> bool:
     """Whether most of the differences lie in slices that differ throughout."""
     for axis in range(differs.ndim):
-        others = tuple(other for other in range(differs.ndim) if other != axis)
+        others = other_axes(differs.ndim, axis)
         counts, totals = differs.sum(others), telling.sum(others)
         if counts[(counts == totals) & (totals >= 8)].sum() > 0.5 * counts.sum():
             return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,8 +10,9 @@ from dataclasses import dataclass, replace
 from compare_tensors.diagnose.activation import activation
 from compare_tensors.diagnose.affine import affine, mostly_scaled
 from compare_tensors.diagnose.axes import axis_order, reshaped
-from compare_tensors.diagnose.case import LEAST_BITS, Case, Step
+from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.clip import clipped
+from compare_tensors.diagnose.curves import leaves_a_curve
 from compare_tensors.diagnose.overflow import overflow
 from compare_tensors.diagnose.packing import packed
 from compare_tensors.diagnose.precision import precision
@@ -40,6 +42,7 @@ VALUE: dict[Proposer, str] = {
 # A chain ends when the ordinary comparison passes, or in one of these.
 FORMS: tuple[Form, ...] = (precision, quantized, rounding, regions)
 
+_RARE = (packed, wrong_dtype)  # between equal shapes, where they are tried later
 _LONGEST_CHAIN = 4
 _WIDEST = 6  # chains of one length that are followed further
 _ALL = {1: "it", 2: "both"}
@@ -59,44 +62,63 @@ class Chain:
         return {step.cause for step in self.steps}
 
     @property
+    def bits(self) -> float:
+        return sum(step.bits for step in self.steps)
+
+    @property
     def drops_data(self) -> bool:
         """Padding that holds values may be no padding: picking and reordering find the input in any upsampling."""
-        return any(step.params.get("padding") == "values" for step in self.steps)
+        skewed = self.start.aligned and self.case.shape != self.start.shape and "packed" in self.causes
+        return skewed or any(step.params.get("padding") == "values" for step in self.steps)
+
+    def before(self, position: int) -> Case:
+        """What the step at this position was proposed for."""
+        return (self.start, *(step.result for step in self.steps[:-1]))[position]
+
+    @property
+    def may_erase_noise(self) -> bool:
+        """An activation that changes little may be flattening noise on values that have been through it already."""
+        samples = (self.before(i).sample for i, step in enumerate(self.steps) if step.cause == "activation")
+        return any(sample.failing_share < 0.5 or sample.misfit < 1 for sample in samples)
 
     @property
     def mimics_a_curve(self) -> bool:
         """An activation and a line together come close to any gentle curve, so they must do far better than close."""
-        causes = [step.cause for step in self.steps]
-        if causes[-2:] != ["activation", "affine"]:
+        if [step.cause for step in self.steps[-2:]] != ["activation", "affine"]:
             return False
-        before = self.steps[-3].result if len(causes) > 2 else self.start
-        return not self.case.sample.misfit < 0.002 * before.sample.bend
+        return not self.case.sample.misfit < 0.002 * self.before(-2).sample.bend
+
+    def _proposers(self) -> tuple[Proposer, ...]:
+        case, causes = self.case, self.causes
+        layout: tuple[Proposer, ...] = ()
+        if not self.steps:
+            layout += (wrong_dtype,) if case.is_in_place else SHAPE
+        if causes <= {"reshaped", "packed", "axis-order"} and not case.is_in_place and not self.drops_data:
+            layout += ORDER if case.aligned else (shifted,)
+        if causes == {"wrong-dtype"}:
+            layout += (axis_order,)
+        if not case.aligned or causes & {"affine", "precision"}:
+            return layout
+        value = tuple(propose for propose, cause in VALUE.items() if cause not in causes)
+        layout = tuple(sorted(layout, key=lambda propose: propose in _RARE))
+        if len(layout) > 1 and case.sample.failing_share > 0.9 and case.score > 1.1:  # the sides rise and fall as one
+            return tuple(sorted(value + layout, key=lambda propose: propose is not wrong_dtype))
+        return layout + value
 
     def extensions(self) -> Iterator[Chain]:
-        case, causes = self.case, self.causes
-        proposers: tuple[Proposer, ...] = ()
-        if not self.steps:
-            proposers += (wrong_dtype,) if case.is_in_place else SHAPE
-        if causes <= {"reshaped", "packed", "axis-order"} and not case.is_in_place and not self.drops_data:
-            proposers += ORDER if case.aligned else (shifted,)
-        if causes == {"wrong-dtype"}:
-            proposers += (axis_order,)
-        if case.aligned and not causes & {"affine", "precision"}:
-            proposers += tuple(propose for propose, cause in VALUE.items() if cause not in causes)
-        for propose in proposers:
-            for step in propose(case):
-                if not case.aligned or not step.repairs or case.sample.faults >= step.repairs:
+        for propose in self._proposers():
+            for step in propose(self.case):
+                if not self.case.aligned or not step.repairs or self.case.sample.faults >= step.repairs:
                     yield Chain(self.start, (*self.steps, *step.after, step))
 
     def improves(self, factor: float) -> bool:
         """A fit can nudge noise under the limit by luck; a real cause takes most of the error away."""
-        before = [self.start, *(step.result for step in self.steps[-2:-1])]
         after = self.case.sample
         return all(
             (after.excess <= factor * case.sample.excess < math.inf and self.steps[-1].cause != "affine")
             or after.misfit <= factor**2 * case.sample.misfit < math.inf
             or after.excess < case.sample.excess == math.inf
-            for case in before
+            for case in {self.start, self.before(-1)}
             if case.aligned
         )
 
@@ -105,8 +127,9 @@ class Chain:
             return True
         if self.mimics_a_curve or not self.improves(0.1 if self.steps[-1].cause == "activation" else 0.4):
             return False
-        bits = self.case.sample.information(lossy="activation" in self.causes)
-        return bits >= LEAST_BITS + sum(s.bits for s in self.steps)
+        if self.steps[-1].cause == "activation" and leaves_a_curve(self.case.sample):
+            return False
+        return self.case.sample.is_telling(self.bits, lossy=self.may_erase_noise)
 
     def findings(self, verified: bool = True, evidence: str = "", **params: float) -> list[Finding]:
         findings = [Finding(s.cause, verified, s.summary, {**s.params, **params}, fix=s.fix) for s in self.steps]
@@ -150,7 +173,7 @@ def _shortest(level: list[Chain], tried: list[Chain]) -> list[Finding]:
         for chain in level:
             fallback: list[Finding] = []
             for longer in chain.extensions():
-                if not longer.case.passes:
+                if not longer.case.passes or math.isinf(longer.bits):
                     following.append(longer)
                 elif longer.is_credible():
                     findings = longer.findings(evidence=longer.proof())
@@ -158,9 +181,9 @@ def _shortest(level: list[Chain], tried: list[Chain]) -> list[Finding]:
                         return findings
                     fallback = fallback or findings
             if fallback:
-                return (fallback[-1].cause == "affine" and _ending_in_a_form(chain, (regions,))) or fallback
-        for chain in level:
-            if findings := _ending_in_a_form(chain):
+                return (fallback[-1].cause == "affine" and _ending_in(regions, chain)) or fallback
+        for form, chain in itertools.product(FORMS, level):
+            if findings := _ending_in(form, chain):
                 return findings
         tried += following
         level = _promising(following, _WIDEST if length < 2 else 2)
@@ -183,36 +206,32 @@ def _promising(chains: list[Chain], count: int) -> list[Chain]:
 
 def _is_doubtful(step: Step) -> bool:
     """It holds, but something simpler may: a ramp that is offset is also shifted, and one channel is also a slice."""
+    if step.cause == "reshaped":  # values that are all nearly the same pass in any order
+        return step.result.sample.misfit > 0.01
     return (step.cause == "affine" and step.partial) or (step.cause == "shifted" and not step.params["wraps"])
 
 
-def _ending_in_a_form(chain: Chain, forms: tuple[Form, ...] = FORMS) -> list[Finding]:
-    if not chain.case.aligned:
+def _ending_in(form: Form, chain: Chain) -> list[Finding]:
+    if not chain.case.aligned or (form is regions and chain.steps and not _mostly_mended(chain)):
         return []
-    for form in forms:
-        if form is regions and chain.steps and not _mostly_mended(chain):
-            continue
-        finding = next(form(chain.case), None)
-        if finding and finding.cause == "slice" and any(s.cause == "affine" and s.params["axes"] for s in chain.steps):
-            continue  # one outlier spoils the fit of its whole channel
-        if finding and (form is regions or chain.is_credible()):
-            steps = chain.findings()
-            codes = as_codes(steps[-1], finding) if steps else None
-            return [*steps[:-1], codes] if codes else [*steps, finding]
-    return []
+    finding = next(form(chain.case), None)
+    if finding is None or not (form is regions or chain.is_credible()):
+        return []
+    if finding.cause == "slice" and any(step.cause == "affine" and step.params["axes"] for step in chain.steps):
+        return []  # one outlier spoils the fit of its whole channel
+    steps = chain.findings()
+    codes = as_codes(steps[-1], finding) if steps else None
+    return [*steps[:-1], codes] if codes else [*steps, finding]
 
 
 def _mostly_mended(chain: Chain) -> bool:
     """Before a region, the steps must have mended values outside it that nothing else would have."""
-    sample = chain.case.sample
+    sample, before = chain.case.sample, chain.before(-1)
     if "shifted" in chain.causes or chain.drops_data:
         return False
-    if sample.information(~sample.failing) < LEAST_BITS + sum(s.bits for s in chain.steps):
+    if before.aligned and not (sample.failing_share <= 0.6 * (failed := before.sample.failing_share) and failed > 0.2):
         return False
-    before = chain.steps[-2].result if len(chain.steps) > 1 else chain.start
-    if not before.aligned:
-        return True
-    return bool(sample.failing.mean() <= 0.6 * before.sample.failing.mean() and before.sample.failing.mean() > 0.2)
+    return sample.is_telling(chain.bits, ~sample.failing)
 
 
 def _misleads(chain: Chain) -> bool:
@@ -220,8 +239,10 @@ def _misleads(chain: Chain) -> bool:
     if chain.mimics_a_curve or not chain.start.aligned:
         return chain.mimics_a_curve
     before, after = chain.start.sample, chain.case.sample
-    spoils = before.failing.mean() < 0.25 and after.failing.mean() > 0.5
-    return bool(spoils or (after.failing.mean() > 0.1 and after.misfit > 1e-3 * before.bend and before.is_curve))
+    if chain.steps[0].cause == "shifted" and after.misfit > 0.5 * before.bend:
+        return True  # smooth values fit a line as well without the shift
+    spoils = before.failing_share < 0.25 and after.failing_share > 0.5
+    return bool(spoils or (after.failing_share > 0.1 and after.misfit > 1e-3 * before.bend and before.is_curve))
 
 
 def _hint(start: Case, chains: list[Chain]) -> list[Finding]:

@@ -8,8 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.probe import PROMISING
-from compare_tensors.diagnose.sample import Sample, choose_grid
+from compare_tensors.diagnose.probe import PERFECT, PROMISING
 from compare_tensors.diagnose.views import both, replaced, reshape, take, window
 from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
 from compare_tensors.wording import counted
@@ -35,8 +34,8 @@ def shifted(case: Case) -> Iterator[Step]:
         moved = case.probe.flat(indices) + slides[which][:, None]
         return np.where(moved < reference.size, moved, -1)
 
-    floor = max(PROMISING, case.probe.score_in_order(candidate) + 1e-3) if case.aligned else PROMISING
-    if floor > 1.7:
+    floor = case.score_to_beat if case.aligned else PROMISING
+    if floor > PERFECT:
         return
     bits = math.log2(len(offsets) + len(slides)) + 4
     found = case.probe.best(candidate, len(offsets), along_axes, floor=floor)
@@ -84,8 +83,8 @@ def _wrapped(case: Case, offsets: list[int], bits: float) -> Iterator[Step]:
         tensor = take(tensor, axis, _rolling(offsets[axis], case.shape[axis]))
     result = case.moved("candidate", lambda _: tensor)
     seam = tuple(length - 1 if offset > 0 else 0 for length, offset in zip(case.shape, offsets, strict=True))
-    glance = Sample.draw(result.pair, choose_grid(case.shape, [seam], size=512), case.tolerance)
-    if not glance.failing.any():
+    glance = result.draw((seam,), 512)
+    if not glance.failing_share:
         yield Step(
             "shifted",
             f"The candidate is moved by {_described(offsets)}, and wraps around.",

@@ -1,13 +1,14 @@
 """Tensors derived from others without being computed: read a box at a time to verify, or at points to propose."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 
 import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
+from compare_tensors.diagnose.grid import SAMPLE_SIZE
 from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import (
     ArrayTensor,
@@ -15,6 +16,7 @@ from compare_tensors.tensor import (
     ComputedTensor,
     FileTensor,
     Pair,
+    Runs,
     Shape,
     Tensor,
     extent,
@@ -25,6 +27,8 @@ from compare_tensors.tensor import (
 Points = tuple[np.ndarray, ...]  # one array of indices an axis; they broadcast together
 
 HELD_BYTES = 1 << 26  # a tensor up to this size is worth having in memory
+_BUDGET = 1 << 17  # values in a box on which several operations follow each other
+_GAP = 512  # values that cost less to read than to skip
 _TILE = 2048  # values read around a point of a tensor that can only be read by boxes
 
 
@@ -50,11 +54,22 @@ class Derived(ComputedTensor):
             return super().read(box)
 
 
+def fits_in_memory(tensor: Tensor) -> bool:
+    return tensor.size * tensor.dtype.itemsize <= HELD_BYTES
+
+
 def held(tensor: Tensor) -> Tensor:
     """In memory, if it is small enough."""
-    if isinstance(tensor, ArrayTensor) or tensor.size * tensor.dtype.itemsize > HELD_BYTES:
+    if isinstance(tensor, ArrayTensor) or not fits_in_memory(tensor):
         return tensor
     return ArrayTensor(tensor.array(), tensor.origin)
+
+
+def on_grid(tensor: Tensor, grid: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The values at every combination of these ascending indices."""
+    if tuple(map(len, grid)) == tensor.shape:
+        return tensor.array()
+    return gather(tensor, np.ix_(*grid))
 
 
 def gather(tensor: Tensor, points: Points) -> np.ndarray:
@@ -62,6 +77,8 @@ def gather(tensor: Tensor, points: Points) -> np.ndarray:
         return tensor.values[points]
     if isinstance(tensor, Derived):
         return tensor.at(points)
+    if isinstance(tensor, FileTensor):
+        return _from_file(tensor, points)
     tile, room = [1] * tensor.ndim, _TILE
     for axis in reversed(tensor.order):
         tile[axis] = max(1, min(tensor.shape[axis], room))
@@ -70,11 +87,26 @@ def gather(tensor: Tensor, points: Points) -> np.ndarray:
     tiles = np.ravel_multi_index([index // n for index, n in zip(indices, tile, strict=True)], tensor.shape)
     by_tile = np.argsort(tiles, kind="stable")
     values = np.empty(tiles.size, tensor.dtype)
-    for members in np.split(by_tile, np.flatnonzero(np.diff(tiles[by_tile])) + 1):
+    for members in np.split(by_tile, np.flatnonzero(np.diff(tiles[by_tile], prepend=-1)))[1:]:
         starts = [int(index[members[0]]) // n * n for index, n in zip(indices, tile, strict=True)]
         box = tuple(slice(s, min(s + n, end)) for s, n, end in zip(starts, tile, tensor.shape, strict=True))
         values[members] = tensor.read(box)[tuple(i[members] - s for i, s in zip(indices, starts, strict=True))]
     return values.reshape(np.broadcast_shapes(*(index.shape for index in points)))
+
+
+def _from_file(tensor: FileTensor, points: Points) -> np.ndarray:
+    """Values that lie near each other in the file come in one read."""
+    places = np.asarray(sum(index * stride for index, stride in zip(points, tensor.strides, strict=True)))
+    wanted, which = np.unique(places, return_inverse=True)
+    values = np.empty(wanted.size, tensor.dtype)
+    line = FileTensor(tensor.path, tensor.offset, (int(wanted.max(initial=0)) + 1,), tensor.dtype, tensor.origin)
+    for batch in (slice(start, start + 8192) for start in range(0, wanted.size, 8192)):
+        gaps = np.diff(wanted[batch], prepend=-2 * _GAP)
+        firsts = np.flatnonzero(gaps > _GAP)
+        read = np.where(gaps > _GAP, 1, gaps).cumsum() - 1  # where each value lies among those that are read
+        spans = zip(wanted[batch][firsts].tolist(), np.diff(read[firsts], append=read[-1] + 1).tolist(), strict=True)
+        values[batch] = line.read_many(Runs((), list(spans), np.broadcast_to(0, read[-1] + 1)))[read]
+    return values[which].reshape(places.shape)
 
 
 def gather_flat(tensor: Tensor, positions: np.ndarray) -> np.ndarray:
@@ -163,16 +195,25 @@ def window(tensor: Tensor, box: Box) -> Tensor:
     )
 
 
+def flip(tensor: Tensor, axis: int) -> Tensor:
+    length = tensor.shape[axis]
+
+    def read(box: Box) -> np.ndarray:
+        return np.flip(tensor.read(replaced(box, axis, slice(length - box[axis].stop, length - box[axis].start))), axis)
+
+    return Derived(tensor, tensor.shape, read, lambda at: gather(tensor, replaced(at, axis, length - 1 - at[axis])))
+
+
 def take(tensor: Tensor, axis: int, source_of: Callable[[np.ndarray], np.ndarray]) -> Tensor:
     """Index i along `axis` holds what was at source_of(i)."""
 
     def read(box: Box) -> np.ndarray:
         wanted = source_of(np.arange(box[axis].start, box[axis].stop))
+        low, high = int(wanted.min()), int(wanted.max())
+        if isinstance(tensor, ArrayTensor) or high - low < 4 * wanted.size:
+            return tensor.read(replaced(box, axis, slice(low, high + 1)))[(slice(None),) * axis + (wanted - low,)]
         ascending = np.sort(wanted)
         gaps = np.flatnonzero(np.diff(ascending) > 4) + 1
-        if isinstance(tensor, ArrayTensor) or not gaps.size:
-            run = tensor.read(replaced(box, axis, slice(int(ascending[0]), int(ascending[-1]) + 1)))
-            return run[(slice(None),) * axis + (wanted - ascending[0],)]
         runs = [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(ascending, gaps)]
         values = np.concatenate([tensor.read(replaced(box, axis, run)) for run in runs], axis)
         present = np.concatenate([np.arange(run.start, run.stop) for run in runs])
@@ -185,6 +226,9 @@ def take(tensor: Tensor, axis: int, source_of: Callable[[np.ndarray], np.ndarray
 
 def apply(function: Callable[..., np.ndarray], dtype: np.dtype, *operands: Tensor) -> Tensor:
     """An elementwise function. The first operand has the full shape, and the others broadcast to it."""
+
+    if operands[0].size <= SAMPLE_SIZE:  # every value will be looked at, many times
+        return ArrayTensor(function(*(t.array() for t in operands)).astype(dtype, copy=False), operands[0].origin)
 
     def read(box: Box) -> np.ndarray:
         parts = (
@@ -205,42 +249,44 @@ def mapped(tensor: Tensor, function: Callable[..., np.ndarray], *others: Tensor)
     return apply(lambda values, *rest: function(values.astype(dtype, copy=False), *rest), dtype, tensor, *others)
 
 
-def row_boxes(tensor: Tensor, axis: int) -> list[Box]:
-    """Blocks that hold whole rows along `axis`."""
-    shape = tensor.shape
-    rows = boxes(replaced(shape, axis, 1), tensor.order, budget=max(1, 2**18 // shape[axis]))
-    return [replaced(box, axis, slice(0, shape[axis])) for box in rows]
-
-
-def reduce(function: Callable[[np.ndarray, int], np.ndarray], dtype: np.dtype, tensor: Tensor, axis: int) -> Tensor:
-    """One number for each row along `axis`, which keeps length one. Nothing is computed before it is needed."""
+def reduce(operation: np.ufunc, tensor: Tensor, axis: int) -> Tensor:
+    """np.add or np.maximum along `axis`, which keeps length one. Nothing is computed before it is needed."""
     length, shape, lock = tensor.shape[axis], replaced(tensor.shape, axis, 1), threading.Lock()
+    is_held = math.prod(shape) * tensor.dtype.itemsize <= HELD_BYTES
 
-    def of_rows(box: Box) -> np.ndarray:
+    def reduced(values: np.ndarray, axis: int) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return function(tensor.read(replaced(box, axis, slice(0, length))), axis).astype(dtype, copy=False)
+            if values.shape[axis] < 16 and values.size > 4096:  # numpy is slow along short rows
+                return np.asarray(functools.reduce(operation, np.split(values, values.shape[axis], axis)))
+            exact = np.float64 if operation is np.add and length > 1024 else None
+            return np.asarray(operation.reduce(values, axis, exact, keepdims=True))
 
-    @cache
+    if tensor.size <= SAMPLE_SIZE:
+        return ArrayTensor(reduced(tensor.array(), axis).astype(tensor.dtype, copy=False))
+
+    @functools.cache
     def every_row() -> np.ndarray:
-        values, blocks = np.empty(shape, dtype), row_boxes(tensor, axis)
-        for box, part in zip(blocks, map_boxes(of_rows, blocks), strict=True):
-            values[replaced(box, axis, slice(0, 1))] = part
+        parts = boxes(tensor.shape, tensor.order, budget=_BUDGET)
+        values = np.empty(shape, np.float64 if length > 1024 else tensor.dtype)
+        for box, part in zip(parts, map_boxes(lambda box: reduced(tensor.read(box), axis), parts), strict=True):
+            rows = replaced(box, axis, slice(0, 1))
+            values[rows] = operation(values[rows], part) if box[axis].start else part
         return values
 
     def read(box: Box) -> np.ndarray:
-        if math.prod(shape) * dtype.itemsize > HELD_BYTES:
-            return of_rows(box)
+        if not is_held:
+            return reduced(tensor.read(replaced(box, axis, slice(0, length))), axis).astype(tensor.dtype, copy=False)
         with lock:
-            return every_row()[box]
+            return every_row()[box].astype(tensor.dtype, copy=False)
 
     def at(points: Points) -> np.ndarray:
         rows = np.broadcast_arrays(*replaced(points, axis, np.zeros((1,) * points[axis].ndim, np.intp)))
-        if rows[0].size * length > min(tensor.size // 16, 1 << 20) and math.prod(shape) * dtype.itemsize <= HELD_BYTES:
-            return every_row()[tuple(rows)]
+        if is_held and rows[0].size * length > min(tensor.size // 16, 1 << 20):
+            return every_row()[tuple(rows)].astype(tensor.dtype, copy=False)
         along = replaced(tuple(index[..., None] for index in rows), axis, np.arange(length))
-        return function(gather(tensor, along), -1)[..., 0].astype(dtype, copy=False)
+        return reduced(gather(tensor, along), -1)[..., 0].astype(tensor.dtype, copy=False)
 
-    return Derived(tensor, shape, read, at, dtype)
+    return Derived(tensor, shape, read, at)
 
 
 def everywhere(holds: Callable[..., np.ndarray], mask: Tensor | None, *operands: Tensor) -> bool:
@@ -250,7 +296,7 @@ def everywhere(holds: Callable[..., np.ndarray], mask: Tensor | None, *operands:
     def in_box(box: Box) -> bool:
         return bool((verdicts.read(box) if mask is None else verdicts.read(box) | ~mask.read(box)).all())
 
-    return all(map_boxes(in_box, boxes(verdicts.shape, *(tensor.order for tensor in operands[:2]))))
+    return all(map_boxes(in_box, boxes(verdicts.shape, *(tensor.order for tensor in operands[:2]), budget=_BUDGET)))
 
 
 def replaced(items: tuple, axis: int, item: object) -> tuple:

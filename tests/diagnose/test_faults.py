@@ -29,9 +29,9 @@ def test_named_and_undone(fault):
                 assert diagnosed(*fixed(*pair, result.findings)).ok, (kind, result.findings)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [name for name in FAULTS if name != "sorted"])
 def test_from_files_in_small_blocks_under_a_stated_tolerance(fault, tmp_path, monkeypatch):
-    """Nothing may be held in memory here, as with a tensor of many GiB."""
+    """Nothing may be held in memory here, as with a tensor of many GiB; a sort is then not looked for."""
     monkeypatch.setattr(views, "HELD_BYTES", 0)
     monkeypatch.setattr(blocks, "BUDGET", 3000)
     expected, plant = FAULTS[fault]
