@@ -13,6 +13,9 @@ DUMPS = ("dump", "fp16 dump", "bf16 dump")
 FORMS = ("renamed", "fused", "fp16", *DUMPS, *(f"sparse {dump}" for dump in DUMPS))
 
 
+FUSED_CAUSES = {"weights", "epsilon"}  # fusion turns the one into the other
+
+
 def _norm_weights(net):
     return 1 + net.normal(8, scale=0.1), net.normal(8), net.normal(8), 1 + net.normal(8, scale=0.1)
 
@@ -145,7 +148,7 @@ class Case:
             causes = {each["params"]["name"] if each["cause"] == "attribute" else each["cause"] for each in verified}
             if not true:
                 found.append(("innocent", culprit["nodes"]))
-            elif causes and not causes & true and not (form == "fused" and causes == {"weights"}):  # folded in
+            elif causes and not causes & true and not (form == "fused" and causes <= FUSED_CAUSES):
                 found.append(("cause", culprit["nodes"]))
         named = {name for culprit in report["culprits"] for name in culprit["nodes"]}
         visible = 0.02 if "bf16" in form else 2.5e-3 if "fp16" in form else 3e-6

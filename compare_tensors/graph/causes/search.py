@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from compare_tensors.graph.causes.fitting import Knob, fit
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
 from compare_tensors.graph.running.executor import is_float
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss
+from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss, quiet
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
@@ -31,7 +31,8 @@ LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Sp
 class Explanation:
     edits: Hypothesis
     after: Miss
-    rivals: tuple[Node, ...] = ()  # other nodes of the span, at which an equally likely change gives the same values
+    # For an edited node, the others at which an equally likely change gives the same values.
+    rivals: Mapping[Node, set[Node]] = field(default_factory=dict)
 
 
 class Search:
@@ -79,6 +80,18 @@ class Search:
                 return _likeliest(settled)
             starts.sort(key=lambda each: each.after.l2)
         return None if self.is_doubtful else self._combined()
+
+    def completed(self, found: Explanation) -> Explanation:
+        """What is left may pass for noise and yet be a second fault, if one more telling change removes most of it."""
+        if found.after.l2 <= quiet(self.span.precision) or self.span.precision == "int8":
+            return found
+        self.limit = self.span.work + RIVALS_WORK
+        for more in self._proposals(found.edits, found.after):
+            after = self._miss(found.edits + more)
+            is_telling = after.l2 <= found.after.l2 / LEAST_GAIN and all(map(_is_telling, more))
+            if is_telling and (both := self._accepted(found.edits + more, after)):
+                return both
+        return found
 
     def _accepted(self, edits: Hypothesis, after: Miss) -> Explanation | None:
         if not self._settles(edits, after) or not self._counts(found := self._minimal(edits, after)):
@@ -148,7 +161,7 @@ class Search:
     def _can_fit(self) -> bool:
         wanted = self.span.wanted
         some = wanted.flat[:: wanted.size // 4099 + 1]
-        return is_float(wanted) and len(np.unique(some.astype(np.float64))) >= LEAST_FITTED
+        return is_float(wanted) and len(set(some[np.isfinite(some)].tolist())) >= LEAST_FITTED
 
     def _miss(self, edits: Hypothesis) -> Miss:
         return self.span.miss(self.span.replay(edits))
@@ -185,7 +198,9 @@ class Search:
         if not self.subtle and found.after.l2 <= min(self.span.before.l2 / 1000, APPROXIMATION):
             return all(edit.cause == "attribute" for edit in found.edits)
         if self.span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
-            return all(edit.cause == "attribute" or self._is_plain_swap(edit) for edit in found.edits)
+            return all(
+                edit.cause == "attribute" or self._is_plain_swap(edit) or _is_telling(edit) for edit in found.edits
+            )
         tight = found.after.l2 <= self.span.noise().l2 / self.span.growth
         return tight and all(
             isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
@@ -198,9 +213,12 @@ class Search:
             return False
         if edit.node.op_type == "Div" and edit.theirs == 0:
             return True
-        is_epsilon = edit.name == "epsilon" or (edit.node.op_type == "Add" and 0 < (edit.ours or 0) < 1e-2)
         is_unseen = not edit.inner and not self.span.given.keys() >= set(self.span.network.data(edit.node))
-        return is_epsilon and is_unseen and float(f"{edit.theirs:.1g}") != edit.theirs
+        # In half precision one digit is all that any fit has.
+        is_round = (
+            float(f"{edit.theirs:.1g}") == edit.theirs if self.span.precision == "fp32" else _is_power(edit.theirs)
+        )
+        return _is_epsilon(edit) and is_unseen and not is_round
 
     def _is_plain_swap(self, edit: Edit) -> bool:
         """Another operator, with no weights whose rounding it could bring along."""
@@ -227,9 +245,10 @@ def _likeliest(found: Sequence[Explanation]) -> Explanation:
         return sum(map(_is_odd, numbers)), len(each.edits)
 
     best = min(found, key=oddness)
-    nodes = {edit.node for each in found if oddness(each) == oddness(best) for edit in each.edits}
-    rivals = nodes - {edit.node for edit in best.edits} if len(best.edits) == 1 else set()
-    return Explanation(best.edits, best.after, tuple(rivals))
+    chosen = {edit.node for edit in best.edits}
+    others = [{edit.node for edit in each.edits} for each in found if oddness(each) == oddness(best)]
+    rivals = {node: {rival for nodes in others if node not in nodes for rival in nodes - chosen} for node in chosen}
+    return Explanation(best.edits, best.after, rivals)
 
 
 def _is_roundabout(edits: Hypothesis) -> bool:
@@ -256,6 +275,18 @@ def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
     return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]
 
 
+def _is_epsilon(edit: Edit) -> bool:
+    is_small_term = edit.node.op_type == "Add" and isinstance(edit.ours, float) and 0 < edit.ours < 1e-2
+    return edit.name == "epsilon" or is_small_term
+
+
+def _is_telling(edit: Edit) -> bool:
+    """Rounding can pass for some other weight or number, but not for a setting or for an epsilon that people choose."""
+    if isinstance(edit.theirs, float):
+        return _is_epsilon(edit) and _is_decade(edit.theirs)
+    return edit.cause == "attribute"
+
+
 def _is_odd(edit: Edit) -> bool:
     ratio = edit.theirs / edit.ours if edit.ours else 1 / 3
     return ratio < 0 or not (_is_round(edit.theirs) or _is_round(float(f"{ratio:.5g}")))
@@ -266,4 +297,9 @@ def _is_round(value: float) -> bool:
 
 
 def _is_decade(value: float) -> bool:
-    return value == 0 or (0 < value < 0.1 and f"{value:e}".startswith("1.000000"))
+    return value < 0.1 and _is_power(value)
+
+
+def _is_power(value: float) -> bool:
+    """Of ten; zero counts as one."""
+    return value == 0 or f"{value:e}".startswith("1.000000")

@@ -89,13 +89,12 @@ def model_evidence(
     pairs, guessed = structure.align(ours, theirs, ends)
     evidence = Evidence(network.label, store, {}, guessed, is_reference=is_reference, executor=theirs)
     evidence.precision = options.precision or model_precision(network)
-    random = np.random.default_rng(options.seed)
 
     def stand_in(node: Node, arguments: list[Value], error: RunError) -> Values:
         """Any values will do for checking the nodes that follow."""
         evidence.stand_ins[node.outputs[0]] = why_not_run(node, error)
         like = next(filter(is_float, arguments), None)
-        made = {name: _stand_in(network, name, like, random) for name in node.outputs}
+        made = {name: _stand_in(network, name, like, (options.seed, node.index)) for name in node.outputs}
         return {name: values for name, values in made.items() if values is not None}
 
     for name, values in inputs.items():
@@ -145,7 +144,7 @@ def _is_training(executor: Executor, node: Node) -> bool:
     return bool(flag) and (flag not in executor.network.fixed or bool(np.any(executor.constant(flag))))
 
 
-def _stand_in(network: Network, name: str, like: Value, random: np.random.Generator) -> np.ndarray | None:
+def _stand_in(network: Network, name: str, like: Value, seed: tuple[int, int]) -> np.ndarray | None:
     declared = network.declared(name)
     shape = declared.lengths
     if shape is None and like is not None and declared.admits(like.shape):
@@ -153,4 +152,6 @@ def _stand_in(network: Network, name: str, like: Value, random: np.random.Genera
     dtype = declared.dtype or (None if like is None else like.dtype)
     if shape is None or dtype is None or dtype.kind == "O":
         return None
-    return np.zeros(shape, dtype) if is_integral(dtype) else np.asarray(random.standard_normal(shape), dtype)
+    if is_integral(dtype):
+        return np.zeros(shape, dtype)
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape), dtype)

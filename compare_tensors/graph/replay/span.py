@@ -1,5 +1,6 @@
 """A few nodes, the values that the other side fed them, and what it got: replayed as they are, or edited."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,9 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper
 
+from compare_tensors.dtypes import kind_of
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import Executor, Values, is_float, last_uses
 from compare_tensors.graph.running.network import Node
@@ -37,7 +40,8 @@ class Edit:
     theirs: Any = None
     phrase: str = ""  # follows "the candidate", where the two values do not say it
     rewrite: Callable[[onnx.NodeProto], None] | None = None
-    operands: Mapping[int, Value] = field(default_factory=dict)  # by position in `node.reads`
+    # By position in `node.reads`: another value, or a function of the one that is there.
+    operands: Mapping[int, Value] = field(default_factory=dict)
     function: Callable[[list[Value]], np.ndarray] | None = None  # in place of the operator
     inner: str = ""  # the node that is meant, if it is in this one's body
     stated: bool = False  # read from the other model rather than inferred
@@ -106,6 +110,12 @@ class Span:
         if name in self.network.weights:
             return self.network.weight(name)
         return self.given.get(name, self._kept.get(name))
+
+    def holds_floats(self, name: str) -> bool:
+        weight = self.network.weights.get(name)
+        if weight is None:
+            return is_float(self.value(name))
+        return kind_of(helper.tensor_dtype_to_np_dtype(weight.data_type)) == "f"
 
     def shape(self, name: str) -> tuple[int, ...] | None:
         weight = self.network.weights.get(name)
@@ -217,22 +227,13 @@ class Span:
         return values
 
     def _run(self, node: Node, edits: Sequence[Edit], values: Values) -> list[Value] | None:
-        proto, arguments, function = node.proto, self.executor.arguments(node, values), None
-        if arguments is None:
+        if (arguments := self.executor.arguments(node, values)) is None:
             return None
-        for edit in edits:
-            if edit.rewrite is not None:
-                if proto is node.proto:
-                    proto = onnx.NodeProto()
-                    proto.CopyFrom(node.proto)
-                edit.rewrite(proto)
-            arguments += [None] * (max(edit.operands, default=0) + 1 - len(arguments)) if edit.operands else []
-            for position, value in edit.operands.items():
-                arguments[position] = value
-            function = edit.function or function
         start, seconds = time.perf_counter(), self._patience.get(node)
+        function = next((edit.function for edit in reversed(edits) if edit.function), None)
         try:
             with np.errstate(all="ignore"):
+                proto, arguments = _edited(node.proto, arguments, edits)
                 outputs = (
                     [np.asarray(function(arguments))] if function else self.executor.run(proto, arguments, seconds)
                 )
@@ -242,6 +243,18 @@ class Span:
             self._patience[node] = PATIENCE + 20 * (time.perf_counter() - start)
         self.work += RUN_COST + sum(value.size for value in (*arguments, *(outputs or ())) if hasattr(value, "size"))
         return outputs
+
+
+def _edited(proto: onnx.NodeProto, arguments: list[Value], edits: Sequence[Edit]) -> tuple[onnx.NodeProto, list[Value]]:
+    if any(edit.rewrite for edit in edits):
+        proto = copy.deepcopy(proto)
+    for edit in edits:
+        if edit.rewrite is not None:
+            edit.rewrite(proto)
+        for position, value in edit.operands.items():
+            arguments += [None] * (position + 1 - len(arguments))
+            arguments[position] = np.ascontiguousarray(value(arguments[position])) if callable(value) else value
+    return proto, arguments
 
 
 def _watched(watch: Disturbance | None, name: str, value: Value) -> Value:

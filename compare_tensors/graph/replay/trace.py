@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from compare_tensors.judge.survey import MASKED
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
 from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor
+from compare_tensors.tolerance import PRECISIONS
 
 
 @dataclass(frozen=True)
@@ -62,18 +62,22 @@ class Trace:
         self.shares_integers = any(
             node and operators.is_quantized(node.op_type) and node.op_type != "DequantizeLinear" for node in makers
         )
-        self._at = cache(lambda precision: replace(self.options, precision=self.options.precision or precision))
+        self._at = {each: replace(self.options, precision=self.options.precision or each) for each in PRECISIONS}
 
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
-        return self._judge(ours, theirs, name, self._at(precision))
+        return self._judge(ours, theirs, name, self._at[precision])
 
     def judge_replay(self, ours: np.ndarray, sighting: Sighting) -> TensorResult:
         name, precision = sighting.name, sighting.precision
         if sighting.allowed is None:
             return self.judge(ours, sighting.tensor, name, precision)
-        options = replace(self._at(precision), atol=sighting.allowed, rtol=epsilon(precision))
-        result = self._judge(ours, sighting.tensor, name, options)
+        result = self._judge(ours, sighting.tensor, name, self.replay_options(sighting))
         return replace(result, tolerance=replace(result.tolerance, basis=f"{precision} noise of these nodes"))
+
+    def replay_options(self, sighting: Sighting) -> Options:
+        if sighting.allowed is None:
+            return self.options
+        return replace(self._at[sighting.precision], atol=sighting.allowed, rtol=epsilon(sighting.precision))
 
     def _judge(self, ours: np.ndarray, theirs: Tensor, name: str, options: Options) -> TensorResult:
         if name in self.network.masks and name not in self.network.outputs:

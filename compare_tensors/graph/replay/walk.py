@@ -172,13 +172,14 @@ class _Walker:
         trace, added, precision = self.trace, sighting.added, sighting.precision
         if precision not in HALF_PRECISIONS or trace.options.tolerance_stated:
             return sighting
-        if added is None or not added.ok or added.severity <= quiet(precision):
+        if added is None or added.stats is None or added.severity <= quiet(precision):
             return sighting
         span = trace.replayable(sighting.name)
         if span.baseline is None or not is_float(span.baseline) or span.before.l2 <= span.half_noise:
             return sighting
         held = replace(sighting, allowed=span.half_noise * size(span.wanted, sighting.name in self.network.masks))
-        return replace(held, added=replace(trace.judge_replay(span.baseline, held), reopen=None))
+        tight = trace.judge_replay(span.baseline, held)
+        return sighting if tight.ok else replace(held, added=replace(tight, reopen=None))
 
     def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
         evidence = self.evidence

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
+from compare_tensors.blocks import sample
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.noise import coarsest, stored_precision
@@ -33,10 +35,6 @@ def model_precision(network: Network) -> str:
 
 def dump_precision(tensors: Iterable[Tensor]) -> str:
     """fp16 or bf16 if every fraction in these tensors fits that type, however it is stored; otherwise fp32."""
-    import ml_dtypes
-
-    from compare_tensors.blocks import sample
-
     fits, witnesses = {"bf16": ml_dtypes.bfloat16, "fp16": np.float16}, 0
     for tensor in tensors:
         if tensor.origin.raw or tensor.dtype.kind != "f":
@@ -44,8 +42,8 @@ def dump_precision(tensors: Iterable[Tensor]) -> str:
         with np.errstate(all="ignore"):
             values = sample(tensor)[0].astype(np.float32)
             # Eighths and the like fit any type, and so prove nothing.
-            values = np.unique(values[np.isfinite(values) & (values * 16 % 1 != 0)])
-            if values.size >= 8:
+            values = values[np.isfinite(values) & (values * 16 % 1 != 0)]
+            if len(set(values.tolist())) >= 8:
                 fits = {name: kind for name, kind in fits.items() if np.array_equal(values.astype(kind), values)}
                 witnesses += 1
         if not fits or witnesses == LATTICE_WITNESSES:

@@ -79,7 +79,9 @@ class _Judge:
         assert sighting.added is not None
         if name not in trace.network.producer:
             if gross:
-                result = self._diagnosed(trace.judge(trace.given_by_user(name), sighting.tensor, name, "fp32"))
+                result = self._diagnosed(
+                    trace.judge(trace.given_by_user(name), sighting.tensor, name, "fp32"), sighting
+                )
                 yield Fault((), name, (findings.other_inputs(name), *result.findings), result)
             return
         if not (gross or sighting.overflow or self._may_be_subtle(sighting)):
@@ -148,14 +150,14 @@ class _Judge:
         hypotheses = counterpart.hypotheses(span) if counterpart else [dumped_weights(self.trace, span)]
         for hypothesis in (known, *hypotheses):
             if found := search.stated(hypothesis):
-                return found
+                return search.completed(found)
         op_type = span.core[-1].op_type
         is_quiet = span.before.l2 <= quiet(sighting.precision) or (len(span.core) > 1 and span.is_quiet)
         if (is_quiet and not is_open) or self.fruitless[op_type] >= PATIENCE:
             return None
         found = search.inferred(known)
         self.fruitless[op_type] += gross and found is None and op_type != "Resize"
-        return found
+        return found and search.completed(found)
 
     def _explained(
         self, sighting: Sighting, span: Span, found: Explanation, counterpart: Counterpart | None
@@ -170,7 +172,7 @@ class _Judge:
             yield self._fault(sighting, span, nodes, [cause])
             edits = tuple(edit for edit in edits if edit not in weights and edit.node not in folded)
         for node in sorted({edit.node for edit in edits}, key=lambda node: node.index):
-            if not found.rivals:
+            if not found.rivals.get(node):
                 self.known.setdefault(node, (sighting.name, [edit for edit in found.edits if edit.node is node]))
             here = [caveats.as_proved(edit, found.edits, span, counterpart) for edit in edits if edit.node is node]
             here = [_as_attribute(edit, counterpart) for edit in here]
@@ -178,7 +180,7 @@ class _Judge:
             also = tuple(filter(None, (*(edit.inner for edit in here), *constants)))
 
             nodes = _scaled_with(span, node) if any(map(_is_fitted_factor, here)) else [node]
-            nodes = sorted({*nodes, *found.rivals}, key=lambda node: node.index)
+            nodes = sorted({*nodes, *found.rivals.get(node, ())}, key=lambda node: node.index)
             here += [twin for edit in here for twin in variants.equivalents(span, edit)]
             causes = [findings.from_edit(edit, self.evidence, proof) for edit in here]
             yield replace(self._fault(sighting, span, nodes, causes), also=also, narrowed=len(nodes) == 1)
@@ -198,7 +200,7 @@ class _Judge:
         causes += [hint for hints in told.values() for hint in hints if len(span.core) == 1]
         fault = self._fault(sighting, span, self._uncleared(span), causes)
         if diagnose and span.baseline is not None:
-            result = self._diagnosed(self.trace.judge_replay(span.baseline, sighting))
+            result = self._diagnosed(self.trace.judge_replay(span.baseline, sighting), sighting)
             ranked = sorted((*causes, *result.findings), key=lambda finding: not finding.verified)
             fault = replace(fault, findings=tuple(ranked), replay=replace(result, reopen=fault.replay.reopen))
             self.fruitless[span.core[-1].op_type] += self.fruitless[span.core[-1].op_type] == PATIENCE
@@ -224,12 +226,12 @@ class _Judge:
             tuple(nodes), sighting.name, tuple(causes), replace(result, findings=tuple(causes)), trace=self.trace
         )
 
-    def _diagnosed(self, result: TensorResult) -> TensorResult:
+    def _diagnosed(self, result: TensorResult, sighting: Sighting) -> TensorResult:
         if result.ok or result.reopen is None or not self.trace.options.diagnose:
             return result
         from compare_tensors.diagnose import diagnose
 
-        return diagnose(result.reopen(), result, self.trace.options)
+        return diagnose(result.reopen(), result, self.trace.replay_options(sighting))
 
     def _uncleared(self, span: Span) -> list[Node]:
         nodes = [node for node in span.core if node.outputs[0] not in span.network.measures] or span.core

@@ -9,7 +9,7 @@ from compare_tensors.graph.replay import ties
 from compare_tensors.graph.replay.span import Span, is_whole
 from compare_tensors.graph.replay.trace import Sighting, Trace
 from compare_tensors.graph.running import operators
-from compare_tensors.graph.running.executor import is_float
+from compare_tensors.graph.running.executor import is_array, is_float
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import epsilon
 from compare_tensors.graph.running.non_finite import is_tainted
@@ -69,6 +69,9 @@ def _is_tie(trace: Trace, span: Span, calm: np.ndarray, passes: Callable[[np.nda
 
 
 def _is_stepped(span: Span, node: Node) -> bool:
+    operands = [span.value(name) for name in node.reads if name] if node.op_type in operators.STEPPED else []
+    if operands and all(is_array(each) and not is_float(each) for each in operands):  # no rounding reaches it
+        return False
     if node.op_type == "Cast" and span.precision != "fp32":
         return span.network.attributes(node.proto)["to"] not in SMOOTH_TYPES
     return node.op_type in operators.STEPPED or operators.is_quantized(node.op_type)

@@ -16,7 +16,7 @@ from compare_tensors.graph.verdict.blame import is_gross
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
 NEARBY = 12  # tensors searched upstream for a node that the other model runs later
-MOST_SUSPECTS = 200
+MOST_SUSPECTS, ALWAYS_SEARCHED = 200, 12
 VANISHED = 50  # times smaller at the outputs
 
 
@@ -24,8 +24,11 @@ def find(trace: Trace) -> set[str]:
     """Tensors that differ only until a later node undoes it: a factor moved past a MatMul, or a layout."""
     suspects = [sighting for sighting in trace.sightings.values() if is_gross(sighting) or _is_stuck(sighting)]
     false: set[str] = set()
-    for sighting in suspects[:MOST_SUSPECTS]:
-        undone = _undone_at(trace, sighting) or ({sighting.name} if is_absorbed(trace, sighting) else set())
+    for position, sighting in enumerate(suspects[:MOST_SUSPECTS]):
+        is_thorough = position < ALWAYS_SEARCHED or _has_shrunk(sighting)
+        undone = _undone_at(trace, sighting, is_thorough) or (
+            {sighting.name} if is_absorbed(trace, sighting) else set()
+        )
         false |= undone or _made_later(trace, sighting)
     return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
 
@@ -76,6 +79,12 @@ def _size(network: Network) -> int:
     return sum(node.op_type not in operators.TRANSPARENT for node in network.nodes)
 
 
+def _has_shrunk(sighting: Sighting) -> bool:
+    """Whether it is much nearer to the model's own run than to the replay, as where a difference is undone."""
+    added, accumulated = sighting.added, sighting.accumulated
+    return added is None or accumulated is None or accumulated.severity < added.severity / 2
+
+
 def _is_stuck(sighting: Sighting) -> bool:
     return sighting.unchecked is not None and sighting.unchecked.reason == SHAPE_REASON
 
@@ -96,7 +105,8 @@ def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
     return span.before.l2 <= min(suspect.added.severity / 10, twin_reach(suspect.precision))
 
 
-def _undone_at(trace: Trace, suspect: Sighting) -> set[str]:
+def _undone_at(trace: Trace, suspect: Sighting, is_thorough: bool) -> set[str]:
+    """Tensors before the suspect, if it is right when replayed past them; only the nearest unless `is_thorough`."""
     network, sightings = trace.network, trace.sightings
     is_model = trace.evidence.executor is not None
     region, pending, doubtful = {suspect.name: None}, deque([suspect.name]), []
@@ -113,7 +123,9 @@ def _undone_at(trace: Trace, suspect: Sighting) -> set[str]:
                 continue
             region[name] = None
             pending.append(name)
-    for count in sorted({min(count, len(doubtful)) for count in (1, 2, 4, len(doubtful))} - {0}):
+    for count in sorted(
+        {min(count, len(doubtful)) for count in (1, 2, 4, len(doubtful))[: 4 if is_thorough else 1]} - {0}
+    ):
         between = set(doubtful[:count])
         for name in sorted(region, key=lambda name: network.producer[name].index if name in network.producer else -1):
             if name in network.producer and not between.isdisjoint(network.producer[name].reads):
