@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import is_integral
+from compare_tensors.dtypes import is_integral, wide
+from compare_tensors.graph.running.executor import is_array
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.running.network import Declared, Network
 from compare_tensors.graph.running.noise import miss
@@ -111,10 +112,17 @@ def _by_name(names: Sequence[str], results: Collection[Path]) -> dict[Path, str]
 
 def _reordered(placed: Mapping[Path, str], results: Mapping[Path, Any], own: Mapping[str, Any]) -> dict[Path, str]:
     """A result that is not at its own position changes places with the output that has its values."""
+    ours = {path: as_onnx_array(results[path]) for path in placed}
+    theirs = {name: array for name, array in own.items() if is_array(array)}
+    with np.errstate(all="ignore"):
+        norms = {key: float(np.linalg.norm(wide(array))) for key, array in (*ours.items(), *theirs.items())}
 
     def is_in(path: Path, name: str) -> bool:
-        array, theirs = as_onnx_array(results[path]), own.get(name)
-        return isinstance(theirs, np.ndarray) and theirs.shape == array.shape and miss(theirs, array).l2 <= SAME_OUTPUT
+        """The norms rule out most pairs at no cost."""
+        if name not in theirs or theirs[name].shape != ours[path].shape:
+            return False
+        is_far = abs(norms[path] - norms[name]) > 2 * SAME_OUTPUT * norms[path]
+        return not is_far and miss(theirs[name], ours[path]).l2 <= SAME_OUTPUT
 
     bound = dict(placed)
     astray = [path for path, name in placed.items() if not is_in(path, name)]

@@ -60,6 +60,7 @@ class Program(torch.nn.Module):
             if kind in ("buffer_mutation", "parameter_mutation")
         }
         self.functions: dict[str, Callable[..., Any]] = {}
+        self.spent: dict[int, set[str]] = {}  # by a node's id, the values that it is last to use
         self._resolve(self.graph)
         self.training = False
 
@@ -124,7 +125,11 @@ class Program(torch.nn.Module):
 
     def _resolve(self, graph: Json) -> None:
         """Look up every operator before any runs, so that a refusal comes first."""
-        for node in graph["nodes"]:
+        needed = set(_names(graph["outputs"]))
+        for node in reversed(graph["nodes"]):
+            used = set(_names([*(entry["arg"] for entry in node["inputs"]), *node["outputs"]]))
+            self.spent[id(node)] = used - needed
+            needed |= used
             if node["target"] not in self.functions:
                 self.functions[node["target"]] = self._function(node["target"])
             for argument in node["inputs"]:
@@ -162,6 +167,8 @@ class Program(torch.nn.Module):
             )
             names = [name for output in node["outputs"] for name in _names(output) or [""]]
             values.update(zip(names, among(result, object), strict=False))
+            for name in self.spent[id(node)]:
+                values.pop(name, None)
         return values
 
     def _body(self, graph: Json, *operands: Any) -> list[Any]:
