@@ -6,7 +6,8 @@ import numpy as np
 
 from compare_tensors.diagnose.axes import too_small_to_search
 from compare_tensors.diagnose.case import Case, witnesses_of
-from compare_tensors.diagnose.pattern import describe, partial_forms, same_values
+from compare_tensors.diagnose.hints import partial_form, same_values
+from compare_tensors.diagnose.pattern import describe
 from compare_tensors.diagnose.search import search
 from compare_tensors.diagnose.views import both, held
 from compare_tensors.options import Options
@@ -28,5 +29,5 @@ def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult
         findings = search(case)
         if findings and findings[0].verified:
             return replace(result, findings=(*findings, *result.findings))
-        hints = list(same_values(case)) or findings or (list(partial_forms(case))[:1] if case.aligned else [])
+        hints = list(same_values(case)) or findings or (partial_form(case) if case.aligned else [])
         return replace(result, findings=(*result.findings, *hints), pattern=describe(case) if case.aligned else "")

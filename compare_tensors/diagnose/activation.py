@@ -192,7 +192,7 @@ def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float
     x, y = sample.of(source)[usable], sample.of(role)[usable]
     if x.size < 3 or not ((y > y.min()) & (y < y.max())).any():  # any function takes two values to two others
         return
-    x, y = thinned(x, 1024), thinned(y, 1024)
+    x, y = thinned(x, 512), thinned(y, 512)
     before, error_before = unexplained(x, y), np.square(x - y).sum()
     for name, code, function, inverse in _ELEMENTWISE:
         result = function(x)

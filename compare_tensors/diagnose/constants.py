@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -31,24 +31,26 @@ _STATISTICS = {
 }
 
 
-def _scales(shape: Shape) -> Iterator[tuple[float, str]]:
-    yield from _SCALES.items()
-    yield from ((math.sqrt(n), f"the square root of {n}, a common head size") for n in _HEAD_SIZES)
-    yield from ((math.sqrt(n), f"the square root of {n}, a common model width") for n in _MODEL_WIDTHS)
-    for axis, n in reversed(list(enumerate(shape))):
-        if n > 4:
-            yield math.sqrt(n), f"the square root of {n}, the length of axis {axis}"
-            yield float(n), f"the length of axis {axis}"
-            yield math.sqrt(n / (n - 1)), f"the square root of {n}/{n - 1}, as between the two estimates of a deviation"
+@lru_cache(maxsize=32)
+def _scales(shape: Shape) -> tuple[np.ndarray, list[str]]:
+    """Each constant and its reciprocal, and their names."""
+    named = list(_SCALES.items())
+    named += [(math.sqrt(n), f"the square root of {n}, a common head size") for n in _HEAD_SIZES]
+    named += [(math.sqrt(n), f"the square root of {n}, a common model width") for n in _MODEL_WIDTHS]
+    for axis, n in reversed([(axis, n) for axis, n in enumerate(shape) if n > 4]):
+        named += [
+            (math.sqrt(n), f"the square root of {n}, the length of axis {axis}"),
+            (n, f"the length of axis {axis}"),
+            (math.sqrt(n / (n - 1)), f"the square root of {n}/{n - 1}, as between the two estimates of a deviation"),
+        ]
+    return np.array([(value, 1 / value) for value, _ in named]), [name for _, name in named]
 
 
 def familiar_scale(scale: float, slack: float, shape: Shape) -> tuple[float, str] | None:
     """The constant, or its reciprocal, that lies within `slack` of the scale."""
-    for constant, name in _scales(shape):
-        for value in (constant, 1 / constant):
-            if abs(scale - value) <= min(slack, 2e-3 * value, abs(value - 1) / 20):
-                return value, name
-    return None
+    values, names = _scales(shape)
+    near = np.abs(scale - values) <= np.minimum(np.minimum(2e-3 * values, np.abs(values - 1) / 20), slack)
+    return (float(values[near][0]), names[near.argmax() // 2]) if near.any() else None
 
 
 def simplest(value: float, slack: float) -> float:
@@ -68,14 +70,27 @@ def simplest_scale(scale: float, slack: float) -> float:
 
 def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, str, str] | None:
     """For three channels with candidate = scale * reference + offset: the statistics, the side, and a clause."""
-    sides = (("candidate", scale, offset), ("reference", 1 / scale, -offset / scale))
-    for (role, a, b), (name, statistics), order in itertools.product(sides, _STATISTICS.items(), (1, -1)):
+    scales, offsets, names = _normalisations()
+    for role, a, b in (("candidate", scale, offset), ("reference", 1 / scale, -offset / scale)):
+        near = (np.abs(a - scales) <= 1e-3 * scales) & (np.abs(b - offsets) <= 2e-3 * np.abs(offsets) + 1e-3)
+        if (found := near.all(1)).any():
+            name, clause = names[found.argmax()]
+            return name, role, clause
+    return None
+
+
+@cache
+def _normalisations() -> tuple[np.ndarray, np.ndarray, list[tuple[str, str]]]:
+    """The scales and the offsets of each, with its name and clause."""
+    scales, offsets, names = [], [], []
+    for (name, statistics), order in itertools.product(_STATISTICS.items(), (1, -1)):
         mean, std = (np.array(values[::order]) for values in statistics)
         forms = {"mean and std": (1 / std, -mean / std), "std": (1 / std, 0 * mean)}
         forms = {"mean": forms["mean and std"]} if name == "Caffe" else forms | {"mean": (1 + 0 * std, -mean)}
-        for (part, (wanted_a, wanted_b)), unit in itertools.product(forms.items(), (1, 255)):
-            if np.allclose(a * unit, wanted_a, 1e-3, 0) and np.allclose(b, wanted_b, 2e-3, 1e-3):
-                divided = "divided by 255 and " if unit == 255 and name != "Caffe" else ""
-                reverse = ", applied to the channels in reverse order" if order < 0 else ""
-                return name, role, f"{divided}normalised with {name}'s {part}{reverse}"
-    return None
+        for (part, (scale, offset)), unit in itertools.product(forms.items(), (1, 255)):
+            divided = "divided by 255 and " if unit == 255 and name != "Caffe" else ""
+            reverse = ", applied to the channels in reverse order" if order < 0 else ""
+            scales.append(scale / unit)
+            offsets.append(offset)
+            names.append((name, f"{divided}normalised with {name}'s {part}{reverse}"))
+    return np.array(scales), np.array(offsets), names

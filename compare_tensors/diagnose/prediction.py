@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors.blocks import boxes, map_boxes
-from compare_tensors.diagnose.sample import real
+from compare_tensors.diagnose.grid import by_index
 from compare_tensors.diagnose.views import replaced
 from compare_tensors.errors import UsageError
 from compare_tensors.results.prediction import Disagreement, Prediction
+from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import Box, Pair, Tensor
 from compare_tensors.wording import bracketed, counted, number, share
 
@@ -67,49 +68,65 @@ def predict(pair: Pair, axis: int) -> Prediction:
 def _row_boxes(tensor: Tensor, axis: int) -> list[Box]:
     """Blocks that hold whole rows along `axis`."""
     shape = tensor.shape
-    rows = boxes(replaced(shape, axis, 1), tensor.order, budget=max(1, 2**18 // shape[axis]))
+    rows = boxes(replaced(shape, axis, 1), tensor.order, budget=max(1, 2**16 // shape[axis]))
     return [replaced(box, axis, slice(0, shape[axis])) for box in rows]
 
 
 def _rows(tensor: Tensor, box: Box, axis: int) -> np.ndarray:
-    return np.moveaxis(tensor.read(box), axis, -1).reshape(-1, tensor.shape[axis])
+    """As [classes, rows], in the layout in which numpy reduces fastest: short rows lie across memory."""
+    values = by_index(tensor.read(box), axis)
+    return values.astype(working_dtype(values.dtype), "C" if len(values) < 128 else "F", copy=False).real
 
 
 def _kind(tensor: Tensor, axis: int, parts: list[Box]) -> str:
     def sums_to_one(box: Box) -> bool:
-        rows = real(_rows(tensor, box, axis))
+        rows = _rows(tensor, box, axis)
         with np.errstate(all="ignore"):
-            return not ((rows < 0).any() or (np.abs(rows.sum(1) - 1) > 0.02).any())
+            return not ((rows < 0).any() or (np.abs(rows.sum(0) - 1) > 0.02).any())
 
     return "probabilities" if all(map_boxes(sums_to_one, parts)) else "logits"
 
 
-def _log_probabilities(scores: np.ndarray, kind: str) -> np.ndarray:
+def _logits(scores: np.ndarray, kind: str) -> np.ndarray:
     # A probability that underflowed to zero in float32 is not an infinite surprise.
-    logits = np.log(np.maximum(scores, 1e-45)) if kind == "probabilities" else scores
-    top = logits.max(1, keepdims=True)
-    moved = np.where(logits == top, 0, logits - top)
-    return moved - np.log(np.exp(moved).sum(1, keepdims=True))
+    return np.log(np.maximum(scores, 1e-45), dtype=np.float64) if kind == "probabilities" else scores
+
+
+def _divergence(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """KL between the softmaxes of these logits, for each row."""
+    moved = []
+    for logits in (ours, theirs):
+        top = logits.max(0)
+        moved.append(np.subtract(logits, top, dtype=np.float64))
+        if not np.isfinite(top).all():
+            moved[-1][logits == top] = 0
+    p, q = moved
+    weights = np.exp(p)
+    p -= q
+    total, gain = weights.sum(0), np.einsum("ij,ij->j", weights, p)
+    if not np.isfinite(gain).all():  # a class that the reference rules out does not count
+        gain = np.where(weights > 0, weights * p, 0).sum(0)
+    return np.asarray(np.maximum(gain / total + np.log(np.exp(q, out=q).sum(0) / total), 0))
 
 
 def _tally(pair: Pair, box: Box, axis: int, kinds: tuple[str, str]) -> _Tally:
-    reference, candidate = (real(_rows(tensor, box, axis)) for tensor in (pair.reference, pair.candidate))
+    reference, candidate = (_rows(tensor, box, axis) for tensor in (pair.reference, pair.candidate))
     with np.errstate(all="ignore"):
-        p, q = _log_probabilities(reference, kinds[0]), _log_probabilities(candidate, kinds[1])
-        kept = np.arange(len(reference))
+        p, q, kept = _logits(reference, kinds[0]), _logits(candidate, kinds[1]), np.arange(reference.shape[1])
         if pair.mask is not None:  # a class that is masked out cannot be chosen
-            mask = _rows(pair.mask, box, axis)
-            kept = np.flatnonzero(mask.any(1))
-            reference, candidate = (np.where(mask, values, -np.inf)[kept] for values in (reference, candidate))
-            p, q = (_log_probabilities(np.where(mask, values, -np.inf)[kept], "logits") for values in (p, q))
-        broken = np.isnan(reference).any(1), np.isnan(candidate).any(1)
-        kl = np.maximum(np.where(p > -np.inf, np.exp(p) * (p - q), 0).sum(1), 0)
-        kl = np.where(broken[0] | broken[1], np.where(broken[0] == broken[1], 0, np.inf), kl)
-        row, ours, theirs = np.arange(len(kept)), reference.argmax(1), candidate.argmax(1)
+            mask = by_index(pair.mask.read(box), axis)
+            kept = np.flatnonzero(mask.any(0))
+            reference, candidate, p, q = (np.where(mask, v, -np.inf)[:, kept] for v in (reference, candidate, p, q))
+        row, ours, theirs = np.arange(len(kept)), reference.argmax(0), candidate.argmax(0)
+        broken = np.isnan(reference[ours, row]), np.isnan(candidate[theirs, row])  # argmax stops at a NaN
         comparable = broken[0] == broken[1]
+        kl = np.where(broken[0] | broken[1], np.where(comparable, 0, np.inf), _divergence(p, q))
         same = (ours == theirs) & comparable
         tops = _top(reference), _top(candidate)
-        margins = reference[row, ours] - reference[row, theirs], candidate[row, theirs] - candidate[row, ours]
+        margins = (
+            np.subtract(reference[ours, row], reference[theirs, row], dtype=np.float64),
+            np.subtract(candidate[theirs, row], candidate[ours, row], dtype=np.float64),
+        )
     lengths = [part.stop - part.start for other, part in enumerate(box) if other != axis]
     corner = [part.start for other, part in enumerate(box) if other != axis]
     changed = np.flatnonzero(~same)
@@ -126,8 +143,8 @@ def _tally(pair: Pair, box: Box, axis: int, kinds: tuple[str, str]) -> _Tally:
     return _Tally(
         rows=len(kept),
         same=int(same.sum()),
-        near=int(((tops[1][row, ours] | same) & comparable).sum()),
-        overlap=float((tops[0] & tops[1])[comparable].sum() / min(_TOP, reference.shape[1])),
+        near=int(((tops[1][ours, row] | same) & comparable).sum()),
+        overlap=int(np.count_nonzero(tops[0] & tops[1] & comparable)) / min(_TOP, len(reference)),
         kl_sum=float(kl.sum()),
         kl_max=float(kl.max(initial=0)),
         disagreements=disagreements,
@@ -136,16 +153,17 @@ def _tally(pair: Pair, box: Box, axis: int, kinds: tuple[str, str]) -> _Tally:
 
 def _top(scores: np.ndarray) -> np.ndarray:
     """Flags on the highest classes of each row. Ties go to the lower class, as in argmax."""
-    if scores.shape[1] <= _TOP:
+    if len(scores) <= _TOP:
         return np.ones(scores.shape, bool)
-    scores = np.nan_to_num(scores, nan=np.inf, posinf=np.inf, neginf=-np.inf)
-    least = np.partition(scores, -_TOP, 1)[:, -_TOP, None]
+    least = np.partition(scores.T.copy(), -_TOP)[:, -_TOP]  # NaN sorts last
+    top = ~(scores < least)
+    if np.count_nonzero(top) == _TOP * scores.shape[1]:
+        return top
+    scores, least = np.fmin(scores, np.inf), np.fmin(least, np.inf)
     above, tied = scores > least, scores == least
-    room = _TOP - above.sum(1, keepdims=True)
-    return above | (tied if (tied.sum(1, keepdims=True) == room).all() else tied & (tied.cumsum(1) <= room))
+    return np.asarray(above | (tied & (tied.cumsum(0, np.int32) <= _TOP - above.sum(0))))
 
 
 def _surest(rows: list[Disagreement]) -> list[Disagreement]:
-    return sorted(rows, key=lambda row: math.inf if math.isnan(row.reference_margin) else -row.reference_margin)[
-        :_LISTED
-    ]
+    rows = sorted(rows, key=lambda row: math.inf if math.isnan(row.reference_margin) else -row.reference_margin)
+    return rows[:_LISTED]

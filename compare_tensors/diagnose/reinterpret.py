@@ -51,7 +51,8 @@ class _Reading:
 
 
 def wrong_dtype(case: Case) -> Iterator[Step]:
-    if case.is_complex:
+    # Of all misreadings, only that of an integer's sign leaves most values right or nearly so.
+    if case.is_complex or (case.is_in_place and not all_whole(case.sample.reference)):
         return
     near = int(np.ravel_multi_index(case.mismatches[0], case.shape)) if case.aligned and case.mismatches else 0
     stored = {role: gather_flat(case.tensor(role), _positions(case.tensor(role).size, near)).ravel() for role in ROLES}

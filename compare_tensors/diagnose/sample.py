@@ -10,7 +10,7 @@ import numpy as np
 from compare_tensors.diagnose.evidence import is_telling, novel
 from compare_tensors.diagnose.fits import centred, dot, median, rms, scatter, unexplained
 from compare_tensors.diagnose.formats import FP32, holding
-from compare_tensors.diagnose.grid import Grid, thinned
+from compare_tensors.diagnose.grid import Grid, other_axes, thinned
 from compare_tensors.diagnose.views import on_grid
 from compare_tensors.dtypes import wide
 from compare_tensors.tensor import Pair, Shape
@@ -135,6 +135,10 @@ class Sample:
             return False
         x, y = (thinned(side, 1024) for side in self.sides())
         return any(scatter(a, b) < 1e-3 * self.bend for a, b in ((x, y), (y, x)))
+
+    def energy(self, axis: int) -> np.ndarray:
+        """The squared error at each index of the axis."""
+        return np.asarray(np.square(self.error).sum(other_axes(self.error.ndim, axis)))
 
     def grain(self, role: Role) -> np.ndarray:
         """At each usable value of this side, the step of the coarsest format that holds them."""
