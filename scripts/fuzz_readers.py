@@ -25,7 +25,7 @@ from safetensors.numpy import save
 with atheris.instrument_imports(include=["compare_tensors"]):
     from compare_tensors import ReadError, readers
     from compare_tensors.options import Options
-    from compare_tensors.readers import json_text, numerals
+    from compare_tensors.readers import json_text, slicing
     from compare_tensors.report import contents
     from compare_tensors.tensor import ArrayTensor, Tensor
 
@@ -80,7 +80,7 @@ def try_one(folder: Path, data: bytes) -> None:
     path = folder / NAMES[choice % len(NAMES)]
     path.write_bytes(data[1:])
     # Short inputs must also reach what large files do: slices and blocks.
-    numerals.SLICE_BYTES = json_text.BLOCK_BYTES = 40 if choice & 8 else 1 << 17
+    slicing.SLICE_BYTES = json_text.BLOCK_BYTES = 40 if choice & 8 else 1 << 17
     try:
         readers.model_kind(path)
         side = readers.open_side(path)

@@ -8,6 +8,8 @@ import numpy as np
 
 from compare_tensors.dtypes import is_integral, kind_of
 from compare_tensors.errors import UsageError
+from compare_tensors.readers import raw
+from compare_tensors.readers.rten import size_for
 from compare_tensors.readers.source import Malformed, Source, blaming, checked_shape
 from compare_tensors.tensor import ArrayTensor, Shape, Side, Tensor, TensorSet
 from compare_tensors.wording import bracketed, counted, number
@@ -21,27 +23,34 @@ def described(side: Side, dtype: np.dtype | None, shape: Shape | None) -> Side:
     """With flags that were given for this very file, which win over any guess about it."""
     if dtype is None and shape is None:
         return side
-    if isinstance(side, TensorSet):
-        return completed(side, dtype, shape)
-    with blaming(name_of(side)):
-        origin = side.origin
+    return _completed(side, dtype, shape) if isinstance(side, TensorSet) else _described(side, dtype, shape)
+
+
+def _described(tensor: Tensor, dtype: np.dtype | None, shape: Shape | None) -> Tensor:
+    if dtype is None and shape is None:
+        return tensor
+    with blaming(name_of(tensor)):
+        origin = tensor.origin
         if origin.format in HEADERLESS or (origin.format == "rten" and dtype is not None):
-            return _as_raw(side, dtype, shape)
-        if dtype is not None and (dtype.name != side.dtype.name or not origin.typed):
-            side = _with_dtype(side, dtype)
-        return side if shape is None else _with_shape(side, shape)
+            return _as_raw(tensor, dtype, shape)
+        if dtype is not None and (dtype.name != tensor.dtype.name or not origin.typed):
+            tensor = _with_dtype(tensor, dtype)
+        return tensor if shape is None else _with_shape(tensor, shape)
 
 
-def completed(side: Side, dtype: np.dtype | None, shape: Shape | None) -> Side:
-    """With those of the flags that say what the file does not."""
-    if isinstance(side, Tensor):
-        return described(side, dtype if lacks_dtype(side) else None, None if side.origin.shaped else shape)
+def _completed(side: TensorSet, dtype: np.dtype | None, shape: Shape | None) -> TensorSet:
+    """Each member with those of the flags that say what it does not."""
     openers = {name: partial(_completed_member, side, name, dtype, shape) for name in side}
-    return TensorSet(openers, side.origin, side.ordered, side.aliases)  # type: ignore[arg-type]
+    return TensorSet(openers, side.origin, side.ordered, side.aliases)
 
 
-def _completed_member(tensors: TensorSet, name: str, dtype: np.dtype | None, shape: Shape | None) -> Side:
-    return completed(tensors[name], dtype, shape)
+def _completed_member(tensors: TensorSet, name: str, dtype: np.dtype | None, shape: Shape | None) -> Tensor:
+    tensor = tensors[name]
+    return _described(tensor, *_lacking(tensor, dtype, shape))
+
+
+def _lacking(tensor: Tensor, dtype: np.dtype | None, shape: Shape | None) -> Flags:
+    return dtype if lacks_dtype(tensor) else None, None if tensor.origin.shaped else shape
 
 
 def lacks_dtype(tensor: Tensor) -> bool:
@@ -53,8 +62,6 @@ def name_of(tensor: Tensor) -> str:
 
 
 def _as_raw(tensor: Tensor, dtype: np.dtype | None, shape: Shape | None) -> Tensor:
-    from compare_tensors.readers import raw
-
     source = Source(name_of(tensor))
     if (
         tensor.origin.format == "rten"
@@ -88,8 +95,6 @@ def _with_dtype(tensor: Tensor, dtype: np.dtype) -> Tensor:
     bits = is_integral(tensor.dtype) and dtype.type.__module__.startswith("ml_dtypes") and tensor.dtype.isnative
     if not (tensor.origin.raw or bits):
         raise Malformed(f"records its own dtype, {tensor.dtype}, which is not {dtype}; leave out --dtype")
-    from compare_tensors.readers import raw
-
     return raw.retyped(tensor, dtype)
 
 
@@ -153,15 +158,16 @@ def described_pair(sides: tuple[Side, Side], own: list[Flags], shared: Flags) ->
 def _offer(side: Side, other: Side, dtype: np.dtype | None, shape: Shape | None) -> Flags:
     if isinstance(side, TensorSet) or (side.origin.format == "rten" and _is_really_raw(side, other, dtype, shape)):
         return dtype, shape
-    return dtype if lacks_dtype(side) else None, None if side.origin.shaped else shape
+    return _lacking(side, dtype, shape)
 
 
 def _is_really_raw(rten: Tensor, other: Side, dtype: np.dtype | None, shape: Shape | None) -> bool:
     """Whether the flags can only be meant for a file that merely fits rten's layout."""
     if dtype is None or (isinstance(other, Tensor) and other.origin.raw):
         return False
+    fills_file = shape is not None and math.prod(shape) * dtype.itemsize == size_for(rten.shape)
     if isinstance(other, TensorSet):
-        return shape is not None and math.prod(shape) * dtype.itemsize == 4 * (1 + rten.ndim + rten.size)
+        return fills_file
     if other.size == rten.size and (lacks_dtype(other) or not other.origin.shaped):
         return False
-    return shape is None or -1 in shape or math.prod(shape) * dtype.itemsize == 4 * (1 + rten.ndim + rten.size)
+    return shape is None or -1 in shape or fills_file

@@ -30,7 +30,7 @@ _DAMAGED = "its GGUF header is damaged or cut off; download it again"
 
 class _Header:
     def __init__(self, source: Source) -> None:
-        self.source, self.position, self.arrays = source, 0, 0
+        self.source, self.position = source, 0
 
     def advance(self, count: int) -> None:
         self.position += count
@@ -49,26 +49,20 @@ class _Header:
     def string(self) -> bytes:
         return self.take(*self.numbers("<Q"))
 
-    def skip(self, kind: int, count: int = 1) -> None:
-        """Values of one kind. What nested arrays hold follows them end to end, so only their count matters."""
-        arrays = 0
-        while True:
-            if kind in _VALUE_BYTES:
-                self.advance(count * _VALUE_BYTES[kind])
-            elif kind == _STRING:
-                self._skip_strings(count)
-            elif kind == _ARRAY:
-                arrays += count
-                self.arrays += count
-                check_count(self.arrays)
-            else:
-                raise Malformed(_DAMAGED)
-            if not arrays:
-                return
-            arrays -= 1
-            kind, count = self.numbers("<IQ")
+    def skip(self, kind: int, count: int = 1, depth: int = 0) -> None:
+        if kind in _VALUE_BYTES:
+            self.advance(count * _VALUE_BYTES[kind])
+        elif kind == _STRING:
+            self._skip_strings(count)
+        elif kind == _ARRAY and depth < limits.NESTING:
+            for _ in range(count):
+                inner_kind, inner_count = self.numbers("<IQ")
+                self.skip(inner_kind, inner_count, depth + 1)
+        else:
+            raise Malformed(_DAMAGED)
 
     def _skip_strings(self, count: int) -> None:
+        """A vocabulary has so many that they are stepped over a window at a time."""
         while count:
             window, used = self.source.read(self.position, SMALL_BYTES), 0
             last = len(window) - 8

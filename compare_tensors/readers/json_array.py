@@ -9,6 +9,7 @@ import numpy as np
 
 from compare_tensors.readers import numerals
 from compare_tensors.readers.numerals import NotANumber, Numerals, replaced, unquoted
+from compare_tensors.readers.slicing import parse_slices, slices
 from compare_tensors.readers.source import Malformed, Text, check_rank, checked_shape
 from compare_tensors.tensor import Shape
 
@@ -47,15 +48,15 @@ class Array:
 
     def parse(self) -> Numerals:
         """The values, in the shape that their nesting gives."""
-        parts = numerals.slices(self.text, self.start + 1, self.stop - 1)
+        parts = slices(self.text, self.start + 1, self.stop - 1)
         if self.keyed:
-            return numerals.parse_slices(self._keyed, parts)
+            return parse_slices(self._keyed, parts)
         try:
             if self.text.find(b"[", self.start + 1, self.stop) >= 0:
                 return self._nested(parts)
             if _EMPTY.match(self.text, self.start):
                 return Numerals(np.empty(0), False)
-            return numerals.parse_slices(self._flat, parts)
+            return parse_slices(self._flat, parts)
         except Malformed:
             if _PRINTED.search(self.text, self.start, min(self.stop, self.start + 512)):
                 raise Malformed(
@@ -76,7 +77,7 @@ class Array:
         if shape[-1] == 1 and not any(text[part].strip(b"[], \t\r\n") for part in parts):
             return Numerals(np.empty((*shape[:-1], 0)), False)
         try:
-            values, nulls = numerals.parse_slices(self._flattened, parts)
+            values, nulls = parse_slices(self._flattened, parts)
         except NotANumber as error:
             raise error if error.word else Malformed(_RAGGED) from None
         return Numerals(values.reshape(shape), nulls)

@@ -22,7 +22,7 @@ class Header(NamedTuple):
     fortran: bool
     opaque: bool  # a type of ml_dtypes, of which numpy records only the width
 
-    def in_memory(self, data: bytes | memoryview, origin: Origin) -> Tensor:
+    def in_memory(self, data: bytes | bytearray, origin: Origin) -> Tensor:
         values = np.ndarray(self.shape, self.dtype, data, self.length, None, "F" if self.fortran else "C")
         return ArrayTensor(values, self._noted(origin))
 
@@ -45,11 +45,7 @@ def read(source: Source) -> Tensor:
     return header.in_memory(source.read(0, source.size), origin)
 
 
-def from_bytes(data: bytes, origin: Origin) -> Tensor:
-    return header_of(data, len(data)).in_memory(data, origin)
-
-
-def header_of(head: bytes, size: int) -> Header:
+def header_of(head: bytes | bytearray, size: int) -> Header:
     """From the first bytes of an .npy, which has `size` in all."""
     if not head.startswith(MAGIC):
         raise Malformed("not an .npy file, whatever its name; if `tofile` wrote it, name it .raw and give --dtype")

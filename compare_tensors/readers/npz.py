@@ -3,11 +3,7 @@
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
 from functools import partial
-from itertools import chain
-
-import numpy as np
 
 from compare_tensors.dtypes import parse_dtype
 from compare_tensors.readers import limits, npy, raw
@@ -15,9 +11,7 @@ from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Source,
 from compare_tensors.tensor import Origin, Tensor
 
 DTYPE_COMMENT = b"dtype="  # on a member that we wrote, of a type that .npy cannot name
-_HELD_BYTES = 1 << 18  # a stored member up to this size is read at once, and its checksum tested
 _PIECE_BYTES = 1 << 18
-_BEST_DEFLATION = 1032
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, and the lengths of the name and the extra field
 _DAMAGED = "its place in the zip file is damaged or cut off; save or copy the file again"
 
@@ -76,50 +70,29 @@ def _member(source: Source, origin: Origin, entry: zipfile.ZipInfo) -> Tensor:
     start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
     if magic != b"PK\x03\x04" or entry.header_offset < 0 or start + entry.compress_size > source.size:
         raise Malformed(_DAMAGED)
-    if entry.compress_type == zipfile.ZIP_DEFLATED:
-        return _typed(_inflated(source, start, entry, origin), entry)
-    if entry.compress_size > _HELD_BYTES:
+    if entry.compress_type == zipfile.ZIP_STORED and entry.compress_size > _PIECE_BYTES:  # its checksum goes unread
         header = npy.header_of(source.read(start, HEAD_BYTES), entry.compress_size)
         return _typed(header.in_file(source.path, start, origin), entry)
-    data = source.read(start, entry.compress_size)
-    _check_sum(data, entry)
-    return _typed(npy.from_bytes(data, origin), entry)
-
-
-def _inflated(source: Source, start: int, entry: zipfile.ZipInfo, origin: Origin) -> Tensor:
-    pieces = _pieces(source, start, start + entry.compress_size)
-    first = b""
-    while len(first) < HEAD_BYTES and (piece := next(pieces, None)) is not None:
-        first += piece
-    header = npy.header_of(first, entry.file_size)  # a false one is refused before the rest is inflated
-    if not len(first) <= entry.file_size <= _BEST_DEFLATION * entry.compress_size:
-        raise Malformed(_DAMAGED)
-    data, filled = np.empty(entry.file_size, np.uint8).data, 0
-    for piece in chain([first], pieces):
-        if filled + len(piece) > len(data):
-            raise Malformed(_DAMAGED)
-        data[filled : (filled := filled + len(piece))] = piece
-    if filled < len(data):
-        raise Malformed(_DAMAGED)
-    _check_sum(data, entry)
-    return header.in_memory(data, origin)
-
-
-def _pieces(source: Source, start: int, stop: int) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-    try:
-        for offset in range(start, stop, _PIECE_BYTES):
-            data = source.read(offset, min(_PIECE_BYTES, stop - offset))
-            while not inflater.eof and (piece := inflater.decompress(data, 2 * _PIECE_BYTES)):
-                yield piece
-                data = inflater.unconsumed_tail
-    except zlib.error:
-        raise Malformed(_DAMAGED) from None
-
-
-def _check_sum(data: bytes | memoryview, entry: zipfile.ZipInfo) -> None:
-    if zlib.crc32(data) != entry.CRC:
+    data = _inflated(source, start, entry) if entry.compress_type else source.read(start, entry.compress_size)
+    header = npy.header_of(data, entry.file_size)
+    if len(data) != entry.file_size or zlib.crc32(data) != entry.CRC:
         raise Malformed("its checksum is wrong, so the file is damaged; save or copy it again")
+    return _typed(header.in_memory(data, origin), entry)
+
+
+def _inflated(source: Source, start: int, entry: zipfile.ZipInfo) -> bytearray:
+    """At most one byte more than the entry claims."""
+    data, inflater, stop = bytearray(), zlib.decompressobj(-zlib.MAX_WBITS), start + entry.compress_size
+    for offset in range(start, stop, _PIECE_BYTES):
+        piece = source.read(offset, min(_PIECE_BYTES, stop - offset))
+        try:
+            data += inflater.decompress(piece, entry.file_size + 1 - len(data))
+        except zlib.error:
+            raise Malformed(_DAMAGED) from None
+        if inflater.eof or len(data) > entry.file_size:
+            break
+        npy.header_of(data, entry.file_size)  # a false one is refused before the rest is inflated
+    return data
 
 
 def _typed(tensor: Tensor, entry: zipfile.ZipInfo) -> Tensor:

@@ -2,8 +2,6 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -11,14 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from compare_tensors.readers.forking import map_forked
-from compare_tensors.readers.source import Malformed, Text
+from compare_tensors.readers.source import Malformed
 from compare_tensors.wording import shortened
 
-SLICE_BYTES = 1 << 17  # the Python objects of one slice stay in the cache
-_SLICES_A_PROCESS = 32  # fewer do not repay a fork
 _LIKE_A_NUMBER = re.compile(rb"(?i)\s*(?:[-+.\d\xe2]|nan|inf|null|true|false)")
-_LINE_END = b"\n"
 _NONE = np.empty(0)
 _WORDS = {b"true": True, b"false": False, b"null": None}
 
@@ -33,59 +27,6 @@ class NotANumber(Malformed):
         self.word = word.strip()
         text = shortened(self.word.decode(errors="replace"), 30)
         super().__init__(f"{text!r} is not a number" if text else "a value is missing")
-
-    def located(self, text: Text, start: int) -> Malformed:
-        """For a table, whose lines the user can count."""
-        if not self.word:
-            return Malformed(f"{self}; write nan in empty cells")
-        place = text.find(self.word, start)
-        where = f"line {text[:place].count(_LINE_END) + 1:,}: " if place >= 0 else ""
-        return Malformed(f"{where}{self}; keep only plain numbers, with no labels, units or brackets")
-
-
-def slices(text: Text, start: int, stop: int, separator: bytes = b",") -> list[slice]:
-    parts = []
-    while (cut := text.find(separator, start + SLICE_BYTES, stop)) >= 0:
-        parts.append(slice(start, cut))
-        start = cut + 1
-    return [*parts, slice(start, stop)]
-
-
-def parse_slices(parse_slice: Callable[[slice], Numerals], parts: Sequence[slice]) -> Numerals:
-    """The numbers in all the slices, end to end."""
-    if len(parts) == 1:
-        return parse_slice(parts[0])
-    with closing(map_forked(parse_slice, parts, max(1, len(parts) // _SLICES_A_PROCESS))) as results:
-        return _joined(_packed(results, len(parts)))
-
-
-def _packed(parts: Iterator[Numerals], count: int) -> list[Numerals]:
-    """The same numbers, with all the leading parts that share a type moved into one array as they come."""
-    packed, nulls = next(parts)
-    used = packed.size
-    for done, part in enumerate(parts, start=2):
-        if not part.values.size:  # all comments
-            continue
-        if part.values.dtype != packed.dtype:
-            return [Numerals(packed[:used], nulls), part, *parts]
-        end = used + part.values.size
-        if end > packed.size:
-            earlier, packed = packed[:used], np.empty(end * count // done * 5 // 4, packed.dtype)
-            packed[:used] = earlier
-        packed[used:end] = part.values
-        used, nulls = end, nulls or part.nulls
-    return [Numerals(packed[:used], nulls)]
-
-
-def parse(text: bytes) -> Numerals:
-    parsed = _parse_json(text) or _parse_each(text)
-    if parsed.values.dtype.kind == "f":
-        sizes = np.abs(parsed.values)
-        # argmax finds a NaN first. From 1e21 up, JavaScript too writes an exponent.
-        large = _NONE if sizes[sizes.argmax()] < 2**53 else sizes[sizes >= 2**53]
-        if large.size and (ord(".") not in text or large.min() < 1e21):
-            _check_integers_survive(text)
-    return parsed
 
 
 def has_any(text: bytes, characters: bytes) -> bool:
@@ -113,21 +54,15 @@ def unquoted(text: bytes, separators: bytes) -> bytes:
     return replaced(text, b'"', b" ")
 
 
-def _joined(parts: list[Numerals]) -> Numerals:
-    parts = [part for part in parts if part.values.size] or parts
-    if len(parts) == 1:
-        return parts[0]
-    arrays = [part.values for part in parts]
-    kinds = {array.dtype.kind for array in arrays}
-    if "b" in kinds and len(kinds) > 1:
-        raise Malformed("mixes true and false with numbers")
-    unsigned = kinds == {"i", "u"} and all(array.min() >= 0 for array in arrays)
-    if len(kinds) > 1 and not unsigned:
-        for array in (array for array in arrays if array.dtype.kind != "f"):
-            for integer in array[(array > 2**53) | (array < -(2**53))].tolist():
-                _check_survives(integer)
-    values = np.concatenate(arrays, dtype=np.uint64 if unsigned else None, casting="unsafe")
-    return Numerals(values, any(part.nulls for part in parts))
+def parse(text: bytes) -> Numerals:
+    parsed = _parse_json(text) or _parse_each(text)
+    if parsed.values.dtype.kind == "f":
+        sizes = np.abs(parsed.values)
+        # argmax finds a NaN first. From 1e21 up, JavaScript too writes an exponent.
+        large = _NONE if sizes[sizes.argmax()] < 2**53 else sizes[sizes >= 2**53]
+        if large.size and (ord(".") not in text or large.min() < 1e21):
+            _check_integers_survive(text)
+    return parsed
 
 
 def _parse_json(text: bytes) -> Numerals | None:
@@ -206,10 +141,10 @@ def _check_integers_survive(text: bytes) -> None:
     for digits in re.findall(rb"(?<![\d.])\d{16,}+(?![.eE])", text):
         if len(digits) > 309:
             raise Malformed(f"an integer of {len(digits):,} digits fits no type")
-        _check_survives(int(digits))
+        check_survives(int(digits))
 
 
-def _check_survives(integer: int) -> None:
+def check_survives(integer: int) -> None:
     """JavaScript writes a large float as an integer: its shortest digits, then zeros. Those lose nothing."""
     from decimal import Decimal
 

@@ -1,6 +1,7 @@
 """Rows of numbers as text: savetxt, CSV, MNN's dumps, one value a line. They record neither dtype nor full shape."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from compare_tensors.readers import numerals
 from compare_tensors.readers.numerals import NotANumber
 from compare_tensors.readers.rounding import evident_rounding
+from compare_tensors.readers.slicing import parse_slices, slices
 from compare_tensors.readers.source import Found, Malformed, Source, Text
-from compare_tensors.readers.table_layout import POINTS, SAMPLE_BYTES, Layout, uncommented
+from compare_tensors.readers.table_layout import POINTS, SAMPLE_BYTES, Layout, located, uncommented
 from compare_tensors.tensor import ArrayTensor, Origin, Tensor
 from compare_tensors.wording import counted, shortened
 
@@ -52,25 +54,16 @@ def _read(source: Source) -> Tensor:
         _check_pairs(text[start : min(stop, start + SAMPLE_BYTES)])
     if titles:
         layout.check_header(titles[-1])
-    parts = numerals.slices(text, start, stop, layout.cut)
-    values, nulls = numerals.parse_slices(lambda part: layout.parse(text[part]), parts)
+    parts = slices(text, start, stop, layout.cut)
+    values, nulls = parse_slices(lambda part: layout.parse(text[part]), parts)
     notes = [f"skipped {counted(len(titles), 'line')} of title or header"] if titles else []
     if layout.columns > 1 and values.size > layout.columns:
         values = values.reshape(-1, layout.columns)
     if layout.decimal_commas:
         notes.append("its commas were read as decimal points")
     significant, decimals = evident_rounding(text, start, stop, b"," if layout.decimal_commas else b".")
-    origin = Origin(
-        "text",
-        source.path,
-        typed=False,
-        shaped=False,
-        nulls=nulls,
-        significant=significant,
-        decimals=decimals,
-        notes=tuple(notes),
-    )
-    return ArrayTensor(values, origin)
+    origin = Origin("text", source.path, typed=False, shaped=False, nulls=nulls, notes=tuple(notes))
+    return ArrayTensor(values, replace(origin, significant=significant, decimals=decimals))
 
 
 def _words(line: bytes) -> list[bytes]:
@@ -92,7 +85,7 @@ def _first_row(text: Text) -> tuple[int, list[bytes]]:
         faulty = any(re.match(rb"#[A-Z#]|-?\d\.[\d#]", word) for word in words[:1]) or 2 * fractions >= len(words)
         faulty = faulty or all(known or _BAD_VALUE.fullmatch(word) for known, word in zip(numbers, words, strict=True))
         if not all(numbers) and (faulty or (numbers[0] and 2 * sum(numbers) >= len(words))):
-            raise NotANumber(words[numbers.index(False)]).located(text, line.start())
+            raise located(NotANumber(words[numbers.index(False)]), text, line.start())
         titles.append(line[0])
         if len(titles) > _MOST_TITLE_LINES:
             break

@@ -30,6 +30,14 @@ def uncommented(text: bytes) -> bytes:
     return text
 
 
+def located(error: NotANumber, text: Text, start: int) -> Malformed:
+    place = text.find(error.word, start)
+    line = text[:place].count(b"\n") + 1
+    where = f"line {line:,}: " if error.word and place >= 0 else ""
+    advice = "keep only plain numbers, with no labels, units or brackets" if error.word else "write nan in empty cells"
+    return Malformed(f"{where}{error}; {advice}")
+
+
 class Layout:
     def __init__(self, text: Text, start: int, stop: int) -> None:
         self.text, self.start, self.columns = text, start, 0  # 0: not to be checked
@@ -54,6 +62,17 @@ class Layout:
         self.cut = self.separator if row_end < 0 and not has_any(sample, b'"#/') else b"\n"
         if row_end >= 0:
             self.columns = self.parse(text[start:row_end]).values.size
+        if self.separator in b" \t" and self._has_empty_cells(sample):
+            raise located(NotANumber(b""), text, start)
+
+    def _has_empty_cells(self, sample: bytes) -> bool:
+        """pandas writes NaN as nothing, or in a lone column as "". Either would pass for mere space here."""
+        if self.columns <= 1 and self.text.find(b'"', 0) >= 0 and re.search(rb'(?m)^""\r?$', self.text):
+            return True
+        if b"\t\t" not in sample or len(set(re.findall(rb"(?<=\S)\t+(?=\S)", sample))) < 2:
+            return False
+        # Tabs that only align the values vary in number from row to row.
+        return len({row.count(b"\t") for row in sample.splitlines()[:2]}) == 1
 
     def check_header(self, line: bytes) -> None:
         line = line.rstrip(b"\r")
@@ -80,7 +99,7 @@ class Layout:
                 self.is_tidy = False
             return self._separated(self._tidied(piece), b";")
         except NotANumber as error:
-            raise error.located(self.text, self.start) from None
+            raise located(error, self.text, self.start) from None
 
     def _spaced(self, piece: bytes) -> Numerals:
         """Any run of blanks separates. A comma is put over the first blank after each value."""

@@ -7,8 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
+import onnx
 import orjson
+from onnx.numpy_helper import to_array
 from safetensors.numpy import load_file, save_file
 
 import compare_tensors as ct
@@ -27,7 +30,7 @@ np.testing.assert_allclose(np.array(text["data"], "f4").reshape(text["shape"]), 
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (_whole_process, _json, _tables, _sets):
+        for part in (_whole_process, _json, _tables, _large, _sets):
             yield from part(Path(scratch))
 
 
@@ -49,12 +52,12 @@ def _whole_process(folder: Path) -> Iterator[Row]:
     yield Row("6 M floats, binary against JSON, whole process", seconds[0], "json.load script", seconds[1], note)
 
 
-def _beside(work: str, path: Path, peer: str, load: Callable[[Path], object]) -> Row:
+def _beside(work: str, path: Path, peer: str, load: Callable[[Path], object], repeats: int = 3) -> Row:
     def ours() -> object:
         found = ct.load(path)
         return found if isinstance(found, np.ndarray) else dict(found)
 
-    seconds = fastest(ours, partial(load, path), repeats=3)
+    seconds = fastest(ours, partial(load, path), repeats=repeats)
     return Row(work, seconds[0], peer, seconds[1])
 
 
@@ -87,6 +90,7 @@ def _tables(folder: Path) -> Iterator[Row]:
     for kind, table, style in (
         ("savetxt", values, {}),
         ("CSV", values, {"fmt": "%.6f", "delimiter": ","}),
+        ("CSV from Windows", values, {"fmt": "%.6f", "delimiter": ",", "newline": "\r\n"}),
         ("one a line", values.ravel(), {"fmt": "%g"}),
         ("padded columns", values, {"fmt": "%10.5f"}),
         ("a tab after each", values, {"fmt": "%g\t" * 333}),
@@ -96,14 +100,56 @@ def _tables(folder: Path) -> Iterator[Row]:
         yield _beside(f"load 1 M values of text, {kind}", path, "numpy.loadtxt", peer)
 
 
+def _large(folder: Path) -> Iterator[Row]:
+    values = _noise(9791, 1024)
+    (path := folder / "large.json").write_bytes(_serde(values))
+    yield _beside(
+        "load 10 M values of JSON", path, "json.load", lambda path: np.array(json.loads(path.read_bytes())), 1
+    )
+    np.savez_compressed(path := folder / "large.npz", x=values)
+    yield _beside("load 10 M values, compressed npz", path, "numpy.load", lambda path: dict(np.load(path)))
+    onnx.save_tensor(onnx.numpy_helper.from_array(values), path := folder / "large.pb")
+    yield _beside("load 10 M values, TensorProto", path, "onnx", lambda path: to_array(onnx.load_tensor(path)))
+
+
 def _sets(folder: Path) -> Iterator[Row]:
-    tensors = {f"layer.{k}.out": values for k, values in enumerate(_noise(10_000, 7, 9))}
+    def arrays(path: Path) -> object:
+        return {name: np.array(values) for name, values in json.loads(path.read_bytes()).items()}
+
+    def initializers(path: Path) -> object:
+        return {proto.name: to_array(proto) for proto in onnx.load(path).graph.initializer}
+
+    def dequantised(path: Path) -> object:
+        return {found.name: gguf.dequantize(found.data, found.tensor_type) for found in gguf.GGUFReader(path).tensors}
+
+    tensors = {f"layer.{k}.out": values for k, values in enumerate(_noise(10_000, 2, 32))}
     np.savez(folder / "set.npz", **tensors)
     save_file(tensors, folder / "set.safetensors")
+    (folder / "set.json").write_bytes(_serde(tensors))
+    protos = [onnx.numpy_helper.from_array(values, name) for name, values in tensors.items()]
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "set", [], [], protos)), folder / "set.onnx")
+    _save_quantised(tensors, folder / "set.gguf")
     (folder / "set").mkdir()
     for name, values in tensors.items():
         np.save(folder / "set" / f"{name}.npy", values)
-    work = "load 10,000 small tensors"
-    yield _beside(f"{work}, npz", folder / "set.npz", "numpy.load", lambda path: dict(np.load(path)))
-    yield _beside(f"{work}, folder", folder / "set", "numpy.load", lambda path: [*map(np.load, path.iterdir())])
-    yield _beside(f"{work}, safetensors", folder / "set.safetensors", "safetensors", load_file)
+    for kind, name, peer, load in (
+        ("npz", "set.npz", "numpy.load", lambda path: dict(np.load(path))),
+        ("folder", "set", "numpy.load", lambda path: [*map(np.load, path.iterdir())]),
+        ("safetensors", "set.safetensors", "safetensors", load_file),
+        ("JSON", "set.json", "json.load", arrays),
+        ("ONNX initializers", "set.onnx", "onnx", initializers),
+        ("quantised GGUF", "set.gguf", "gguf", dequantised),
+    ):
+        yield _beside(f"load 10,000 small tensors, {kind}", folder / name, peer, load)
+    np.savez(path := folder / "more.npz", **{f"out{k}": values for k, values in enumerate(_noise(100_000, 7))})
+    yield _beside("load 100,000 small tensors, npz", path, "numpy.load", lambda path: dict(np.load(path)), 1)
+
+
+def _save_quantised(tensors: dict[str, np.ndarray], path: Path) -> None:
+    writer, scheme = gguf.GGUFWriter(path, "llama"), gguf.GGMLQuantizationType.Q8_0
+    for name, values in tensors.items():
+        writer.add_tensor(name, gguf.quantize(values, scheme), raw_dtype=scheme)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 
 import compare_tensors as ct
 from compare_tensors import readers
-from compare_tensors.readers import dump_folder, json_text, numerals
+from compare_tensors.readers import dump_folder, json_text, slicing
 from compare_tensors.tensor import ComputedTensor, FileTensor
 
 PLAIN = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
@@ -157,7 +157,7 @@ def test_raw(values):
 
 @pytest.fixture(params=[7, 1 << 17])
 def any_slices(request, monkeypatch):
-    monkeypatch.setattr(numerals, "SLICE_BYTES", request.param)
+    monkeypatch.setattr(slicing, "SLICE_BYTES", request.param)
     monkeypatch.setattr(json_text, "BLOCK_BYTES", request.param)
 
 

@@ -46,7 +46,7 @@ def _tensor(value: Any, origin: Origin) -> Tensor:
     if "tensor" not in value:
         if data.startswith(b"PK"):
             raise Malformed("an array in the zipped form of old Polygraphy versions; save it with a current one")
-        return npy.from_bytes(data, origin)
+        return npy.header_of(data, len(data)).in_memory(data, origin)
     side = torch_file.unpickled(io.BytesIO(data), origin)
     if not isinstance(side, Tensor):
         raise Malformed("holds several torch tensors where one was expected")
