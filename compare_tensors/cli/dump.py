@@ -30,11 +30,7 @@ def dump(model: str, output: str, **given: Any) -> None:
     options = {name: value for name, value in given.items() if value != ()} | {"dims": parse_dims(given["dims"])}
     check_outputs([output], sources_of(model, None, options))
     done = dump_model(model, output, Options.parse(**options))
-    head = f"Wrote {counted(done.tensors, 'tensor')} ({number(done.size / 1e6)} MB) to {output}"
-    shell.echo(
-        [
-            head if done.is_complete else f"INCOMPLETE: {head.replace('W', 'w', 1)}",
-            *(f"  {note}" for note in done.notes),
-        ]
-    )
+    wrote = "Wrote" if done.is_complete else "INCOMPLETE: wrote"
+    head = f"{wrote} {counted(done.tensors, 'tensor')} ({number(done.size / 1e6)} MB) to {output}"
+    shell.echo([head, *(f"  {note}" for note in done.notes)])
     sys.exit(0 if done.is_complete else shell.TROUBLE)

@@ -16,8 +16,8 @@ from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import value_info
 from compare_tensors.graph.running.model import stored_tensors
 from compare_tensors.graph.running.runtime import VERSION
-from compare_tensors.graph.verdict.blame import Fault
 from compare_tensors.graph.verdict.examine import Run
+from compare_tensors.graph.verdict.faults import Fault
 from compare_tensors.readers.dump_folder import writer
 from compare_tensors.wording import counted, listed, printable
 
@@ -56,11 +56,8 @@ def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
     model = _model(span, span.baseline)
     is_large = sum(len(weight.raw_data) for weight in model.graph.initializer) > INLINE_WEIGHTS
     onnx.save(model, folder / "model.onnx", save_as_external_data=is_large, location="model.onnx.data")
-    outputs = evidence.roles(span.baseline, span.wanted)
-    for name, extra in (
-        ("inputs", {}),
-        *zip(("reference", "candidate"), ({span.target: y} for y in outputs), strict=True),
-    ):
+    reference, candidate = evidence.roles({span.target: span.baseline}, {span.target: span.wanted})
+    for name, extra in {"inputs": {}, "reference": reference, "candidate": candidate}.items():
         with writer(folder / f"{name}.npz") as add:
             for tensor, values in (span.given | extra).items():
                 add(tensor, values)

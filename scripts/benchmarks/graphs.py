@@ -46,7 +46,7 @@ def _commands(title: str, folder: Path, model: Any, faulty: Any, inputs: dict[st
         return command("polygraphy", "run", f"{side}.onnx", *marked, flag, f"{tensors}.json")
 
     def timed(argv: list[str], code: int) -> float:
-        return fastest(lambda: (shutil.rmtree(spare, ignore_errors=True), process(argv, code)()), repeats=2)[0]
+        return fastest(partial(shutil.rmtree, spare, ignore_errors=True), process(argv, code), repeats=2)[1]
 
     for side, proto in ((good, model), (bad, faulty)):
         onnx.save(proto, f"{side}.onnx")

@@ -77,7 +77,7 @@ def test_another_trip_count(trips):
 
 
 def test_a_guess_that_makes_a_loop_endless_is_given_up(monkeypatch):
-    monkeypatch.setattr(span, "PATIENCE", 0.01)
+    monkeypatch.setattr(span, "LOOP_SECONDS", 0.01)
     model = parsed(
         """g (float[4] x) => (float[4] y) <int64 zero = {0}, int64 one = {1}, int64 end = {3}, bool go = {1}> {
         [loop] k, y = Loop ("", go, zero, x) <body = b (int64 i, bool c, int64 j, float[4] v)

@@ -20,8 +20,8 @@ def as_proved(edit: Edit, edits: Hypothesis, span: Span, counterpart: Counterpar
     if edit.cause == "operator" and edit.theirs == "Identity":
         return _unseen_skip(edit, counterpart)
     if edit.node.op_type in BOUNDING and isinstance(edit.theirs, float):
-        return _unreached_bound(edit, edits, span)
-    return edit
+        edit = _unreached_bound(edit, edits, span)
+    return _as_attribute(edit, counterpart)
 
 
 def _unseen_skip(edit: Edit, counterpart: Counterpart | None) -> Edit:
@@ -49,3 +49,15 @@ def _unreached_bound(edit: Edit, edits: Hypothesis, span: Span) -> Edit:
     beyond = f"{'at least' if is_upper else 'at most'} about {number(reached[0])}"
     phrase = f"does not clip at {number(edit.ours, 7)}: its bound {printable(edit.name)} is {beyond}, if it has one"
     return replace(edit, theirs=None, phrase=phrase)
+
+
+def _as_attribute(edit: Edit, counterpart: Counterpart | None) -> Edit:
+    """A constant of ours may be an attribute of the other model's fused node."""
+    if (
+        counterpart
+        and edit.cause == "weights"
+        and edit.is_fitted
+        and (name := counterpart.attribute_called(edit.theirs))
+    ):
+        return replace(edit, cause="attribute", name=name, stated=True)
+    return edit

@@ -8,22 +8,18 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_tensors.graph.causes import variants
+from compare_tensors.graph.causes import proof, variants
 from compare_tensors.graph.causes.fitting import Knob, fit
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
 from compare_tensors.graph.running.executor import is_float
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss, quiet
+from compare_tensors.graph.running.noise import Miss, quiet
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
 RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
 REFITS = 8
-LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
-SIGNIFICANT = 10.0  # standard errors
 LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
-# A runtime's own exp, erf or tanh may be this far off, once the fault itself is a hundred times larger.
-APPROXIMATION = 1e-5
 LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
 
 
@@ -67,7 +63,7 @@ class Search:
                             return found
                         settled.append(found)
                         self.limit = min(self.limit, self.span.work + RIVALS_WORK)
-                    elif after.l2 < 0.95 * start.after.l2 and not self._settles(edits, after):
+                    elif after.l2 < 0.95 * start.after.l2 and not proof.settles(self.span, edits, after):
                         helpful.append(Explanation(edits, after))
             if settled:
                 return _likeliest(settled)
@@ -88,13 +84,16 @@ class Search:
         self.limit = self.span.work + RIVALS_WORK
         for more in self._proposals(found.edits, found.after):
             after = self._miss(found.edits + more)
-            is_telling = after.l2 <= found.after.l2 / LEAST_GAIN and all(map(_is_telling, more))
-            if is_telling and (both := self._accepted(found.edits + more, after)):
+            is_clear = after.l2 <= found.after.l2 / proof.LEAST_GAIN and all(map(proof.is_telling, more))
+            if is_clear and (both := self._accepted(found.edits + more, after)):
                 return both
         return found
 
     def _accepted(self, edits: Hypothesis, after: Miss) -> Explanation | None:
-        if not self._settles(edits, after) or not self._counts(found := self._minimal(edits, after)):
+        if not proof.settles(self.span, edits, after):
+            return None
+        found = self._minimal(edits, after)
+        if not proof.counts(self.span, found.edits, found.after, self.subtle, self.is_doubtful):
             return None
         return None if self.refutes(tuple(edit for edit in found.edits if not edit.stated)) else found
 
@@ -142,7 +141,7 @@ class Search:
         for node in self.nodes:
             for sibling, dial in variants.sibling_dials(self.span, node):
                 edits = (sibling, *self._fitted(Knob((dial,)), (sibling,)))
-                if len(edits) > 1 and self._settles(edits, after := self._miss(edits)):
+                if len(edits) > 1 and proof.settles(self.span, edits, after := self._miss(edits)):
                     return Explanation(edits, after)
             by_name: dict[str, list[Edit]] = {}
             for edit in variants.choices(self.span, node, False):
@@ -153,7 +152,7 @@ class Search:
                     for edits in itertools.product(*(by_name[name][:12] for name in names)):
                         if self.span.work > self.limit:
                             return None
-                        if self._settles(edits, after := self._miss(edits)):
+                        if proof.settles(self.span, edits, after := self._miss(edits)):
                             return self._minimal(edits, after)
         return None
 
@@ -166,68 +165,10 @@ class Search:
     def _miss(self, edits: Hypothesis) -> Miss:
         return self.span.miss(self.span.replay(edits))
 
-    def _settles(self, edits: Hypothesis, after: Miss) -> bool:
-        before = self.span.before
-        if after.l2 > 0.5 or (after.l2 > before.l2 / LEAST_GAIN and not self._shows_through_noise(edits, after)):
-            return False
-        if after.l2 == 0:
-            return before.l2 > 0
-        noise = self.span.noise(edits)
-        allowed = noise.l2
-        if self.span.precision in HALF_PRECISIONS:  # where noise is wide, a fitted number can bring any error near it
-            allowed /= 2 if any(isinstance(edit.theirs, float) and not edit.stated for edit in edits) else 1
-            allowed = max(allowed, min(self.span.half_noise, before.l2 / 50))
-        if after.l2 <= allowed and after.peak <= noise.peak:
-            return True
-        close = after.l2 <= min(APPROXIMATION, before.l2 / 100) and after.peak <= 30 * APPROXIMATION
-        return close and not any(isinstance(edit.theirs, float) and not _is_round(edit.theirs) for edit in edits)
-
-    def _shows_through_noise(self, edits: Hypothesis, after: Miss) -> bool:
-        """What the other model states needs less proof: over many values, even a change below rounding shows."""
-        span = self.span
-        is_stated = all(edit.stated and (edit.cause == "attribute" or self._is_plain_swap(edit)) for edit in edits)
-        gain = span.wanted.size * (span.before.l2**2 - after.l2**2)
-        return span.precision in HALF_PRECISIONS and is_stated and gain >= SIGNIFICANT**2 * after.l2**2
-
-    def _counts(self, found: Explanation) -> bool:
-        """An error that noise could have made is a fault only if a telling number explains it."""
-        if any(map(self._is_disguise, found.edits)) or _is_roundabout(found.edits):
-            return False
-        if not self.is_doubtful or self.span.before.l2 > self.span.noise().l2:
-            return True
-        if not self.subtle and found.after.l2 <= min(self.span.before.l2 / 1000, APPROXIMATION):
-            return all(edit.cause == "attribute" for edit in found.edits)
-        if self.span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
-            return all(
-                edit.cause == "attribute" or self._is_plain_swap(edit) or _is_telling(edit) for edit in found.edits
-            )
-        tight = found.after.l2 <= self.span.noise().l2 / self.span.growth
-        return tight and all(
-            isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
-            for edit in found.edits
-        )
-
-    def _is_disguise(self, edit: Edit) -> bool:
-        """A fitted number that mimics another fault: any factor before a normalisation is also an odd epsilon."""
-        if edit.stated or not isinstance(edit.theirs, float):
-            return False
-        if edit.node.op_type == "Div" and edit.theirs == 0:
-            return True
-        is_unseen = not edit.inner and not self.span.given.keys() >= set(self.span.network.data(edit.node))
-        # In half precision one digit is all that any fit has.
-        is_round = (
-            float(f"{edit.theirs:.1g}") == edit.theirs if self.span.precision == "fp32" else _is_power(edit.theirs)
-        )
-        return _is_epsilon(edit) and is_unseen and not is_round
-
-    def _is_plain_swap(self, edit: Edit) -> bool:
-        """Another operator, with no weights whose rounding it could bring along."""
-        return edit.cause == "operator" and self.span.network.fixed.isdisjoint(edit.node.reads)
-
     def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
         for edit in edits if len(edits) > 1 else ():
             rest = tuple(other for other in edits if other is not edit)
-            if rest and (without := self._miss(rest)).l2 <= 1.5 * after.l2 and self._settles(rest, without):
+            if rest and (without := self._miss(rest)).l2 <= 1.5 * after.l2 and proof.settles(self.span, rest, without):
                 edits, after = rest, without
         return Explanation(edits, after)
 
@@ -242,20 +183,13 @@ def _likeliest(found: Sequence[Explanation]) -> Explanation:
 
     def oddness(each: Explanation) -> tuple[int, int]:
         numbers = [edit for edit in each.edits if isinstance(edit.theirs, float)]
-        return sum(map(_is_odd, numbers)), len(each.edits)
+        return sum(map(proof.is_odd, numbers)), len(each.edits)
 
     best = min(found, key=oddness)
     chosen = {edit.node for edit in best.edits}
     others = [{edit.node for edit in each.edits} for each in found if oddness(each) == oddness(best)]
     rivals = {node: {rival for nodes in others if node not in nodes for rival in nodes - chosen} for node in chosen}
     return Explanation(best.edits, best.after, rivals)
-
-
-def _is_roundabout(edits: Hypothesis) -> bool:
-    """Dividing by one fitted number is multiplying by another, and subtracting is adding."""
-    fitted = {edit.node for edit in edits if isinstance(edit.theirs, float) and not edit.stated}
-    swaps = ({edit.ours, edit.theirs} for edit in edits if edit.cause == "operator" and edit.node in fitted)
-    return any(swap in ({"Mul", "Div"}, {"Add", "Sub"}) for swap in swaps)
 
 
 def _is_likely(edits: Hypothesis) -> bool:
@@ -273,33 +207,3 @@ def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
     for item, kind in zip(items, kinds, strict=True):
         groups.setdefault(kind, []).append(item)
     return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]
-
-
-def _is_epsilon(edit: Edit) -> bool:
-    is_small_term = edit.node.op_type == "Add" and isinstance(edit.ours, float) and 0 < edit.ours < 1e-2
-    return edit.name == "epsilon" or is_small_term
-
-
-def _is_telling(edit: Edit) -> bool:
-    """Rounding can pass for some other weight or number, but not for a setting or for an epsilon that people choose."""
-    if isinstance(edit.theirs, float):
-        return _is_epsilon(edit) and _is_decade(edit.theirs)
-    return edit.cause == "attribute"
-
-
-def _is_odd(edit: Edit) -> bool:
-    ratio = edit.theirs / edit.ours if edit.ours else 1 / 3
-    return ratio < 0 or not (_is_round(edit.theirs) or _is_round(float(f"{ratio:.5g}")))
-
-
-def _is_round(value: float) -> bool:
-    return float(f"{value:.2g}") == value
-
-
-def _is_decade(value: float) -> bool:
-    return value < 0.1 and _is_power(value)
-
-
-def _is_power(value: float) -> bool:
-    """Of ten; zero counts as one."""
-    return value == 0 or f"{value:e}".startswith("1.000000")

@@ -105,11 +105,12 @@ def _turned(shape: Shape, order: Sequence[int], weight: np.ndarray) -> np.ndarra
 
 
 def _how_rearranged(node: Node, position: int, ours: np.ndarray, theirs: np.ndarray, within: float) -> str | None:
-    if not is_float(ours) or miss(*(np.array([side.min(), side.max()]) for side in (theirs, ours))).l2 > within:
+    ranges = [np.array([side.min(), side.max()]) for side in (ours, theirs)]  # which no rearrangement changes
+    if not is_float(ours) or miss(ranges[1], ranges[0]).l2 > within:
         return None
     gates = GATES.get(node.op_type, "") if position in GATED else ""
     regated = ((how, partial(_regated, order)) for how, order in _gate_orders(gates))
-    changes = itertools.chain(regated, _rearrangements(ours.shape))
+    changes: list[tuple[str, Change]] = [*regated, *_rearrangements(ours.shape)]
     with suppress(ValueError):  # a weight that does not hold whole gates
         return next((how for how, change in changes if miss(change(ours), theirs).l2 <= within), None)
     return None

@@ -66,9 +66,7 @@ class Adopter:
             wanted = "is not known without its inputs" if like is None else f"is {bracketed(like.shape)}"
             raise UsageError(f"{printable(key)} records no shape, and the model's {wanted}")
         dtype = ours.dtype if ours is not None else (declared and declared.dtype) or tensor.dtype
-        if (
-            isinstance(tensor, ArrayTensor) and tensor.origin.path is not None
-        ):  # parsed or inflated, so not kept as it is
+        if isinstance(tensor, ArrayTensor) and tensor.origin.path is not None:  # it was parsed or inflated
             tensor = self.parsed.add(key, tensor.array(), tensor.origin)
         return _reading(key, tensor, ours, np.dtype(dtype))
 

@@ -1,4 +1,8 @@
-"""Which tensor of one model stands for which of another, as far as their graphs tell. Values have the last word."""
+"""Which tensor of one model stands for which of another, as far as their graphs tell. Values have the last word.
+
+Three witnesses are heard: the names, a pass back from the outputs, and a pass forward from the inputs. A pair is sure
+where both passes agree, and otherwise a guess. Throughout, `a` is the view of our model and `b` that of the other.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,7 +13,7 @@ import numpy as np
 
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import Executor, is_array
-from compare_tensors.graph.running.network import Network, Node
+from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import miss
 from compare_tensors.graph.running.runtime import RunError
 
@@ -210,6 +214,7 @@ def _assigned(
 
 
 def _likeness(a: _View, b: _View, backward: Mapping[str, str], node: Node, twin: Node) -> float:
+    """Equal weights count most, then what follows the nodes, then their names."""
     heads = a.head(node), b.head(twin)
     error = np.inf if heads[0] is None or heads[1] is None else miss(heads[0], heads[1]).l2
     return (
@@ -217,10 +222,6 @@ def _likeness(a: _View, b: _View, backward: Mapping[str, str], node: Node, twin:
         + 2 * (a.future(node) == b.future(twin))
         + (node.name == twin.name)
         + 0.1 * (backward.get(node.outputs[0]) == twin.outputs[0])
-        + 0.5 * (_attributes(a.network, node) == _attributes(b.network, twin))
+        + 0.5 * (a.network.attributes(node.proto) == b.network.attributes(twin.proto))
         + 0.25 * (sorted(a.uses[node.outputs[0]]) == sorted(b.uses[twin.outputs[0]]))
     )
-
-
-def _attributes(network: Network, node: Node) -> object:
-    return network.attributes(node.proto)

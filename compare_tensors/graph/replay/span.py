@@ -21,7 +21,7 @@ from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.tensor import Origin
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
-PATIENCE = 0.25  # seconds for a node with a body, on top of twenty times what it took unedited
+LOOP_SECONDS = 0.25  # for a node with a body, on top of twenty times what it took unedited
 RUN_COST = 30_000  # what starting a node costs, in values computed
 NOISE_MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
 # Half-precision kernels work in float32 inside, so their errors are little more than those of storing the values.
@@ -45,6 +45,10 @@ class Edit:
     function: Callable[[list[Value]], np.ndarray] | None = None  # in place of the operator
     inner: str = ""  # the node that is meant, if it is in this one's body
     stated: bool = False  # read from the other model rather than inferred
+
+    @property
+    def is_fitted(self) -> bool:
+        return isinstance(self.theirs, float) and not self.stated
 
 
 Hypothesis = tuple[Edit, ...]
@@ -240,7 +244,7 @@ class Span:
         except (RunError, ValueError):  # an edit that does not suit these shapes
             outputs = None
         if seconds is None and node.op_type in operators.CONTROL_FLOW:  # an edit can make a Loop endless
-            self._patience[node] = PATIENCE + 20 * (time.perf_counter() - start)
+            self._patience[node] = LOOP_SECONDS + 20 * (time.perf_counter() - start)
         self.work += RUN_COST + sum(value.size for value in (*arguments, *(outputs or ())) if hasattr(value, "size"))
         return outputs
 

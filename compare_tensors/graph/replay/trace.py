@@ -21,6 +21,8 @@ from compare_tensors.results import TensorResult, Unchecked
 from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor
 from compare_tensors.tolerance import PRECISIONS
 
+QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
+
 
 @dataclass(frozen=True)
 class Sighting:
@@ -37,6 +39,14 @@ class Sighting:
     overflow: float | None = None  # the largest value, if one side's float16 could not hold it
     unchecked: Unchecked | None = None
     allowed: float | None = None  # the error that its span's own noise allows, where the default is too wide
+
+    @property
+    def is_gross(self) -> bool:
+        """Whether the ordinary comparison condemns it. Under quantisation that takes more: no threshold is safe."""
+        added = self.added
+        if added is None or added.ok:
+            return False
+        return self.precision != "int8" or added.tolerance.basis == "stated" or added.severity > QUANTIZATION_FAULT
 
 
 @dataclass

@@ -34,7 +34,8 @@ def given_inputs(network: Network, given: Any, more: Mapping[str, Declared] | No
 
 def overridden(network: Network, given: Any) -> set[str]:
     """The weights that are only the defaults of inputs, and for which values are given."""
-    overridable, names = network.overridable, set()
+    overridable = network.overridable
+    names: set[str] = set()
     for _, name, side in _sources(given, {*overridable, *network.inputs}) if overridable else ():
         keys = [] if isinstance(side, Tensor) else [*side, *side.aliases.values()]
         names |= {name} if name else {*keys, *(key.rpartition("/")[2] for key in keys)}

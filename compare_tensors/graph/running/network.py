@@ -29,6 +29,9 @@ class Node:
     outputs: tuple[str, ...]
     caller: str = ""  # the node that called the function in whose body it stands
 
+    def __lt__(self, other: "Node") -> bool:
+        return self.index < other.index
+
     def __repr__(self) -> str:
         return f"{self.op_type} {self.name}"
 
@@ -116,7 +119,7 @@ class Network:
                 elif (maker := self.producer.get(name)) is not None and maker not in nodes:
                     nodes.add(maker)
                     pending.append(maker)
-        return sorted(nodes, key=lambda node: node.index), list(frontier)
+        return sorted(nodes), list(frontier)
 
     @cached_property
     def measures(self) -> set[str]:

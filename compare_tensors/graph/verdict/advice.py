@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from compare_tensors.graph.running.network import Network, Node
-from compare_tensors.graph.verdict.blame import Fault
+from compare_tensors.graph.verdict.faults import Fault
 
 ADVISED_FROM = 3  # nodes in a span
 ADVISED = 3  # tensors to dump next

@@ -13,7 +13,6 @@ from compare_tensors.graph.replay.trace import Trace
 from compare_tensors.graph.running.executor import Executor, Values, is_float
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.runtime import RunError
-from compare_tensors.graph.verdict.blame import is_gross
 
 TIGHT_SPAN = 2  # nodes
 PROBE_DEPTH = 5  # nodes run after an anchor
@@ -27,13 +26,13 @@ def anchors(trace: Trace) -> dict[str, str]:
     if not evidence.spare or len(trace.names) >= len(evidence.tensors):
         return {}
     lost = {node for node in network.nodes if node not in trace.covered}
-    for sighting in filter(is_gross, trace.sightings.values()):
+    for sighting in (each for each in trace.sightings.values() if each.is_gross):
         nodes = [node for node in trace.span(sighting.name)[0] if not network.is_fixed(node)]
         lost.update(nodes if len(nodes) > TIGHT_SPAN else ())
     found: dict[str, str] = {}
     taken, budget = set(trace.names), PROBE_BUDGET
     by_weight = _inputs_by_weight(evidence.executor) if lost and evidence.executor is not None else {}
-    for node in sorted(lost, key=lambda node: node.index):
+    for node in sorted(lost):
         data = network.data(node)
         if len(data) != 1 or data[0] not in trace.unpaired or data[0] in found:
             continue

@@ -7,8 +7,8 @@ from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.noise import coarsest
 from compare_tensors.graph.verdict import advice
-from compare_tensors.graph.verdict.blame import Fault
 from compare_tensors.graph.verdict.examine import Run
+from compare_tensors.graph.verdict.faults import Fault
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, TensorResult, Unchecked
 from compare_tensors.results.graph import Culprit, GraphResult, Step
@@ -23,7 +23,7 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
     for fault in sorted((fault for run in runs for fault in run.faults), key=_best_first):
         if not any(node in faults for node in fault.nodes if not fault.narrowed) or len(runs) == 1:
             faults.setdefault(fault.nodes[0] if len(fault.nodes) == 1 else fault.nodes or fault.tensor, fault)
-    ordered = sorted(faults.values(), key=lambda fault: fault.nodes[0].index if fault.nodes else -1)
+    ordered = sorted(faults.values(), key=lambda fault: fault.nodes[:1])
     unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
     tensors = _worst(run.tensors for run in runs)
     for name in network.outputs:  # one that passes on some inputs may not have been made on others

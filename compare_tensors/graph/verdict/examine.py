@@ -12,7 +12,7 @@ from compare_tensors.graph.running.executor import Executor, Values
 from compare_tensors.graph.running.noise import coarsest
 from compare_tensors.graph.verdict import blame, false_pairs
 from compare_tensors.graph.verdict.anchors import anchors
-from compare_tensors.graph.verdict.blame import Fault
+from compare_tensors.graph.verdict.faults import Fault
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 from compare_tensors.sets.names import selected
@@ -53,7 +53,7 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
         if not false and not found:
             break
         if evidence.executor is None:
-            wrong = {name for name in false - evidence.guessed if blame.is_gross(trace.sightings[name])}
+            wrong = {name for name in false - evidence.guessed if trace.sightings[name].is_gross}
             overwritten |= {name for name in wrong if false_pairs.is_absorbed(trace, trace.sightings[name])}
             unused += blame.find_faults(trace, wrong - overwritten)
         evidence.refused |= false

@@ -91,9 +91,8 @@ def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:
         other = span.replay(watch=mended)
         reached = reached | (True if other is None or other.shape != calm.shape else other != calm)
     if is_float(calm) and not any(np.isnan(span.given[name]).any() for name in tainted):
-        reached = reached & ~(
-            np.isfinite(calm) & np.isnan(span.wanted)
-        )  # it made NaN of an infinity that has an answer
+        # NaN made of an infinity that has an answer is a fault.
+        reached = reached & ~(np.isfinite(calm) & np.isnan(span.wanted))
     return np.asarray(reached)
 
 

@@ -12,7 +12,6 @@ from compare_tensors.graph.replay.trace import Sighting, Trace
 from compare_tensors.graph.replay.walk import SHAPE_REASON
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.network import Network, Node
-from compare_tensors.graph.verdict.blame import is_gross
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
 NEARBY = 12  # tensors searched upstream for a node that the other model runs later
@@ -22,7 +21,7 @@ VANISHED = 50  # times smaller at the outputs
 
 def find(trace: Trace) -> set[str]:
     """Tensors that differ only until a later node undoes it: a factor moved past a MatMul, or a layout."""
-    suspects = [sighting for sighting in trace.sightings.values() if is_gross(sighting) or _is_stuck(sighting)]
+    suspects = [sighting for sighting in trace.sightings.values() if sighting.is_gross or _is_stuck(sighting)]
     false: set[str] = set()
     for position, sighting in enumerate(suspects[:MOST_SUSPECTS]):
         is_thorough = position < ALWAYS_SEARCHED or _has_shrunk(sighting)
@@ -60,7 +59,7 @@ def _made_later(trace: Trace, suspect: Sighting) -> set[str]:
     for name in frontier:
         if network.producer[name].op_type in extra and trace.sightings[name].key not in counterpart.frontier:
             return {name}  # it took the twin of a sibling's output
-    paths = deque((name,) for name in frontier if _transposes(counterpart.theirs))
+    paths: deque[tuple[str, ...]] = deque((name,) for name in frontier if _transposes(counterpart.theirs))
     for _ in range(NEARBY):  # an optimiser pushes a Transpose past the nodes that ignore layout
         if paths and (node := network.producer.get((path := paths.popleft())[-1])):
             seen = trace.sightings.get(path[-1])
@@ -117,7 +116,7 @@ def _undone_at(trace: Trace, suspect: Sighting, is_thorough: bool) -> set[str]:
             if name in region or name in network.inputs or (seen and seen.added is None and not _is_stuck(seen)):
                 continue
             is_twin = seen is not None and trace.evidence.pairs.get(name) != seen.key
-            if seen is not None and (is_gross(seen) or (is_twin and seen.added and not seen.added.identical)):
+            if seen is not None and (seen.is_gross or (is_twin and seen.added and not seen.added.identical)):
                 doubtful.append(name)
             elif seen is not None and not is_model and not is_twin:
                 continue

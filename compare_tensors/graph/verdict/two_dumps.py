@@ -7,8 +7,8 @@ from compare_tensors.errors import UsageError
 from compare_tensors.graph.causes import findings
 from compare_tensors.graph.running.executor import RANDOM_REASON
 from compare_tensors.graph.running.noise import coarsest
-from compare_tensors.graph.verdict.blame import Fault
 from compare_tensors.graph.verdict.examine import Run
+from compare_tensors.graph.verdict.faults import Fault
 from compare_tensors.judge import judge
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.sets.names import selected
