@@ -121,20 +121,21 @@ def _sums_are_unrelated(case: Case, axis: int) -> bool:
     if not sample.is_plain or sample.shape[axis] < case.shape[axis]:
         return False
     ours, theirs = sample.reference.sum(axis).ravel(), sample.candidate.sum(axis).ravel()
-    return rms(centred(ours)) > 0.5 * sample.deviation and unexplained(ours, theirs) > 0.8
+    return bool(rms(centred(ours)) > 0.5 * sample.deviation) and unexplained(ours, theirs) > 0.8
 
 
 def _same_lines(sample: Sample, axis: int) -> bool:
     """Whether nearly every line along the axis holds the same values on both sides."""
     reference, candidate = (np.sort(values, axis) for values in (sample.reference, sample.candidate))
-    return bool(sample.tolerance.allows(reference, candidate).mean() > 0.98)
+    left = np.count_nonzero(~sample.tolerance.allows(reference, candidate))
+    return bool(left < 0.02 * reference.size and 2 * left < np.count_nonzero(sample.failing))
 
 
 def _matched(sample: Sample, axis: int) -> np.ndarray:
     """Pair equal slices: sort both sides by a random projection, then mend the ranks that drift has swapped."""
-    reference, candidate = by_index(sample.reference, axis), by_index(sample.candidate, axis)
-    order = np.arange(len(reference))
-    ours = theirs = np.flatnonzero(by_index(sample.failing, axis).any(1))
+    moved = np.flatnonzero(by_index(sample.failing, axis).any(1))
+    reference, candidate = (by_index(values, axis)[moved] for values in (sample.reference, sample.candidate))
+    order, ours, theirs = np.arange(sample.shape[axis]), np.arange(moved.size), np.arange(moved.size)
     sizes = np.abs(reference[np.isfinite(reference) & (reference != 0)][:4096])
     unit = np.quantile(sizes, 0.25) if sizes.size else 1.0
     directions = scrambled(8 * reference.shape[1]).reshape(-1, 8) - 0.5
@@ -143,7 +144,7 @@ def _matched(sample: Sample, axis: int) -> np.ndarray:
     )
     for turn in range(4):
         ours, theirs = ours[np.argsort(a[ours, turn])], theirs[np.argsort(b[theirs, turn])]
-        order[ours] = theirs
+        order[moved[ours]] = moved[theirs]
         unsettled = ~sample.tolerance.allows(reference[ours], candidate[theirs]).all(1)
         ours, theirs = ours[unsettled], theirs[unsettled]
         if not ours.size or (turn and unsettled.mean() > 0.99 and ours.size > 512):
@@ -152,7 +153,7 @@ def _matched(sample: Sample, axis: int) -> np.ndarray:
         distances = np.square(a[ours, None] - b[theirs]).sum(2)
         for row in np.argsort(distances.min(1)):
             nearest = distances[row].argmin()
-            order[ours[row]], distances[:, nearest] = theirs[nearest], np.inf
+            order[moved[ours[row]]], distances[:, nearest] = moved[theirs[nearest]], np.inf
     return order
 
 

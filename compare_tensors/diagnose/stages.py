@@ -42,8 +42,9 @@ def extensions(chain: Chain) -> Iterator[Chain]:
         for step in () if is_settled and propose not in VALUE else propose(case):
             if not case.aligned or not step.repairs or case.sample.faults >= step.repairs:
                 yield Chain(chain.start, (*chain.steps, *step.after, step))
-                # An activation that comes this close leaves no room for another layout.
+                # Neither of these leaves room for another layout.
                 is_settled |= propose is activation and step.result.sample.misfit < 1e-4
+                is_settled |= propose is shifted and step.result.passes
 
 
 def _proposers(chain: Chain) -> list[Proposer]:

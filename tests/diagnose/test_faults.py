@@ -7,8 +7,19 @@ from compare_tensors import blocks
 from compare_tensors.diagnose import diagnose, views
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
-from compare_tensors.tensor import FileTensor, Origin, Pair
-from tests.diagnose.planted import FAULTS, causes, diagnosed, drift, fixed, found_as_planted, noise, smooth, sparse
+from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Pair
+from tests.diagnose.planted import (
+    FAULTS,
+    blocked,
+    causes,
+    diagnosed,
+    drift,
+    fixed,
+    found_as_planted,
+    noise,
+    smooth,
+    sparse,
+)
 
 DATA = {"noise": noise(2, 6, 20, 24), "smooth": smooth(1, 3, 56, 64), "sparse": sparse(2, 10, 18, 20)}
 WITHOUT_A_FIX = {"unwritten", "border", "slice"}
@@ -52,3 +63,11 @@ def test_one_wrong_value_outside_the_sample_is_enough_to_refuse(fault):
     wrong[0, 2, 7, 11] = -1.5 * np.sign(x[0, 2, 7, 11])
     result = diagnosed(x, np.ascontiguousarray(FAULTS[fault][1](wrong)))
     assert not causes(result)
+
+
+def test_blocks_without_padding_in_a_file_too_large_to_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(views, "HELD_BYTES", 0)
+    x = noise(2, 8, 30, 30)
+    blocked(x, 4).tofile(tmp_path / "b")
+    pair = Pair(ArrayTensor(x), FileTensor(str(tmp_path / "b"), 0, (x.size,), x.dtype, Origin()))
+    assert causes(diagnose(pair, judge(pair, Options()), Options())) == ["packed"]

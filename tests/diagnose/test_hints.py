@@ -16,3 +16,10 @@ def test_a_small_fault_beside_a_mask_is_no_reordering():
 
 def test_three_values_have_no_pattern():
     assert ct.compare([1, 2, 3], [1, 2, 4]).to_dict()["tensors"][0]["pattern"] is None
+
+
+def test_a_sparse_pattern_describes_the_mismatches_and_not_the_drift():
+    x = np.random.default_rng(0).uniform(100, 600, 4000).astype("f4")
+    y = x * (1 + np.random.default_rng(1).uniform(-5e-4, 5e-4, 4000).astype("f4"))
+    y[::97] -= 3
+    assert "biased (the candidate is 3 lower" in ct.compare(x, y).to_dict()["tensors"][0]["pattern"]

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.diagnose.planted import blocked, causes, diagnosed, framed, noise, put, smooth, through
+from tests.diagnose.planted import blocked, causes, diagnosed, framed, noise, put, sigmoid, smooth, through
 
 image, maps, small = smooth(1, 3, 40, 48), noise(2, 6, 20, 24), noise(1, 4, 6, 6)
 pixels = (image * 255).round() / np.float32(255)
@@ -50,3 +50,21 @@ def test_another_function_is_described_and_not_hinted(x, y):
 def test_outliers_and_noise_on_pixels_get_no_hint(x, y):
     assert not diagnosed(x, y).findings
     assert not diagnosed(y, x).findings
+
+
+def detections():
+    """Four rows of pixel coordinates, and one of scores."""
+    boxes = np.random.default_rng(1).uniform(5, 640, (1, 4, 8400))
+    return np.concatenate([boxes, sigmoid(noise(1, 1, 8400) * 3 - 8)], 1).astype("f4")
+
+
+@pytest.mark.parametrize(("fault", "dtype"), [(np.log, "f4"), (lambda scores: scores / 2, "f2")])
+def test_a_wrong_row_of_scores_is_a_slice(fault, dtype):
+    reference = detections()
+    (finding,) = diagnosed(reference, put(reference, np.s_[:, 4], fault(reference[:, 4])).astype(dtype)).findings
+    assert (finding.cause, finding.verified, finding.params) == ("slice", True, {"axis": 1, "indices": [4]})
+
+
+def test_bf16_within_one_binade_is_not_called_quantized():
+    x = 0.8 + noise(2, 33, 8, 8) / 30
+    assert causes(diagnosed(x, through(x * 3, ml_dtypes.bfloat16))) == ["affine", "precision"]
