@@ -11,6 +11,7 @@ from compare_tensors.readers.source import Found, Malformed, Source, blaming
 from compare_tensors.tensor import Side, Tensor, TensorSet
 
 Test = Callable[[Source], object]
+_JPEG = [b"\xff\xd8\xff%c" % marker for marker in b"\xe0\xe1\xdb\xee\xfe"]  # JFIF, Exif, bare, Adobe, ffmpeg
 _STAND_INS = (b"<!doctype", b"<html", b"<head", b"<?xml", b"version https://git-lfs")
 
 
@@ -45,7 +46,7 @@ FORMATS: list[tuple[str, Test, tuple[str, ...]]] = [
     ("npy", _starts(b"\x93NUMPY"), (".npy",)),
     ("npz", _starts(b"PK\x03\x04", b"PK\x05\x06"), (".npz", ".zip", ".pt2")),
     ("gguf", _starts(b"GGUF"), (".gguf",)),
-    ("image", _starts(b"\x89PNG\r\n", b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1"), (".png", ".jpg", ".jpeg")),
+    ("image", _starts(b"\x89PNG\r\n", *_JPEG), (".png", ".jpg", ".jpeg")),
     ("torch_file", _starts(b"\x80\x02\x8a\x0a\x6c\xfc"), (".pt", ".pth", ".ckpt")),
     ("safetensors", _is_safetensors, (".safetensors",)),
     ("rten", _asks("rten", lambda source: source.head[1:4] == bytes(3)), ()),

@@ -130,6 +130,6 @@ def lengths_in(value: Any) -> Shape:
 @lru_cache(256)
 def _lengths(text: bytes) -> Shape:
     values = Array(text, 0, len(text)).parse().values
-    check_rank(values.size)
+    check_rank(values.size)  # before they become a list
     whole = [int(n) if math.isfinite(n) and n == int(n) else n for n in values.ravel().tolist()]
     return checked_shape(whole if values.ndim == 1 else values.tolist())

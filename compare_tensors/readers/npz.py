@@ -23,7 +23,7 @@ def read(source: Source) -> Found:
     if any(entry.filename.endswith("/data.pkl") for entry in entries):
         from compare_tensors.readers import torch_file
 
-        return torch_file.read(source)
+        return torch_file.read(source, entries)
     if entries and not any(entry.filename.endswith(".npy") for entry in entries):
         raise Malformed("a zip file with no .npy in it; unpack it, or save the tensors with numpy.savez")
     origin = Origin("npz", source.path)

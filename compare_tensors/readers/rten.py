@@ -40,6 +40,6 @@ def looks_integral(floats: np.ndarray) -> bool:
 
 
 def read(source: Source) -> Tensor:
-    shape = checked_shape(claimed_shape(source))
+    shape = checked_shape(claimed_shape(source) or ())
     offset = 4 + 4 * len(shape)
     return stored(source, offset, source.size - offset, shape, FLOAT32, Origin("rten", source.path))

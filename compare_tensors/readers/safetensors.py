@@ -31,7 +31,7 @@ def read(source: Source) -> TensorSet:
     if start > source.size:
         raise Malformed(f"cut off inside its safetensors header; {_AGAIN}")
     text = source.read(8, length)
-    if length > limits.TENSORS:
+    if length > limits.TENSORS:  # counted before any is built: a tensor is an object with two lists
         check_count(max(text.count(b"[") // 2, text.count(b"{") - 2))
     try:
         header = orjson.loads(text)

@@ -1,4 +1,4 @@
-"""An input file as every format sees it, and the checks that they share."""
+"""What every format is written with: the input file, the checks on what it claims, and the set that it yields."""
 
 import json
 import math
@@ -23,7 +23,6 @@ HEAD_BYTES = 4096
 SMALL_BYTES = 1 << 14  # this much takes less time to read than its file takes to open
 _PAGE_BYTES = 1 << 15
 _SHRANK = "the file shrank while it was read; let its writer finish, then try again"
-_LISTS, _INTEGERS = (list, tuple), {int}
 Text = bytes | mmap.mmap  # UTF-8
 Entry = TypeVar("Entry")
 Opener = Callable[[], Tensor]
@@ -139,10 +138,10 @@ def as_utf8(data: Text) -> Text:
     return data if encoding == "utf-8" else str(data, encoding, "replace").encode()
 
 
-def checked_shape(lengths: object) -> Shape:
-    if not (isinstance(lengths, _LISTS) and _INTEGERS.issuperset(map(type, lengths))) or (lengths and min(lengths) < 0):
-        raise Malformed(f"the shape {shortened(str(lengths))} is not a list of lengths")
+def checked_shape(lengths: Sequence[Any]) -> Shape:
     check_rank(len(lengths))
+    if not {int}.issuperset(map(type, lengths)) or (lengths and min(lengths) < 0):
+        raise Malformed(f"the shape {shortened(str(list(lengths)))} is not a list of lengths")
     if math.prod(filter(None, lengths)) >= 2**58:
         raise Malformed(f"the shape {shortened(bracketed(lengths))} is absurdly large; the header is damaged")
     return tuple(lengths)

@@ -3,8 +3,9 @@
 import pickle
 import re
 import warnings
-import zipfile
+from collections.abc import Sequence
 from typing import IO
+from zipfile import ZIP_STORED, ZipInfo
 
 from compare_tensors.readers.memory import side_of
 from compare_tensors.readers.npz import check_inflation
@@ -12,31 +13,29 @@ from compare_tensors.readers.source import Malformed, Source, library
 from compare_tensors.tensor import Origin, Side
 
 
-def read(source: Source) -> Side:
-    if not source.head.startswith((b"PK", b"\x80")):
+def read(source: Source, entries: Sequence[ZipInfo] = ()) -> Side:
+    if not (entries or source.head.startswith(b"\x80")):
         raise Malformed("not a torch file, whatever its name; save or download it again")
-    return unpickled(source.path, Origin("torch", source.path))
+    origin = Origin("torch", source.path)
+    if source.path.endswith(".safetensors"):  # given a path, torch.load would believe the suffix
+        with open(source.path, "rb") as file:
+            return unpickled(file, origin, entries)
+    return unpickled(source.path, origin, entries)
 
 
-def unpickled(file: str | IO[bytes], origin: Origin) -> Side:
-    mappable = False
-    with library("torch file"):
-        if zipfile.is_zipfile(file):
-            with zipfile.ZipFile(file) as archive:
-                entries = archive.infolist()
-            for entry in entries:
-                check_inflation(entry)
-            if any(entry.filename.endswith("/constants.pkl") for entry in entries):
-                raise Malformed("a TorchScript program, which is never loaded; save its state_dict() instead")
-            mappable = isinstance(file, str) and all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+def unpickled(file: str | IO[bytes], origin: Origin, entries: Sequence[ZipInfo]) -> Side:
+    """`entries` are those of the zip file; the format before it has none."""
+    for entry in entries:
+        check_inflation(entry)
+        if entry.filename.endswith("/constants.pkl"):
+            raise Malformed("a TorchScript program, which is never loaded; save its state_dict() instead")
+    mappable = isinstance(file, str) and {entry.compress_type for entry in entries} == {ZIP_STORED}
     try:
         import torch
     except ImportError:
         raise Malformed(
             "a torch file, which needs torch; in the project's folder, run: pip install '.[torch]'"
         ) from None
-    if not isinstance(file, str):
-        file.seek(0)
     with library("torch file"), warnings.catch_warnings(action="ignore"):
         try:
             with torch.sparse.check_sparse_tensor_invariants():  # false indices would write outside the dense copy

@@ -44,6 +44,12 @@ def test_unusual_tensors():
         as_side(X.to("meta"))
 
 
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
+def test_content_decides(tmp_path, name):
+    torch.save(torch.arange(3), tmp_path / name)
+    np.testing.assert_array_equal(ct.load(tmp_path / name), np.arange(3), strict=True)
+
+
 def test_nested_containers(tmp_path):
     torch.save({"model": {"w": X}, "hidden": (X, X.to_sparse()), "epoch": 3, "by": "me"}, path := tmp_path / "a.pt")
     assert list(ct.load(path)) == ["model.w", "hidden.0", "hidden.1", "epoch"]

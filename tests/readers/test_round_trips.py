@@ -199,6 +199,8 @@ def test_png(values):
 def test_jpeg_is_as_pillow_decodes_it(tmp_path):
     Image.fromarray(np.arange(72, dtype="u1").reshape(4, 6, 3)).save(path := tmp_path / "a.jpg")
     assert_same(ct.load(path), np.asarray(Image.open(path)))
+    Image.new("CMYK", (3, 2), (1, 2, 3, 4)).save(path := tmp_path / "no suffix", "JPEG")  # which has no JFIF segment
+    assert_same(ct.load(path), np.asarray(Image.open(path)))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import binascii
 import io
+import zipfile
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -47,7 +48,9 @@ def _tensor(value: Any, origin: Origin) -> Tensor:
         if data.startswith(b"PK"):
             raise Malformed("an array in the zipped form of old Polygraphy versions; save it with a current one")
         return npy.header_of(data, len(data)).in_memory(data, origin)
-    side = torch_file.unpickled(io.BytesIO(data), origin)
+    with library("torch file"):
+        entries = zipfile.ZipFile(io.BytesIO(data)).infolist() if data.startswith(b"PK") else []
+    side = torch_file.unpickled(io.BytesIO(data), origin, entries)
     if not isinstance(side, Tensor):
         raise Malformed("holds several torch tensors where one was expected")
     return side
