@@ -24,6 +24,7 @@ def record(module: torch.nn.Module, folder: PathLike) -> Iterator[None]:
     with ExitStack() as stack:
         recorder = _Recorder(stack.enter_context(dump_folder.writer(folder)))
         stack.callback(_forget_compiled_code)
+        stack.callback(setattr, recorder, "is_open", False)
         for name, part in _named_parts(module):
             stack.enter_context(part.register_forward_hook(recorder.hook(name)))
         _forget_compiled_code()
@@ -33,18 +34,24 @@ def record(module: torch.nn.Module, folder: PathLike) -> Iterator[None]:
             stack.__exit__(GeneratorExit, GeneratorExit(), None)
             raise
         recorder.flush()
-        if not recorder.calls:
-            raise UsageError(f"{folder}: nothing was recorded; call the module inside the `with` block")
+        if not recorder.has_written:
+            raise UsageError(
+                f"{folder}: nothing was recorded; call the module, which must return tensors, inside the block"
+            )
 
 
 class _Recorder:
     def __init__(self, add: Callable[[str, Any], None]) -> None:
         self.add = add
+        self.is_open = True  # a copy of the module that is made in the block keeps the hooks
+        self.has_written = False
         self.calls: Counter[str] = Counter()
         self.pending: list[tuple[str, dict[Any, torch.Tensor]]] = []
 
     def hook(self, name: str) -> Callable[..., None]:
         def keep(part: torch.nn.Module, inputs: Any, output: Any) -> None:
+            if not self.is_open:
+                return
             if torch.compiler.is_compiling():  # copying and appending is all that it can do without breaking its graph
                 self.pending.append((name, {path: each.detach().clone() for path, each in tensors(output).items()}))
             else:
@@ -59,6 +66,7 @@ class _Recorder:
             call = name if self.calls[name] == 1 else f"{name}#{self.calls[name]}"
             for path, tensor in outputs.items():
                 self.add(subscripted(call, path), as_array(_row_major(tensor.detach())))
+                self.has_written = True
         self.pending.clear()
 
 

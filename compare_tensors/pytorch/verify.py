@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 from compare_tensors.errors import UsageError
 from compare_tensors.graph import jobs
@@ -10,20 +9,16 @@ from compare_tensors.graph.running.executor import Executor
 from compare_tensors.graph.running.precision import model_precision
 from compare_tensors.options import Options
 from compare_tensors.pytorch.explain import baking, traps
-from compare_tensors.pytorch.explain.culprit import explained
-from compare_tensors.pytorch.nesting import as_onnx_array, subscripted
+from compare_tensors.pytorch.explain.blame import with_culprits
+from compare_tensors.pytorch.nesting import subscripted
 from compare_tensors.pytorch.pairing import boundary
-from compare_tensors.pytorch.pairing.lookup import same_values
 from compare_tensors.pytorch.running.examples import Example
 from compare_tensors.pytorch.running.program import Program
 from compare_tensors.pytorch.running.reference import Reference
 from compare_tensors.pytorch.trial import Trial, agree
 from compare_tensors.results import Comparison, Unchecked
-from compare_tensors.results.graph import Culprit
 from compare_tensors.sets.names import selected
 from compare_tensors.wording import bracketed, listed, printable
-
-THOROUGH = 12  # culprits for which torch's calls are run again
 
 
 def verify(
@@ -37,79 +32,38 @@ def verify(
     def trial_of(reference: Reference, example: Example, first: Trial | None = None) -> Trial:
         return Trial(reference, example, executor, options, torch_is_reference, first)
 
-    reference = replace(reference, expected=len(executor.network.model.proto.graph.output))
+    network = executor.network
+    if any(network.declared(name).admits(()) for name in network.outputs):
+        reference = replace(reference, expected=len(network.model.proto.graph.output))
     first, training, notes = trial_of(reference, examples[0]), None, []
     if traps.is_training(reference.module):
         evaluating = replace(reference, evaluating=True)
         matters = not agree(first.eager, evaluating.outputs(first.example), options)
         reference.reset()
         notes.append(traps.training_note(reference.module, matters))
-        if matters and not traps.was_exported_in_training(executor.network) and not first.is_reproduced_by(first.eager):
+        if matters and not traps.was_exported_in_training(network) and not first.is_reproduced_by(first.eager):
             training, first = first.eager, trial_of(evaluating, first.example)
     trials = [first, *(trial_of(first.reference, example, first) for example in examples[1:])]
     taken = [trial for trial in trials if not trial.refused]
     if not taken:
         name = first.refused[0]
-        declared = boundary.described(first.network.inputs[name])
+        declared = boundary.described(network.inputs[name])
         raise UsageError(
-            f"{executor.network.label}: its input {printable(name)} is {declared}, "
+            f"{network.label}: its input {printable(name)} is {declared}, "
             f"not {bracketed(first.feeds[name].shape)}; give inputs of that shape, or export with dynamic_shapes"
         )
-    if options.precision is None and model_precision(executor.network) == "int8":
+    if options.precision is None and model_precision(network) == "int8":
         options = replace(options, precision="int8")  # torch's side is known not to be quantised alike
     dumps = [trial.dump() for trial in taken]
     comparison = jobs.against_dumps(
         executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
     )
-    comparison = _with_culprits(comparison, trials, taken)
+    comparison = with_culprits(comparison, trials, taken)
     if comparison.verdict == "match" and not isinstance(reference.module, Program):  # its branches stay in its graph
         notes += filter(None, [baking.untested_read(taken)])
     comparison = _with_ends(comparison, taken, notes)
     comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
     return comparison if training is None else traps.left_in_training(comparison, first, training)
-
-
-def _with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequence[Trial]) -> Comparison:
-    graph, network = comparison.graph, taken[0].network
-    assert graph is not None
-    notes: list[str] = []
-    by_name = {node.name: node for node in network.nodes}
-    baked_read = cache(lambda trial: baking.baked_read(trial, [other for other in taken if other is not trial]))
-
-    def with_causes(position: int, culprit: Culprit) -> Culprit:
-        if culprit.replay is None or culprit.replay.name not in network.producer:
-            return culprit
-        name, thorough = culprit.replay.name, position < THOROUGH
-        paired = [trial for trial in taken if name in trial.pairing.pairs]
-        right = [trial for trial in paired if len(taken) > 1 and _is_right(trial, name)]
-        trial = next((trial for trial in paired if trial not in right), paired[0])
-        nodes = [by_name[node] for node in culprit.nodes if node in by_name]
-        culprit = explained(culprit, nodes, trial, name, thorough)
-        if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
-            return replace(culprit, findings=(baked[1],), source=baked[0].source)
-        proved = {finding.cause for finding in culprit.findings if finding.verified}
-        if "size-rounding" not in proved and (length := baking.baked_length(trial, right, name)):
-            return replace(culprit, findings=(length,))
-        resized = None if proved and culprit.op_type == "Resize" else baking.baked_size(trial, right)
-        if resized and proved:
-            notes.append(f"At {printable(culprit.nodes[0])}, {resized.summary}.")
-        hints = list(filter(None, (resized, baking.suspected_read(trial, name))))
-        return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
-
-    culprits = {culprit.nodes: with_causes(position, culprit) for position, culprit in enumerate(graph.culprits)}
-    for trial in trials:
-        others = [other for other in taken if other is not trial]
-        for culprit in baking.fixed_inputs(trial) if trial.refused else baking.stuck_nodes(trial, others):
-            culprits.setdefault(culprit.nodes, culprit)
-    blamed = {name for names in culprits for name in names}
-    steps = tuple(replace(step, culprit=True) if (step.node,) in culprits else step for step in graph.steps)
-    return replace(
-        comparison,
-        verdict="differ" if culprits else comparison.verdict,
-        notes=(*notes[:1], *comparison.notes),
-        unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
-        graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
-    )
 
 
 def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
@@ -128,11 +82,6 @@ def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Compariso
     )
 
 
-def _is_right(trial: Trial, name: str) -> bool:
-    own = trial.replayed(name)
-    return own is not None and same_values(as_onnx_array(trial.pairing.pairs[name].tensor), own)
-
-
 def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[str]) -> Comparison:
     """Account for the inputs and outputs that only one side has."""
     first, options, notes = trials[0], trials[0].options, list(notes)
@@ -146,7 +95,8 @@ def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[
         )
     if failure := next((trial.traced.failure for trial in trials if trial.traced.failure), ""):
         notes.append(f"Only the outputs were compared: the module cannot be watched as it runs ({failure}).")
-    if (moved := boundary.moved_outputs(first.network, first.traced.results, first.outputs)) and comparison.graph:
+    moves = (boundary.moved_outputs(trial.network, trial.traced.results, trial.outputs) for trial in trials)
+    if (moved := next(filter(None, moves), None)) and comparison.graph:
         trap = "the outputs are in another order"
         notes.append(f"{trap.capitalize()}, and were paired by their values: {listed(moved)}.")
         comparison = replace(comparison, verdict="differ", graph=replace(comparison.graph, trap=trap))

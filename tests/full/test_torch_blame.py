@@ -152,3 +152,14 @@ def test_a_size_that_is_only_rounded_is_not_called_baked():
     module, x = Step(lambda x: F.interpolate(x, scale_factor=0.7, mode="bilinear")).eval(), noise(1, 1, 91, 20)
     (culprit,) = culprits(ct.verify_export(module, x, older(module, (x,), **FREE), inputs=[noise(1, 1, 90, 20)]))
     assert causes(culprit)[0] == "size-rounding" and "baked" not in str(culprit)
+
+
+def test_a_write_behind_torch_s_back_is_not_put_on_a_harmless_argument():
+    def function(x):
+        y = x.sin().double()
+        y.numpy()[0] = 0
+        return y
+
+    model = older(Step(lambda x: x.sin().double()), (x := noise(3, 4),))
+    (culprit,) = culprits(ct.verify_export(Step(function).eval(), x, model))
+    assert not {"attribute", "operator"} & set(causes(culprit))

@@ -95,6 +95,29 @@ def test_nothing_is_left_or_replaced(tmp_path):
         module(noise(3, 4))
 
 
+def test_a_copy_made_in_the_block_works_after_it(tmp_path):
+    module, x = Twice(), noise(3, 4)
+    with ct.record(module, tmp_path / "run"):
+        logits, twin = module(x)["logits"], copy.deepcopy(module)
+    assert torch.equal(twin(x)["logits"], logits) and list(ct.load(tmp_path / "run")) == NAMES
+
+
+def test_a_run_that_returns_no_tensor_leaves_no_folder(tmp_path):
+    with (
+        pytest.raises(ct.UsageError, match="nothing was recorded"),
+        ct.record(module := nn.Identity(), tmp_path / "run"),
+    ):
+        module("text")
+    assert not list(tmp_path.iterdir())
+
+
+def test_channels_last_outputs(tmp_path):
+    image = noise(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    with ct.record(module := nn.Identity(), tmp_path / "run"):
+        module(image)
+    np.testing.assert_array_equal(ct.load(tmp_path / "run")["output"], image)
+
+
 def test_an_error_in_the_block_is_the_users_own(tmp_path):
     with pytest.raises(FileNotFoundError), ct.record(Twice(), tmp_path / "run"):
         (tmp_path / "absent").read_text()

@@ -233,6 +233,7 @@ def test_state_outside_torch_is_left_as_it_was():
 
     module, ids = Keeper(5, 4, max_norm=0.1).eval(), torch.tensor([0, 3])
     module.weight, module.frozen = Weight(torch.ones(5, 4)), torch.fx.immutable_collections.immutable_list([1])
+    module.unset = torch.tensor(torch.nan).expand(3)
     module.total, module.recent, module.generator = np.zeros(2), collections.deque([1]), np.random.default_rng(0)
     assert "draws random numbers" in str(ct.verify_export(module, ids, older(nn.Embedding(5, 4), (ids,))))
     assert module.weight.eq(1).all() and not module.total.any() and list(module.recent) == [1]
@@ -311,3 +312,23 @@ def test_complex_numbers_and_recurrence():
     assert ct.verify_export(Step(lambda x: torch.fft.rfft(x) * 2).eval(), noise(2, 8)).ok
     module = nn.LSTM(4, 6, 2, bidirectional=True).eval()
     assert ct.verify_export(module, noise(30, 2, 4), older(module, (noise(30, 2, 4),))).ok
+
+
+def test_a_branch_that_only_reorders_the_outputs():
+    module, x = Step(lambda x: (x.sin(), x.cos()) if x.sum() > 0 else (x.cos(), x.sin())).eval(), torch.rand(3, 4)
+    report = ct.verify_export(module, x, older(module, (x,)), inputs=[-x])
+    assert not report.ok and "another order" in str(report)
+
+
+def test_results_kept_in_a_buffer_survive_the_next_run():
+    class Reuses(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("scratch", torch.zeros(3, 4))
+
+        def forward(self, x):
+            return self.scratch.copy_(x.sin())
+
+    model = older(Step(torch.sin), (x := noise(3, 4),))
+    report = ct.verify_export(Reuses().eval(), x, model, inputs=[2 * x])
+    assert report.ok, str(report)

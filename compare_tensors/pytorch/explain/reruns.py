@@ -30,25 +30,25 @@ Found = tuple[Call, Finding] | None
 class Reruns:
     def __init__(self, trial: Trial, name: str, span: Sequence[Value]) -> None:
         self.trial, self.span, self.target = trial, span, trial.pairing.pairs[name]
-        self.exported = trial.replayed(name)
+        self.exported, inside = trial.replayed(name), set(span)
+        self.starts = dict.fromkeys(parent for value in span for parent in value.parents if parent not in inside)
 
     def lost_argument(self, likeliest: Call) -> Found:
         calls = dict.fromkeys(filter(None, (likeliest, *(value.call for value in self.span))))
         attempts = ((call, change) for call in calls if not call.operator.is_view for change in _changes(call))
         for call, change in itertools.islice(attempts, MOST_RERUNS):
-            if evidence := self._proof(_rerun(self.span, {}, call, change)):
+            if evidence := self._proof({}, call, change):
                 return call, _finding(self.trial, call, change, evidence)
         return None
 
     def lost_calls(self) -> Found:
         """A tensor is put in the place of a later one, as if the calls between them, or their writes, had not run."""
-        span, inside = self.span, set(self.span)
-        starts = dict.fromkeys(parent for value in span for parent in value.parents if parent not in inside)
+        span = self.span
         one_call = ((value, parent) for value in span for parent in value.parents)
-        first_calls = ((value, start) for start in starts for value in span if start not in value.parents)
+        first_calls = ((value, start) for start in self.starts for value in span if start not in value.parents)
         last_calls = ((self.target, value) for value in span[-2::-1] if value not in self.target.parents)
         for value, earlier in itertools.chain(*map(self._skippable, (one_call, first_calls, last_calls))):
-            if value.call and (evidence := self._proof(_rerun(self.span, {value: earlier.tensor}))):
+            if value.call and (evidence := self._proof({value: earlier.tensor})):
                 between = [each for each in self.span if value.descends_from(each) and each.descends_from(earlier)]
                 lost = [] if earlier in value.parents else sources.of_work(between)
                 what, them = (sources.listing(lost), "them") if len(lost) > 1 else (value.call.source.call, "it")
@@ -71,7 +71,7 @@ class Reruns:
             return None
         for call in (value.call for value in self.span if value.call and not value.place):
             is_evaluating = call.arguments().get("training") is False
-            if is_evaluating and (evidence := self._proof(_rerun(self.span, {}, call, {"training": True}))):
+            if is_evaluating and (evidence := self._proof({}, call, {"training": True})):
                 summary = "the export was made in training mode: it normalises by each batch's own statistics"
                 fix = "Call module.eval(), and export again without training=."
                 return call, Finding("training-mode", True, summary, {}, evidence, fix)
@@ -94,7 +94,7 @@ class Reruns:
                     swaps[value] = from_onnx_array(array, value.tensor)
                     names.append(trial.weight_names.get(value.tensor, name))
         call = used[next(iter(swaps))] if swaps else None
-        if call is None or not (evidence := self._proof(_rerun(self.span, swaps))):
+        if call is None or not (evidence := self._proof(swaps)):
             return None
         return call, _weights_finding(names, evidence)
 
@@ -114,7 +114,13 @@ class Reruns:
                 return calls[0], _weights_finding([f"{call.source.module}.*" for call in calls], evidence)
         return None
 
-    def _proof(self, fresh: Mapping[Value, torch.Tensor]) -> str:
+    def _proof(self, swaps: Mapping[Value, torch.Tensor], call: Call | None = None, change: Any = ()) -> str:
+        """A change proves nothing if running the same calls again without it does as well."""
+        evidence = self._evidence(_rerun(self.span, swaps, call, change))
+        unchanged = {value: value.tensor for value in self.starts}
+        return "" if not evidence or self._evidence(_rerun(self.span, unchanged)) else evidence
+
+    def _evidence(self, fresh: Mapping[Value, torch.Tensor]) -> str:
         if self.exported is None or self.target not in fresh:
             return ""
         result = as_onnx_array(fresh[self.target])

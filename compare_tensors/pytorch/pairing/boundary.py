@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.dtypes import is_integral, wide
-from compare_tensors.graph.running.executor import is_array
 from compare_tensors.errors import UsageError
+from compare_tensors.graph.running.executor import is_array
 from compare_tensors.graph.running.network import Declared, Network
 from compare_tensors.graph.running.noise import miss
 from compare_tensors.pytorch.nesting import Path, as_onnx_array, subscripted

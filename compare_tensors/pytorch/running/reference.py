@@ -69,7 +69,9 @@ class Reference:
         try:
             with watching(trace := Trace(given.values()), locate, forced):
                 inputs, outputs = _values(trace, given), self._call(copy)
-            return Traced(trace, inputs, _values(trace, outputs))
+            traced = Traced(trace, inputs, _values(trace, outputs))
+            trace.finish()
+            return traced
         except Exception as error:  # some tensor subclasses and custom operators cannot be watched
             trace, reason = Trace(), f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.100}"
         return Traced(trace, _values(trace, self._inputs(example)), _values(trace, self.outputs(example)), reason)

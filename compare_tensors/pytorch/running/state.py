@@ -56,7 +56,7 @@ class Snapshot:
         for tensor, memory, values in self._tensors:
             if tensor.data_ptr() != memory.data_ptr() or tensor.shape != memory.shape:
                 tensor.data = memory
-            if not torch.equal(memory, values):
+            if not _same_values(memory, values):
                 with torch.inference_mode(tensor.is_inference()):
                     tensor.data.copy_(values)  # through `.data`, a pending backward pass stays valid
         for array, saved in self._arrays:
@@ -109,6 +109,13 @@ def _same_state(first: Any, second: Any) -> bool:
     if isinstance(first, tuple):
         return all(map(_same_state, first, second))
     return np.array_equal(first, second) if isinstance(first, np.ndarray | torch.Tensor) else first == second
+
+
+def _same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """NaN is equal to NaN."""
+    if torch.equal(first, second):
+        return True
+    return first.is_floating_point() and torch.equal(*(each.ravel().view(torch.uint8) for each in (first, second)))
 
 
 def _is_plain(member: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +70,7 @@ class Trace:
         self.reads: list[Read] = []
         self._current: dict[Hashable, dict[Hashable, Value]] = defaultdict(dict)
         self._last_write: dict[Hashable, Value] = {}
+        self._borrowed: set[Hashable] = set()
         self._input_bits = sum({self.value_of(tensor).lineage for tensor in inputs})
 
     def varies(self, value: Value) -> bool:
@@ -81,8 +82,10 @@ class Trace:
         memory, window = _place(tensor)
         if (known := self._current[memory].get(window)) is not None:
             return known
-        write = self._last_write.get(memory)
-        return self._add(tensor, (write,), write.call) if write else self._add(tensor, (), None)
+        if write := self._last_write.get(memory):
+            return self._add(tensor, (write,), write.call)
+        self._borrowed.add(memory)
+        return self._add(tensor, (), None)
 
     def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], source: Source) -> Any:
         parameters = _parameters(operator)
@@ -94,8 +97,7 @@ class Trace:
         outputs = [given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
         written = list(among(outputs, torch.Tensor))
         for tensor in written:
-            for value in self._current.pop(_place(tensor)[0], {}).values():
-                value.tensor = value.tensor.clone()
+            self._rescue(self._current.pop(_place(tensor)[0], {}).values())
         result = operator(*args, **kwargs)
         for tensor in written:
             self._last_write[_place(tensor)[0]] = self._add(tensor, parents, call)
@@ -111,6 +113,15 @@ class Trace:
         for tensor in among(result, torch.Tensor):
             self._add(tensor, parents, None)
         return result
+
+    def finish(self) -> None:
+        """What the run wrote into memory that it did not make, such as a buffer, would not outlast the next run."""
+        for memory in self._last_write.keys() & self._borrowed:
+            self._rescue(self._current[memory].values())
+
+    def _rescue(self, values: Iterable[Value]) -> None:
+        for value in values:
+            value.tensor = value.tensor.clone()
 
     def _add(self, tensor: torch.Tensor, parents: tuple[Value, ...], call: Call | None, place: int = 0) -> Value:
         value = Value(len(self.values), tensor, parents, call, 1 << len(self.values), place)
