@@ -21,7 +21,7 @@ from compare_tensors.graph.verdict import conclude, two_dumps, unpaired, whole_r
 from compare_tensors.graph.verdict.examine import Run, examine
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
-from compare_tensors.sets.names import matches_any
+from compare_tensors.sets.names import matches_any, selected
 from compare_tensors.tensor import Side
 
 ROLES = ("reference", "candidate")
@@ -120,7 +120,8 @@ def _against_dump(
         raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
     inputs = dumps.dumped_inputs(network, evidence, given) | given
     level = getattr(options, f"{ROLES[is_reference]}_optimization")
-    is_whole = is_alone and network.inputs.keys() <= inputs.keys()
+    has_output = any(selected(name, options) and (name in evidence.pairs or evidence.spare) for name in network.outputs)
+    is_whole = is_alone and has_output and network.inputs.keys() <= inputs.keys()
     with whole_runs.started(*[(executor, inputs, level)] * is_whole) as wholes:
         run = examine(executor, evidence, inputs, options)
         unpaired.check_overlap(run, is_alone)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
     command = ["compare-tensors", *evidence.roles("model.onnx", f"{evidence.role}.npz")]
     command += [f"--precision {sighting.precision}"] * (sighting.precision != "fp32")
     command += [f"--{flag} {value!r}" for flag in ("atol", "rtol") if (value := getattr(options, flag)) is not None]
+    command += [f"--custom-ops {shlex.quote(os.path.basename(library))}" for library in options.custom_ops]
     ours = evidence.roles("reference", "candidate")[0]
     lines = [
         f"{listed([f'{node.name} ({node.op_type})' for node in fault.nodes])} gives different values of {span.target}.",

@@ -50,6 +50,16 @@ def test_a_function_of_another_opset_is_replayed_whole(tmp_path):
     assert compared(case / "model.onnx", case / "reference.npz")["verdict"] == "match"
 
 
+def test_a_function_is_told_the_shapes_that_its_scan_needs():
+    model = parsed(
+        """g (float[4] s, float[3, 4] x) => (float[4] y) { [sum] y = local.f (s, x) }
+        <domain: "local", opset_import: ["": 19]> f (p, q) => (r) {
+        r = Scan (p, q) <num_scan_inputs = 1, body = b (a, c) => (d) { d = Add(a, c) }> }"""
+    )
+    s, x = normal(4), normal(3, 4)
+    assert compared(model, {"s": s, "x": x, "y": s + x.sum(0)})["verdict"] == "match"
+
+
 def test_a_sparse_weight_in_a_body_is_the_bodys_own():
     model = parsed(
         """g (float[4] x, bool c) => (float[4] y) {

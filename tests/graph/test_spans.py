@@ -24,21 +24,38 @@ def test_a_node_that_another_tensor_shows_to_be_right_is_not_blamed_for_its_doub
     assert blamed(compared(model, dump)) == {"right": [("count_include_pad", 1)]}
 
 
-@pytest.mark.parametrize("kept", [["norm"], ["norm", "later"]])
-def test_two_wrong_numbers_in_one_span(kept):
+def test_a_fault_that_a_later_tensor_explains_no_longer_hides_a_second():
     net = Builder(x=normal(2, 8, 16))
-    shared = net.LeakyRelu("leak", "x", alpha=0.1)
+    gain, variance = 1 + net.normal(8, scale=0.1), 1 + net.normal(8, scale=0.1)
+    shared = net.BatchNormalization("bn", "x", gain, net.normal(8), net.normal(8), variance)
     model = net.model(net.LayerNormalization("norm", shared, np.ones(16, "f4")), net.Sin("later", shared))
-    dump = dumped(changed(model, leak={"alpha": 0.3}, norm={"epsilon": 0.1}), net.inputs, kept)
-    assert blamed(compared(model, dump)) == {"leak": [("alpha", 0.3)], "norm": [("epsilon", 0.1)]}
+    dump = dumped(changed(model, bn={"epsilon": 0.1}, norm={"epsilon": 0.01}), net.inputs, ["norm", "later"])
+    assert blamed(compared(model, dump)) == {"bn": [("epsilon", 0.1)], "norm": [("epsilon", 0.01)]}
 
 
-def test_a_fault_is_not_moved_on_when_a_sibling_has_the_values_that_it_should_have():
+def test_a_small_fault_is_not_taken_for_the_noise_that_a_large_one_leaves():
+    net = Builder(x=normal(2, 8, 64))
+    scaled = net.LayerNormalization("norm", "x", np.ones(64, "f4"))
+    model = net.model(net.AveragePool("pool", scaled, kernel_shape=[3], pads=[1, 1]))
+    dump = dumped(changed(model, norm={"epsilon": 1e-6}, pool={"count_include_pad": 1}), net.inputs, ["pool"])
+    assert blamed(compared(model, dump)) == {"norm": [("epsilon", 1e-6)], "pool": [("count_include_pad", 1)]}
+
+
+def test_a_fault_is_not_moved_on_when_a_sibling_has_the_values_that_it_should_have(tmp_path):
     net = Builder(x=normal(4, 6, 5))
     first, second = net.Softmax("first", "x", axis=1), net.Softmax("second", "x", axis=1)
-    model = net.model(net.Cos("cos", net.Exp("exp", first)), net.Mul("gate", second, net.Sigmoid("sigmoid", second)))
-    other = renamed(changed(model, first={"axis": 2}, sigmoid={"op": "Tanh"}))
-    assert blamed(compared(model, other, inputs=net.inputs)) == {"first": [("axis", 2)], "sigmoid": ["operator"]}
+    model = net.model(net.linear("a", net.Cos("cos", first), 5, 5), net.linear("b", net.Sin("sin", second), 5, 5))
+    other = renamed(fused(changed(model, first={"axis": 2}), tmp_path))
+    assert blamed(compared(model, other, inputs=net.inputs)) == {"first": [("axis", 2)]}
+
+
+def test_a_wrong_transpose_that_the_optimiser_moved_is_blamed_alone(tmp_path):
+    net = Builder(x=normal(2, 8, 8, 8))
+    turned = net.Transpose("turn", net.conv("conv", "x", 8, 8), perm=SWAP)
+    leak, back = net.LeakyRelu("leak", turned), net.Transpose("back", turned, perm=SWAP)
+    model = net.model(net.conv("a", leak, 8, 8), net.conv("b", back, 8, 8))
+    other = renamed(fused(changed(model, turn={"perm": [0, 2, 1, 3]}), tmp_path))
+    assert blamed(compared(model, other, inputs=net.inputs)) == {"turn": [("perm", [0, 2, 1, 3])]}
 
 
 def test_a_transpose_that_the_optimiser_moved_is_not_blamed_for_its_neighbour(tmp_path):
@@ -47,15 +64,6 @@ def test_a_transpose_that_the_optimiser_moved_is_not_blamed_for_its_neighbour(tm
     model = net.model(net.Softmax("a", act, axis=1), net.Transpose("back", net.Softmax("b", act, axis=1), perm=SWAP))
     other = renamed(fused(changed(model, act={"approximate": "tanh"}), tmp_path))
     assert blamed(compared(model, other, inputs=net.inputs)) == {"act": [("approximate", "tanh")]}
-
-
-def test_a_wrong_transpose_that_the_optimiser_moved_is_blamed_alone(tmp_path):
-    net = Builder(x=normal(2, 8, 8, 8))
-    turned = net.Transpose("turn", net.conv("conv", "x", 8, 8), perm=SWAP)
-    back = net.Transpose("back", net.LeakyRelu("leak", turned), perm=SWAP)
-    model = net.model(net.Mul("gate", net.Tanh("tanh", turned), "conv_out"), net.conv("head", back, 8, 8))
-    other = renamed(fused(changed(model, turn={"perm": [0, 2, 1, 3]}), tmp_path))
-    assert blamed(compared(model, other, inputs=net.inputs)) == {"turn": [("perm", [0, 2, 1, 3])]}
 
 
 @pytest.mark.parametrize(("dtype", "precision", "error"), [(ml_dtypes.bfloat16, "bf16", 0.025), ("f2", "fp16", 0.006)])

@@ -32,6 +32,8 @@ class Executor:
         self.network, self.runtime = network, replace(runtime, optimization="none")
         self.narrowed: set[str] = set()  # operators that had to run in float32
         self.on_cpu: set[str] = set()  # operators that the provider asked for left to the CPU
+        # These get a session for each shape: a Scan in a body, or the making of a body, needs to know them.
+        self._shaped = set(operators.CONTROL_FLOW) | {function.name for function in network.model.proto.functions}
         self._sessions: dict[bool, OrderedDict[object, Session | str]] = {False: OrderedDict(), True: OrderedDict()}
 
     def arguments(self, node: Node, values: Mapping[str, Value]) -> list[Value] | None:
@@ -51,6 +53,9 @@ class Executor:
         try:
             return self._run(proto, arguments, seconds)
         except RunError as error:
+            if proto.op_type not in self._shaped and operators.is_composed(proto, self.network.opsets):
+                self._shaped.add(proto.op_type)
+                return self.run(proto, arguments, seconds)
             lacking = [value.dtype for value in arguments if _dtype_name(value) in NO_KERNEL]
             if not lacking or not error.lacks_kernel:
                 raise
@@ -103,7 +108,7 @@ class Executor:
             *[attribute.SerializeToString() for attribute in proto.attribute],
             tuple(map(_type_key, arguments)),
             tuple(map(bool, proto.output)),
-            op_type in operators.CONTROL_FLOW and tuple(getattr(value, "shape", None) for value in arguments),
+            op_type in self._shaped and tuple(getattr(value, "shape", None) for value in arguments),
         )
         sessions = self._sessions[threaded]
         if (session := sessions.get(key)) is None:
@@ -134,7 +139,7 @@ class Executor:
         given = [name if value is not None else "" for name, value in zip(names, arguments, strict=True)]
         node.input[:] = given[: len(proto.input)]
         node.output[:] = [name and f"<output {position}>" for position, name in enumerate(proto.output)]
-        shaped = proto.op_type in operators.CONTROL_FLOW  # a Scan in their bodies has to know its shapes
+        shaped = proto.op_type in self._shaped
         model.graph.input.extend(
             value_info(name, value, shaped) for name, value in zip(given, arguments, strict=True) if name
         )

@@ -66,6 +66,13 @@ def attributes(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> dict[str, An
     return {**_defaults(proto.op_type, home, opsets.get(home, 1)), **stated}
 
 
+def is_composed(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
+    """Whether ONNX defines it by other operators, which onnxruntime runs where it has no kernel of its own."""
+    home = domain(proto.domain)
+    schema = _schema(proto.op_type, home, opsets.get(home, 1))
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+
+
 def set_attribute(proto: onnx.NodeProto, name: str, value: Any) -> None:
     """None takes the attribute away."""
     for position in reversed(range(len(proto.attribute))):
@@ -81,13 +88,14 @@ def short_float(value: float) -> float:
         return float(str(np.float32(value)))
 
 
+def _schema(op_type: str, home: str, version: int) -> Any:
+    return onnx.defs.get_schema(op_type, version, home) if onnx.defs.has(op_type, version, home) else None
+
+
 @cache
 def _defaults(op_type: str, home: str, version: int) -> dict[str, Any]:
-    try:
-        schema = onnx.defs.get_schema(op_type, version, home)
-    except onnx.defs.SchemaError:
-        return {}
-    return {name: _plain(attribute.default_value) for name, attribute in schema.attributes.items()}
+    schema = _schema(op_type, home, version)
+    return {name: _plain(attribute.default_value) for name, attribute in schema.attributes.items()} if schema else {}
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
