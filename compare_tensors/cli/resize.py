@@ -129,7 +129,8 @@ def _check_files(files: tuple[str, ...], given: dict[str, Any]) -> Any:
         raise UsageError(_miscounted(files))
     if unused := sorted(given.keys() & {"provider", "no_torch"}):
         raise UsageError(f"--{unused[0].replace('_', '-')} is for checking a --mode with no files; leave it out")
-    from compare_tensors.resizing.pair import Request, check_pair
+    from compare_tensors.resizing.pair import check_pair
+    from compare_tensors.resizing.pair_files import Request
     from compare_tensors.resizing.sides import TensorFile
 
     source, result = (

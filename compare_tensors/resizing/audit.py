@@ -8,7 +8,7 @@ import numpy as np
 
 import resize_impl as ri
 from compare_tensors.errors import UsageError
-from compare_tensors.resizing.hazards import hazards, load_failures
+from compare_tensors.resizing.hazards import foreign_grid, hazards, load_failures
 from compare_tensors.resizing.model_nodes import ResizeNode, resize_nodes
 from compare_tensors.resizing.quirks import REFUSES
 from compare_tensors.results import Comparison, Finding, Unchecked
@@ -74,9 +74,9 @@ def _audited(node: ResizeNode, path: str) -> Audited:
         audited = _at_its_sizes(node if is_real else replace(node, dtype=np.dtype(np.float32)))
     except ri.ResizeError as error:
         raise UsageError(f"{path}: the node {shortened(node.name)} is no valid resize. {error}") from error
-    if any(finding.cause == REFUSES for finding in audited.findings):
-        return audited
-    return replace(audited, findings=(*audited.findings, *load_failures(node.dtype, node.call)))
+    is_refused = any(finding.cause == REFUSES for finding in audited.findings)
+    refusals = () if is_refused else load_failures(node)
+    return replace(audited, findings=(*audited.findings, *refusals, *foreign_grid(node)))
 
 
 def _at_its_sizes(node: ResizeNode) -> Audited:
@@ -139,19 +139,15 @@ def _shapes(lengths: tuple[int | None, ...], call: Mapping[str, Any]) -> Iterato
 
 
 def _equivalents(plan: ri.Plan, call: Mapping[str, Any], is_example: bool) -> tuple[dict[str, Any], ...]:
-    """Tried on a few channels of one batch item, since no target's call states their number."""
-    shape, resized = list(plan.input_shape), {along.axis for along in plan.axes}
-    is_channels_first = len(shape) > 2 and len(shape) - 1 in resized and not resized & {0, 1}
-    if is_channels_first and call.get("keep_aspect_ratio_policy", "stretch") == "stretch":
-        shape[:2] = 1, min(shape[1], 3)
-        if "sizes" in call:
-            axes = [axis % len(shape) for axis in call.get("axes", range(len(shape)))]
-            call = {**call, "sizes": [shape[a] if a < 2 else m for a, m in zip(axes, call["sizes"], strict=True)]}
-    groups = ([_translated(shape, call, target) for target in group] for group in TARGETS)
-    return tuple(max(twins, key=lambda twin: twin["exact"]) | {"example": is_example} for twins in groups)
+    twins = []
+    for group in TARGETS:
+        tried = [_translated(plan.input_shape, call, group[0])]
+        tried += [_translated(plan.input_shape, call, target) for target in group[1:] if not tried[0]["exact"]]
+        twins.append(max(tried, key=lambda twin: twin["exact"]) | {"example": is_example})
+    return tuple(twins)
 
 
-def _translated(shape: list[int], call: Mapping[str, Any], target: str) -> dict[str, Any]:
+def _translated(shape: Shape, call: Mapping[str, Any], target: str) -> dict[str, Any]:
     try:
         return ri.translate("onnx", shape, target, **call).to_dict()
     except ri.ResizeError as refusal:

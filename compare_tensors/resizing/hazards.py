@@ -9,7 +9,8 @@ import numpy as np
 
 import resize_impl as ri
 from compare_tensors.graph.running.operators import short_float
-from compare_tensors.resizing.quirks import REFUSES, quirks
+from compare_tensors.resizing.model_nodes import ResizeNode
+from compare_tensors.resizing.quirks import DEPARTS, KERNELS, REFUSES, quirks
 from compare_tensors.results import Finding
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import share
@@ -17,26 +18,59 @@ from resize_impl.coordinates import locate, nearest_pixels
 from resize_impl.geometry import f32
 
 LOADABLE_TYPES = ("float32", "float16", "int32", "int8", "uint8")
-KERNELS = ("nearest", "linear", "cubic")
 
 
 def hazards(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Finding]:
     plan = ri.plan_call("onnx", shape, dtype, **call)
-    found = [*(_lengths(plan) if call.get("scales") else ()), *_ties(plan, by_scale=bool(call.get("scales")))]
-    causes = {finding.cause for finding in found}
+    found = [*_lengths(plan), *_cropped_lengths(plan)] if call.get("scales") else []
+    found += _ties(plan, by_scale=bool(call.get("scales")))
+    causes = {finding.cause for finding in found} - {DEPARTS}
     return found + [quirk for quirk in quirks(shape, dtype, call) if quirk.cause not in causes]
 
 
-def load_failures(dtype: np.dtype, call: Mapping[str, Any]) -> Iterator[Finding]:
-    """What our engine takes, but keeps onnxruntime from loading the model on CPU."""
-    mode = call.get("mode", "nearest")
+def load_failures(node: ResizeNode) -> Iterator[Finding]:
+    """What our engine takes, but onnxruntime on CPU does not."""
+    call, mode = node.call, node.call.get("mode", "nearest")
+
+    def refusal(what: str, fix: str, **params: Any) -> Finding:
+        return Finding(REFUSES, True, f"onnxruntime {what}, so it cannot load this.", params, fix=fix)
+
+    if node.invalid:
+        summary = f"It is not valid in opset {node.opset}, so onnxruntime cannot load it. {node.invalid}."
+        yield Finding(REFUSES, True, summary, {"opset": node.opset}, fix="Export it again, at opset 19 or later.")
     if mode not in KERNELS:
-        summary = f"onnxruntime knows no mode {mode!r}, so it cannot load this."
-        yield Finding(REFUSES, True, summary, {"mode": mode}, fix="Write nearest, linear or cubic.")
-    if dtype.name not in LOADABLE_TYPES:
-        name = "string" if dtype.kind == "O" else dtype.name
-        summary = f"onnxruntime has no resize for {name} on CPU, so it cannot load this."
-        yield Finding(REFUSES, True, summary, {"dtype": name}, fix="Cast to float32 or int32 around the node.")
+        yield refusal(f"knows no mode {mode!r}", "Write nearest, linear or cubic.", mode=mode)
+    if node.dtype.name not in LOADABLE_TYPES:
+        name = "string" if node.dtype.kind == "O" else node.dtype.name
+        yield refusal(f"has no resize for {name} on CPU", "Cast to float32 or int32 around the node.", dtype=name)
+    if mode == "nearest" and call.get("exclude_outside"):
+        yield refusal("refuses exclude_outside in nearest mode", "Remove it; it has no effect there.")
+    if call.get("scales") and call.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        yield refusal("refuses keep_aspect_ratio_policy beside scales", "Remove it; only sizes use it.")
+    if node.op_type == "Upsample" and min(call.get("scales", [1])) < 1:
+        yield refusal("refuses a scale under 1 in Upsample", "Use Resize.")
+
+
+def foreign_grid(node: ResizeNode) -> Iterator[Finding]:
+    """onnxruntime takes every coordinate mode in every opset. A stricter runtime need not."""
+    grid = node.call.get("coordinate_transformation_mode")
+    if (grid == "tf_half_pixel_for_nn" and node.opset > 12) or (grid == "half_pixel_symmetric" and node.opset < 19):
+        summary = f"Opset {node.opset} has no {grid}. onnxruntime runs it all the same, but others may refuse it."
+        fix = "Use opset 11, or half_pixel." if grid == "tf_half_pixel_for_nn" else "Use opset 19 or later."
+        yield Finding(DEPARTS, True, summary, {"opset": node.opset}, fix=fix)
+
+
+def _cropped_lengths(plan: ri.Plan) -> Iterator[Finding]:
+    for along in plan.axes:
+        geometry = along.geometry
+        written = math.floor(geometry.in_length * (geometry.roi[1] - geometry.roi[0]) / geometry.step + 1e-4)
+        if geometry.roi != (0, 1) and written != geometry.out_length:
+            summary = (
+                f"The specification's text scales only the roi, which makes axis {along.axis} {written} long; "
+                f"onnxruntime and the ONNX reference scale the whole axis, and make it {geometry.out_length}."
+            )
+            yield Finding(DEPARTS, True, summary, {"axis": along.axis}, fix="State sizes instead of scales.")
+            return
 
 
 def _lengths(plan: ri.Plan) -> Iterator[Finding]:

@@ -2,27 +2,26 @@
 
 import numpy as np
 
-from resize_impl.identification.rescaling import Rescaled
-
-_MOST_COLOURS = 4
+from resize_impl.identification.layouts import MOST_COLOURS
+from resize_impl.identification.records import Undone
 
 
 def lined_up(image: np.ndarray, output: np.ndarray) -> tuple[np.ndarray, str]:
     """The output as HWC and what that took, if the image is HWC and the output has a batch axis or channels first."""
     batched = output.ndim == 4 and output.shape[0] == 1
     single = output[0] if batched else output
-    if image.ndim == single.ndim == 3 and image.shape[2] <= _MOST_COLOURS < min(image.shape[:2]):
-        if single.shape[0] == image.shape[2] and min(single.shape[1:]) > _MOST_COLOURS:
+    if image.ndim == single.ndim == 3 and image.shape[2] <= MOST_COLOURS < min(image.shape[:2]):
+        if single.shape[0] == image.shape[2] and min(single.shape[1:]) > MOST_COLOURS:
             return single.transpose(1, 2, 0), "channels first" + " and a batch axis" * batched
         if batched and single.shape[2] == image.shape[2]:
             return single, "a batch axis"
     return output, ""
 
 
-def change_text(rescaled: Rescaled) -> str:
+def change_text(rescaled: Undone) -> str:
     """Such as `output = resized / 255`."""
     gains, offsets = np.array(rescaled.gains), np.array(rescaled.offsets)
-    order = ", with the channels reversed first (RGB and BGR)" * rescaled.reversed_channels
+    order = rescaled.order and f", with the channels {rescaled.order} first"
     if not offsets.any() and _listed(1 / gains) == "255":
         return f"output = resized / 255{order}"
     line = f"output = resized * {_listed(gains)}" + f" + {_listed(offsets)}" * bool(offsets.any())

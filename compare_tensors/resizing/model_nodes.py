@@ -19,6 +19,8 @@ from compare_tensors.wording import bracketed, counted, listed
 Lengths = tuple[int | None, ...]
 SMALL = 64  # values; a larger tensor is no shape
 DEEPEST = 200  # nodes between a constant and the operand that is computed from it
+_RESIZES = ("Resize", "Upsample")
+_INFERENCE_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError
 _SHAPE_ARITHMETIC = named(
     "Abs Add Cast CastLike Ceil Clip Concat Constant Div Equal Flatten Floor Gather Identity Max Min Mod Mul Neg Pow "
     "Reciprocal ReduceProd Reshape Round Slice Split Sqrt Squeeze Sub Transpose Unsqueeze Where"
@@ -34,6 +36,8 @@ class ResizeNode:
     dtype: np.dtype
     call: dict[str, Any]  # the arguments of the framework `onnx`, less those in `variable`
     variable: tuple[str, ...]  # the operands that are known only at run time
+    opset: int
+    invalid: str  # what onnx's checker says against it
 
 
 def resize_nodes(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]) -> tuple[list[ResizeNode], list[str]]:
@@ -41,7 +45,7 @@ def resize_nodes(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]
     model = inlined(load_model(path))
     proto = _skeleton(model)
     notes = _pin(proto.graph, dims, shapes, model.label)
-    while True:  # folding one node's sizes lets inference reach the next node's input
+    while True:  # a second round carries shapes out of subgraphs, which `_Scope.follow` does not
         proto = _inferred(proto)
         found = list(_walk(proto.graph, None, "", proto))
         if not sum(_fold(graph, node, scope) for graph, node, scope, _ in reversed(found)):
@@ -57,6 +61,7 @@ class _Scope:
         self.stored = {tensor.name: tensor for tensor in graph.initializer}
         self.producers = {name: node for node in graph.node for name in node.output}
         self.known: dict[str, np.ndarray | None] = {}
+        self.followed: set[str] = set()  # the values whose shapes `follow` has added to
 
     def _home(self, name: str) -> "_Scope":
         is_own = name in self.types or name in self.stored or name in self.producers
@@ -79,6 +84,26 @@ class _Scope:
             value = home._computed(name, depth) if depth < DEEPEST else None
             home.known[name] = value if value is not None and value.size <= SMALL else None
         return home.known[name]
+
+    def follow(self, node: onnx.NodeProto) -> None:
+        """Infer past a resize whose sizes are computed, and onwards. onnx's own pass stops at each such node."""
+        inputs = [name for name in node.input if name]
+        lengths = self.declared(node.output[0])[0] if node.output else ()
+        is_reached = node.op_type in _RESIZES or not self.followed.isdisjoint(inputs)
+        if not is_reached or domain(node.domain) or (lengths is not None and None not in lengths):
+            return
+        values = {name: value for name in inputs if (value := self.constant(name)) is not None}
+        types = {name: helper.make_tensor_type_proto(*self.declared(name)[::-1]) for name in inputs}
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self.opsets.get("", 1))
+            data = {name: numpy_helper.from_array(value) for name, value in values.items()}
+            inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
+        except (*_INFERENCE_ERRORS, onnx.defs.SchemaError):
+            return
+        for name, kind in inferred.items():
+            if kind.tensor_type.HasField("shape") and all(dim.dim_value > 0 for dim in kind.tensor_type.shape.dim):
+                self.types[name] = kind.tensor_type
+                self.followed.add(name)
 
     def _computed(self, name: str, depth: int) -> np.ndarray | None:
         if name in self.stored:
@@ -175,7 +200,7 @@ def _pin(graph: onnx.GraphProto, dims: Mapping[str, int], shapes: Mapping[str, S
 def _inferred(proto: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
+    except _INFERENCE_ERRORS:
         return proto
 
 
@@ -184,7 +209,8 @@ def _walk(
 ) -> Iterator[tuple[onnx.GraphProto, onnx.NodeProto, _Scope, str]]:
     scope = _Scope(graph, outer, model)
     for node in graph.node:
-        if node.op_type in ("Resize", "Upsample") and not domain(node.domain) and node.input:
+        scope.follow(node)
+        if node.op_type in _RESIZES and not domain(node.domain) and node.input:
             yield graph, node, scope, within
         for body in subgraphs(node):
             yield from _walk(body, scope, " > ".join(filter(None, (within, _name(node)))), model)
@@ -208,10 +234,11 @@ def _fold(graph: onnx.GraphProto, node: onnx.NodeProto, scope: _Scope) -> bool:
 def _read(node: onnx.NodeProto, scope: _Scope, within: str) -> ResizeNode:
     opset = scope.opsets.get("", 1)
     stated = {attribute.name for attribute in node.attribute}
+    is_old = opset <= 10 or node.op_type == "Upsample"
+    stated &= {"mode", "scales", "height_scale", "width_scale"} if is_old else stated
     call = {name: value for name, value in attributes(node, scope.opsets).items() if name in stated}
     if "height_scale" in call:  # the very first Upsample
         call["scales"] = [1, 1, call.pop("height_scale"), call.pop("width_scale", 1)]
-    is_old = opset <= 10 or node.op_type == "Upsample"
     call |= {"opset": 10} if is_old else {}
     variable = []
     for operand, name in zip(("scales",) if is_old else ("roi", "scales", "sizes"), node.input[1:], strict=False):
@@ -225,4 +252,18 @@ def _read(node: onnx.NodeProto, scope: _Scope, within: str) -> ResizeNode:
         variable.remove("scales")  # it must be empty
     shape, element = scope.declared(node.input[0])
     dtype = helper.tensor_dtype_to_np_dtype(element) if element in helper.get_all_tensor_dtypes() else np.float32
-    return ResizeNode(_name(node), node.op_type, within, shape, np.dtype(dtype), call, tuple(variable))
+    facts = shape, np.dtype(dtype), call, tuple(variable), opset, _objection(node, opset)
+    return ResizeNode(_name(node), node.op_type, within, *facts)
+
+
+def _objection(node: onnx.NodeProto, opset: int) -> str:
+    """Such as an attribute from a later opset, or an empty name for an input that this one requires."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    plain = helper.make_node(node.op_type, node.input, node.output)
+    plain.attribute.extend(node.attribute)
+    try:
+        onnx.checker.check_node(plain, context)
+    except onnx.checker.ValidationError as error:
+        return str(error).partition("\n")[0].replace("Node ()'s", "Its").removesuffix(".")
+    return ""

@@ -1,9 +1,8 @@
 """`INPUT OUTPUT`: which resize turned one into the other, or whether the stated one did and, if not, what did."""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,16 @@ import numpy as np
 import resize_impl as ri
 from compare_tensors.errors import UsageError
 from compare_tensors.files import check_outputs
-from compare_tensors.options import parse_integers
 from compare_tensors.resizing import judging, model_input, stating, storing
-from compare_tensors.resizing.sides import TensorFile, values_of
+from compare_tensors.resizing.pair_files import Request, read_pair
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
-from compare_tensors.tensor import Tensor
 from compare_tensors.wording import bracketed, number
-from resize_impl.identification.records import AxisFit, Identification, Match
-from resize_impl.identification.rescaling import Rescaled, identify_rescaled
+from resize_impl.identification.records import AxisFit, Identification, Match, Undone
+from resize_impl.identification.rescaling import identify_preprocessing
 from resize_impl.identification.wording import line_text
 
 CALLS_SHOWN = 6
-
-
-@dataclass(frozen=True)
-class Request:
-    input: TensorFile
-    output: TensorFile
-    stated: Mapping[str, Any]  # arguments of `ri.explain`; none to identify
-    dtype: str | None = None  # for whichever file records none
-    shape: str | None = None
-    atol: float | None = None  # judges a stated resize instead of the usual tolerance
-    probe: str | None = None  # where to save an input that tells the matching conventions apart
 
 
 def check_pair(request: Request) -> Comparison:
@@ -43,7 +29,7 @@ def check_pair(request: Request) -> Comparison:
         check_outputs([request.probe], sources)
     if request.atol is not None and not request.stated:
         raise UsageError("--atol judges a stated resize; give --mode too, or leave it out")
-    x, y, notes = _read(request)
+    x, y, notes = read_pair(request)
     stated = stating.completed(request.stated, x.shape, y.shape, notes)
     try:
         found, rescaled = (stating.explained(x, y, stated, notes), None) if stated else _identified(x, y, notes)
@@ -64,10 +50,12 @@ def check_pair(request: Request) -> Comparison:
     headline = _headline(found, findings, stated)
     tables = (*_call_tables(found), *(() if found.ok else _fit_table(found.fit)))
     details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
-    if rescaled:
-        headline = f"the values were rescaled after a resize that is {_headline(rescaled.resize, (), {})}"
-        tables = tuple(_call_tables(rescaled.resize, "Calls that give the output once that is undone"))
-        details["rescaled"] = vars(rescaled) | {"resize": rescaled.resize.to_dict()}
+    if undone := rescaled or found.reordered:
+        change = "the values were rescaled" if rescaled else f"the channels were {undone.order}"
+        if not stated:
+            headline = f"{change} after a resize that is {_headline(undone.resize, (), {})}"
+        tables = tuple(_call_tables(undone.resize, "Calls that give the output once that is undone"))
+        details |= {"rescaled": rescaled.to_dict()} if rescaled else {}
     shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
     resize = ResizeResult(f"{headline}; {shapes}", findings, tables, _coordinates(found), details)
     return Comparison(
@@ -82,63 +70,19 @@ def check_pair(request: Request) -> Comparison:
     )
 
 
-def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> tuple[Identification, Rescaled | None]:
+def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> tuple[Identification, Undone | None]:
     """The resize, with a model's input put back in the image's layout; failing that, one that rescaling hides."""
     lined_up, moved = model_input.lined_up(x, y)
-    found = ri.identify(x, lined_up)
-    rescaled = None if found.ok else identify_rescaled(x, lined_up)
+    found, rescaled = identify_preprocessing(x, lined_up)
     if moved:
-        if not (found.ok or rescaled) and x.ndim == y.ndim and (as_given := ri.identify(x, y)).ok:
+        is_open = not (found.ok or found.reordered or found.fit or rescaled)
+        if is_open and x.ndim == y.ndim and (as_given := ri.identify(x, y)).ok:
             return as_given, None
         notes.append(f"The output has {moved}, so it was read as {bracketed(lined_up.shape)}, HWC like the input.")
         found = replace(found, layout="", matches=(), rearranged=found.matches + found.rearranged)
     if rescaled:
         notes.append(f"The output is more than a resize: {model_input.change_text(rescaled)}.")
-        found = replace(found, fit=rescaled.resize.fit, axes=rescaled.resize.axes, notes=())
     return found, rescaled
-
-
-def _read(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    files = [request.input, request.output]
-    tensors = [file.open() for file in files]
-    shapeless = [at for at, tensor in enumerate(tensors) if not tensor.origin.shaped and files[at].shape is None]
-    untyped = [at for at, tensor in enumerate(tensors) if not tensor.origin.typed]
-    if request.shape is not None:
-        if shapeless:
-            files[shapeless[0]] = replace(files[shapeless[0]], shape=request.shape)
-        elif parse_integers(request.shape, "--shape", -1) not in [tensor.shape for tensor in tensors]:
-            raise UsageError(
-                "both files record another shape than --shape; --input-shape or --output-shape reshapes one"
-            )
-    if request.dtype is not None:
-        for at in untyped or (0, 1):
-            if untyped or tensors[at].origin.format != "rten":
-                files[at] = replace(files[at], dtype=request.dtype)
-    notes = []
-    source = tensors[0] if files[0] == request.input else files[0].open()
-    if source.origin.raw and tensors[1].origin.typed:
-        source = replace(files[0], dtype=tensors[1].dtype.name).open()
-        notes.append(f"{files[0].path} was read as raw {source.dtype}, like the output.")
-    x = values_of(_shaped(source, files[0], tensors[1].ndim if tensors[1].origin.shaped else None))
-    if tensors[1].origin.raw and files[1].dtype is None:
-        files[1] = replace(files[1], dtype=x.dtype.name)
-        notes.append(f"{files[1].path} was read as raw {x.dtype}, like the input.")
-    result = tensors[1] if files[1] == request.output else files[1].open()
-    shape = None if result.origin.shaped else stating.stated_shape(request.stated, x.shape)
-    if shape and math.prod(shape) == result.size:
-        result = result.reshaped(shape).noting(shaped=True)
-        notes.append(f"{files[1].path} records no shape, and took the stated one, {bracketed(shape)}.")
-    y = values_of(_shaped(result, files[1], x.ndim), x.dtype)
-    opened = zip(files, (source, result), strict=True)
-    return x, y, [f"{file.path}: {note}" for file, tensor in opened for note in tensor.origin.notes] + notes
-
-
-def _shaped(tensor: Tensor, file: TensorFile, rank: int | None) -> Tensor:
-    """A table's rows and columns may stand for a shape; a run of raw values may not."""
-    is_plausible = "raw" not in tensor.origin.format and rank in (None, tensor.ndim)
-    if tensor.origin.shaped or is_plausible or tensor.origin.raw:
-        return tensor
-    raise UsageError(f"{file.path}: records no shape for its {tensor.size:,} values; give {file.flag_prefix}shape")
 
 
 def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapping[str, Any]) -> str:

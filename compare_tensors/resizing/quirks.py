@@ -13,6 +13,7 @@ from compare_tensors.wording import bracketed, number
 from resize_impl.taps import plan_taps
 
 VISIBLE_SHIFT = 5e-3  # in input pixels; float32 alone moves a coordinate by less, up to a length of 16,000
+KERNELS = ("nearest", "linear", "cubic")
 DEPARTS, REFUSES = "onnxruntime-departs", "onnxruntime-refuses"
 
 
@@ -37,9 +38,13 @@ def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Findi
         first, *others = (quirk for quirk in by_axis if quirk.params["quirk"] == label)
         also = "".join(f" Likewise axis {other.params['axis']}." for other in others)
         found.append(replace(first, summary=first.summary + also))
-    if actual.rounding == "truncate" and any(not plan_taps(along).selects for along in actual.axes):
+    blended = sum(not plan_taps(along).selects for along in actual.axes) if np.dtype(dtype).kind in "iu" else 0
+    if actual.rounding == "truncate" and blended:
         summary = f"onnxruntime truncates interpolated {dtype} values; the specification's reference rounds them."
         found.append(_quirk("rounding", "truncates integers", summary))
+    elif actual.summation == "rounded_passes" and blended > 1:
+        summary = f"onnxruntime rounds {dtype} values after each axis; the specification's reference rounds once."
+        found.append(_quirk("rounding", "rounds each pass", summary))
     return found
 
 
@@ -69,6 +74,8 @@ def _along_axis(specified: ri.AxisPlan, actual: ri.AxisPlan | None) -> Iterator[
                 f"{ignored}; the specification resamples it, up to {number(shift, 2)} pixels away."
             )
             yield _quirk(DEPARTS, "copies an unchanged length", summary, axis=axis)
+        return
+    if specified.convention.kernel != "nearest" and specified.convention.coordinates != "tf_crop_and_resize":
         return
     wanted, got = plan_taps(specified), plan_taps(actual)
     if not np.array_equal(wanted.outside is not None and wanted.outside, got.outside is not None and got.outside):

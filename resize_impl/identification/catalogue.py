@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..api import emulate
+from ..convention import Convention
+from ..engine import apply
 from ..errors import ResizeError
 from ..frameworks import FRAMEWORKS
 from ..geometry import f32
@@ -16,7 +19,7 @@ from .layouts import Order, Shape, View, spatial_axes, view_for
 
 Kwargs = dict[str, Any]
 
-COORDINATE_MODES = (
+GRIDS = (
     "half_pixel",
     "asymmetric",
     "align_corners",
@@ -24,6 +27,7 @@ COORDINATE_MODES = (
     "half_pixel_symmetric",
     "tf_half_pixel_for_nn",
 )
+_GRID = "coordinate_transformation_mode"
 NEAREST_MODES = ("round_prefer_floor", "floor", "round_prefer_ceil", "ceil")
 CUBIC_AS = (-0.75, -0.5, -1.0, -0.6)
 """torch's and OpenCV's, Pillow's and TensorFlow's, and two more that image editors use."""
@@ -71,6 +75,18 @@ class Candidate:
     plan: Plan
     """On the axes of the array as given, whatever the view."""
     dtype: np.dtype
+    by_band: bool = False
+    """Pillow, on each band alone or in a mode such as CMYK, so that the last is not taken for alpha."""
+
+    def replay(self, x: np.ndarray) -> np.ndarray:
+        """The call's result, on the axes of `x`."""
+        if self.by_band:
+            return apply(self.plan, x)
+        return self.view.undone(emulate(self.framework, self.view.of(x), **self.kwargs))
+
+    @property
+    def alpha_axis(self) -> int | None:
+        return self.view.axes[2] if self.plan.premultiplies_alpha else None
 
     @property
     def is_quirk(self) -> bool:
@@ -80,7 +96,8 @@ class Candidate:
     def code(self, source: str = "x") -> str:
         argument = self.view.code(source)
         channels = self.view.shape(self.plan.input_shape)[2:]
-        if self.framework == "pillow" and channels and not (self.dtype == np.uint8 and channels[0] in (2, 3, 4)):
+        is_image = self.dtype == np.uint8 and channels in ((2,), (3,), (4,)) and not self.by_band
+        if self.framework == "pillow" and channels and not is_image:
             band = FRAMEWORKS["pillow"].spell(self.kwargs).replace("(x", "(band", 1)
             return f"np.dstack([{band} for band in np.moveaxis({argument}, 2, 0)])"
         if self.framework == "torch" and self.view.moves:
@@ -136,7 +153,7 @@ def _coordinate_modes(request: Request) -> list[str]:
     needed = {"pytorch_half_pixel": 1 in request.output_shape, "half_pixel_symmetric": bool(request.scales)}
     if not any(m == 1 and (n > 1 or request.scales) for n, m in zip(request.shape, request.output_shape, strict=True)):
         needed["pytorch_half_pixel"] = False
-    return [mode for mode in COORDINATE_MODES if needed.get(mode, True)]
+    return [mode for mode in GRIDS if needed.get(mode, True)]
 
 
 def _onnx_options(request: Request) -> Iterator[Kwargs]:
@@ -155,6 +172,16 @@ def _onnx_options(request: Request) -> Iterator[Kwargs]:
     if not request.shrinks:  # onnxruntime filters bytes in other arithmetic with antialias, even when it enlarges.
         yield from _every(mode=["linear"], coordinate_transformation_mode=grids[:1], antialias=[1])
         yield from _every(mode=["cubic"], cubic_coeff_a=request.cubic_as[:2], antialias=[1], exclude_outside=[None, 1])
+
+
+def _onnx_family(option: Kwargs) -> Convention:
+    return Convention(
+        option["mode"],
+        option.get(_GRID, "half_pixel"),
+        border="renormalise" if "exclude_outside" in option else "clamp",
+        antialias="antialias" in option,
+        cubic_a=option.get("cubic_coeff_a", 0.0),
+    )
 
 
 def _opencv_sizes(request: Request) -> Iterator[Kwargs]:
@@ -184,6 +211,15 @@ def _tvm_options(request: Request) -> Iterator[Kwargs]:
     )
 
 
+def _tvm_family(option: Kwargs) -> Convention:
+    return Convention(
+        option["method"].removesuffix("_neighbor"),
+        option[_GRID],
+        border="renormalise" if "cubic_exclude" in option else "clamp",
+        cubic_a=option.get("cubic_alpha", 0.0),
+    )
+
+
 def _tensorflow1_options(_: Request) -> Iterator[Kwargs]:
     for grid in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
         yield from ({"method": method, **grid} for method in _choices("tensorflow1", "method"))
@@ -203,13 +239,15 @@ class _Row:
     sizes: Callable[[Request], Iterator[Kwargs]]
     """Alternatives: the first that gives the output shape is used."""
     options: Callable[[Request], Iterator[Kwargs]]
+    family: Callable[[Kwargs], Convention] | None = None
+    """Where options are many and spell out their convention, this spares planning those that cannot do."""
 
 
 _TENSORFLOW_SIZES = _by_sizes(lambda r: [{"size": r.sizes([-3, -2])}], 3, 4)
 _ROWS = {
     "torch": _Row("channels_first", _interpolate_sizes, _torch_options),
-    "onnxruntime": _Row("channels_first", _onnx_sizes, _onnx_options),
-    "onnx": _Row(None, _onnx_sizes, _onnx_options),
+    "onnxruntime": _Row("channels_first", _onnx_sizes, _onnx_options, _onnx_family),
+    "onnx": _Row(None, _onnx_sizes, _onnx_options, _onnx_family),
     "opencv": _Row("image", _opencv_sizes, _each_choice("opencv", "interpolation")),
     "pillow": _Row("image", _by_sizes(lambda r: [{"size": r.sizes([1, 0])}], 2, 3), _each_choice("pillow", "resample")),
     "tensorflow": _Row(
@@ -227,7 +265,7 @@ _ROWS = {
         lambda _: _every(align_corners=[True, False]),
     ),
     "oneflow": _Row("channels_first", _interpolate_sizes, _oneflow_options),
-    "tvm": _Row("channels_first", _by_sizes(_tvm_sizes, 3, 4, 5), _tvm_options),
+    "tvm": _Row("channels_first", _by_sizes(_tvm_sizes, 3, 4, 5), _tvm_options, _tvm_family),
     "axon": _Row(
         "channels_last",
         _by_sizes(lambda r: [{"size": r.sizes([1, 2])}, {"size": r.sizes([2, 3]), "channels": "first"}], 4),
@@ -242,7 +280,9 @@ _ONLY_TYPES = {
 """A call on another type would not run."""
 
 
-def candidates(framework: str, request: Request, dtype: np.dtype, view: View) -> Iterator[Candidate]:
+def candidates(
+    framework: str, request: Request, dtype: np.dtype, view: View, admits: Callable[[Convention], bool] = lambda _: True
+) -> Iterator[Candidate]:
     """The framework's calls that take this view of the input to the same view of the output, the usual ones first."""
     if dtype.name not in _ONLY_TYPES.get(framework, [dtype.name]):
         return
@@ -259,10 +299,13 @@ def candidates(framework: str, request: Request, dtype: np.dtype, view: View) ->
 
     options = list(row.options(seen))
     size = next((size for size in row.sizes(seen) if any(plan(o | size) for o in options[:2])), None)
-    for option in options if size is not None else ():
-        kwargs = option | (size or {})
+    if size is None:
+        return
+    for kwargs in (option | size for option in options if row.family is None or admits(row.family(option))):
         if (made := plan(kwargs)) and all(request.kernel in (None, along.convention.kernel) for along in made.axes):
-            yield Candidate(framework, kwargs, view, view.on_given_axes(made, shape), dtype)
+            yield (candidate := Candidate(framework, kwargs, view, view.on_given_axes(made, shape), dtype))
+            if made.premultiplies_alpha:
+                yield replace(candidate, plan=replace(candidate.plan, premultiplies_alpha=False), by_band=True)
 
 
 def rearranging_view(framework: str, shape: Shape, spatial: tuple[int, ...]) -> View | None:

@@ -1,16 +1,18 @@
 """An input and an output to account for: their checks, the ways to read their types, and what "reproduces" means."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ResizeError
-from .layouts import Layout, find_layout
+from .layouts import Layout, Shape, find_layout
 
-_BLOCK = 2**17
+_BLOCK = 2**16
 _POINTS = 512
 
 
@@ -46,6 +48,10 @@ class Evidence:
     def tie_slack(self) -> float:
         """A sum in float32 that lies this close to a tie may be rounded either way."""
         return min(1e-5 * max(-self.low, self.high), 0.1)
+
+    @property
+    def working_dtype(self) -> np.dtype:
+        return _working_dtype(self.x, self.y)
 
     @property
     def has_levels(self) -> bool:
@@ -101,35 +107,47 @@ class Evidence:
     @cached_property
     def copies_values(self) -> bool:
         """Whether the output may hold nothing but input values, as nearest leaves them."""
+        flat, tolerance = self.finite_x.reshape(-1), self.tolerance if self.x.size <= 2 * _BLOCK else 0
+        blocks = [flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK)]
         return all(
-            (np.abs(self.finite_x - value) <= self.tolerance).any()
-            if self.x.size <= _BLOCK and self.tolerance
-            else (self.x == value).any()
+            any((np.abs(block - value) <= tolerance if tolerance else block == value).any() for block in blocks)
             for value in self.y[tuple(self.telling_points[:, :8])]
         )
+
+    def clipped(self, values: np.ndarray) -> np.ndarray:
+        """As a resize of bytes leaves its sums."""
+        return values.clip(0, 255) if self.y.dtype == self.x.dtype == np.uint8 else values
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return self.y[tuple(points)].astype(np.float64)
 
 
+def _working_dtype(*arrays: np.ndarray) -> np.dtype:
+    """float32, unless that would round their values. numpy cannot promote bfloat16."""
+    return np.result_type(np.float32, *(array.dtype for array in arrays if array.dtype.kind != "V"))
+
+
 def largest_error(got: np.ndarray, wanted: np.ndarray, limit: float = math.inf) -> tuple[float, tuple[int, ...]]:
-    """The largest difference and its position, stopping once `limit` is passed. Equal non-finite values agree."""
-    left, right = got.reshape(-1), wanted.reshape(-1)
-    work = np.result_type(np.float32, *(side.dtype if side.dtype.kind != "V" else "f4" for side in (got, wanted)))
-    worst, position = 0.0, 0
-    for start in range(0, left.size, _BLOCK):
-        a, b = left[start : start + _BLOCK], right[start : start + _BLOCK]
-        with np.errstate(invalid="ignore", over="ignore"):
+    """The largest difference or, once `limit` is passed, that one and its position. Equal non-finite values agree."""
+    work, worst = _working_dtype(got, wanted), 0.0
+    with np.errstate(invalid="ignore", over="ignore"):
+        for box in _boxes(wanted.shape):
+            a, b = got[box], wanted[box]
             errors = np.subtract(a, b, dtype=work)
-        np.abs(errors, out=errors)
-        if np.isnan(errors.max()):
-            errors = np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(errors), np.inf, errors))
-        at = int(errors.argmax())
-        if errors[at] > worst:
-            worst, position = float(errors[at]), start + at
-        if worst > limit:
-            break
-    return worst, tuple(int(i) for i in np.unravel_index(position, wanted.shape))
+            if math.isnan(largest := max(errors.max(), -errors.min())):
+                errors = np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(errors), np.inf, errors))
+                largest = np.abs(errors).max()
+            worst = max(worst, float(largest))
+            if worst > limit:
+                at = np.unravel_index(np.abs(errors).argmax(), errors.shape)
+                return worst, tuple(int(part.start + i) for part, i in zip(box, at, strict=True))
+    return worst, ()
+
+
+def _boxes(shape: Shape) -> Iterator[tuple[slice, ...]]:
+    """Parts that fit the cache. Flattening instead would copy an array whose axes were moved."""
+    lengths = [min(max(_BLOCK // math.prod(shape[axis + 1 :]), 1), n) for axis, n in enumerate(shape)]
+    return product(*([slice(i, i + step) for i in range(0, n, step)] for n, step in zip(shape, lengths, strict=True)))
 
 
 def _checked(role: str, value: ArrayLike) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -15,14 +16,17 @@ from ..errors import ResizeError
 from ..plan import Plan
 from .catalogue import CUBIC_AS, NEAREST_MODES, Candidate, Kwargs, Request
 from .evidence import Evidence, largest_error, readings
-from .fit import fit_of
-from .hypotheses import Hypothesis, arithmetics, hypotheses
+from .hypotheses import Hypothesis, hypotheses
 from .layouts import View
+from .measurement import fit_of
 from .naming import name_resize
+from .precisions import arithmetics
 from .records import Finding, Identification, Match
-from .sampling import Screen, rounded
+from .rounding import integer_rounding
+from .screen import Screen
+from .sieve import Sieve
 from .statement import Statement, shapings, size_rounding
-from .wording import describe, leading_axis, widens
+from .wording import blends, describe, leading_axis, widens
 
 _FREE_VALUES: dict[str, tuple[Any, ...]] = {
     "nearest_mode": NEAREST_MODES,
@@ -30,15 +34,12 @@ _FREE_VALUES: dict[str, tuple[Any, ...]] = {
     "antialias": (0, 1),
     "exclude_outside": (0, 1),
 }
+_LEVELS_OFF = 2.25
+"""The most that `integer_rounding` accepts: rounding after each pass, and one level more."""
 _ATTRIBUTES_OF = {
     "nearest": ("nearest_mode",),
     "linear": ("antialias", "exclude_outside"),
     "cubic": ("cubic_coeff_a", "antialias", "exclude_outside"),
-}
-_ROUNDINGS = {
-    "half_even": "rounded to the nearest, ties to even",
-    "half_up": "rounded half up",
-    "truncate": "truncated",
 }
 
 
@@ -106,12 +107,15 @@ def _as_stated(statement: Statement, evidence: Evidence) -> Iterator[_Account]:
 def _departures(statement: Statement, ways: list[Evidence], named: Identification) -> list[_Account]:
     """The accounts with the fewest causes, one for each set of causes."""
     trials = [h for evidence in ways for s in shapings(statement, evidence) for h in hypotheses(statement, s, named)]
-    screens = {id(evidence): Screen(evidence) for evidence in {trial.shaping.evidence for trial in trials}}
+    screens = cache(Screen)
+    sieves = cache(lambda evidence, geometries: Sieve(evidence, dict(geometries), _LEVELS_OFF))
     best: dict[frozenset[str], _Account] = {}
     for trial in sorted(trials, key=lambda trial: trial.cost):
         if best and trial.cost > min(account.cost for account in best.values()):
             break
-        if account := _verified(statement, trial, screens[id(trial.shaping.evidence)]):
+        plan, evidence = trial.plan(), trial.shaping.evidence
+        sieve = sieves(evidence, tuple((along.axis, along.geometry) for along in plan.axes))
+        if sieve.admits_plan(plan) and (account := _verified(statement, trial, screens(evidence))):
             causes = frozenset(finding.cause for finding in account.findings)
             if causes not in best or account.cost < best[causes].cost:
                 best[causes] = account
@@ -123,11 +127,12 @@ def _departures(statement: Statement, ways: list[Evidence], named: Identificatio
 
 def _verified(statement: Statement, trial: Hypothesis, screen: Screen) -> _Account | None:
     evidence = screen.evidence
+    stated = statement.runtime_plan(evidence.x.dtype) if evidence.is_integer else None
+    rule = stated.rounding if stated else "half_even"
     for same_resize, plan in arithmetics(trial.plan()):
-        blends = any(along.convention.kernel != "nearest" for along in plan.axes)
         rounding: tuple[list[Finding], float] | None = [], 0.0
-        if evidence.is_integer and blends:
-            rounding = _rounding(statement, plan, screen, alone=trial.cost == 0)
+        if evidence.is_integer and blends(plan):
+            rounding = integer_rounding(rule, plan, screen, alone=trial.cost == 0)
         elif not screen.admits(plan):
             continue
         else:
@@ -138,7 +143,7 @@ def _verified(statement: Statement, trial: Hypothesis, screen: Screen) -> _Accou
         if rounding is None:
             continue
         findings, cost = [*trial.findings(), *rounding[0]], trial.cost + rounding[1]
-        if not findings and not blends and plan.axes and (not same_resize or len(statement.runtimes) == 1):
+        if not findings and not blends(plan) and plan.axes and (not same_resize or len(statement.runtimes) == 1):
             findings, cost = [_ties(statement, plan, screen)], 0.5
         elif not findings and len(statement.runtimes) == 1 and (skipped := _skipped_axes(statement, plan)):
             findings, cost = [skipped], 0.5
@@ -146,16 +151,9 @@ def _verified(statement: Statement, trial: Hypothesis, screen: Screen) -> _Accou
     return None
 
 
-def _runtime_plan(statement: Statement, evidence_dtype: np.dtype, **changes: Any) -> Plan | None:
-    try:
-        return plan_call(statement.runtimes[0], statement.shape, evidence_dtype, **statement.call(**changes))
-    except ResizeError:
-        return None
-
-
 def _skipped_axes(statement: Statement, plan: Plan) -> Finding | None:
     """onnxruntime copies some axes that keep their length, where the specification and the output resample them."""
-    stated = _runtime_plan(statement, np.dtype(np.float32))
+    stated = statement.runtime_plan()
     skipped = [a for a in plan.axes if stated and a.axis not in [along.axis for along in stated.axes]]
     if not skipped:
         return None
@@ -172,7 +170,7 @@ def _ties(statement: Statement, plan: Plan, screen: Screen) -> Finding:
     changes = {"mode": "nearest"} | (
         {"nearest_mode": rule} if "nearest_mode" in statement.free and rule in NEAREST_MODES else {}
     )
-    stated = _runtime_plan(statement, np.dtype(np.float32), **changes)
+    stated = statement.runtime_plan(**changes)
     by_axis = {along.axis: along for along in stated.axes} if stated else {}
     for along in plan.axes[::-1]:
         actual = screen.tables.taps(along).first
@@ -193,38 +191,6 @@ def _ties(statement: Statement, plan: Plan, screen: Screen) -> Finding:
             }
             return Finding("nearest-rule", True, summary, params)
     return Finding("nearest-rule", True, "float rounding breaks nearest's ties the other way", {"ties": True})
-
-
-def _rounding(statement: Statement, plan: Plan, screen: Screen, *, alone: bool) -> tuple[list[Finding], float] | None:
-    """How the plan's sums become the output's integers, if they can: the findings and their cost."""
-    evidence = screen.evidence
-    x, y = evidence.x, evidence.y
-    stated = _runtime_plan(statement, x.dtype)
-    expected = stated.rounding if stated else "half_even"
-
-    def found(actual: str, cost: float) -> tuple[list[Finding], float]:
-        summary = f"the sums are {_ROUNDINGS.get(actual, actual)}, should be {_ROUNDINGS[expected]}"
-        return [Finding("rounding", True, summary, {"actual": actual, "expected": expected})], cost
-
-    has_levels, slack = evidence.has_levels, evidence.tie_slack
-    if screen.admits(plan, levels=1):
-        sums = apply(replace(plan, summation="in_order"), x.astype(np.float64))
-        rules = list(dict.fromkeys([expected, *_ROUNDINGS]))
-        for rule in rules:
-            if np.array_equal(rounded(sums, rule, y.dtype), y):
-                return ([], 0.0) if rule == expected else found(rule, 1.0)
-        for rule in rules:
-            if ((rounded(sums - slack, rule, y.dtype) <= y) & (y <= rounded(sums + slack, rule, y.dtype))).all():
-                if rule != expected:
-                    return found(rule, 1.0)
-                return found("rounded another way where they lie on a tie", 1.0) if alone else ([], 0.0)
-        if has_levels and np.abs(rounded(sums, "half_up", y.dtype) - y).max() <= 1:
-            return found("up to one level off, as in fixed-point arithmetic", 1.25)
-    for axes in (plan.axes[::-1], plan.axes) if has_levels and x.dtype == y.dtype and len(plan.axes) > 1 else ():
-        passes = replace(plan, axes=axes, rounding="half_up", summation="rounded_passes")
-        if screen.admits(passes, levels=1) and largest_error(apply(passes, x), y, 1)[0] <= 1:
-            return found("rounded and clipped after each axis", 1.25)
-    return None
 
 
 def _found_attributes(statement: Statement, plan: Plan) -> dict[str, Any]:
@@ -250,8 +216,8 @@ def _expected(statement: Statement, evidence: Evidence, attributes: dict[str, An
         attributes.get("mode", "linear") in _ATTRIBUTES_OF and attributes.get("nearest_mode", "floor") in NEAREST_MODES
     )
     return (
-        _runtime_plan(statement, evidence.x.dtype, **attributes if known else {})
-        or _runtime_plan(statement, evidence.x.dtype)
+        statement.runtime_plan(evidence.x.dtype, **attributes if known else {})
+        or statement.runtime_plan(evidence.x.dtype)
         or statement.plan()
     )
 

@@ -1,35 +1,35 @@
 """Find roughly where each output samples the input, knowing nothing of the convention. `fit` refines the answer."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from ..convention import Convention
+from .crops import Crops, Line, Lines, crop_line
 from .evidence import Evidence
 from .layouts import changed_axes
 from .sampling import Window, resample, window_at
 
-Line = tuple[float, float]
-Lines = dict[int, Line]
-"""The slope and offset of the source coordinate, by axis."""
-
 _LONGEST_SEARCHED = 2**15
 _LINES = 48
 _KEPT = 12
+_MOST_AVERAGED = 2**20
+_CONCLUSIVE = 0.9
+"""The correlation from which a grid is surely close."""
+_MOVES = np.array([(end - start, start) for start in (-0.4, 0, 0.4) for end in np.linspace(-1.5, 1.5, 9)])
+"""Small changes to a line, in pixels: across its whole run, and at its start."""
 _WIDENED = Convention(antialias=True)
 
 
-def _half_pixel(step: float) -> Line:
-    return step, step / 2 - 0.5
-
-
 _GUESSES: tuple[Callable[[int, int], Line], ...] = (
-    lambda n, m: _half_pixel(n / m),
+    lambda n, m: crop_line(n, m, 0),
     lambda n, m: (n / m, 0.0),
     lambda n, m: ((n - 1) / max(m - 1, 1), 0.0),
     lambda n, m: (n / m, n / m / 2),
-    lambda n, m: _half_pixel(m / n),
+    lambda n, m: crop_line(m, n, 0),
     lambda n, m: (m / n, 0.0),
     lambda n, m: (n / m - 0.5, (n / m - 0.5) / 2),  # Axon 0.5.0 to 0.6.0.
     lambda n, m: (1.0, 0.0),
@@ -52,22 +52,29 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _windows(evidence: Evidence, lines: Lines, points: np.ndarray, kernel: Convention) -> dict[int, Window]:
-    return {
-        axis: window_at(kernel, evidence.x.shape[axis], slope, slope * points[axis] + offset)
-        for axis, (slope, offset) in lines.items()
-    }
+    """A wild trial line is given no wider a kernel than a likely one."""
+    windows = {}
+    for axis, (slope, offset) in lines.items():
+        n, m = evidence.x.shape[axis], evidence.y.shape[axis]
+        windows[axis] = window_at(kernel, n, min(abs(slope), 1.5 * n / m), slope * points[axis] + offset)
+    return windows
 
 
-def _scored(evidence: Evidence, lines: Lines) -> RoughGrid:
+def _scored(evidence: Evidence, guesses: list[Lines], *, widened: bool = True) -> RoughGrid:
+    """The best of them, under any likely kernel. The widened one is slow, and left out if another is conclusive."""
     points = np.hstack([evidence.points[:, :256], evidence.neighbours[:, :256]])
     with np.errstate(invalid="ignore"):
         detail = np.subtract(*np.split(evidence.values(points), 2))
-    scores = []
-    shrinks = any(slope > 1.2 for slope, _ in lines.values())
-    for kernel in [Convention(), *[_WIDENED] * shrinks, *[Convention("nearest")] * evidence.copies_values]:
+
+    def score(lines: Lines, kernel: Convention) -> RoughGrid:
         values = resample(evidence.finite_x, points, _windows(evidence, lines, points, kernel))
-        scores.append(correlation(np.subtract(*np.split(values, 2)), detail))
-    return RoughGrid(lines, max(scores))
+        return RoughGrid(lines, correlation(values[: len(detail)] - values[len(detail) :], detail))
+
+    kernels = [Convention(), *[Convention("nearest")] * evidence.copies_values]
+    grids = [score(lines, kernel) for lines in guesses for kernel in kernels]
+    if widened and max(grid.correlation for grid in grids) < _CONCLUSIVE:
+        grids += [score(lines, _WIDENED) for lines in guesses if any(slope > 1.2 for slope, _ in lines.values())]
+    return max(grids, key=lambda grid: grid.correlation)
 
 
 def _best_line(sources: np.ndarray, outputs: np.ndarray, current: Line) -> Line:
@@ -86,15 +93,17 @@ def _best_line(sources: np.ndarray, outputs: np.ndarray, current: Line) -> Line:
     spread = np.concatenate([np.geomspace(min(24 * stride, m), m, 48) - 1, np.linspace(0, m - 1, 48)])
     rows = np.unique(np.concatenate([np.arange(m)[: 24 * stride : stride], spread.astype(int)]))
     products, energies = outputs[:, rows].T @ halves, (halves**2).sum(axis=0) + 1e-300
+    doubled = np.column_stack([2.0 * rows, np.full(len(rows), 2.0)])  # Takes a line to its places in `halves`.
+    row_starts = np.arange(len(rows))[:, None] * halves.shape[1]
 
     def best(trials: np.ndarray, count: int) -> np.ndarray:
-        at = np.rint(2 * (trials[:, :1] * rows[:count] + trials[:, 1:])).clip(0, 2 * n - 2).astype(np.intp)
-        scores = products[np.arange(at.shape[1]), at].sum(axis=1) / np.sqrt(energies[at].sum(axis=1))
-        return trials[np.argsort(-scores, kind="stable")[:_KEPT]]
+        at = (doubled[:count] @ trials.T + 0.5).astype(np.intp).clip(0, 2 * n - 2)
+        scores = products.take(at + row_starts[:count]).sum(axis=0) / np.sqrt(energies.take(at).sum(axis=0))
+        kept = np.flatnonzero(scores >= np.partition(scores, -min(_KEPT, len(scores)))[-min(_KEPT, len(scores))])
+        return trials[kept[np.argsort(-scores[kept], kind="stable")[:_KEPT]]]
 
     def around(trials: np.ndarray, count: int) -> np.ndarray:
-        ends, starts = np.meshgrid(np.linspace(-1.5, 1.5, 9), [-0.4, 0, 0.4])
-        moves = np.column_stack([(ends - starts).ravel() / max(rows[count - 1], 1), starts.ravel()])
+        moves = _MOVES / (max(rows[count - 1], 1), 1)
         return np.vstack([trials, (trials[:, None] + moves).reshape(-1, 2)])
 
     count = min(24 if len(sources) < 8 else 12, len(rows))
@@ -116,9 +125,9 @@ def _best_line(sources: np.ndarray, outputs: np.ndarray, current: Line) -> Line:
 
 def _swept(evidence: Evidence, lines: Lines, points: np.ndarray) -> Lines:
     """Each axis's best line in turn, on the data through `points` as the other axes' lines resample it."""
-    lines = dict(lines)
+    lines, count = dict(lines), _LINES if evidence.footprint < 64 else _LINES // 3
     for axis in sorted(lines, key=lambda axis: -evidence.y.shape[axis]):
-        through = np.unique(np.where(np.arange(len(points))[:, None] == axis, 0, points[:, :_LINES]), axis=1)
+        through = np.unique(np.where(np.arange(len(points))[:, None] == axis, 0, points[:, :count]), axis=1)
         others = _windows(evidence, {a: line for a, line in lines.items() if a != axis}, through, _WIDENED)
         sources = resample(evidence.finite_x, through, others, keep=axis)
         lines[axis] = _best_line(sources, resample(evidence.y, through, {}, keep=axis), lines[axis])
@@ -127,13 +136,18 @@ def _swept(evidence: Evidence, lines: Lines, points: np.ndarray) -> Lines:
 
 def _from_means(evidence: Evidence, lines: Lines) -> Lines:
     """Averaging the other axes away needs no knowledge of them."""
+    x, y = evidence.finite_x, evidence.y
+    others = [1 if axis in lines else n for axis, n in enumerate(x.shape)]
+    count = min(max(_MOST_AVERAGED * math.prod(others) // max(x.size, y.size), 1), _LINES)
+    firsts = islice(np.ndindex(*others), count)
+    planes = [tuple(slice(None) if axis in lines else i for axis, i in enumerate(first)) for first in firsts]
 
-    def means(array: np.ndarray, axis: int) -> np.ndarray:
+    def means(array: np.ndarray, kept: int) -> np.ndarray:
+        averaged = tuple(k for k, axis in enumerate(sorted(lines)) if axis != kept)
         with np.errstate(invalid="ignore"):
-            mean = array.mean(axis=tuple(set(lines) - {axis}), keepdims=True, dtype=np.float64)
-        return np.moveaxis(mean, axis, -1).reshape(-1, array.shape[axis])[:_LINES]
+            return np.stack([array[plane].mean(axis=averaged, dtype=np.float64) for plane in planes])
 
-    return {a: _best_line(means(evidence.finite_x, a), means(evidence.y, a), line) for a, line in lines.items()}
+    return {axis: _best_line(means(x, axis), means(y, axis), line) for axis, line in lines.items()}
 
 
 def _searches(evidence: Evidence, guess: Lines, usual: Lines) -> Iterator[Lines]:
@@ -154,7 +168,11 @@ def rough_grids(evidence: Evidence) -> Iterator[RoughGrid]:
     if not axes:
         return
     guesses = [{axis: guess(shape[axis], output_shape[axis]) for axis in axes} for guess in _GUESSES]
-    best = max((_scored(evidence, lines) for lines in guesses), key=lambda grid: grid.correlation)
+    best = _scored(evidence, guesses, widened=False)
+    for search in (Crops.centred, Crops.anywhere, None) if len(axes) == 2 else (None,):
+        if best.correlation < _CONCLUSIVE:
+            more = [search(Crops(evidence, axes))] if search else guesses
+            best = max(best, _scored(evidence, more), key=lambda grid: grid.correlation)
     yield best
     if max(shape[axis] for axis in axes) <= _LONGEST_SEARCHED:
-        yield from (_scored(evidence, lines) for lines in _searches(evidence, best.lines, guesses[0]))
+        yield from (_scored(evidence, [lines]) for lines in _searches(evidence, best.lines, guesses[0]))

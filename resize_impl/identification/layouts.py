@@ -11,13 +11,19 @@ Shape = tuple[int, ...]
 Order = Literal["channels_first", "channels_last", "image"]
 
 _NAMES = {1: ("W",), 2: ("HW",), 3: ("NCW", "CHW", "HWC", "DHW"), 4: ("NCHW", "NHWC", "CDHW"), 5: ("NCDHW", "NDHWC")}
-_MOST_COLOURS = 4
+MOST_COLOURS = 4
 
 
 @dataclass(frozen=True)
 class Layout:
     name: str
     spatial: tuple[int, ...]
+
+
+def colour_swaps(count: int) -> dict[str, list[int]]:
+    """The other orders that this many colours come in, by name. Each is its own inverse."""
+    swaps = {3: {"RGB and BGR": [2, 1, 0]}, 4: {"RGBA and BGRA": [2, 1, 0, 3], "RGBA and ABGR": [3, 2, 1, 0]}}
+    return swaps.get(count, {})
 
 
 def changed_axes(shape: Shape, output_shape: Shape) -> tuple[int, ...]:
@@ -32,9 +38,9 @@ def find_layout(shape: Shape, output_shape: Shape) -> Layout:
     """The likeliest usual layout whose spatial axes hold all that changed."""
     changed = changed_axes(shape, output_shape)
     fitting = [name for name in _NAMES.get(len(shape), ()) if set(changed) <= set(spatial_axes(name))]
-    if len(shape) == 3 and shape[0] > 1 and shape[0] in (3, 4) and shape[1] > _MOST_COLOURS:
+    if len(shape) == 3 and shape[0] > 1 and shape[0] in (3, 4) and shape[1] > MOST_COLOURS:
         fitting = [name for name in fitting if name != "NCW"]
-    ends_in_colours = len(shape) > 2 and shape[-1] <= _MOST_COLOURS < shape[1]
+    ends_in_colours = len(shape) > 2 and shape[-1] <= MOST_COLOURS < shape[1]
     name = min(fitting, key=lambda name: ends_in_colours and not name.endswith("C"), default="")
     return Layout(name, spatial_axes(name) or changed or tuple(range(len(shape))))
 
@@ -61,6 +67,13 @@ class View:
         kept = [axis for axis in self.axes if axis is not None]
         dropped = [axis for axis in range(self.rank) if axis not in kept]
         return array.transpose(dropped + kept).reshape(self.shape(array.shape))
+
+    def undone(self, viewed: np.ndarray) -> np.ndarray:
+        """The inverse of `of`."""
+        kept = [axis for axis in self.axes if axis is not None]
+        dropped = [axis for axis in range(self.rank) if axis not in kept]
+        lengths = [n for n, axis in zip(viewed.shape, self.axes, strict=True) if axis is not None]
+        return viewed.reshape([1] * len(dropped) + lengths).transpose(np.argsort(dropped + kept))
 
     def on_given_axes(self, plan: Plan, shape: Shape) -> Plan:
         if not self.moves:

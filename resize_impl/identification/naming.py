@@ -1,6 +1,6 @@
 """`identify`: the calls that turn an input into an output or, failing that, a measurement of what does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from .catalogue import Request
 from .evidence import Evidence, readings
-from .fit import Measurement, Measurer, fit_of
-from .layouts import Shape, changed_axes
-from .records import Identification
+from .layouts import Shape, changed_axes, colour_swaps
+from .measurement import Measurement, Measurer, fit_of
+from .records import Identification, Undone
 from .scales import proposals
 from .search import Search
 from .wording import describe
@@ -30,63 +30,77 @@ def noise_probe(shape: Shape, dtype: np.dtype, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng(seed)
     if dtype.kind in "biu":
         return rng.integers(2 if dtype.kind == "b" else min(np.iinfo(dtype).max + 1, 256), size=shape, dtype=dtype)
-    return (2 * rng.random(shape, np.float32) - 1).astype(dtype)
+    noise = rng.random(shape, np.float32)
+    noise *= 2
+    noise -= 1
+    return noise.astype(dtype, copy=False)
 
 
 def name_resize(ways: list[Evidence], likely: Iterable[Request] = (), *, thorough: bool = True) -> Identification:
     """Sizes first, as they are known; then the `likely` requests; then, if `thorough`, recovered scales and a fit."""
     searches = [Search(evidence) for evidence in ways]
     last = ways[-1]
-    for request in (Request(last.x.shape, last.y.shape), *likely):
-        for search in searches:
-            search.run(request)
-            if search.settled:
-                return _named(search)
-    if not thorough:
-        return next((_named(search) for search in searches if search.found), None) or _unnamed(last, Measurement())
-    if last.footprint > _WIDEST_MEASURED:
+    sized = product((Request(last.x.shape, last.y.shape), *likely), searches)
+    if named := _first_settled(sized):
+        return named
+    if not thorough or last.footprint > _WIDEST_MEASURED:
         note = (
             f"Each output stands for {last.footprint:,.0f} input values. No call that states the size reproduces it,"
             " and that is too coarse to recover a scale or a grid from; try a larger output."
         )
-        unnamed = replace(_unnamed(last, Measurement()), notes=(note,))
-        return next((_named(search) for search in searches if search.found), unnamed)
-    measurer = Measurer(last) if last.y.size >= (_ENOUGH_TO_CORRELATE if last.footprint < 64 else 512) else None
-    if measurer is None or measurer.related:
-        for search in reversed(searches):
-            for request in proposals(search.evidence):
-                search.run(request)
-                if search.settled:
-                    return _named(search)
-    for search in searches:
-        if search.found:
+        unnamed = _unnamed(last, Measurement())
+        return _any_found(searches) or (replace(unnamed, notes=(note,)) if thorough else unnamed)
+    scaled = ((request, search) for search in reversed(searches) for request in proposals(search.evidence))
+    if last.y.size < (_ENOUGH_TO_CORRELATE if last.footprint < 64 else 512):
+        named = _first_settled(scaled) or _any_found(searches) or _reordered(ways)
+        return named or _unnamed(last, Measurer(last).measurement)
+    measurer = Measurer(last)
+    if not measurer.finds_a_crop:
+        named = _reordered(ways) or (_first_settled(scaled) if measurer.related else None)
+    return named or _any_found(searches) or _unnamed(last, measurer.measurement)
+
+
+def _first_settled(trials: Iterable[tuple[Request, Search]]) -> Identification | None:
+    for request, search in trials:
+        search.run(request)
+        if search.settled:
             return _named(search)
-    if note := _rearranged_output(ways):
-        return Identification(False, (), "", notes=(note,))
-    return _unnamed(last, (measurer or Measurer(last)).measure())
+    return None
 
 
-def _rearranged_output(ways: list[Evidence]) -> str:
+def _any_found(searches: list[Search]) -> Identification | None:
+    return next((_named(search) for search in searches if search.found), None)
+
+
+def _reordered(ways: list[Evidence]) -> Identification | None:
     """Preprocessing often swaps red and blue, or moves the channels, in the same step as it resizes."""
     for evidence in reversed(ways):
-        x, y = evidence.x, evidence.y
-        channel_ends = (x.ndim - 3, x.ndim - 1) if x.ndim in (3, 4) else ()
-        for (axis, held), reverse in product(product(channel_ends, repeat=2), (False, True)):
-            if x.shape[axis] != y.shape[held] or not (reverse or axis != held) or (reverse and x.shape[axis] != 3):
-                continue
-            moved = np.moveaxis(np.flip(y, held) if reverse else y, held, axis)
-            search = Search(replace(evidence, y=np.ascontiguousarray(moved)))
-            search.run(Request(x.shape, moved.shape))
+        for y, order, is_reversed in _reorderings(evidence.x.shape, evidence.y):
+            search = Search(replace(evidence, y=np.ascontiguousarray(y)))
+            search.run(Request(evidence.x.shape, y.shape))
             if search.found:
-                best = min(search.matches(rearranged=False) + search.matches(rearranged=True), key=lambda m: m.group)
-                changes = ["reversed (RGB and BGR)"] * reverse + [f"moved from axis {axis} to {held}"] * (axis != held)
-                return f"The output is more than a resize: it is {best.code} with the channels {' and '.join(changes)}."
-    return ""
+                resize = _named(search)
+                best = min(resize.matches + resize.rearranged, key=lambda match: match.group)
+                note = f"The output is more than a resize: it is {best.code} with the channels {order}."
+                undone = Undone(resize, order, reversed_channels=is_reversed)
+                return Identification(False, (), "", notes=(note,), reordered=undone)
+    return None
+
+
+def _reorderings(shape: Shape, y: np.ndarray) -> Iterator[tuple[np.ndarray, str, bool]]:
+    """The output with each likely change to its channels undone, that change in words, and whether it is a swap."""
+    ends = (y.ndim - 3, y.ndim - 1) if y.ndim in (3, 4) else ()
+    for axis, held in product(ends, repeat=2):
+        if shape[axis] == y.shape[held]:
+            moved, place = np.moveaxis(y, held, axis), [f"moved from axis {axis} to {held}"] * (axis != held)
+            yield from ((moved, words, False) for words in place)
+            for name, order in colour_swaps(shape[axis]).items():
+                yield moved.take(order, axis), " and ".join([f"reversed ({name})", *place]), True
 
 
 def _named(search: Search) -> Identification:
     evidence, plan = search.evidence, search.best_plan
-    moved = [along for along in plan.axes if not search.screen.tables.taps(along).is_identity]
+    moved = [along for along in plan.axes if search.screen.tables.moves(along)]
     matches, rearranged = search.matches(rearranged=False), search.matches(rearranged=True)
     notes = [evidence.note] if evidence.note else []
     if not moved:
@@ -111,6 +125,13 @@ def _named(search: Search) -> Identification:
     )
 
 
+def _crop_note(evidence: Evidence, crop: dict[int, tuple[int, int]]) -> str:
+    resized = [crop[axis][0] if axis in crop else n for axis, n in enumerate(evidence.x.shape)]
+    kept = [f"{crop[a][1]}:{crop[a][1] + m}" if a in crop else ":" for a, m in enumerate(evidence.y.shape)]
+    whole = "the input" if tuple(resized) == evidence.x.shape else f"a resize to {resized}"
+    return f"The measured grid is that of a crop: [{', '.join(kept)}] of {whole}."
+
+
 def _unnamed(evidence: Evidence, measured: Measurement) -> Identification:
     notes = []
     if not measured.fit:
@@ -129,6 +150,8 @@ def _unnamed(evidence: Evidence, measured: Measurement) -> Identification:
         )
     elif not measured.fit[0].exact:
         notes.append("No known kernel reproduces the output on the measured grid; the closest is given.")
+    if any(length > evidence.y.shape[axis] for axis, (length, _) in measured.crop.items()):
+        notes.append(_crop_note(evidence, measured.crop))
     if measured.fit and measured.fit[0].kernel == "nearest":
         notes.append("Nearest shows each coordinate only to within half a pixel, so nearby lines fit as well.")
     if (measured.gain, measured.bias) != (1, 0):

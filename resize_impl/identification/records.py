@@ -59,6 +59,22 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Undone:
+    """What else was done to a resize's result, and the resize that shows once that is undone."""
+
+    resize: "Identification"
+    order: str = ""
+    """How the channels were reordered, in words."""
+    gains: tuple[float, ...] = ()
+    offsets: tuple[float, ...] = ()
+    """If given, channel c of the output is `gains[c] * resized + offsets[c]`."""
+    reversed_channels: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"resize": self.resize.to_dict()}
+
+
+@dataclass(frozen=True)
 class Identification:
     ok: bool
     """Whether the stated resize, or with none stated some known one, reproduces the output."""
@@ -79,6 +95,8 @@ class Identification:
     """What reproduces the output, in words; empty if nothing does."""
     attributes: dict[str, Any] = field(default_factory=dict)
     """The values that reproduce the output, for the attributes that were left free."""
+    reordered: Undone | None = None
+    """If the output is a resize but for the order or the place of its channels."""
     expected: np.ndarray | None = field(default=None, compare=False, repr=False)
     """What the stated resize gives. Its shape may differ from the output's."""
     expected_coordinates: dict[int, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
@@ -94,6 +112,7 @@ class Identification:
             "ambiguous": self.ambiguous,
             **{name: [record.to_dict() for record in records] for name, records in listed.items()},
             "notes": list(self.notes),
+            **({"reordered": self.reordered.to_dict()} if self.reordered else {}),
         }
 
 

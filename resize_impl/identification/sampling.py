@@ -1,40 +1,85 @@
 """A resize evaluated at a few output positions, in plain numpy: searching compiles nothing and reads little."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from ..convention import Convention
-from ..geometry import Geometry
-from ..plan import AxisPlan, Plan
-from ..taps import Taps, plan_taps
-from .evidence import Evidence
+from ..coordinates import nearest_pixels
+from ..kernels import KERNELS, cubic
 
 Window = tuple[np.ndarray, np.ndarray]
-"""For each position, the source pixels along one axis and their weights."""
+"""Along one axis: source pixels by position and tap, and their weights. These may have a last axis of variants."""
+Between = Callable[[np.ndarray], np.ndarray] | None
+"""What happens to the values between the passes of two axes."""
 
-BY_CELLS = ("area", "adaptive", "area_blend")
-"""Kernels that are placed by the geometry, not by a coordinate."""
-_SHORT_AXIS = 256
-_MOST_GATHERED = 2**20
-_WIDE_WINDOW = 2**12
+SAMPLED_KERNELS = ("nearest", "area", *KERNELS)
+BORDERS = ("clamp", "renormalise", "zeros", "reflect", "symmetric", "wrap")
+_MOST_GATHERED = 2**18
+_WIDE_WINDOW = 2**14
 
 
-def window_at(convention: Convention, length: int, step: float, source: np.ndarray) -> Window:
-    """The convention's kernel at these source coordinates."""
-    placed = replace(convention, coordinates=lambda *_: source, arithmetic="float64")
-    taps = plan_taps(AxisPlan(0, placed, Geometry(length, len(source), step)))
-    return taps.indices, taps.weights
+def window_at(
+    convention: Convention, length: int, step: float | np.ndarray, source: np.ndarray, border: str = ""
+) -> Window:
+    """The kernel in exact arithmetic, at coordinates by position and perhaps by variant. Variants share the pixels."""
+    centres = source.reshape(len(source), 1, -1)
+    if convention.kernel == "nearest":
+        centres = nearest_pixels(centres, convention.nearest)
+    reach, weight = _profile(convention, step)
+    first = np.floor((centres - reach).min(axis=2)).astype(np.intp) + 1
+    pixels = first + np.arange(int(((centres + reach).max(axis=2) - first).max()) + 1)
+    distance = np.abs(pixels[..., None] - centres)
+    weights = np.where(distance < reach, weight(distance), 0.0)
+    pixels, weights = _bordered(pixels, weights, length, border or convention.border)
+    return pixels, weights.reshape(*pixels.shape, *source.shape[1:])
+
+
+def _profile(convention: Convention, step: Any) -> tuple[Any, Callable[[np.ndarray], np.ndarray]]:
+    """How far one of SAMPLED_KERNELS reaches, and its weight by distance; both in pixels."""
+    if convention.kernel == "nearest":
+        return 0.5, np.ones_like
+    if convention.kernel == "area":
+        return (step + 1) / 2, lambda distance: np.minimum((step + 1) / 2 - distance, np.minimum(step, 1))
+    kernel = cubic(convention.cubic_a) if convention.kernel == "cubic" else KERNELS[convention.kernel]
+    widening = np.maximum(step, 1.0) if convention.antialias else 1.0
+    return kernel.radius * widening, lambda distance: kernel.weight(distance / widening)
+
+
+def _bordered(pixels: np.ndarray, weights: np.ndarray, length: int, border: str) -> Window:
+    """Normalise the weights, and bring the pixels inside by one of BORDERS."""
+    inside = ((pixels >= 0) & (pixels < length))[..., None] if border in ("renormalise", "zeros") else True
+    total = (weights * inside if border == "renormalise" else weights).sum(axis=1, keepdims=True)
+    weights = weights * (inside / (total + (total == 0)))
+    if border in ("reflect", "symmetric"):
+        period = max(2 * length - 2 * (border == "reflect"), 1)
+        return np.minimum(pixels % period, period - (border == "symmetric") - pixels % period), weights
+    return pixels % length if border == "wrap" else np.minimum(np.maximum(pixels, 0), length - 1), weights
 
 
 def gather(x: np.ndarray, points: np.ndarray, pixels: Mapping[int, np.ndarray]) -> np.ndarray:
-    """A block of `x` for each position. Its axes are those of `pixels`, the first of them last."""
-    index = [row.reshape(-1, *[1] * len(pixels)) for row in points]
-    for depth, (axis, along) in enumerate(pixels.items()):
-        index[axis] = along.reshape(len(along), *[1] * (len(pixels) - depth - 1), -1, *[1] * depth)
-    return x[tuple(index)].astype(np.float64)
+    """A block of the contiguous `x` for each position. Its axes are those of `pixels`, the first of them last."""
+    strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+    index = np.array([0 if axis in pixels else stride for axis, stride in enumerate(strides)]) @ points
+    for axis in reversed(list(pixels)):
+        index = index[..., None] + (pixels[axis] * strides[axis]).reshape(len(index), *[1] * (index.ndim - 1), -1)
+    return x.reshape(-1).take(index).astype(np.float64)
+
+
+def weighted(blocks: np.ndarray, weights: Iterable[np.ndarray], between: Between = None) -> np.ndarray:
+    """Sum the last axes of `gather`'s blocks away. The result is by position, by what is left, and by variant."""
+    count = len(blocks)
+    values: np.ndarray = blocks.reshape(count, -1, 1)
+    for depth, along in enumerate(weights):
+        along = along.reshape(count, along.shape[1], -1)
+        if depth:
+            values = (between(values) if between else values).reshape(count, -1, along.shape[1], values.shape[-1])
+            values = np.einsum("prkv,pkv->prv", values, along)
+        else:
+            values = values.reshape(count, -1, along.shape[1]) @ along
+    return values
 
 
 def resample(
@@ -43,114 +88,27 @@ def resample(
     windows: Mapping[int, Window],
     *,
     keep: int | None = None,
-    between: Callable[[np.ndarray], np.ndarray] | None = None,
+    between: Between = None,
 ) -> np.ndarray:
-    """The output at each position; with `keep`, the whole unresized line through it along that axis."""
+    """The output at each position, by variant if any; with `keep`, the unresized line through it along that axis."""
     pixels = {axis: window[0] for axis, window in windows.items()}
     if keep is not None:
         pixels[keep] = np.broadcast_to(np.arange(x.shape[keep]), (points.shape[1], x.shape[keep]))
-    if keep is None and math.prod(along.shape[1] for along in pixels.values()) > _WIDE_WINDOW:
-        return np.array([_one_output(x, points[:, p], windows, p, between) for p in range(points.shape[1])])
-    count = max(_MOST_GATHERED // math.prod(along.shape[1] for along in pixels.values()), 1)
-    parts = []
+    size = math.prod(along.shape[1] for along in pixels.values())
+    count, parts = 1 if size > _WIDE_WINDOW else _MOST_GATHERED // size, []
     for start in range(0, points.shape[1], count):
         part = slice(start, start + count)
-        values = gather(x, points[:, part], {axis: along[part] for axis, along in pixels.items()})
-        for depth, (_, weights) in enumerate(windows.values()):
-            values = np.einsum("p...k,pk->p...", between(values) if between and depth else values, weights[part])
-        parts.append(values)
-    return np.concatenate(parts)
+        read = _wide_block if size > _WIDE_WINDOW else gather
+        blocks = read(x, points[:, part], {axis: along[part] for axis, along in pixels.items()})
+        parts.append(weighted(blocks, (weights[part] for _, weights in windows.values()), between))
+    has_variants = any(weights.ndim > 2 for _, weights in windows.values())
+    return np.concatenate(parts)[:, 0 if keep is None else slice(None), slice(None) if has_variants else 0]
 
 
-def _one_output(
-    x: np.ndarray,
-    point: np.ndarray,
-    windows: Mapping[int, Window],
-    row: int,
-    between: Callable[[np.ndarray], np.ndarray] | None,
-) -> float:
-    """A wide window is read much faster as a slice than pixel by pixel."""
-    spans = {axis: slice(pixels[row].min(), pixels[row].max() + 1) for axis, (pixels, _) in windows.items()}
-    values = x[tuple(spans.get(axis, slice(at, at + 1)) for axis, at in enumerate(point))].astype(np.float64)
-    for depth, (axis, (pixels, weights)) in enumerate(windows.items()):
-        dense = np.bincount(pixels[row] - spans[axis].start, weights[row])
-        values = np.moveaxis(between(values) if between and depth else values, axis, -1)
-        values = np.expand_dims(np.einsum("...k,k->...", values, dense), axis)
-    return values.item()
-
-
-class Tables:
-    """Tap tables, each built once."""
-
-    def __init__(self) -> None:
-        self._taps: dict[tuple[Convention, Geometry], Taps] = {}
-
-    def taps(self, along: AxisPlan) -> Taps:
-        key = along.convention, along.geometry
-        if (taps := self._taps.get(key)) is None:
-            taps = self._taps[key] = plan_taps(along)
-        return taps
-
-    def window(self, along: AxisPlan, outputs: np.ndarray) -> Window:
-        convention, geometry = along.convention, along.geometry
-        needs_whole = convention.kernel in BY_CELLS or convention.fixed_point == "int16"
-        needs_whole |= convention.coordinates == "tf_crop_and_resize"
-        if geometry.out_length > _SHORT_AXIS and not needs_whole:
-            return window_at(convention, geometry.in_length, geometry.step, along.coordinates()[outputs])
-        taps = self.taps(along)
-        return taps.first[outputs, None] + np.arange(taps.width), taps.weights[outputs]
-
-    def effect(self, plan: Plan) -> list[np.ndarray]:
-        """What the plan does to one fixed line of noise along each axis."""
-        lines = [np.random.default_rng(0).uniform(-1, 1, length) for length in plan.input_shape]
-        for along in plan.axes:
-            taps = self.taps(along)
-            lines[along.axis] = np.einsum("ik,ik->i", lines[along.axis][taps.indices], taps.weights)
-        return lines
-
-
-def rounded(values: np.ndarray, rule: str, dtype: np.dtype) -> np.ndarray:
-    whole = np.trunc(values) if rule == "truncate" else np.floor(values + 0.5) if rule == "half_up" else np.rint(values)
-    return whole.clip(*((0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)))
-
-
-class Screen:
-    """Rejects plans on a few positions. It learns: a position that told against one plan is tried first on the next."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        self.tables = Tables()
-        self._points = evidence.telling_points
-
-    def learn(self, position: tuple[int, ...] | np.ndarray) -> None:
-        if np.isfinite(self.evidence.y[tuple(position)]):
-            self._points = np.column_stack([position, self._points])
-
-    def admits(self, plan: Plan, levels: int = 0) -> bool:
-        """Whether the plan may reproduce the output, to within that many levels if it is an integer."""
-        first = 6 if self.evidence.footprint < 256 else 1
-        for stage, points in enumerate((self._points[:, :first], self._points[:, first:128])):
-            if points.size and (excess := self._excess(plan, points, levels)).max() > 0:
-                if stage:
-                    self.learn(points[:, excess.argmax()])
-                return False
-        return True
-
-    def _excess(self, plan: Plan, points: np.ndarray, levels: int) -> np.ndarray:
-        evidence = self.evidence
-        windows = {along.axis: self.tables.window(along, points[along.axis]) for along in plan.axes}
-        wanted, dtype = evidence.values(points), evidence.y.dtype
-
-        def whole(values: np.ndarray) -> np.ndarray:
-            return rounded(values, plan.rounding, dtype)
-
-        between = whole if evidence.is_integer and plan.summation == "rounded_passes" else None
-        values = resample(evidence.finite_x, points, windows, between=between)
-        for along in plan.axes:
-            crops = along.convention.coordinates == "tf_crop_and_resize"
-            if crops and (outside := self.tables.taps(along).outside) is not None:
-                values[outside[points[along.axis]]] = plan.fill
-        if not evidence.is_integer:
-            return np.abs(values - wanted) - 1.1 * evidence.tolerance
-        slack = evidence.tie_slack
-        return np.maximum(whole(values - slack) - wanted, wanted - whole(values + slack)) - levels
+def _wide_block(x: np.ndarray, point: np.ndarray, pixels: Mapping[int, np.ndarray]) -> np.ndarray:
+    """`gather` for one position. A wide window is read much faster as slices than pixel by pixel."""
+    block = x[tuple(slice(None) if axis in pixels else slice(at, at + 1) for axis, (at,) in enumerate(point))]
+    for axis, (along,) in sorted(pixels.items()):
+        is_run = (np.diff(along) == 1).all()
+        block = block[(slice(None),) * axis + (slice(along[0], along[-1] + 1) if is_run else along,)]
+    return np.moveaxis(block, list(pixels), range(-1, -1 - len(pixels), -1)).astype(np.float64, order="C")[None]

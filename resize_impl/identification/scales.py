@@ -7,6 +7,7 @@ are refined.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations, product
 from typing import Any
 
@@ -15,22 +16,22 @@ import numpy as np
 from ..convention import Convention
 from ..coordinates import COORDINATE_MODES, nearest_pixels
 from ..geometry import Geometry
-from ..plan import AxisPlan
 from .catalogue import CUBIC_AS, NEAREST_MODES, Request
 from .evidence import Evidence
 from .layouts import changed_axes
 from .optimise import least_squares, simple_numbers
-from .sampling import BY_CELLS, Tables, Window, gather, resample, window_at
+from .sampling import Window, gather, resample, window_at
 
 _MOST_COMBINATIONS = 2**14
 _MOST_SCALES = 28
 _MOST_AXES = 6
+_MUCH_WORSE = 4
 _SMALL = 2**12
 """Below this many values, even a batch or channel axis is suspected of a scale."""
 
 
-def _families(evidence: Evidence) -> list[Convention]:
-    """The conventions that take a scale, the commonest first."""
+def _families(evidence: Evidence) -> tuple[list[Convention], list[Convention]]:
+    """The conventions that take a scale: the common ones, and the rest."""
     shapes = list(zip(evidence.x.shape, evidence.y.shape, strict=True))
     grids = ["half_pixel", "asymmetric", "half_pixel_symmetric", "tf_half_pixel_for_nn"]
     grids += ["pytorch_half_pixel"] * any(m == 1 < n for n, m in shapes)
@@ -51,7 +52,7 @@ def _families(evidence: Evidence) -> list[Convention]:
         Convention("lanczos4"),
         Convention("lanczos3", border="renormalise", antialias=True),
     ]
-    return nearest * evidence.copies_values + smooth[:8] + others + smooth[8:]
+    return nearest * evidence.copies_values + smooth[:8], others + smooth[8:]
 
 
 @dataclass(frozen=True)
@@ -66,46 +67,45 @@ class _Axis:
     def bounds(self) -> tuple[float, float]:
         return (self.m - 0.5 * self.rounds) / self.n, (self.m + 1 - 1e-6) / self.n
 
-    def scales(self, most: int) -> np.ndarray:
-        """That of the sizes, simple ones, and enough others to come within half a pixel of any."""
-        if self.n == 1:
-            return np.array([float(self.m)])
-        low, high = self.bounds
-        spread = min(math.ceil(2 * self.m * (1 / low - 1 / high)) + 1, most // 3)
-        grid = 1 / np.linspace(1 / low, 1 / high, 2 * spread + 1)[1::2]
-        simple = simple_numbers(low, high, min(most - spread - 1, 4 + math.ceil(40 * (high - low))))
-        return np.array(list(dict.fromkeys([self.m / self.n, *simple, *grid])))
-
     def coordinates(self, family: Convention, scales: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """One row a scale. A scale of one copies the axis."""
         steps: Any = 1 / scales[:, None]
         source = COORDINATE_MODES[str(family.coordinates)].locate(outputs * 1.0, Geometry(self.n, self.m, steps))
         return np.where(steps == 1, outputs, source)
 
-    def window(self, family: Convention, scale: float, outputs: np.ndarray) -> Window:
-        if family.kernel in BY_CELLS:
-            return Tables().window(AxisPlan(0, family, Geometry.from_scale(self.n, self.m, scale)), outputs)
-        return window_at(family, self.n, 1 / scale, self.coordinates(family, np.array([scale]), outputs)[0])
+    def window(self, family: Convention, scales: np.ndarray, outputs: np.ndarray) -> Window:
+        """With a variant for each scale."""
+        source = self.coordinates(family, scales, outputs).T
+        if family.kernel == "area_blend":  # Linear, by the share of the cell that lies beyond its first pixel.
+            first = np.floor(outputs[:, None] * (1 / scales))
+            family, source = Convention(), first + np.maximum(outputs[:, None] + 1 - (first + 1) * scales, 0) % 1
+        return window_at(family, self.n, 1 / scales, source)
 
-    def dense(self, family: Convention, scales: np.ndarray, outputs: np.ndarray) -> Window:
-        """For each output, the pixels that any scale reads, and their weights by scale."""
-        if family.kernel in BY_CELLS or (family.antialias and scales.min() < 1):
-            windows = [self.window(family, scale, outputs) for scale in scales]
-        else:
-            pixels, weights = window_at(family, self.n, 1.0, self.coordinates(family, scales, outputs).ravel())
-            shape = len(scales), len(outputs), -1
-            windows = list(zip(pixels.reshape(shape), weights.reshape(shape), strict=True))
-        first = np.min([pixels[:, 0] for pixels, _ in windows], axis=0)[:, None]
-        width = int((np.max([pixels[:, -1] for pixels, _ in windows], axis=0) - first[:, 0]).max()) + 1
-        table, rows = np.zeros((len(outputs), width, len(scales))), np.arange(len(outputs))[:, None]
-        for column, (pixels, weights) in enumerate(windows):
-            table[rows, pixels - first, column] = weights
-        return np.minimum(first + np.arange(width), self.n - 1), table
+
+def _choices(each: _Axis, most: int) -> np.ndarray:
+    """The scale of the sizes, simple ones, and enough others to come within half a pixel of any."""
+    if each.n == 1:
+        return np.array([float(each.m)])
+    low, high = each.bounds
+    spread = min(math.ceil(2 * each.m * (1 / low - 1 / high)) + 1, most // 3)
+    grid = 1 / np.linspace(1 / low, 1 / high, 2 * spread + 1)[1::2]
+    simple = simple_numbers(low, high, min(most - spread - 1, 4 + math.ceil(40 * (high - low))))
+    return np.array(list(dict.fromkeys([each.m / each.n, *simple, *grid])))
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A family's best combination of simple scales."""
+
+    error: float
+    family: Convention
+    axes: list[_Axis]
+    scales: np.ndarray
 
 
 class _Recovery:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
+        self.evidence, self._choices = evidence, cache(_choices)
         x, y = evidence.x, evidence.y
         self.axes = [
             _Axis(axis, n, m, rounds=x.ndim in (2, 3) or axis in evidence.layout.spatial)
@@ -120,22 +120,27 @@ class _Recovery:
         return Request(self.evidence.x.shape, self.evidence.y.shape, by_axis, (family.cubic_a,), family.kernel)
 
     def proposals(self) -> Iterator[Request]:
-        ranked: list[tuple[float, Convention, list[_Axis], np.ndarray]] = []
-        for family in _families(self.evidence):
-            for rounds in self._roundings(family):
-                axes = [replace(each, rounds=each.rounds and rounds) for each in self.axes]
-                errors, best = self._best_combinations(family, axes)
-                for error, scales in zip(errors, best, strict=True):
-                    if error <= self.evidence.noise / (1.5 if self.evidence.is_integer else 1):
-                        yield self.request(family, scales, with_sizes=False)
-                ranked.append((errors.min(), family, axes, best[errors.argmin()]))
-        ranked.sort(key=lambda entry: entry[0])
-        for _, family, axes, scales in [entry for entry in ranked if entry[1].kernel == "nearest"][:8]:
-            yield from self._refine_nearest(family, axes, scales)
-        for _, family, _, scales in [entry for entry in ranked if entry[1].kernel != "nearest"][:6]:
-            unknowns = sum(each.n > 1 for each in self.axes) + (family.kernel == "cubic")
-            if self.evidence.y.size > unknowns + 4 * self.evidence.is_integer:  # Fewer values fit any kernel.
-                yield from self._refine_smooth(family, scales)
+        """On much data no wrong family fits by chance, so the common ones are refined before the rest are tried."""
+        evidence, (common, rare) = self.evidence, _families(self.evidence)
+        is_large, least = evidence.y.size > _SMALL, math.inf
+        for families in (common, rare) if is_large else (common + rare,):
+            attempts = []
+            for family in families:
+                for rounds in self._roundings(family):
+                    axes = [replace(each, rounds=each.rounds and rounds) for each in self.axes]
+                    errors, best = self._best_combinations(family, axes)
+                    for error, scales in zip(errors, best, strict=True):
+                        if error <= evidence.noise / (1.5 if evidence.is_integer else 1):
+                            yield self.request(family, scales, with_sizes=False)
+                    attempts.append(_Attempt(errors.min(), family, axes, best[errors.argmin()]))
+            attempts.sort(key=lambda attempt: attempt.error)
+            least = min(least, attempts[0].error)
+            nearest = [attempt for attempt in attempts if attempt.family.kernel == "nearest"][:8]
+            smooth = [attempt for attempt in attempts if attempt.family.kernel != "nearest"][:6]
+            for attempt in sorted(nearest + smooth, key=lambda each: each.error * is_large):
+                if not is_large or attempt.error <= _MUCH_WORSE * least + evidence.noise:
+                    refine = self._refine_nearest if attempt.family.kernel == "nearest" else self._refine_smooth
+                    yield from refine(attempt)
 
     def _roundings(self, family: Convention) -> list[bool]:
         if family.kernel in ("area", "area_blend", "lanczos4"):
@@ -147,16 +152,13 @@ class _Recovery:
         """The RMS errors and scales of the best few; among those that fit, the simplest first."""
         evidence = self.evidence
         most = min(int(_MOST_COMBINATIONS ** (1 / max(sum(each.n > 1 for each in axes), 1))), _MOST_SCALES)
-        choices = [each.scales(max(most, 3)) for each in axes]
+        choices = [self._choices(each, max(most, 3)) for each in axes]
         points = evidence.telling_points[:, : 64 if family.kernel == "nearest" else 24]
-        tables = {each.axis: each.dense(family, c, points[each.axis]) for each, c in zip(axes, choices, strict=True)}
+        tables = {each.axis: each.window(family, c, points[each.axis]) for each, c in zip(axes, choices, strict=True)}
         values = gather(evidence.finite_x, points, {axis: pixels for axis, (pixels, _) in tables.items()})
         for _, table in tables.values():
             values = table.swapaxes(1, 2) @ values.reshape(len(table), -1, table.shape[1]).swapaxes(1, 2)
-        values = values.reshape(points.shape[1], -1)
-        if evidence.y.dtype == np.uint8:
-            values = values.clip(0, 255)
-        values -= evidence.values(points)[:, None]
+        values = evidence.clipped(values.reshape(points.shape[1], -1)) - evidence.values(points)[:, None]
         errors = np.sqrt(np.einsum("pc,pc->c", values, values) / len(values))
         picks = np.indices([len(c) for c in choices[::-1]]).reshape(len(axes), -1)[::-1]
         fitting = np.flatnonzero(errors <= max(evidence.tolerance, 1.2 * errors.min()))
@@ -164,18 +166,21 @@ class _Recovery:
         best = np.array(list(dict.fromkeys([*best, errors.argmin()])))
         return errors[best], np.stack([c[pick[best]] for c, pick in zip(choices, picks, strict=True)], axis=1)
 
-    def _refine_smooth(self, family: Convention, start: np.ndarray) -> Iterator[Request]:
-        evidence, points = self.evidence, self.evidence.telling_points[:, :192]
+    def _refine_smooth(self, attempt: _Attempt) -> Iterator[Request]:
+        evidence, family, start = self.evidence, attempt.family, attempt.scales
+        unknowns = sum(each.n > 1 for each in self.axes) + (family.kernel == "cubic")
+        if evidence.y.size <= unknowns + 4 * evidence.is_integer:  # So few values fit any kernel.
+            return
+        points = evidence.telling_points[:, : 192 if evidence.footprint < 8 else 96]
         wanted = evidence.values(points)
 
         def residuals(guess: np.ndarray) -> np.ndarray:
             tuned = replace(family, cubic_a=guess[-1])
             windows = {
-                each.axis: each.window(tuned, max(scale, each.bounds[0] / 2), points[each.axis])
+                each.axis: each.window(tuned, np.array([max(scale, each.bounds[0] / 2)]), points[each.axis])
                 for each, scale in zip(self.axes, guess, strict=False)
             }
-            values = resample(evidence.finite_x, points, windows)
-            return (values.clip(0, 255) if evidence.y.dtype == np.uint8 else values) - wanted
+            return evidence.clipped(resample(evidence.finite_x, points, windows)[:, 0]) - wanted
 
         # A scale of exactly one is a copy in every convention, so that nothing near it can be reached by degrees.
         units = np.array([*(scale / each.n for each, scale in zip(self.axes, start, strict=True)), 1.0])
@@ -190,12 +195,12 @@ class _Recovery:
             if np.sqrt(np.mean(residuals(np.array([*simple, a])) ** 2)) <= evidence.noise:
                 yield self.request(replace(family, cubic_a=float(a)), simple)
 
-    def _refine_nearest(self, family: Convention, axes: list[_Axis], start: np.ndarray) -> Iterator[Request]:
+    def _refine_nearest(self, attempt: _Attempt) -> Iterator[Request]:
         """One axis at a time. First a tie may fall either way, as float32 lets it; then only scales without ties."""
-        evidence, rng = self.evidence, np.random.default_rng(0)
+        evidence, family, axes, rng = self.evidence, attempt.family, attempt.axes, np.random.default_rng(0)
         count = min(4 * max(evidence.y.shape) + 64, 4096)
         points = np.stack([rng.permutation(np.arange(count) * m // count) for m in evidence.y.shape])
-        wanted, scales = evidence.values(points), list(start)
+        wanted, scales = evidence.values(points), list(attempt.scales)
 
         def pixels(each: _Axis, trials: Any, nudge: float = 0.0) -> np.ndarray:
             source = each.coordinates(family, np.array(trials), points[each.axis])

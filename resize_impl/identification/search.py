@@ -1,10 +1,11 @@
 """Try calls: screen each on a few positions, replay the survivors in full, and group those that agree."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from ..api import emulate, plan_call
+from ..api import plan_call
 from ..errors import ResizeError
 from ..frameworks import FRAMEWORKS
 from ..plan import Plan
@@ -12,8 +13,9 @@ from .catalogue import Candidate, Request, candidates, rearranging_view
 from .evidence import Evidence, largest_error
 from .layouts import View
 from .records import Match
-from .sampling import Screen
-from .wording import describe
+from .screen import Screen
+from .sieve import Sieve
+from .wording import blends, describe
 
 _TRIED_REARRANGED = ("torch", "opencv", "pillow", "tensorflow", "tensorflow1")
 _MOST_GROUPS = 6
@@ -28,8 +30,7 @@ class _Replayed:
 
 
 def levels_allowed(candidate: Candidate, dtype: np.dtype) -> int:
-    blends = any(along.convention.kernel != "nearest" for along in candidate.plan.axes)
-    return int(candidate.framework == "opencv" and dtype == np.uint8 and blends)
+    return int(candidate.framework == "opencv" and dtype == np.uint8 and blends(candidate.plan))
 
 
 def _stands_for(candidate: Candidate, framework: str) -> bool:
@@ -44,6 +45,7 @@ class Search:
         self.screen = Screen(evidence)
         self._replayed: list[_Replayed] = []
         self._effects: list[list[np.ndarray]] = []
+        self._is_opaque = cache(lambda axis: np.moveaxis(evidence.x, axis, 0)[-1].min() == 255)
 
     @property
     def found(self) -> bool:
@@ -56,25 +58,23 @@ class Search:
         return any(not candidate.view.moves or self.evidence.y.size > 4096 for candidate in plain)
 
     def run(self, request: Request) -> None:
-        x = self.evidence.x
+        x, sieve = self.evidence.x, Sieve.for_request(self.evidence, request)
+        spatial = tuple(sorted({*self.evidence.layout.spatial, *request.scales}))
         for framework in FRAMEWORKS:
-            views = [View.as_given(x.ndim)]
-            if framework in _TRIED_REARRANGED and (
-                view := rearranging_view(framework, x.shape, self._spatial(request))
-            ):
-                views.append(view)
-            for view in views:
-                if view.moves and any(_stands_for(each.candidate, framework) for each in self._replayed):
+            moved = rearranging_view(framework, x.shape, spatial) if framework in _TRIED_REARRANGED else None
+            for view in filter(None, (View.as_given(x.ndim), moved)):
+                if view is moved and any(_stands_for(each.candidate, framework) for each in self._replayed):
                     break
-                for candidate in candidates(framework, request, x.dtype, view):
-                    self.consider(candidate)
+                for candidate in candidates(framework, request, x.dtype, view, sieve.admits):
+                    changes_type = self.evidence.is_integer and candidate.plan.dtype is not None
+                    if not changes_type and sieve.admits_plan(candidate.plan):
+                        self._consider(candidate)
 
-    def consider(self, candidate: Candidate) -> None:
+    def _consider(self, candidate: Candidate) -> None:
         evidence, plan = self.evidence, candidate.plan
         levels = levels_allowed(candidate, evidence.x.dtype) if evidence.has_levels and evidence.is_integer else 0
-        if evidence.is_integer and plan.dtype is not None:
-            return
-        if not plan.premultiplies_alpha and not self.screen.admits(plan, levels):
+        alpha = candidate.alpha_axis
+        if not self.screen.admits(plan, levels, None if alpha is None or self._is_opaque(alpha) else alpha):
             return
         effect = self.screen.tables.effect(plan)
         convention = next(
@@ -83,21 +83,16 @@ class Search:
         alike = [each for each in self._replayed if each.convention == convention]
         if convention >= _MOST_GROUPS or any(_stands_for(each.candidate, candidate.framework) for each in alike):
             return
-        view, limit = candidate.view, evidence.tolerance or levels
-        got = emulate(candidate.framework, view.of(evidence.x), **candidate.kwargs)
-        error, position = largest_error(got, view.of(evidence.y), limit)
+        limit = evidence.tolerance or levels
+        error, position = largest_error(candidate.replay(evidence.x), evidence.y, limit)
         if error > limit:
-            at = dict(zip(view.axes, position, strict=True))
-            self.screen.learn(tuple(at.get(axis, 0) for axis in range(view.rank)))
+            self.screen.learn(position)
             return
         if not alike:
             self._effects.append(effect)
         outdone = {id(each) for each in alike if each.candidate.framework == candidate.framework}
         self._replayed = [each for each in self._replayed if id(each) not in outdone]
         self._replayed.append(_Replayed(candidate, error, convention))
-
-    def _spatial(self, request: Request) -> tuple[int, ...]:
-        return tuple(sorted({*self.evidence.layout.spatial, *request.scales}))
 
     def _agree(self, effect: list[np.ndarray], other: list[np.ndarray]) -> bool:
         """Coordinates in float32 move weights by up to an ulp of the length; bytes hide a little more."""
@@ -154,8 +149,10 @@ class Search:
     def _replays_as_given(self, candidate: Candidate) -> bool:
         """Integers give floats only in a framework that converts them itself."""
         given, shape = self.evidence.widened_from, self.evidence.x.shape
-        if candidate.view.moves or given is None or all(a.convention.kernel == "nearest" for a in candidate.plan.axes):
-            return not candidate.view.moves
+        if candidate.view.moves or candidate.by_band:
+            return False
+        if given is None or not blends(candidate.plan):
+            return True
         try:
             return plan_call(candidate.framework, shape, given, **candidate.kwargs).dtype is not None
         except ResizeError:

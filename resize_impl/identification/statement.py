@@ -6,6 +6,7 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..api import plan_call
 from ..errors import ResizeError, unknown
@@ -56,6 +57,13 @@ class Statement:
     def plan(self, shape: Shape | None = None, **changes: Any) -> Plan:
         """As the specification has it."""
         return plan_call("onnx", shape or self.shape, np.float32, **self.call(**changes))
+
+    def runtime_plan(self, dtype: DTypeLike = np.float32, **changes: Any) -> Plan | None:
+        """As the first of the runtimes has it, unless that refuses."""
+        try:
+            return plan_call(self.runtimes[0], self.shape, dtype, **self.call(**changes))
+        except ResizeError:
+            return None
 
     def output_shapes(self) -> dict[str, Shape]:
         nearest = self.call(mode="nearest", antialias=0)

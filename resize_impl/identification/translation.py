@@ -2,27 +2,30 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..api import emulate
+from ..engine import apply
 from ..errors import ResizeError
 from ..frameworks import find_framework
 from ..geometry import f32
 from ..plan import AxisPlan, Plan
 from .catalogue import CUBIC_AS, Candidate, Request, candidates, rearranging_view
 from .evidence import largest_error, relative_tolerance
-from .layouts import View, find_layout
+from .layouts import Shape, View, find_layout
 from .naming import noise_probe
 from .records import Translation
-from .sampling import Tables
+from .screen import Tables
 from .search import levels_allowed
-from .wording import WITHOUT_COORDINATES, describe, kernel_text, leading_axis, line_of, line_text, widens
+from .wording import BY_CELLS, describe, kernel_text, leading_axis, line_of, line_text, widens
 
 _LARGEST_PROBE = 2**28
-_REPLAYED = 4
+_AMPLE_PROBE = 2**18
+_REPLAYED = 8
 
 
 def translate(
@@ -32,34 +35,34 @@ def translate(
     source, target = find_framework(framework), find_framework(to)
     plan = source.plan(input_shape, dtype, kwargs)
     shape, kind = plan.input_shape, np.dtype(dtype)
-    if not 0 < max(math.prod(shape), math.prod(plan.output_shape)) <= _LARGEST_PROBE:
+    if 0 in (*shape, *plan.output_shape):
+        raise ResizeError(f"{list(shape)} to {list(plan.output_shape)} has no values to check a translation on.")
+    resized = {along.axis for along in plan.axes}
+    if max(math.prod(side[axis] for axis in resized) for side in (shape, plan.output_shape)) > _LARGEST_PROBE:
         raise ResizeError(
-            f"A translation is checked on probes of 1 to {_LARGEST_PROBE:,} values, and {list(shape)} to"
-            f" {list(plan.output_shape)} is outside that. The batch and channel counts do not matter; make them 1."
+            f"A translation is checked on probes of up to {_LARGEST_PROBE:,} values a channel, and {list(shape)} to"
+            f" {list(plan.output_shape)} has more."
         )
     tables = Tables()
     options = list(_options(target.name, plan, kind, tables))
     if not options:
-        moved = sorted(along.axis for along in plan.axes if not tables.taps(along).is_identity)
+        moved = sorted(along.axis for along in plan.axes if tables.moves(along))
         raise ResizeError(
             f"{target.name} has no call that resizes axes {moved} of {kind} {list(shape)} to"
             f" {list(plan.output_shape)}; it takes {target.layout}."
         )
-    count = 1 if math.prod(shape) > 2**16 else 3
-    probes = [noise_probe(shape, kind, seed) for seed in range(count)]
-    wanted = [emulate(source.name, probe, **kwargs) for probe in probes]
-    tolerance = relative_tolerance(wanted[0].dtype) * (255 if kind.kind in "iu" else 1)
+    source_call = Candidate(source.name, kwargs, View.as_given(len(shape)), plan, kind)
+    probe_shape, result = _probe_shape([plan, *(candidate.plan for candidate in options)]), plan.dtype or kind
+    probes = [noise_probe(probe_shape, kind, seed) for seed in range(1 if math.prod(probe_shape) > 2**12 else 3)]
+    wanted = [_run(source_call, probe) for probe in probes]
+    tolerance = relative_tolerance(result) * (255 if kind.kind in "iu" else 1)
     tried: list[tuple[float, Candidate]] = []
     for candidate in _likeliest(options, plan, tables):
-        view = candidate.view
-        outputs = (emulate(target.name, view.of(probe), **candidate.kwargs) for probe in probes)
-        tried.append(
-            (max(largest_error(got, view.of(y))[0] for got, y in zip(outputs, wanted, strict=True)), candidate)
-        )
+        errors = (largest_error(_run(candidate, x), y)[0] for x, y in zip(probes, wanted, strict=True))
+        tried.append((max(errors), candidate))
         if tried[-1][0] <= tolerance:
             break
     error, best = min(tried, key=lambda entry: entry[0])
-    source_call = Candidate(source.name, kwargs, View.as_given(len(shape)), plan, kind)
     levels = max(levels_allowed(best, kind), levels_allowed(source_call, kind))
     exact = error <= (tolerance or levels)
     notes = []
@@ -69,13 +72,32 @@ def translate(
         )
     if levels and exact:
         notes.append("The same to within one level: OpenCV's 8-bit arithmetic varies with its build.")
-    if (best.plan.dtype or kind) != wanted[0].dtype:
-        notes.append(f"{target.name} returns {best.plan.dtype or kind}, {source.name} {wanted[0].dtype}.")
-    reason = "" if exact else _reason(source.name, plan, target.name, best.plan, tables, wanted[0].dtype)
+    if (best.plan.dtype or kind) != result:
+        notes.append(f"{target.name} returns {best.plan.dtype or kind}, {source.name} {result}.")
+    reason = "" if exact else _reason(source.name, plan, target.name, best.plan, tables, result)
     code, seen_shape = best.code(), best.view.shape(shape)
     return Translation(
         exact, target.name, best.kwargs, code, seen_shape, source_call.code(), error, reason, tuple(notes)
     )
+
+
+def _probe_shape(plans: list[Plan]) -> Shape:
+    """Batch items and channels are all resized alike, so a large probe needs few of them."""
+    shape, resized = list(plans[0].input_shape), {along.axis for plan in plans for along in plan.axes}
+    if any(plan.premultiplies_alpha for plan in plans):
+        return tuple(shape)
+    room = _AMPLE_PROBE // math.prod(max(shape[axis], plans[0].output_shape[axis]) for axis in resized)
+    for axis in sorted(set(range(len(shape))) - resized, reverse=True):
+        shape[axis] = min(shape[axis], max(room, 1))
+        room //= shape[axis]
+    return tuple(shape)
+
+
+def _run(call: Candidate, probe: np.ndarray) -> np.ndarray:
+    """As planned for the whole shape, since some frameworks choose their arithmetic by the channel count."""
+    if probe.shape == call.plan.input_shape:
+        return call.replay(probe)
+    return apply(replace(call.plan, input_shape=probe.shape), probe)
 
 
 def _requests(plan: Plan, moved: list[AxisPlan]) -> Iterator[Request]:
@@ -95,7 +117,7 @@ def _requests(plan: Plan, moved: list[AxisPlan]) -> Iterator[Request]:
 
 def _options(to: str, plan: Plan, dtype: np.dtype, tables: Tables) -> Iterator[Candidate]:
     shape = plan.input_shape
-    moved = [along for along in plan.axes if not tables.taps(along).is_identity]
+    moved = [along for along in plan.axes if tables.moves(along)]
     layout = find_layout(shape, plan.output_shape)
     spatial = tuple(sorted({*layout.spatial, *(along.axis for along in moved)}))
     for view in filter(None, (View.as_given(len(shape)), rearranging_view(to, shape, spatial))):
@@ -121,24 +143,26 @@ def _crops(to: str, plan: Plan, dtype: np.dtype) -> Iterator[Candidate]:
             yield Candidate(to, kwargs, candidate.view, find_framework(to).plan(plan.input_shape, dtype, kwargs), dtype)
 
 
-def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> list[Candidate]:
-    """Those whose weights agree with the plan's, the usual first; then the closest of the rest."""
+def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> Iterator[Candidate]:
+    """Those whose weights agree with the plan's, the usual first; if there are none, the closest."""
     effect = tables.effect(plan)
     kernels = {along.convention.kernel for along in plan.axes}
 
-    def distance(candidate: Candidate) -> tuple[float, bool, bool, bool]:
-        pairs = zip(effect, tables.effect(candidate.plan), strict=True)
-        apart = sum(float(np.sqrt(np.mean((a - b) ** 2))) for a, b in pairs)
-        other_kernel = {along.convention.kernel for along in candidate.plan.axes} != kernels
+    def has_other_kernel(candidate: Candidate) -> bool:
         if not candidate.plan.axes:
-            other_kernel = not any(kernel in str(candidate.kwargs).lower() for kernel in kernels)
-        # Where no call is right, one with the same kernel is of more use than a blur that is closer on average.
-        other_sums = candidate.plan.summation != plan.summation
-        return round(apart * (3 if other_kernel else 1), 3), other_kernel, other_sums, candidate.is_quirk
+            return not any(kernel in str(candidate.kwargs).lower() for kernel in kernels)
+        return {along.convention.kernel for along in candidate.plan.axes} != kernels
 
-    scored = sorted(((distance(candidate), candidate) for candidate in options), key=lambda entry: entry[0])
-    agreeing = [candidate for (apart, *_), candidate in scored if apart == 0]
-    return agreeing[: 2 * _REPLAYED] or [scored[0][1]]
+    def distance(candidate: Candidate) -> float:
+        pairs = zip(effect, tables.effect(candidate.plan), strict=True)
+        apart = sum(float(np.linalg.norm(a - b)) / math.sqrt(len(a)) for a, b in pairs)
+        # Where no call is right, one with the same kernel is of more use than a blur that is closer on average.
+        return round(apart * (3 if has_other_kernel(candidate) else 1), 3)
+
+    options = sorted(options, key=lambda c: (has_other_kernel(c), c.plan.summation != plan.summation, c.is_quirk))
+    agreeing = (candidate for candidate in options if distance(candidate) == 0)
+    yield next(agreeing, None) or min(options, key=distance)
+    yield from islice(agreeing, _REPLAYED - 1)
 
 
 def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables, dtype: np.dtype) -> str:
@@ -172,7 +196,7 @@ def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables,
             count = f"{len(differing)} of {len(a)} outputs of axis {axis}"
             return f"ties in nearest fall differently: {count} take a neighbour"
     lines = line_of(ours), line_of(theirs)
-    has_lines = ours.convention.kernel not in WITHOUT_COORDINATES
+    has_lines = ours.convention.kernel not in BY_CELLS
     if has_lines and np.abs(ours.coordinates() - theirs.coordinates()).max() > 1e-3:
         return f"on axis {axis}, {source} samples at {line_text(*lines[0])} and {target} at {line_text(*lines[1])}"
     if ours.convention.border != theirs.convention.border and max(apart) > 1e-3:

@@ -12,7 +12,8 @@ _KERNELS = {
     "box": "the box filter",
 }
 _RULES = {"add_half": "round_prefer_ceil", "half_even": "round half to even"}
-WITHOUT_COORDINATES = ("adaptive", "area", "area_blend")
+BY_CELLS = ("adaptive", "area", "area_blend")
+"""Kernels that average a cell of the input, and so sample no coordinate."""
 
 
 def line_text(slope: float, offset: float) -> str:
@@ -41,6 +42,10 @@ def kernel_text(convention: Convention) -> str:
     return _KERNELS.get(convention.kernel, convention.kernel)
 
 
+def blends(plan: Plan) -> bool:
+    return any(along.convention.kernel != "nearest" for along in plan.axes)
+
+
 def widens(plan: Plan) -> bool:
     return any(along.convention.antialias and along.geometry.step > 1 for along in plan.axes)
 
@@ -66,18 +71,19 @@ def describe(plan: Plan) -> str:
         return "a copy"
     convention = along.convention
     parts = [kernel_text(convention)]
-    if convention.kernel not in WITHOUT_COORDINATES:
+    if convention.kernel not in BY_CELLS:
         parts.append(f"{grid_text(convention)} coordinates")
     if convention.kernel == "nearest":
         moved = grid_text(convention) != convention.coordinates
         parts.append("round_prefer_ceil" if moved else rule_text(convention))
     if widens(plan):
         parts.append("antialiased")
-    reaches_outside = widens(plan) or convention.kernel not in ("nearest", "linear", "box", *WITHOUT_COORDINATES)
+    reaches_outside = widens(plan) or convention.kernel not in ("nearest", "linear", "box", *BY_CELLS)
     if convention.border == "renormalise" and reaches_outside:
         parts.append("edge weights renormalised")
-    stepped = [a for a in plan.axes if abs(a.geometry.step * a.geometry.out_length - a.geometry.in_length) > 1e-3]
-    if stepped and convention.coordinates != "align_corners" and all(a.geometry.step for a in stepped):
+    geometries = [along.geometry for along in plan.axes]
+    stepped = [g for g in geometries if abs(g.step * g.out_length - g.in_length) > 1e-3 + 2e-7 * g.in_length]
+    if stepped and convention.coordinates != "align_corners" and all(geometry.step for geometry in geometries):
         scales = dict.fromkeys(f"{1 / a.geometry.step:.6g}" for a in sorted(plan.axes, key=lambda a: a.axis))
         parts.append(f"scale {' by '.join(scales)}")
     return ", ".join(parts)

@@ -42,14 +42,21 @@ def rows() -> Iterator[Row]:
     photo = cv2.resize(skimage.data.coffee(), (1920, 1080), interpolation=cv2.INTER_CUBIC)
     corners = _by_torch(logits, size=520, mode="bilinear", align_corners=True)
     explain = partial(ri.explain, mode="linear")
+    large = cv2.resize(skimage.data.astronaut(), (7680, 4320), interpolation=cv2.INTER_CUBIC)
+    small, batch = rng.random((1, 3, 21, 17), np.float32), rng.random((64, 3, 224, 224), np.float32)
+    shrunk = cv2.resize(photo, (455, 256))
     cases = [
+        ("identify 1x3x21x17 to 42x34", ri.identify, small, _by_torch(small, size=(42, 34), mode="bilinear")),
         ("identify 1x21x65x65 to 520", ri.identify, logits, corners),
         ("identify its scale factor", ri.identify, logits, _by_torch(logits, scale_factor=8.0071, mode="bicubic")),
         ("identify noise as no resize", ri.identify, logits, rng.random(corners.shape, np.float32)),
         ("explain its coordinate mode", explain, logits, corners),
+        ("identify 64x3x224x224 by 0.713", ri.identify, batch, _by_torch(batch, scale_factor=0.713, mode="bilinear")),
         ("identify 1080p to 224, Pillow", ri.identify, photo, np.asarray(Image.fromarray(photo).resize((224, 224)))),
         ("identify 1080p to 224, OpenCV", ri.identify, photo, cv2.resize(photo, (224, 224))),
-        ("measure a 1080p crop", ri.identify, photo, cv2.resize(photo, (455, 256))[16:240, 115:339]),
+        ("identify 8K to 640x360, Pillow", ri.identify, large, np.asarray(Image.fromarray(large).resize((640, 360)))),
+        ("measure a 1080p crop", ri.identify, photo, shrunk[16:240, 115:339]),
+        ("measure a 1080p crop, off centre", ri.identify, photo, shrunk[3:227, 40:264]),
     ]
     for work, function, x, y in cases:
         ours, theirs = fastest(partial(function, x, y), partial(_try_each_setting, x, y), repeats=3)

@@ -281,3 +281,49 @@ def test_a_very_coarse_output_is_named_by_its_size_or_said_to_be_too_coarse():
     x = noise(1, 2, 200, 200)
     assert first(x, x.reshape(1, 2, 2, 100, 2, 100).mean(axis=(3, 5)))[1]["mode"] == "area"
     assert "too coarse" in ri.identify(x, noise(1, 2, 2, 2, seed=1)).notes[0]
+
+
+@pytest.mark.parametrize("resample", ["BOX", "BILINEAR", "BICUBIC", "LANCZOS"])
+@pytest.mark.parametrize("size", [(17, 13), (50, 47)])
+def test_four_bands_that_pillow_did_not_take_for_alpha(resample, size):
+    x = np.dstack([BYTES, BYTES[::-1, :, 0]])
+    y = np.asarray(Image.frombytes("CMYK", (41, 30), x.tobytes()).resize(size, Image.Resampling[resample]))
+    report = ri.identify(x, y)
+    (match,) = (match for match in report.rearranged if match.framework == "pillow")
+    assert np.array_equal(eval(match.code, {"x": x, "Image": Image, "np": np}), y)
+    assert "pillow" not in [match.framework for match in report.matches]
+
+
+@pytest.mark.parametrize(("order", "words"), [([2, 1, 0, 3], "RGBA and BGRA"), ([3, 2, 1, 0], "RGBA and ABGR")])
+@pytest.mark.parametrize("moved", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_four_swapped_colours_in_either_layout(order, words, moved):
+    x = noise(1, 20, 23, 4)
+    report = ri.identify(x, resized(x, {1: 31, 2: 12})[..., order].transpose(moved))
+    assert not report.ok and not report.matches and words in report.reordered.order
+    assert report.reordered.resize.convention == "linear, half_pixel coordinates"
+    assert ("moved" in report.reordered.order) == (moved[1] == 3)
+
+
+@pytest.mark.parametrize(("top", "left"), [(4, 21), (0, 35), (7, 3)])
+def test_a_crop_after_the_resize_is_measured_and_is_no_match(top, left):
+    x = by_pillow(BYTES, (330, 200), 3)
+    report = ri.identify(x, by_pillow(x, (106, 72), 2)[top : top + 64, left : left + 64])
+    assert not report.ok and not report.matches
+    assert f"[{top}:{top + 64}, {left}:{left + 64}, :] of a resize to [72, 106, 3]" in report.notes[-1]
+
+
+def test_a_grid_that_is_no_whole_crop_is_not_called_one():
+    x = noise(1, 2, 60, 60)
+    report = ri.identify(x, resized(x, {2: 24, 3: 24}, lambda i, n, m: 2 * i + 6.9))
+    assert report.fit[0].offset == pytest.approx(6.9, abs=1e-3) and "crop" not in " ".join(report.notes)
+
+
+def test_a_scale_on_a_large_ramp_is_not_taken_for_a_crop():
+    x = np.arange(150 * 130, dtype="f4").reshape(1, 1, 150, 130)
+    assert ri.identify(x, resized(x, {2: 205, 3: 178}, stepped(1.37))).ok
+
+
+def test_a_long_signal_resized_by_size_is_given_no_scale():
+    x = noise(1, 1, 100_000)
+    y = ri.emulate("torch", x, size=217_703, mode="linear")
+    assert ri.identify(x, y).convention == "linear, half_pixel coordinates"

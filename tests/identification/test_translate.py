@@ -68,7 +68,7 @@ def test_bytes_that_are_rounded_differently_are_not_exact():
 
 @pytest.mark.parametrize(
     ("shape", "to", "words"),
-    [((1, 2, 4, 4, 4), "opencv", "no call"), ((1, 2, 4), "opncv", "Did you mean"), ((9999, 9999, 99), "jax", "probes")],
+    [((1, 2, 4, 4, 4), "opencv", "no call"), ((1, 2, 4), "opncv", "Did you mean"), ((1, 1, 9999, 9999), "jax", "probes")],
 )
 def test_refusals(shape, to, words):
     with pytest.raises(ri.ResizeError, match=words):
@@ -92,3 +92,8 @@ def test_pillow_is_given_float_channels_one_at_a_time():
 def test_channels_that_neither_side_resamples_are_not_the_reason():
     translation = ri.translate("pillow", (480, 640, 3), "torch", dtype="uint8", size=[224, 224], resample="BILINEAR")
     assert (translation.exact, translation.max_abs) == (False, 1) and "round the sums" in translation.reason
+
+
+def test_a_large_batch_needs_no_large_probe():
+    found = ri.translate("torch", (4096, 512, 64, 64), "onnxruntime", mode="bilinear", size=(100, 90))
+    assert found.exact and found.kwargs["sizes"] == [4096, 512, 100, 90]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from onnx import parser
 
 import resize_impl as ri
-from compare_tensors.graph.running.runtime import RunError
+from compare_tensors.graph.running.runtime import RunError, Runtime
 from compare_tensors.resizing import node
 from compare_tensors.resizing.hazards import hazards
 
@@ -208,3 +208,63 @@ def test_a_node_is_flagged_just_when_onnxruntime_cannot_load_it(check, dtype, mo
         assert causes(check.json("audit model.onnx", code=1)) == ["onnxruntime-refuses"]
     else:
         assert not causes(check.json("audit model.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("opset", "call", "said"),
+    [
+        (17, 'Resize <mode = "linear", antialias = 1> (x, , s)', "antialias"),
+        (11, "Resize (x, , s)", "not valid in opset 11"),
+        (10, 'Resize <coordinate_transformation_mode = "align_corners"> (x, s)', "not valid in opset 10"),
+        (11, "Upsample (x, s)", "deprecated"),
+        (9, "Upsample (x, half)", "scale under 1"),
+        (19, "Resize <exclude_outside = 1> (x, , s)", "exclude_outside"),
+        (19, 'Resize <keep_aspect_ratio_policy = "not_larger"> (x, , s)', "beside scales"),
+    ],
+)
+def test_a_node_that_onnxruntime_refuses_is_no_match(check, opset, call, said):
+    constants = "float[4] s = {1, 1, 2, 2}, float[4] half = {1, 1, 0.5, 0.5}"
+    from_text(f"g (float[1, 1, 8, 8] x) => (float[1, 1, h, w] y) <{constants}> {{ y = {call} }}", opset)
+    with pytest.raises(RunError):
+        Runtime(None).session(onnx.load("model.onnx")).run({"x": np.zeros((1, 1, 8, 8), "f4")})
+    report = check.json("audit model.onnx", code=1)
+    assert causes(report) == ["onnxruntime-refuses"] and said in report["findings"][0]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "opset", "code"),
+    [("tf_half_pixel_for_nn", 12, 0), ("tf_half_pixel_for_nn", 13, 1), ("half_pixel_symmetric", 18, 1)],
+)
+def test_a_coordinate_mode_from_another_opset(check, grid, opset, code):
+    assert (grid in onnx.defs.get_schema("Resize", opset).attributes[GRID].description) == (not code)
+    one_node((1, 1, 8, 8), mode="linear", scales=[1, 1, 2, 2], opset=opset, **{GRID: grid})
+    check("audit model.onnx", code=code)
+
+
+def test_a_crop_by_scales_has_two_lengths():
+    call = {"mode": "linear", GRID: "tf_crop_and_resize", "roi": [0.25, 0, 0.75, 1], "scales": [2, 2]}
+    (found,) = hazards((8, 8), np.dtype("f4"), call)
+    assert "axis 0 8 long" in found.summary and "make it 16" in found.summary
+    assert node.run_in_onnxruntime(np.zeros((8, 8), "f4"), call).shape == (16, 16)
+
+
+def test_bytes_with_antialias_are_rounded_after_each_axis():
+    x = np.random.default_rng(0).integers(0, 256, (1, 1, 40, 40), "u1")
+    call = {"mode": "linear", "antialias": 1, "sizes": [1, 1, 17, 13]}
+    assert [found.cause for found in hazards(x.shape, x.dtype, call)] == ["rounding"]
+    assert not np.array_equal(node.run_in_onnxruntime(x, call), ri.resize(x, **call))
+
+
+def test_a_chain_of_computed_sizes_takes_no_inference_pass_for_each_node(check, monkeypatch):
+    links = (
+        f"a{i} = Shape (y{i})\n b{i} = Add (a{i}, more)\n"
+        f'z{i} = Resize <mode = "linear"> (y{i}, , , b{i})\n y{i + 1} = Relu (z{i})\n'
+        for i in range(12)
+    )
+    from_text(
+        f"g (float[1, 1, 4, 4] y0) => (float[1, 1, h, w] y12) <int64[4] more = {{0, 0, 1, 2}}> {{ {''.join(links)} }}"
+    )
+    passes, real = [], onnx.shape_inference.infer_shapes
+    monkeypatch.setattr(onnx.shape_inference, "infer_shapes", lambda *a, **k: passes.append(1) or real(*a, **k))
+    assert check.json("audit model.onnx")["nodes"][-1]["output_shape"] == [1, 1, 16, 28]
+    assert len(passes) == 2

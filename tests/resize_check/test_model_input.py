@@ -68,3 +68,27 @@ def test_a_crop_of_a_ramp_is_not_taken_for_rescaling(check):
     np.save("in.npy", ramp)
     np.save("out.npy", faulty.linear(ramp[..., 5:15, 6:18], {2: 30, 3: 36}, "align_corners"))
     assert "rescaled" not in check.json("in.npy out.npy", code=1)
+
+
+RGBA = np.dstack([PHOTO, PHOTO[::-1, :, 0]])
+
+
+@pytest.mark.parametrize("laid_out", [lambda y: y, lambda y: y[None], nchw])
+@pytest.mark.parametrize(("image", "order"), [(PHOTO, [2, 1, 0]), (RGBA, [2, 1, 0, 3])])
+def test_the_headline_names_swapped_colours(check, image, order, laid_out):
+    Image.fromarray(image).save("in.png")
+    np.save("out.npy", laid_out(np.asarray(Image.fromarray(image).resize((24, 20), 2))[..., order]))
+    headline = check("in.png out.npy", code=1).splitlines()[0]
+    assert headline.startswith("DIFFER: the channels were reversed (RGB") and "a resize that is linear" in headline
+    report = check.json("in.png out.npy", code=1)
+    assert not report["matches"] and report["reordered"]["resize"]["matches"][0]["framework"] == "pillow"
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 1, 0, 3]])
+@pytest.mark.parametrize("alpha", [RGBA[..., 3], np.full_like(PHOTO[..., 0], 255)])
+def test_an_image_with_alpha_that_was_divided_by_255(check, alpha, order):
+    image = Image.fromarray(np.dstack([PHOTO, alpha]))
+    image.save("in.png")
+    np.save("out.npy", nchw(np.asarray(image.resize((24, 20), 3))[..., order] / np.float32(255)))
+    text = " ".join(check("in.png out.npy", code=1).split())
+    assert "BICUBIC" in text and "output = resized / 255" in text and ("BGRA" in text) == (order[0] == 2)

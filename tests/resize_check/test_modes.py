@@ -61,7 +61,7 @@ def test_a_torch_that_does_something_else_is_an_unknown_difference(check, monkey
     def interpolate(x, **call):
         return ri.emulate("torch", x, **call | {"align_corners": True})
 
-    monkeypatch.setattr(modes, "_torch", lambda: ("9.9", interpolate))
+    monkeypatch.setattr(modes, "load_torch", lambda: ("9.9", interpolate))
     assert check("--mode half_pixel", code=1).startswith("DIFFER: half_pixel differs from torch 9.9 in ")
 
 
