@@ -36,12 +36,14 @@ def is_record(value: Any) -> bool:
 
 
 def extras(record: dict[str, Any]) -> list[str]:
-    """The keys of other arrays in a record, which might be tensors too."""
-    used = (_key(record, _SHAPE_KEYS), _key(record, _DATA_KEYS), "strides", "stride", "ort_tensor")
-    return [key for key, value in record.items() if key not in used and (_is_filled(value) or is_record(value))]
+    """The keys under which a record holds other arrays, which might be tensors too."""
+    used = (_key(record, _SHAPE_KEYS), _key(record, _DATA_KEYS), "strides", "stride", "ort_tensor", "dtype")
+    return [key for key, value in record.items() if key not in used and _holds_arrays(value)]
 
 
-def _is_filled(value: Any) -> bool:
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return is_record(value) or any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Array) and value.stop - value.start > 2 and not value.is_words
 
 

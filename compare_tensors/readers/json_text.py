@@ -60,8 +60,8 @@ def _arrays_in(text: Text) -> tuple[list[int], list[int], int]:
     """Where each array starts and stops, and where the first value ends."""
     blocks = list(_brackets(text))
     places, depths, braces = blocks[0] if len(blocks) == 1 else map(np.concatenate, zip(*blocks, strict=True))
-    end, objects = int(places[-1]) + 1, np.count_nonzero(braces) // 2
-    if not objects:
+    end, brace_count = int(places[-1]) + 1, int(np.count_nonzero(braces))
+    if not brace_count:
         return [int(places[0])], [end], end
     # An array is a hill in the depth between one brace and the next. Lifting each such stretch above all before it
     # keeps the running minima within it.
@@ -73,7 +73,7 @@ def _arrays_in(text: Text) -> tuple[list[int], list[int], int]:
         raise Malformed(_TOO_DEEP)
     inside = depths > ground
     edges = places[1:][inside[1:] != inside[:-1]]
-    check_count(edges.size // 2 - 2 * objects)  # in an object, two may be a tensor's shape and strides
+    check_count(edges.size // 2 - brace_count)  # in each object, two may be a tensor's shape and strides
     starts, stops = edges[::2].tolist(), (edges[1::2] + 1).tolist()
     flat = (braces[:-1] & braces[1:] & (depths[:-1] > depths[1:])).nonzero()[0]  # objects with nothing nested
     for start, stop in zip(places[flat].tolist(), places[flat + 1].tolist(), strict=True):

@@ -42,6 +42,10 @@ def _serde(values: Any) -> bytes:
     return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
+def _lists(path: Path) -> np.ndarray:
+    return np.array(json.loads(path.read_bytes()), float)
+
+
 def _whole_process(folder: Path) -> Iterator[Row]:
     values, binary, text = _noise(1, 96, 250, 250), folder / "a.bin", folder / "b.json"
     binary.write_bytes(np.array([4, *values.shape], "<u4").tobytes() + values.tobytes())
@@ -65,20 +69,17 @@ def _json(folder: Path) -> Iterator[Row]:
     values, path = _noise(10, 317, 317), folder / "values.json"
     holes = np.where(values > 2, np.float32(np.nan), values)
 
-    def lists(path: Path) -> np.ndarray:
-        return np.array(json.loads(path.read_bytes()), float)
-
     def keyed(path: Path) -> np.ndarray:
         return np.fromiter(json.loads(path.read_bytes()).values(), float)
 
     for kind, content, load in (
-        ("nested lists", json.dumps(values.tolist()).encode(), lists),
-        ("pretty-printed", orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_INDENT_2), lists),
-        ("with NaN", json.dumps(holes.ravel().tolist()).encode(), lists),
-        ("with null", _serde(holes.ravel()), lists),
-        ("in quotes", json.dumps([*map(str, values.ravel().tolist())]).encode(), lists),
-        ("integers", _serde((values.ravel() * 9000).astype(int)), lists),
-        ("booleans", _serde(values.ravel() > 0), lists),
+        ("nested lists", json.dumps(values.tolist()).encode(), _lists),
+        ("pretty-printed", orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_INDENT_2), _lists),
+        ("with NaN", json.dumps(holes.ravel().tolist()).encode(), _lists),
+        ("with null", _serde(holes.ravel()), _lists),
+        ("in quotes", json.dumps([*map(str, values.ravel().tolist())]).encode(), _lists),
+        ("integers", _serde((values.ravel() * 9000).astype(int)), _lists),
+        ("booleans", _serde(values.ravel() > 0), _lists),
         ("typed array", json.dumps(dict(enumerate(values.ravel().tolist())), separators=(",", ":")).encode(), keyed),
     ):
         path.write_bytes(content)
@@ -103,9 +104,7 @@ def _tables(folder: Path) -> Iterator[Row]:
 def _large(folder: Path) -> Iterator[Row]:
     values = _noise(9791, 1024)
     (path := folder / "large.json").write_bytes(_serde(values))
-    yield _beside(
-        "load 10 M values of JSON", path, "json.load", lambda path: np.array(json.loads(path.read_bytes())), 1
-    )
+    yield _beside("load 10 M values of JSON", path, "json.load", _lists, repeats=2)
     np.savez_compressed(path := folder / "large.npz", x=values)
     yield _beside("load 10 M values, compressed npz", path, "numpy.load", lambda path: dict(np.load(path)))
     onnx.save_tensor(onnx.numpy_helper.from_array(values), path := folder / "large.pb")

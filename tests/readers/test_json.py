@@ -68,6 +68,7 @@ def test_one_tensor(saved, text, want):
         ("[1, true]", "mixes"),
         ('{"\\u0000": 0}', "NUL"),
         ('{"a": [1}]', "not valid JSON"),
+        ("[1, 2}", "not valid JSON"),
         ("[1_0]", "not a number"),
         ("[1,, 2]", "missing"),
         ("[9007199254740993, 0.5]", "would be rounded"),
@@ -103,8 +104,9 @@ def test_nested_names_keep_their_order_and_say_what_is_left_out(saved):
     assert tensors.origin.notes == (f"{tensors.origin.path}: left out, as not numbers: by",)
 
 
-def test_an_array_beside_a_record_is_not_dropped(saved):
-    record = '{"shape": [1], "data": [1], "grad": [%d]}'
+@pytest.mark.parametrize("beside", ["[%d]", '{"w": [%d]}', '[{"w": [%d]}]'])
+def test_an_array_beside_a_record_is_not_dropped(saved, beside):
+    record = '{"shape": [1], "data": [1], "grad": ' + beside + "}"
     assert not ct.compare(saved(record % 1, "a.json"), saved(record % 2, "b.json")).ok
 
 
