@@ -58,6 +58,16 @@ def test_a_wrong_transpose_that_the_optimiser_moved_is_blamed_alone(tmp_path):
     assert blamed(compared(model, other, inputs=net.inputs)) == {"turn": [("perm", [0, 2, 1, 3])]}
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_a_number_is_fitted_from_the_few_values_of_a_large_tensor_that_it_moves(dtype):
+    x = np.tanh(normal(1000, 1001)).astype(dtype)
+    x[[5, 500, 900], [7, 300, 2]] = 9
+    net = Builder(x=x)
+    model = net.model(net.Min("limit", "x", np.array(6, dtype)))
+    (culprit,) = compared(model, {"x": x, "limit_out": np.minimum(x, 4.5)})["culprits"]
+    assert [each["params"]["candidate"] for each in culprit["findings"] if each["verified"]] == [4.5]
+
+
 def test_a_transpose_that_the_optimiser_moved_is_not_blamed_for_its_neighbour(tmp_path):
     net = Builder(x=normal(2, 8, 8, 8))
     act = net.Gelu("act", net.Transpose("turn", net.LeakyRelu("leak", "x"), perm=SWAP))

@@ -22,21 +22,23 @@ class Knob:
         return tuple(dial.edit(value) for dial in self.dials)
 
 
+MOST_FITTED = 1 << 18  # values
 Residual = Callable[[float], np.ndarray | None]
 
 
 def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
     """The shortest number that fits as well as the best, on top of the edits `applied`; nothing if none helps."""
-    start, wanted = knob.dials[0].value, span.wanted.astype(np.float64)
+    start, places = knob.dials[0].value, _telling_places(span, applied)
+    wanted = span.wanted.ravel()[places].astype(np.float64)
     counted = np.isfinite(wanted) & (wanted > MASKED if span.target in span.network.masks else True)
-    counted = counted if span.skip is None else counted & ~span.skip
+    counted = counted if span.skip is None else counted & ~span.skip.ravel()[places]
 
     def residual(value: float) -> np.ndarray | None:
         values = span.replay(applied + knob.at(value))
-        if values is None or values.shape != wanted.shape:
+        if values is None or values.shape != span.wanted.shape:
             return None
         with np.errstate(all="ignore"):
-            error = np.where(counted, wanted - values, 0.0).ravel()
+            error = np.where(counted, wanted - values.ravel()[places], 0.0)
         return error if np.isfinite(error).all() else None
 
     if (found := _least_squares(residual, start)) is None:
@@ -48,6 +50,19 @@ def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
         if value != start and (error := residual(value)) is not None and _squared(error) <= enough:
             return knob.at(value)
     return knob.at(best)
+
+
+def _telling_places(span: Span, applied: Hypothesis) -> np.ndarray | slice:
+    """All of a small tensor. Of a large one, the worst value in each stretch: a bound may move only a few."""
+    stretch = span.wanted.size // MOST_FITTED
+    values = (span.replay(applied) if applied else span.baseline) if stretch > 1 else None
+    if values is None or values.shape != span.wanted.shape:
+        return slice(None)
+    with np.errstate(all="ignore"):
+        error = np.abs(np.subtract(span.wanted, values, dtype=np.float32)).ravel()
+    error[~np.isfinite(error)] = 0
+    starts = np.arange(0, error.size - stretch + 1, stretch)
+    return starts + error[: starts.size * stretch].reshape(-1, stretch).argmax(1)
 
 
 def _least_squares(residual: Residual, start: float) -> tuple[float, float, float] | None:

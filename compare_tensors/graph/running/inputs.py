@@ -56,6 +56,8 @@ def fitted(tensor: Tensor, name: str, wanted: Declared, label: str, strict: bool
     dtype = wanted.dtype or values.dtype
     if not kind_of(dtype):
         raise UsageError(f"{subject} holds text, which cannot be given; compare a model that starts after it")
+    if values.dtype == dtype:
+        return np.asarray(values, order="C")
     with np.errstate(all="ignore"):
         cast = np.asarray(values, dtype, order="C")
         is_exact = np.array_equal(cast.astype(values.dtype), values, equal_nan=not is_integral(values.dtype))
