@@ -30,3 +30,8 @@ class Convention:
     """Raw weights no larger than this are dropped, but still count in the sum that the rest is divided by."""
     fixed_point: Literal["22_bits", "int16"] | None = None
     """How weights are rounded for integer arithmetic. `int16` keeps as many bits as the largest weight leaves."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether an output's taps can be worked out without those of the others."""
+        return self.arithmetic != "running_sum" and self.fixed_point != "int16"

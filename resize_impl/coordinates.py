@@ -83,15 +83,17 @@ COORDINATE_MODES = {
 }
 
 
-def locate(mode: str | CoordinateMap, arithmetic: Arithmetic, geometry: Geometry) -> np.ndarray:
-    """The source coordinate of each output index, in float32 or float64 as `arithmetic` leaves it."""
+def locate(
+    mode: str | CoordinateMap, arithmetic: Arithmetic, geometry: Geometry, outputs: np.ndarray | None = None
+) -> np.ndarray:
+    """The source coordinate of each output index, or of these, in float32 or float64 as `arithmetic` leaves it."""
     mapping = COORDINATE_MODES[mode].locate if isinstance(mode, str) else mode
-    i = np.arange(geometry.out_length).astype(np.float32 if arithmetic == "float32" else np.float64)
     if arithmetic == "running_sum":
-        steps = np.full_like(i, geometry.step)
-        steps[:1] = geometry.origin + mapping(i[:1], geometry)
-        return np.cumsum(steps)
-    source = mapping(i, geometry) + geometry.origin
+        steps = np.full(geometry.out_length, float(geometry.step))
+        steps[:1] = geometry.origin + mapping(np.zeros(1), geometry)
+        return np.cumsum(steps)[slice(None) if outputs is None else outputs]
+    i = np.arange(geometry.out_length) if outputs is None else outputs
+    source = mapping(i.astype(np.float32 if arithmetic == "float32" else np.float64), geometry) + geometry.origin
     return source.astype(np.float32) if arithmetic == "fused" else source
 
 

@@ -14,11 +14,13 @@ _latest: list[tuple[np.ndarray, int]] = []
 """The last two large buffers, each with its distance from a cache line."""
 
 
+_TOTAL = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
+
+
 def require_room(size: int, what: str) -> None:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
-    if size > total:
+    if size > _TOTAL:
         raise ResizeError(
-            f"{what} needs {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:,.1f}; ask for a smaller size."
+            f"{what} needs {size / 2**30:,.1f} GiB, and this machine has {_TOTAL / 2**30:,.1f}; ask for a smaller size."
         )
 
 
@@ -44,7 +46,7 @@ def _recycled(size: int) -> tuple[np.ndarray, int] | None:
 
 def _fresh(size: int) -> tuple[np.ndarray, int]:
     buffer = np.empty(size + 64, np.uint8)
-    return buffer, -buffer.__array_interface__["data"][0] % 64
+    return buffer, -buffer.ctypes.data % 64
 
 
 def aligned(size: int) -> np.ndarray:

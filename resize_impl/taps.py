@@ -2,19 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from .convention import Convention
-from .coordinates import nearest_pixels
+from .coordinates import locate, nearest_pixels
 from .geometry import Geometry
 from .kernels import KERNELS, cubic
 from .plan import AxisPlan
+from .remembered import remembered
 
+LONGEST_SHARED, SHARED_COUNT = 2**11, 2**10
+"""Tables of axes up to this long are kept, this many of each kind: images of many shapes have few different lengths."""
 _SLAB = 2**13
 
 Windows = tuple[np.ndarray, np.ndarray]
-"""Each output's first source pixel, perhaps outside the input, and the weights from there on."""
+"""Each output's first source pixel, perhaps outside the input, and the weights from there on, a row for each tap."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +46,25 @@ class Taps:
     def indices(self) -> np.ndarray:
         return self.first[:, None] + np.arange(self.width)
 
-    @property
+    @remembered
     def selects(self) -> bool:
         """Whether each output is a copy of one input, or the fill value."""
         used = self.weights if self.outside is None else self.weights[~self.outside]
         return self.width == 1 and bool((used == 1).all())
 
-    @property
+    @remembered
     def is_identity(self) -> bool:
-        return self.selects and self.outside is None and np.array_equal(self.first, np.arange(self.in_length))
+        keeps_length = self.out_length == self.in_length and self.outside is None
+        return keeps_length and self.selects and np.array_equal(self.first, np.arange(self.in_length))
+
+    @remembered
+    def gain(self) -> float:
+        """The most that an output's magnitude can be, against the largest input's."""
+        return float(np.abs(self.weights).sum(axis=1).max())
+
+    @property
+    def is_short(self) -> bool:
+        return max(self.in_length, self.out_length) <= LONGEST_SHARED
 
     def matrix(self) -> np.ndarray:
         """The dense output-by-input matrix."""
@@ -76,38 +90,60 @@ class Taps:
         return Taps(self.out_length, first, weights)
 
 
-def plan_taps(along: AxisPlan) -> Taps:
-    convention, length = along.convention, along.geometry.in_length
-    outside = None
-    source = along.coordinates()
+def plan_taps(along: AxisPlan, outputs: np.ndarray | None = None) -> Taps:
+    """The table of an axis, or of just these output indices. It may be shared, and must not be changed."""
+    geometry = along.geometry
+    if outputs is None and max(geometry.in_length, geometry.out_length) <= LONGEST_SHARED:
+        return _shared(along.convention, geometry)
+    if outputs is None or along.convention.is_local:
+        return _planned(along.convention, geometry, outputs)
+    whole = plan_taps(along)
+    outside = None if whole.outside is None else whole.outside[outputs]
+    return Taps(whole.in_length, whole.first[outputs], whole.weights[outputs], outside)
+
+
+@lru_cache(SHARED_COUNT)
+def _shared(convention: Convention, geometry: Geometry) -> Taps:
+    taps = _planned(convention, geometry, None)
+    taps.first.flags.writeable = taps.weights.flags.writeable = False
+    return taps
+
+
+def _planned(convention: Convention, geometry: Geometry, outputs: np.ndarray | None) -> Taps:
+    length, outside = geometry.in_length, None
+    source = locate(convention.coordinates, convention.arithmetic, geometry, outputs)
     if convention.coordinates == "tf_crop_and_resize":
         outside = (source < 0) | (source > length - 1)
         source = source.clip(0, length - 1)
     if convention.kernel == "nearest":
-        pixels = nearest_pixels(source, convention.nearest, convention.tie_margin)
-        first, weights = pixels.astype(np.float64).clip(0, length - 1).astype(np.intp), np.ones((len(source), 1))
+        pixels = nearest_pixels(source, convention.nearest, convention.tie_margin).astype(np.float64, copy=False)
+        first, weights = _within(pixels, length).astype(np.intp), np.ones((1, len(source)))
     else:
-        first, weights = _windows(source, along)
+        first, weights = _windows(np.arange(len(source)) if outputs is None else outputs, source, convention, geometry)
         weights = _fixed_point(weights, convention)
     if outside is None or not outside.any():
-        return Taps(length, first, weights)
-    weights[outside] = 0
-    return Taps(length, first, weights, outside)
+        return Taps(length, first, weights.T)
+    weights[:, outside] = 0
+    return Taps(length, first, weights.T, outside)
 
 
-def _windows(source: np.ndarray, along: AxisPlan) -> Windows:
+def _windows(i: np.ndarray, source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
     """Worked out a slab at a time, so that the temporaries of a long axis stay small."""
-    convention, geometry = along.convention, along.geometry
-    footprint = _FOOTPRINTS.get(convention.kernel, _by_distance)
-    slabs = []
+    footprint, slabs = _FOOTPRINTS.get(convention.kernel, _by_distance), []
     for offset in range(0, len(source), _SLAB):
-        i = np.arange(offset, min(offset + _SLAB, len(source)))
-        start, raw = footprint(i, source[i].astype(np.float64), convention, geometry)
+        these = slice(offset, offset + _SLAB)
+        start, raw = footprint(i[these], source[these].astype(np.float64, copy=False), convention, geometry)
         start = start.astype(np.intp)
         slabs.append(_folded(start, _normalised(start, raw, convention, geometry), geometry.in_length))
-    width = max(weights.shape[1] for _, weights in slabs)
-    slabs = [slab if slab[1].shape[1] == width else _folded(*slab, geometry.in_length, width) for slab in slabs]
-    return np.concatenate([first for first, _ in slabs]), np.concatenate([weights for _, weights in slabs])
+    if len(slabs) == 1:
+        return slabs[0]
+    width = max(len(weights) for _, weights in slabs)
+    slabs = [slab if len(slab[1]) == width else _folded(*slab, geometry.in_length, width) for slab in slabs]
+    return np.concatenate([first for first, _ in slabs]), np.hstack([weights for _, weights in slabs])
+
+
+def _within(pixels: np.ndarray, length: int) -> np.ndarray:
+    return np.minimum(np.maximum(pixels, 0), length - 1)  # Several times quicker than clip on short arrays.
 
 
 def _widening(convention: Convention, geometry: Geometry) -> float:
@@ -115,7 +151,7 @@ def _widening(convention: Convention, geometry: Geometry) -> float:
 
 
 def _pixels(start: np.ndarray, count: float) -> np.ndarray:
-    return start[:, None] + np.arange(math.ceil(count))
+    return start + np.arange(math.ceil(count), dtype=start.dtype)[:, None]
 
 
 def _by_distance(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
@@ -128,7 +164,7 @@ def _by_distance(_: np.ndarray, source: np.ndarray, convention: Convention, geom
     widening = _widening(convention, geometry)
     reach = kernel.radius * widening
     start = np.floor(source - reach) + 1
-    distance = np.abs(_pixels(start, 2 * reach) - source[:, None]) * (1 / widening)
+    distance = np.abs(_pixels(start, 2 * reach) - source) * (1 / widening)
     return start, np.where(distance < kernel.radius, kernel.weight(distance), 0.0)
 
 
@@ -138,22 +174,22 @@ def _box(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Ge
     centre = source + 0.5
     start, stop = np.floor(centre - widening / 2 + 0.5), np.floor(centre + widening / 2 + 0.5)
     pixels = _pixels(start, widening + 1)
-    offset = (pixels - centre[:, None] + 0.5) * (1 / widening)
-    return start, ((offset > -0.5) & (offset <= 0.5) & (pixels < stop[:, None])).astype(np.float64)
+    offset = (pixels - centre + 0.5) * (1 / widening)
+    return start, ((offset > -0.5) & (offset <= 0.5) & (pixels < stop)).astype(np.float64)
 
 
 def _area(i: np.ndarray, _: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
     real: type[np.floating] = np.float64 if convention.arithmetic == "float64" else np.float32
-    edges = (np.append(i, i[-1] + 1).astype(real) * geometry.step).astype(np.float64)
-    start = np.floor(edges[:-1])
-    pixels = _pixels(start, (edges[1:] - start).max())
-    return start, (np.minimum(pixels + 1, edges[1:, None]) - np.maximum(pixels, edges[:-1, None])).clip(0)
+    left, right = ((edge.astype(real) * geometry.step).astype(np.float64) for edge in (i, i + 1))
+    start = np.floor(left)
+    pixels = _pixels(start, (right - start).max())
+    return start, np.maximum(np.minimum(pixels + 1, right) - np.maximum(pixels, left), 0)
 
 
 def _adaptive(i: np.ndarray, _: np.ndarray, __: Convention, geometry: Geometry) -> Windows:
-    edges = np.append(i, i[-1] + 1) * geometry.in_length
-    start, stop = edges[:-1] // geometry.out_length, -(-edges[1:] // geometry.out_length)
-    return start, (_pixels(start, (stop - start).max()) < stop[:, None]).astype(np.float64)
+    n, m = geometry.in_length, geometry.out_length
+    start, stop = i * n // m, -(-(i + 1) * n // m)
+    return start, (_pixels(start, (stop - start).max()) < stop).astype(np.float64)
 
 
 def _area_blend(i: np.ndarray, _: np.ndarray, __: Convention, geometry: Geometry) -> Windows:
@@ -161,7 +197,7 @@ def _area_blend(i: np.ndarray, _: np.ndarray, __: Convention, geometry: Geometry
     start = np.floor(i * (1 / scale))
     beyond = (i + 1 - (start + 1) * scale).astype(np.float32).astype(np.float64)
     share = np.where(beyond > 0, beyond % 1, 0.0)
-    return start, np.stack([1 - share, share], axis=1)
+    return start, np.stack([1 - share, share])
 
 
 _FOOTPRINTS = {"box": _box, "area": _area, "adaptive": _adaptive, "area_blend": _area_blend}
@@ -169,13 +205,13 @@ _FOOTPRINTS = {"box": _box, "area": _area, "adaptive": _adaptive, "area_blend": 
 
 def _normalised(start: np.ndarray, raw: np.ndarray, convention: Convention, geometry: Geometry) -> np.ndarray:
     if convention.border == "renormalise":
-        pixels = _pixels(start, raw.shape[1])
+        pixels = _pixels(start, len(raw))
         raw = np.where((pixels >= 0) & (pixels < geometry.in_length), raw, 0.0)
     elif convention.kernel == "area":
         return raw / geometry.step
     elif convention.kernel in ("linear", "cubic") and not convention.antialias:
         return raw  # These sum to 1 already.
-    total = raw.sum(axis=1, keepdims=True)
+    total = raw.sum(axis=0)
     return np.where(np.abs(raw) > convention.negligible, raw, 0.0) / np.where(total == 0, 1.0, total)
 
 
@@ -190,11 +226,14 @@ def _fixed_point(weights: np.ndarray, convention: Convention) -> np.ndarray:
 
 def _folded(start: np.ndarray, weights: np.ndarray, length: int, least_width: int = 1) -> Windows:
     """Add the weights beyond an edge to the edge pixel, and narrow the windows to what their weights need."""
-    count, used = len(start), weights != 0
-    pixels = _pixels(start, weights.shape[1]).clip(0, length - 1)
-    outputs = np.arange(count)
-    low, high = pixels[outputs, used.argmax(axis=1)], pixels[outputs, -1 - used[:, ::-1].argmax(axis=1)]
+    taps, count = weights.shape
+    is_inside = start.min() >= 0 and start.max() + taps <= length
+    if is_inside and taps >= least_width and np.logical_and(weights[0], weights[-1]).any():
+        return start, weights
+    pixels, used = _within(_pixels(start, taps), length), weights != 0
+    used |= ~used.any(axis=0)
+    low, high = np.where(used, pixels, length).min(axis=0), (pixels * used).max(axis=0)
     width = max(int((high - low).max()) + 1, least_width)
     first = np.minimum(low, length - width)
-    cells = (pixels - first[:, None]).clip(0, width - 1) + (outputs * width)[:, None]
-    return first, np.bincount(cells.ravel(), weights.ravel(), count * width).reshape(count, width)
+    cells = _within(pixels - first, width) * count + np.arange(count)
+    return first, np.bincount(cells.ravel(), weights.ravel(), width * count).reshape(width, count)

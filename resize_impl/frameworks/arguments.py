@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ResizeError, unknown
+from ..remembered import remembered
 
 Reader = Callable[[str, Any], Any]
 
@@ -35,11 +36,14 @@ class Argument:
             return self.reader(self.name, value)
         spelling = value.decode(errors="replace") if isinstance(value, bytes) else value
         spelling = spelling.lower() if isinstance(spelling, str) else spelling
-        if isinstance(spelling, str | Real):
-            for alias, choice in [*zip(self.choices, self.choices, strict=True), *self.aliases.items()]:
-                if spelling == (alias.lower() if isinstance(alias, str) else alias):
-                    return choice
+        if isinstance(spelling, str | Real) and spelling in self._spellings:
+            return self._spellings[spelling]
         raise unknown(self.name, value, self.choices)
+
+    @remembered
+    def _spellings(self) -> dict[Any, Any]:
+        spellings = {**self.aliases, **{choice: choice for choice in self.choices}}
+        return {alias.lower() if isinstance(alias, str) else alias: choice for alias, choice in spellings.items()}
 
 
 def flag(name: str, value: Any) -> bool:
@@ -51,7 +55,7 @@ def flag(name: str, value: Any) -> bool:
 def any_number(name: str, value: Any) -> float:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if not isinstance(value, Real):
+    if not isinstance(value, int | float | Real):  # The last alone is slow to test.
         raise ResizeError(f"{name} takes numbers, not {value!r}.")
     try:
         return float(value)

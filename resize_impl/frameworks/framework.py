@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ResizeError, unknown
-from ..plan import Plan
+from ..plan import Plan, type_name
 from .arguments import LONGEST_AXIS, Argument, length, several
 
 Shape = tuple[int, ...]
@@ -42,7 +42,7 @@ class Framework:
         if shape is None:
             raise ResizeError("A scalar has no axis to resize.")
         dtype = np.dtype(dtype).newbyteorder("=")
-        if dtype.kind not in "biu" and dtype.name not in ("float16", "bfloat16", "float32", "float64"):
+        if dtype.kind not in "biu" and type_name(dtype) not in ("float16", "bfloat16", "float32", "float64"):
             raise ResizeError(f"Cannot resize {dtype} values; use float16, bfloat16, float32, float64 or integers.")
         plan = self.planner(shape, dtype, Call(**self.read(kwargs)))
         if dtype.kind == "b" and plan.dtype is None and any(a.convention.kernel != "nearest" for a in plan.axes):

@@ -171,7 +171,13 @@ def _plan_runtime(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
             geometries = {
                 axis: geometries.get(axis) or Geometry.from_scale(shape[axis], shape[axis], 1.0) for axis in spatial
             }
-    axes = tuple(AxisPlan(axis, replace(_convention(call, g), **details), g) for axis, g in geometries.items())
+
+    def convention(geometry: Geometry) -> Convention:
+        """An axis whose scale is 1 stays in place under every coordinate mode."""
+        stated = replace(_convention(call, geometry), **details)
+        return replace(stated, coordinates="asymmetric") if geometry.scale == 1 else stated
+
+    axes = tuple(AxisPlan(axis, convention(g), g) for axis, g in geometries.items())
     return Plan(shape, axes, fill=call.extrapolation_value, **sums)
 
 

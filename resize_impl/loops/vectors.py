@@ -1,6 +1,6 @@
 """Typed addresses and vectors for numba code, since LLVM's own vectoriser makes nothing of tap tables.
 
-Each function here is a numba intrinsic: it is called from compiled code, without its first argument.
+A function marked `intrinsic` is called from compiled code, without its first argument.
 """
 
 import operator
@@ -8,34 +8,40 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from . import dots, elements
-from .dots import LIMBS, PAIRS
-from .elements import I8, I64, Element, Value
+from .elements import Element, multiply_add, narrowed, widened
+from .instructions import I8, I32, I64, Value, broadcast, call, read, scalar, vector, write
+from .layout import Method
 from .machine import REGISTER_BYTES
 
 Lowered = tuple[Any, Callable[..., Value]] | None
+Address = Any
+"""In compiled code, a value of the type `Cells`."""
 
-
-_PLAIN = {LIMBS: Element("int32"), PAIRS: Element("float32")}
-"""The type that dotted sums are stored from."""
+INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+inlined = njit(**INLINED)
 
 
 class Cells(types.Type):
-    """The address of elements of one type. Adding n moves it by n elements; indexing reads an integer."""
+    """The address of elements of one type. Adding n moves it by n elements; indexing reads or writes an integer.
 
-    def __init__(self, element: Element) -> None:
-        self.element = element
-        super().__init__(f"Cells({element.name} {element.manner})")
+    The weights for going across also carry their method, so that only its code is compiled.
+    """
+
+    def __init__(self, spelling: str) -> None:
+        element, _, method = spelling.partition(" by ")
+        self.element, self.method = Element(*element.split()), Method.read(method)
+        super().__init__(f"Cells({spelling})")
 
 
 class Vector(types.Type):
-    def __init__(self, element: Element, registers: int) -> None:
-        self.element, self.lanes = element, registers * REGISTER_BYTES // element.size
-        self.llvm = elements.vector(element.llvm, self.lanes)
-        super().__init__(f"Vector({element.name} {element.manner} x {self.lanes})")
+    def __init__(self, element: Element, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        self.llvm = vector(element.llvm, lanes)
+        super().__init__(f"Vector({element} x {lanes})")
 
 
 register_model(Cells)(lambda manager, of: models.PrimitiveModel(manager, of, I8.as_pointer()))
@@ -43,49 +49,76 @@ register_model(Vector)(lambda manager, of: models.PrimitiveModel(manager, of, of
 
 
 def lowering(result: Any, parameters: tuple[Any, ...], emit: Callable[..., Value]) -> Lowered:
-    """What an intrinsic returns. `emit` takes the builder and the arguments' values."""
+    """What an intrinsic returns. `emit` takes the builder and the arguments' values, with None for None."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: tuple[Value, ...]) -> Value:
-        value = emit(builder, *arguments)
+        value = emit(builder, *(None if of == types.none else a for of, a in zip(parameters, arguments, strict=True)))
         return context.get_dummy_value() if result == types.none else value
 
     return result(*parameters), generate
 
 
+def moved(builder: ir.IRBuilder, address: Value, count: Value, element: Element) -> Value:
+    return builder.gep(address, [builder.mul(count, I64(element.size))])
+
+
 @intrinsic(prefer_literal=True)
-def cells(_: Any, address: Any, name: Any) -> Lowered:
-    """`name` is a constant: a type's name, then perhaps a space and its manner."""
-    if not isinstance(name, types.StringLiteral):
+def cells(_: Any, address: Any, spelling: Any) -> Lowered:
+    """`spelling` is a constant: an `Element`, then perhaps "by" and a `Method`."""
+    if not isinstance(spelling, types.StringLiteral):
         return None
-    result = Cells(Element(*name.literal_value.split()))
-    return lowering(result, (types.int64, name), lambda builder, at, _: builder.inttoptr(at, I8.as_pointer()))
+    result = Cells(spelling.literal_value)
+    return lowering(result, (types.int64, spelling), lambda builder, at, _: builder.inttoptr(at, I8.as_pointer()))
+
+
+@intrinsic
+def row_offsets(_: Any, weights: Any) -> Lowered:
+    """Room on the stack for an integer for each row that goes across together."""
+
+    def emit(builder: ir.IRBuilder, _: Value) -> Value:
+        return builder.bitcast(cgutils.alloca_once(builder, I64, weights.method.rows), I8.as_pointer())
+
+    return lowering(Cells("int64"), (weights,), emit)
+
+
+@intrinsic
+def method_of(_: Any, weights: Any) -> Lowered:
+    """The method's numbers, as constants."""
+    numbers = ir.Constant.literal_array([I64(0), *map(I64, weights.method[1:])])
+    return lowering(types.NamedUniTuple(types.int64, len(Method._fields), Method), (weights,), lambda *_: numbers)
 
 
 @intrinsic
 def _moved(_: Any, start: Any, count: Any) -> Lowered:
-    size = I64(start.element.size)
-    return lowering(start, (start, types.int64), lambda builder, at, by: builder.gep(at, [builder.mul(by, size)]))
-
-
-def _scalar(builder: ir.IRBuilder, address: Value, element: Element) -> Value:
-    return builder.load(builder.bitcast(address, element.llvm.as_pointer()))
+    return lowering(start, (start, types.int64), lambda builder, at, by: moved(builder, at, by, start.element))
 
 
 @intrinsic
 def _integer(_: Any, at: Any) -> Lowered:
-    return lowering(
-        types.int64, (at,), lambda builder, address: builder.sext(_scalar(builder, address, at.element), I64)
-    )
+    return lowering(types.int64, (at,), lambda builder, cell: builder.sext(scalar(builder, cell, at.element.llvm), I64))
 
 
-@overload(operator.add, jit_options={"forceinline": True})
+@intrinsic
+def put(_: Any, at: Any, integer: Any) -> Lowered:
+    def emit(builder: ir.IRBuilder, address: Value, value: Value) -> None:
+        builder.store(value, builder.bitcast(address, at.element.llvm.as_pointer()))
+
+    return lowering(types.none, (at, types.int64), emit)
+
+
+@overload(operator.add, jit_options=INLINED)
 def _add(start, count):  # type: ignore[no-untyped-def]  # numba wants the lambda's signature exactly
     return (lambda start, count: _moved(start, count)) if isinstance(start, Cells) else None
 
 
-@overload(operator.getitem, jit_options={"forceinline": True})
+@overload(operator.getitem, jit_options=INLINED)
 def _index(start, index):  # type: ignore[no-untyped-def]
     return (lambda start, index: _integer(_moved(start, index))) if isinstance(start, Cells) else None
+
+
+def _empty(element: Element, lanes: int, parameters: tuple[Any, ...]) -> Lowered:
+    result = Vector(element, lanes)
+    return lowering(result, parameters, lambda *_: ir.Constant(result.llvm, None))
 
 
 @intrinsic(prefer_literal=True)
@@ -93,15 +126,13 @@ def zeros(_: Any, weights: Any, registers: Any) -> Lowered:
     """Empty sums of the weights' type, a constant number of registers wide."""
     if not isinstance(registers, types.IntegerLiteral):
         return None
-    result = Vector(_PLAIN.get(weights.element, weights.element), registers.literal_value)
-    return lowering(result, (weights, registers), lambda *_: ir.Constant(result.llvm, None))
+    count = registers.literal_value * REGISTER_BYTES // weights.element.size
+    return _empty(weights.element, count, (weights, registers))
 
 
 @intrinsic
-def block_zeros(_: Any, weights: Any) -> Lowered:
-    """Empty sums for one block of outputs: a register, or one for each limb."""
-    result = Vector(weights.element, dots.COUNT if weights.element == LIMBS else 1)
-    return lowering(result, (weights,), lambda *_: ir.Constant(result.llvm, None))
+def pixel_zeros(_: Any, weights: Any) -> Lowered:
+    return _empty(weights.element, weights.method.length, (weights,))
 
 
 @intrinsic
@@ -109,29 +140,13 @@ def lanes(_: Any, sums: Any) -> Lowered:
     return lowering(types.int64, (sums,), lambda *_: I64(sums.lanes))
 
 
-def _unless_none(count: Any, value: Value) -> Value:
-    return None if count == types.none else value
-
-
-@intrinsic
-def load(_: Any, source: Any, like: Any, count: Any) -> Lowered:
-    """A vector of `like`'s type. `count` is None, or limits the elements that are read."""
-
-    def emit(builder: ir.IRBuilder, address: Value, _: Value, limit: Value) -> Value:
-        stored = elements.vector(source.element.llvm, like.lanes)
-        values = elements.read(builder, address, stored, _unless_none(count, limit))
-        return elements.widened(builder, values, source.element, like.element)
-
-    return lowering(like, (source, like, count), emit)
-
-
 @intrinsic
 def prefetch(_: Any, near: Any, ahead: Any) -> Lowered:
     """Ask for the cache line `ahead` bytes on. This is only a hint, and may name any address."""
 
     def emit(builder: ir.IRBuilder, address: Value, distance: Value) -> None:
-        hints = map(elements.I32, (0, 3, 1))  # To read, soon, as data.
-        elements.call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(address, [distance]), *hints)
+        hints = map(I32, (0, 3, 1))  # To read, soon, as data.
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(address, [distance]), *hints)
 
     return lowering(types.none, (near, types.int64), emit)
 
@@ -141,55 +156,21 @@ def spread(_: Any, weight: Any, like: Any) -> Lowered:
     """One weight in every lane."""
 
     def emit(builder: ir.IRBuilder, address: Value, _: Value) -> Value:
-        return elements.broadcast(builder, _scalar(builder, address, like.element), like.lanes)
+        return broadcast(builder, scalar(builder, address, like.element.llvm), like.lanes)
 
     return lowering(like, (weight, like), emit)
 
 
-@intrinsic(prefer_literal=True)
-def pick(_: Any, window: Any, indices: Any, tables: Any, like: Any, room: Any) -> Lowered:
-    """`window[indices]`. `tables` is a constant, 1 or 2; `room` is None, or limits the elements that are read."""
-    if not isinstance(tables, types.IntegerLiteral):
-        return None
-
-    def emit(builder: ir.IRBuilder, address: Value, positions: Value, _: Value, __: Value, limit: Value) -> Value:
-        limit = _unless_none(room, limit)
-        if like.element in _PLAIN:
-            quads = elements.picked(builder, address, window.element, positions, 64, tables.literal_value, limit)
-            return dots.repeated(builder, quads, like.lanes)
-        values = elements.picked(builder, address, window.element, positions, like.lanes, tables.literal_value, limit)
-        return elements.widened(builder, values, window.element, like.element)
-
-    return lowering(like, (window, indices, tables, like, room), emit)
-
-
-def _multiply_add(builder: ir.IRBuilder, work: Element, sums: Value, values: Value, weights: Value) -> Value:
-    if work in _PLAIN:
-        return (dots.add_limbs if work == LIMBS else dots.add_pairs)(builder, sums, values, weights)
-    if not work.is_float:  # Signed sums are fixed point. Unsigned ones are opaque bits, of which one tap is copied.
-        return builder.add(sums, builder.mul(values, weights)) if work.is_signed else values
-    if work.manner == "unfused":
-        return builder.fadd(sums, builder.fmul(values, weights))
-    return elements.lanewise(builder, "fmuladd", values, weights, sums)
-
-
 @intrinsic
-def weigh(_: Any, sums: Any, values: Any, weights: Any) -> Lowered:
-    """sums + values * weights."""
-    return lowering(sums, (sums, values, weights), lambda builder, *given: _multiply_add(builder, sums.element, *given))
+def weigh(_: Any, sums: Any, source: Any, weights: Any, count: Any) -> Lowered:
+    """sums + source[:count] * weights, where a `count` of None is all the lanes."""
 
+    def emit(builder: ir.IRBuilder, before: Value, address: Value, factors: Value, limit: Value) -> Value:
+        values = read(builder, address, vector(source.element.llvm, sums.lanes), limit)
+        values = widened(builder, values, source.element, sums.element)
+        return multiply_add(builder, sums.element, before, values, factors)
 
-@intrinsic
-def weigh_nonzero(_: Any, sums: Any, values: Any, weights: Any) -> Lowered:
-    """The same, but a lane of weight zero is left alone, even by an infinity."""
-
-    def emit(builder: ir.IRBuilder, before: Value, tap: Value, weight: Value) -> Value:
-        after = _multiply_add(builder, sums.element, before, tap, weight)
-        if not sums.element.is_float:
-            return after
-        return builder.select(builder.fcmp_unordered("!=", weight, ir.Constant(sums.llvm, None)), after, before)
-
-    return lowering(sums, (sums, values, weights), emit)
+    return lowering(sums, (sums, source, weights, count), emit)
 
 
 @intrinsic
@@ -197,16 +178,6 @@ def store(_: Any, target: Any, sums: Any, room: Any) -> Lowered:
     """Round the sums into memory. `room` is None, or limits the elements that are written."""
 
     def emit(builder: ir.IRBuilder, address: Value, totals: Value, limit: Value) -> None:
-        if sums.element in _PLAIN:
-            totals = (dots.joined if sums.element == LIMBS else dots.as_float)(builder, totals)
-        values = elements.narrowed(builder, totals, _PLAIN.get(sums.element, sums.element), target.element)
-        if room == types.none:
-            elements.write(builder, address, values)
-            return
-        with builder.if_else(builder.icmp_signed(">=", limit, I64(values.type.count)), likely=True) as (whole, part):
-            with whole:
-                elements.write(builder, address, values)
-            with part:
-                elements.write(builder, address, values, limit)
+        write(builder, address, narrowed(builder, totals, sums.element, target.element), limit)
 
     return lowering(types.none, (target, sums, room), emit)

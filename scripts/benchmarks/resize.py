@@ -3,9 +3,14 @@
 A peer is given its input ready in its own form, and is timed only where it does the same work.
 """
 
+import json
+import os
+import subprocess
+import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 import cv2
@@ -16,6 +21,7 @@ from onnx import helper
 from PIL import Image
 
 import resize_impl as ri
+from resize_impl.loops.machine import HAS_AVX512
 from resize_impl.threads import thread_limit
 
 from .timing import Row
@@ -94,7 +100,27 @@ CASES = (
     Case("linear", (2, 64, 48, 48), (96, 96), gradient=True),
     Case("cubic", (1, 3, 512, 512), (200, 200), antialias=True, gradient=True),
     Case("nearest", (2, 64, 48, 48), (96, 96), gradient=True),
+    Case("linear", (1, 3, 1080, 1920), (224, 224), **LAST),
+    Case("linear", (1, 3, 1080, 1920), (540, 960), **BYTES),
+    Case("linear", (1, 3, 500, 700), (333, 444), dtype="float16"),
+    Case("linear", (1, 3, 4320, 7680), (1700, 3000), **BYTES),
+    Case("cubic", (1, 3, 3000, 4000), (224, 224), antialias=True, **BYTES),
+    Case("cubic", (32, 3, 224, 224), (384, 384)),
+    Case("linear", (1, 1, 3_000_001), (8_000_000,)),
 )
+AVX2_CASES = (
+    Case("linear", (1, 3, 1080, 1920), (540, 960), **BYTES),
+    Case("linear", (1, 3, 600, 800), (1050, 1400), **BYTES),
+    Case("cubic", (1, 3, 768, 1024), (336, 336), antialias=True, **BYTES),
+    Case("linear", (2, 128, 56, 56), (112, 112)),
+)
+_AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+sse4.2,+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "OPENCV_CPU_DISABLE": "AVX512F,AVX512CD,AVX512BW,AVX512DQ,AVX512VL,AVX512-SKX",
+    "OPENCV_IPP": "avx2",
+}
 _OPENCV = {"nearest": "INTER_NEAREST", "linear": "INTER_LINEAR", "cubic": "INTER_CUBIC", "area": "INTER_AREA"}
 _PILLOW = {"nearest": "NEAREST", "linear": "BILINEAR", "cubic": "BICUBIC", "lanczos": "LANCZOS"}
 
@@ -201,5 +227,32 @@ def measure(cases: Iterable[Case]) -> Iterator[Row]:
         yield Row(str(case), ours, peer, best[peer])
 
 
+def first_calls(work: str, cases: list[Case]) -> Row:
+    """Each shape is new and is resized once, so that planning counts. The first only warms up the libraries."""
+    totals: Counter[str] = Counter()
+    for case in cases:
+        for name, contender in contenders(case).items():
+            start = time.perf_counter()
+            contender()
+            totals[name] += (time.perf_counter() - start) * (case is not cases[0])
+    ours = totals.pop("ours")
+    peer = min(totals, key=totals.__getitem__)
+    return Row(work, ours, peer, totals[peer])
+
+
 def rows() -> Iterator[Row]:
-    return measure(CASES)
+    yield from measure(CASES)
+    shapes = np.random.default_rng(0).integers(300, 700, (201, 2)).tolist()
+    photos = [Case("cubic", (1, 3, *shape), (224, 224), antialias=True, **BYTES) for shape in shapes]
+    yield first_calls("200 photos of different shapes to 224x224, cubic, antialias", photos)
+    signals = [Case("linear", (1, 1, 3_000_001), (length,)) for length in (300_000, 7_900_000)]
+    yield first_calls("linear 1x1x3000001 to 7900000, first call", signals)
+    if HAS_AVX512:
+        argv = [sys.executable, "-m", __name__]
+        for line in subprocess.check_output(argv, env=os.environ | _AVX2_ONLY, text=True).splitlines():
+            yield replace(Row(*json.loads(line)), note="ours, torch and OpenCV held to AVX2")
+
+
+if __name__ == "__main__":
+    for row in measure(AVX2_CASES):
+        print(json.dumps(astuple(row)))

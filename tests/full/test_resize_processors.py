@@ -21,7 +21,7 @@ def test_the_loops_with_fewer_instructions(wanted, tmp_path):
         "NUMBA_CPU_FEATURES": ",".join(f"+{feature}" for feature in sorted(wanted & FEATURES)),
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    tests = Path(__file__).parents[1] / "resize" / "test_loops.py"
-    argv = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", str(tests)]
+    tests = [Path(__file__).parents[1] / "resize" / name for name in ("test_loops.py", "test_methods.py")]
+    argv = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests]
     done = subprocess.run(argv, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]

@@ -45,6 +45,12 @@ def test_a_scale_that_keeps_the_length_is_resampled_by_onnx_and_copied_by_onnxru
     np.testing.assert_array_equal(ri.emulate("onnxruntime", x, **call), x)
 
 
+def test_onnxruntime_leaves_an_axis_of_integers_in_place_where_its_scale_is_one():
+    x = np.array([[0, 10], [100, 110]], np.int32)
+    call = {"scales": [1, 2], "mode": "linear", "coordinate_transformation_mode": "tf_half_pixel_for_nn", "opset": 11}
+    assert ri.emulate("onnxruntime", x, **call).tolist() == [[2, 7, 10, 10], [102, 107, 110, 110]]  # As 1.32.0 gives.
+
+
 def test_axon_samples_centres_where_onnx_rounds_down():
     x = np.arange(1, 9, dtype=np.float32).reshape(1, 2, 4, 1)
     assert ri.emulate("axon", x, size=(1, 2)).ravel().tolist() == [6, 8]

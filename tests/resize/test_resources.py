@@ -1,5 +1,6 @@
 """Threads, forks, memory and start-up."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,18 @@ import numpy as np
 import resize_impl as ri
 
 
-def python(code):
-    assert subprocess.run([sys.executable, "-c", code], timeout=120, check=False).returncode == 0
+def python(code, **environment):
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, timeout=120, check=False)
+    assert done.returncode == 0
+
+
+def traced(call):
+    """Its result, and the most memory that it held."""
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def doubled(value):
@@ -35,11 +46,21 @@ def test_a_buffer_is_not_reused_while_any_view_of_it_lives():
 def test_a_volume_needs_little_beyond_its_output():
     x = np.ones((1, 2, 50, 60, 70), np.float32)
     ri.emulate("torch", x[:, :1], scale_factor=2, mode="trilinear")
-    tracemalloc.start()
-    y = ri.emulate("torch", x, scale_factor=2, mode="trilinear")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    y, peak = traced(lambda: ri.emulate("torch", x, scale_factor=2, mode="trilinear"))
     assert peak < 1.25 * y.nbytes
+
+
+def test_a_crop_is_not_copied():
+    crop = np.ones((2, 3, 500, 600), np.float32)[:, :, 50:450, 100:500]
+    ri.emulate("torch", crop, size=40, mode="bilinear")
+    assert traced(lambda: ri.emulate("torch", crop, size=40, mode="bilinear"))[1] < crop.nbytes / 10
+
+
+def test_a_long_signal_needs_a_few_times_its_output():
+    x = np.ones((1, 1, 900_001), np.float32)
+    ri.emulate("torch", x, size=1_000_000, mode="linear")
+    y, peak = traced(lambda: ri.emulate("torch", x, size=3_000_000, mode="linear"))
+    assert peak < 5 * y.nbytes
 
 
 def test_a_forked_child_can_resize():
@@ -51,6 +72,41 @@ if os.fork() == 0:
     os._exit(0 if works() else 1)
 assert os.wait()[1] == 0
 """)
+
+
+def test_a_child_forked_while_another_thread_compiles_can_resize():
+    python("""
+import os, signal, threading, time, numpy as np, resize_impl as ri
+from numba.core.compiler_lock import global_compiler_lock
+ri.resize([1, 2], scales=[2])
+held = threading.Event()
+def compiling():
+    with global_compiler_lock:
+        held.set()
+        time.sleep(0.2)
+threading.Thread(target=compiling).start()
+held.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    os._exit(int(ri.resize(np.ones(2, "f4"), scales=[2]).sum() != 4))
+assert os.wait()[1] == 0
+""")
+
+
+def test_a_cache_file_cut_short_is_replaced(tmp_path):
+    code = "import numpy as np; from resize_impl.loops.alpha import divided; assert divided(np.ones(2, 'u1'))[0] == 255"
+    python(code, NUMBA_CACHE_DIR=str(tmp_path))
+    (kept,) = tmp_path.rglob("*.nbc")
+    kept.write_bytes(kept.read_bytes()[:100])
+    python(code, NUMBA_CACHE_DIR=str(tmp_path))
+    assert kept.stat().st_size > 100
+
+
+def test_a_switched_off_compiler_is_named():
+    code = (
+        "import pytest, resize_impl as ri; pytest.raises(ri.ResizeError, ri.resize, [1], scales=[2]).match('DISABLE')"
+    )
+    python(code, NUMBA_DISABLE_JIT="1")
 
 
 def test_a_shape_needs_no_compiler():

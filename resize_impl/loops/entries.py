@@ -1,4 +1,4 @@
-"""One entry point for each order of work and set of types, compiled when first needed and kept on disk.
+"""One entry point for each order of work and set of types, compiled when first needed.
 
 Threads share a job by claiming chunks of rows from a counter, so the caller never waits for a helper that has
 not started. Only the caller is given the arrays. It publishes their addresses and stays until every claimed
@@ -6,34 +6,30 @@ chunk is finished, so no helper can outlive them.
 """
 
 import sys
-import zlib
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
-from .elements import I32, I64, Value, call
+from .caching import compiled
+from .instructions import I32, I64, Value, call
 from .layout import Layout
-from .rows import across_first, across_only, down_first, down_only
+from .rows import Addresses, across_first, across_only, down_first, down_only
 from .vectors import Lowered, cells, lowering
 
 Entry = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int], None]
 """Takes the layout, the job, the source's and the target's bytes, and the thread's number (0 for the caller)."""
 
 JOB_WORDS = 16
-"""A job is this many zeroed int64, then each thread's scratch rows."""
+"""A job is this many zeroed int64, then each thread's memory."""
 _CLAIMED, _FINISHED, _SOURCE, _TARGET = range(4)
 
 _SPINS = 20_000
 """Atomic reads, some tens of microseconds in all, before a waiting thread gives up its processor."""
-
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-"""numba notices a change only in the file of the function that it caches."""
 
 
 @intrinsic
@@ -74,13 +70,13 @@ def _read_layout(_: Any, words: Any) -> Lowered:
 
 
 @cache
-def entry(order: str, source: str, work: str, across_work: str, between: str, target: str) -> Entry:
+def entry(order: str, source: str, work: str, method: str, between: str, target: str) -> Entry:
     """Types are named as `cells` takes them: sums are kept in `work`, and scratch rows in `between`."""
-    sources = _SOURCES
+    across_work = f"{work} by {method}"
     # numba drops a branch before typing it only if the condition is a plain constant.
     is_across_first, is_down_first, is_across_only = (order == o for o in ("across_first", "down_first", "across_only"))
 
-    def run(words: np.ndarray, job: np.ndarray, x: np.ndarray, y: np.ndarray, thread: int) -> int:
+    def run(words: np.ndarray, job: np.ndarray, x: np.ndarray, y: np.ndarray, thread: int) -> None:
         layout, state = _read_layout(cells(_address(words), "int64")), cells(_address(job), "int64")
         if thread == 0:
             _fetch_add(state + _SOURCE, _address(x))
@@ -89,23 +85,29 @@ def entry(order: str, source: str, work: str, across_work: str, between: str, ta
         while _fetch(state + _TARGET) == 0:
             spins += 1
             if spins > _SPINS:
-                return sources
-        read, written = cells(state[_SOURCE], source), cells(state[_TARGET], target)
-        scratch = cells((_address(job) + 8 * JOB_WORDS & -64) + thread * layout.scratch_bytes, between)
-        down, across = cells(layout.down_weights, work), cells(layout.across_weights, across_work)
+                return
+        workspace = (_address(job) + 8 * JOB_WORDS & -64) + thread * layout.thread_bytes
+        at = Addresses(
+            cells(state[_SOURCE], source),
+            cells(state[_TARGET], target),
+            cells(layout.down_weights, work),
+            cells(layout.across_weights, across_work),
+            workspace,
+            cells(workspace + layout.workspace_bytes, between),
+        )
         while True:
             start = _fetch_add(state + _CLAIMED, layout.chunk_rows)
             if start >= layout.total_out_rows:
                 break
             stop = min(start + layout.chunk_rows, layout.total_out_rows)
             if is_across_first:
-                across_first(layout, down, across, read, scratch, written, start, stop)
+                across_first(layout, at, start, stop)
             elif is_down_first:
-                down_first(layout, down, across, read, scratch, written, start, stop)
+                down_first(layout, at, start, stop)
             elif is_across_only:
-                across_only(layout, down, across, read, scratch, written, start, stop)
+                across_only(layout, at, start, stop)
             else:
-                down_only(layout, down, across, read, scratch, written, start, stop)
+                down_only(layout, at, start, stop)
             _fetch_add(state + _FINISHED, stop - start)
         spins = 0
         if thread == 0:
@@ -116,14 +118,7 @@ def entry(order: str, source: str, work: str, across_work: str, between: str, ta
         else:  # Linger, so that the caller is first to the interpreter's lock and need not sleep on it.
             while spins < _SPINS and _fetch(state + _TARGET):
                 spins += 1
-        return sources
 
-    # A cache file of its own for each, so that processes compiling different ones cannot mix them up.
-    run.__qualname__ = "_".join((order, source, work, across_work, between, target)).replace(" ", "_")
     words, readable = types.int64[::1], types.Array(types.uint8, 1, "C", readonly=True)
-    signature = types.int64(words, words, readable, readable, types.int64)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return njit(signature, cache=True, **options)(run)
-    except (RuntimeError, OSError):  # Neither the package's folder nor the user's cache can be written.
-        return njit(signature, **options)(run)
+    signature = types.none(words, words, readable, readable, types.int64)
+    return compiled(run, " ".join((order, source, work, method, between, target)), signature)
