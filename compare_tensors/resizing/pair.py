@@ -15,7 +15,7 @@ from compare_tensors.resizing.pair_files import Request, read_pair
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
 from compare_tensors.wording import bracketed, number
-from resize_impl.identification.records import AxisFit, Identification, Match, Undone
+from resize_impl.identification.records import AxisFit, Identification, Match
 from resize_impl.identification.rescaling import identify_preprocessing
 from resize_impl.identification.wording import line_text
 
@@ -32,7 +32,7 @@ def check_pair(request: Request) -> Comparison:
     x, y, notes = read_pair(request)
     stated = stating.completed(request.stated, x.shape, y.shape, notes)
     try:
-        found, rescaled = (stating.explained(x, y, stated, notes), None) if stated else _identified(x, y, notes)
+        found = stating.explained(x, y, stated, notes) if stated else _identified(x, y, notes)
     except ri.ResizeError as error:
         raise UsageError(f"{sources[0]} to {sources[1]}: {error}") from error
     findings, tensors = judging.findings_of(found), []
@@ -49,13 +49,9 @@ def check_pair(request: Request) -> Comparison:
         tensors.append(replace(result, findings=(), pattern="" if findings else result.pattern))
     headline = _headline(found, findings, stated)
     tables = (*_call_tables(found), *(() if found.ok else _fit_table(found.fit)))
-    details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
-    if undone := rescaled or found.reordered:
-        change = "the values were rescaled" if rescaled else f"the channels were {undone.order}"
-        if not stated:
-            headline = f"{change} after a resize that is {_headline(undone.resize, (), {})}"
+    if undone := found.rescaled or found.reordered:
         tables = tuple(_call_tables(undone.resize, "Calls that give the output once that is undone"))
-        details |= {"rescaled": rescaled.to_dict()} if rescaled else {}
+    details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
     shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
     resize = ResizeResult(f"{headline}; {shapes}", findings, tables, _coordinates(found), details)
     return Comparison(
@@ -70,25 +66,28 @@ def check_pair(request: Request) -> Comparison:
     )
 
 
-def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> tuple[Identification, Undone | None]:
+def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> Identification:
     """The resize, with a model's input put back in the image's layout; failing that, one that rescaling hides."""
     lined_up, moved = model_input.lined_up(x, y)
-    found, rescaled = identify_preprocessing(x, lined_up)
+    found = identify_preprocessing(x, lined_up)
     if moved:
-        is_open = not (found.ok or found.reordered or found.fit or rescaled)
+        is_open = not (found.ok or found.reordered or found.fit)
         if is_open and x.ndim == y.ndim and (as_given := ri.identify(x, y)).ok:
-            return as_given, None
+            return as_given
         notes.append(f"The output has {moved}, so it was read as {bracketed(lined_up.shape)}, HWC like the input.")
         found = replace(found, layout="", matches=(), rearranged=found.matches + found.rearranged)
-    if rescaled:
-        notes.append(f"The output is more than a resize: {model_input.change_text(rescaled)}.")
-    return found, rescaled
+    if found.rescaled:
+        notes.append(f"The output is more than a resize: {model_input.change_text(found.rescaled)}.")
+    return found
 
 
 def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapping[str, Any]) -> str:
     if not stated:
         if found.ok:
             return found.convention + ", among others" * found.ambiguous
+        if undone := found.rescaled or found.reordered:
+            change = "the values were rescaled" if found.rescaled else f"the channels were {undone.order}"
+            return f"{change} after a resize that is {_headline(undone.resize, (), {})}"
         return "no known resize gives this output" if found.fit else "the output is no resize of the input"
     if not found.ok:
         causes = {one.cause: one.params.get("alternative") for one in findings if one.verified}

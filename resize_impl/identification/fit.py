@@ -1,7 +1,8 @@
 """Fit lines, a kernel and a border rule to an output, starting from a rough grid."""
 
+import operator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -92,14 +93,11 @@ class Fitter:
             for axis, (slope, offset) in sorted(model.lines.items())
         }
         read = {axis: slice(pixels.min(), pixels.max() + 1) for axis, (pixels, _) in windows.items()}
-        values = values[tuple(read.get(axis, slice(None)) for axis in range(values.ndim))]
+        values = np.ascontiguousarray(values[tuple(read.get(axis, slice(None)) for axis in range(values.ndim))])
         for axis, (pixels, weights) in windows.items():
-            lines = np.ascontiguousarray(np.moveaxis(values, axis, 0))  # So that each tap reads whole rows.
-            columns = weights.T.astype(work).reshape(weights.shape[1], -1, *[1] * (values.ndim - 1))
-            sums = np.zeros((len(pixels), *lines.shape[1:]), work)
-            for tap, weight in zip(pixels.T - read[axis].start, columns, strict=True):
-                sums += lines[tap] * weight
-            values = np.moveaxis(sums, 0, axis)
+            columns = weights.T.astype(work).reshape(weights.shape[1], -1, *[1] * (values.ndim - axis - 1))
+            taps = zip(pixels.T - read[axis].start, columns, strict=True)
+            values = reduce(operator.iadd, (values.take(tap, axis) * weight for tap, weight in taps))
         gain, bias = self.affine(self.predicted(model))
         errors = np.abs(gain * evidence.clipped(values) + bias - evidence.y)
         return np.flatnonzero((errors > self._limit(gain)) & np.isfinite(errors))

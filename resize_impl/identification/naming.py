@@ -1,6 +1,6 @@
 """`identify`: the calls that turn an input into an output or, failing that, a measurement of what does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -36,13 +36,21 @@ def noise_probe(shape: Shape, dtype: np.dtype, seed: int = 0) -> np.ndarray:
     return noise.astype(dtype, copy=False)
 
 
-def name_resize(ways: list[Evidence], likely: Iterable[Request] = (), *, thorough: bool = True) -> Identification:
-    """Sizes first, as they are known; then the `likely` requests; then, if `thorough`, recovered scales and a fit."""
+def name_resize(
+    ways: list[Evidence],
+    likely: Iterable[Request] = (),
+    *,
+    thorough: bool = True,
+    otherwise: Callable[[], Identification | None] = lambda: None,
+) -> Identification:
+    """Sizes first, as they are known; then `likely` and `otherwise`; then, if `thorough`, other scales and a fit."""
     searches = [Search(evidence) for evidence in ways]
     last = ways[-1]
     sized = product((Request(last.x.shape, last.y.shape), *likely), searches)
     if named := _first_settled(sized):
         return named
+    if not any(search.found for search in searches) and (other := otherwise()):
+        return other
     if not thorough or last.footprint > _WIDEST_MEASURED:
         note = (
             f"Each output stands for {last.footprint:,.0f} input values. No call that states the size reproduces it,"

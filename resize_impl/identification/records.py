@@ -97,6 +97,8 @@ class Identification:
     """The values that reproduce the output, for the attributes that were left free."""
     reordered: Undone | None = None
     """If the output is a resize but for the order or the place of its channels."""
+    rescaled: Undone | None = None
+    """If it is one but for a gain and an offset on each channel. Only `resize-check` looks for that."""
     expected: np.ndarray | None = field(default=None, compare=False, repr=False)
     """What the stated resize gives. Its shape may differ from the output's."""
     expected_coordinates: dict[int, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
@@ -113,6 +115,7 @@ class Identification:
             **{name: [record.to_dict() for record in records] for name, records in listed.items()},
             "notes": list(self.notes),
             **({"reordered": self.reordered.to_dict()} if self.reordered else {}),
+            **({"rescaled": self.rescaled.to_dict()} if self.rescaled else {}),
         }
 
 

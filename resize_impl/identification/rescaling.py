@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,17 +25,13 @@ _NEAR_A_LEVEL = 0.35
 """Truncated bytes fall halfway between two levels, and so leave the offset open."""
 
 
-def identify_preprocessing(x: ArrayLike, y: ArrayLike) -> tuple[Identification, Undone | None]:
-    """As `identify` and, if no call that states the size will do, one that rescaling hides."""
+def identify_preprocessing(x: ArrayLike, y: ArrayLike) -> Identification:
+    """As `identify` but, if no call that states the size will do, it next looks for one that rescaling hides."""
     ways = readings(x, y)
-    if (found := name_resize(ways, thorough=False)).ok:
-        return found, None
-    if rescaled := _rescaled(np.asarray(x), ways[0]):
-        return replace(found, fit=rescaled.resize.fit, axes=rescaled.resize.axes, notes=()), rescaled
-    return name_resize(ways), None
+    return name_resize(ways, otherwise=lambda: _rescaled(np.asarray(x), ways[0]))
 
 
-def _rescaled(given: np.ndarray, evidence: Evidence) -> Undone | None:
+def _rescaled(given: np.ndarray, evidence: Evidence) -> Identification | None:
     """None unless the values were changed, and a call replayed on the whole input gives them once that is undone."""
     output, name = evidence.y, evidence.layout.name
     if evidence.is_integer or not (name == "HW" or "C" in name) or evidence.finite_x is not evidence.x:
@@ -61,7 +56,8 @@ def _rescaled(given: np.ndarray, evidence: Evidence) -> Undone | None:
             if (found := name_resize(readings(given, undone), thorough=False)).ok:
                 offset = np.where(np.abs(offset) <= gain * slack, 0, offset)
                 gains, offsets = (tuple(each.ravel()[orders[swap]].tolist()) for each in (gain, offset))
-                return Undone(found, swap and f"reversed ({swap})", gains, offsets, bool(swap))
+                rescaled = Undone(found, swap and f"reversed ({swap})", gains, offsets, bool(swap))
+                return Identification(False, found.axes, name, fit=found.fit, rescaled=rescaled)
     return None
 
 

@@ -106,7 +106,7 @@ class Screen:
         if alpha_axis is not None:
             trials = trials.copy()
             trials[alpha_axis] = plan.input_shape[alpha_axis] - 1
-        first, last = (6, 128) if self.evidence.footprint < 256 else (1, min(16 + self.evidence.y.size // 256, 128))
+        first, last = (6, 64) if self.evidence.footprint < 256 else (1, min(16 + self.evidence.y.size // 256, 64))
         for stage, points in enumerate((trials[:, :first], trials[:, first:last])):
             if points.size and (excess := self._excess(plan, points, levels)).max() > 0:
                 if stage:

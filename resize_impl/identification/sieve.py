@@ -21,6 +21,8 @@ from .screen import clipped
 
 _MOST_AXES = 3
 _WIDEST_FOOTPRINT = 2**12
+_WIDEST_REACH = 8
+"""In steps: the widest kernel, on the grid that lies furthest off."""
 _SURE_LENGTH = 2**12
 """Much further along an axis, float32 leaves a coordinate too uncertain to rule much out."""
 _STEP_ERROR = 4e-7
@@ -38,7 +40,8 @@ class Sieve:
         self._evidence, self._geometries, self._levels = evidence, geometries, levels
         footprint = math.prod(max(geometry.step, 1) for geometry in geometries.values())
         self._judges = 0 < len(geometries) <= _MOST_AXES and footprint <= _WIDEST_FOOTPRINT
-        points = evidence.telling_points[:, : 8 if footprint < 32 else 4]
+        points = evidence.telling_points[:, :64]
+        points = points[:, np.argsort(~self._is_inner(points), kind="stable")[: 8 if footprint < 32 else 4]]
         if max(evidence.y.shape) > _SURE_LENGTH:
             points = np.hstack([points, points % _SURE_LENGTH])
         self._points = points[:, np.isfinite(evidence.values(points))]
@@ -53,6 +56,7 @@ class Sieve:
             is_near &= (np.abs(source - source[:, :1]) <= 2 * max(geometries[axis].step, 1)).all(axis=0)
         self._grids = list(compress(GRIDS, is_near))
         self._sources = {axis: source[:, is_near] for axis, source in sources.items()}
+        self._meets_border = not self._is_inner(self._points).all()
         self._shrinks = any(geometry.step > 1 for geometry in geometries.values())
         self._open_grids = cache(self._judged)
 
@@ -63,6 +67,14 @@ class Sieve:
         # Frameworks disagree on whether a scale moves an axis that keeps its length.
         return cls(evidence, changed if request.scales.keys() <= changed.keys() else {})
 
+    def _is_inner(self, points: np.ndarray) -> np.ndarray:
+        """Where no kernel on any grid reaches a border, so that one judgement serves both border rules."""
+        is_inner = np.full(points.shape[1], True)
+        for axis, geometry in self._geometries.items():
+            source, reach = points[axis] * geometry.step, _WIDEST_REACH * max(geometry.step, 1)
+            is_inner &= (source >= reach) & (source <= geometry.in_length - 1 - reach)
+        return is_inner
+
     def admits(self, family: Convention) -> bool:
         """Whether a call may do that has this kernel and grid on just the axes that change."""
         if family.kernel == "area_blend" and not self._shrinks:
@@ -72,7 +84,7 @@ class Sieve:
         if family.coordinates == "tf_half_pixel_for_nn" and {*self._evidence.layout.spatial} - self._sources.keys():
             return True  # In some frameworks it also moves a spatial axis that keeps its length.
         a = round(family.cubic_a, 6) if family.kernel == "cubic" else 0.0
-        border = "clamp" if family.kernel == "nearest" else family.border
+        border = family.border if family.kernel != "nearest" and self._meets_border else "clamp"
         is_open = self._open_grids(family.kernel, a, family.antialias and self._shrinks, border)
         return is_open[self._grids.index(family.coordinates)]
 

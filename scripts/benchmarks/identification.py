@@ -1,19 +1,24 @@
 """`identify` and `explain`, warm. No other tool does this, so the peer is the script that people write instead:
 resize the whole input with each of torch's usual settings, and compare. That script finds no scale and no cause.
+`audit` is set beside loading the model and inferring its shapes.
 """
 
+import tempfile
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
+import onnx.parser
 import skimage.data
 import torch
 from PIL import Image
 
 import resize_impl as ri
 
-from .timing import Row, fastest
+from .timing import Row, command, fastest, process
 
 _SETTINGS = [
     *({"mode": mode} for mode in ("nearest", "nearest-exact", "area")),
@@ -36,7 +41,42 @@ def _by_torch(x: np.ndarray, **kwargs: object) -> np.ndarray:
     return torch.nn.functional.interpolate(torch.from_numpy(x), **kwargs).numpy()
 
 
+def _chain(count: int) -> onnx.ModelProto:
+    """Resizes up and down in turn, each to sizes that are computed from its input's shape."""
+    links = "".join(
+        f"shape{i} = Shape (y{i})\n sizes{i} = {'Div' if i % 2 else 'Mul'} (shape{i}, twice)\n"
+        f'y{i + 1} = Resize <mode = "linear"> (y{i}, , , sizes{i})\n'
+        for i in range(count)
+    )
+    graph = f"g (float[1, 8, 64, 64] y0) => (float[n, c, h, w] y{count}) <int64[4] twice = {{1, 1, 2, 2}}>"
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> {graph} {{ {links} }}')
+
+
+def _commands(folder: Path) -> Iterator[Row]:
+    x, y, model = folder / "x.npy", folder / "y.npy", folder / "model.onnx"
+    np.save(x, np.random.default_rng(0).random((1, 3, 224, 224), np.float32))
+    np.save(y, _by_torch(np.load(x), size=(300, 300), mode="bilinear"))
+    onnx.save(_chain(300), model)
+    script = (
+        "import sys, numpy, torch; x, y = (torch.tensor(numpy.load(path)) for path in sys.argv[1:]);"
+        f"print([(torch.nn.functional.interpolate(x, y.shape[2:], **each) - y).abs().max() for each in {_SETTINGS}])"
+    )
+    infer = "import sys, onnx; onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1]), data_prop=True)"
+    for work, ours, peer, theirs in (
+        ("resize-check INPUT OUTPUT", (x, y), f"{len(_SETTINGS)} torch calls, as a script", (script, x, y)),
+        ("resize-check audit, 300 nodes", ("audit", model), "load and infer shapes", (infer, model)),
+    ):
+        times = fastest(process(command("resize-check", *ours)), process(command("python", "-c", *theirs)), repeats=2)
+        yield Row(work, times[0], peer, times[1], "whole process")
+
+
 def rows() -> Iterator[Row]:
+    yield from _in_process()
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _commands(Path(folder))
+
+
+def _in_process() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     logits = rng.standard_normal((1, 21, 65, 65), np.float32)
     photo = cv2.resize(skimage.data.coffee(), (1920, 1080), interpolation=cv2.INTER_CUBIC)
