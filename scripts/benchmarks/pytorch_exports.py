@@ -24,7 +24,7 @@ from tests.full.torch_networks import noise, older
 
 TITLES = {"minilm": "all-MiniLM-L6-v2, 128 tokens", "resnet": "ResNet-50, 224 x 224"}
 PEER = "torch.onnx.verification"
-PEER_SECONDS = 10  # it makes a session for each tensor, and takes minutes
+PEER_SECONDS = 25  # it makes a session for each tensor, and takes minutes
 OUTPUTS_ONLY = """
 import sys, numpy, onnxruntime, torch
 program, session = torch.export.load(sys.argv[1]), onnxruntime.InferenceSession(sys.argv[2])

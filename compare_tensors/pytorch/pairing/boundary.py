@@ -74,14 +74,11 @@ def bind_outputs(
         fit = all(network.declared(name).admits(shape) for name, shape in shapes.items())
         is_plain = len(placed) == 1 or (fit and len(set(shapes.values())) == len(placed))
         return placed if is_plain else _reordered(placed, results, run())
-    own = run()
+    own, arrays = run(), {path: as_onnx_array(result) for path, result in results.items()}
     bound: dict[Path, str] = {}
-    for name in names:
-        shape = np.shape(own[name]) if isinstance(own.get(name), np.ndarray) else None
-        rest = [path for path in results if path not in bound]
-        fitting = [path for path in rest if as_onnx_array(results[path]).shape == shape]
-        if fitting:
-            bound[min(fitting, key=lambda path: _distance(as_onnx_array(results[path]), own[name]))] = name
+    for name in filter(lambda name: is_array(own.get(name)), names):
+        if fitting := [path for path in results if path not in bound and arrays[path].shape == own[name].shape]:
+            bound[min(fitting, key=lambda path: _distance(arrays[path], own[name]))] = name
     return bound or dict(zip(results, names, strict=False))
 
 
@@ -138,12 +135,8 @@ def spelled(path: Path) -> str:
 
 
 def described(declared: Declared) -> str:
-    shape = (
-        ""
-        if declared.shape is None
-        else bracketed([length or "any" if length != 0 else 0 for length in declared.shape])
-    )
-    return f"{declared.dtype or 'a tensor'}{shape}"
+    lengths = [length if length == 0 else length or "any" for length in declared.shape or ()]
+    return f"{declared.dtype or 'a tensor'}{'' if declared.shape is None else bracketed(lengths)}"
 
 
 def _spelling(name: str) -> str:
