@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from compare_tensors.api import Report, assert_close, compare, load, record, verify_export
 
-__version__ = "0.2.0"
 __all__ = ["ReadError", "Report", "UsageError", "assert_close", "compare", "load", "record", "verify_export"]
 
 

@@ -12,12 +12,13 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from compare_tensors import __version__, progress, readers
+from compare_tensors import progress, readers
 from compare_tensors.errors import ReadError, UsageError
 from compare_tensors.options import Options
 from compare_tensors.results import Unchecked
 from compare_tensors.sets.members import Members, Names, Outcome, Worker
 from compare_tensors.tensor import TensorSet
+from compare_tensors.version import __version__
 
 CONNECT_SECONDS = 3
 NO_WORKER_SECONDS = 10
