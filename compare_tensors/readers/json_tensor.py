@@ -36,9 +36,16 @@ def is_record(value: Any) -> bool:
 
 
 def extras(record: dict[str, Any]) -> list[str]:
-    """The keys under which a record holds other arrays, which might be tensors too."""
+    """The keys under which a record holds other arrays, which might be tensors too, or its quantisation."""
     used = (_key(record, _SHAPE_KEYS), _key(record, _DATA_KEYS), "strides", "stride", "ort_tensor", "dtype")
-    return [key for key, value in record.items() if key not in used and _holds_arrays(value)]
+    return [key for key, value in record.items() if key not in used and (_holds_arrays(value) or _scales(key, value))]
+
+
+def _scales(key: str, value: Any) -> bool:
+    """Equal quantised data with another scale or zero point are other values."""
+    if isinstance(value, dict):
+        return any(map(_scales, value, value.values()))
+    return isinstance(value, int | float) and key.lower().replace("_", "").endswith(("scale", "zeropoint"))
 
 
 def _holds_arrays(value: Any) -> bool:

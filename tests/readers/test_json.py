@@ -104,6 +104,16 @@ def test_nested_names_keep_their_order_and_say_what_is_left_out(saved):
     assert tensors.origin.notes == (f"{tensors.origin.path}: left out, as not numbers: by",)
 
 
+@pytest.mark.parametrize(
+    ("beside", "verdict"),
+    [('"scale": %d', "differ"), ('"quantization": {"zeroPoint": %d}', "differ"), ('"milliseconds": %d', "match")],
+)
+def test_quantised_data_with_another_scale_differs(tmp_path, beside, verdict):
+    for number in 1, 2:
+        (tmp_path / f"{number}.json").write_text('{"shape": [2], "data": [5, 7], ' + beside % number + "}")
+    assert ct.compare(tmp_path / "1.json", tmp_path / "2.json").verdict == verdict
+
+
 @pytest.mark.parametrize("beside", ["[%d]", '{"w": [%d]}', '[{"w": [%d]}]'])
 def test_an_array_beside_a_record_is_not_dropped(saved, beside):
     record = '{"shape": [1], "data": [1], "grad": ' + beside + "}"
