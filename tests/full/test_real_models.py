@@ -31,7 +31,7 @@ FORMS = {
 
 
 def planted(model):
-    """Five faults: node name -> (the edit, its cause, whether float16's rounding hides it)."""
+    """Five faults: node name -> (the edit, its cause)."""
     nodes, weights = list(model.graph.node), {weight.name: tuple(weight.dims) for weight in model.graph.initializer}
 
     def at(share, *op_types, square=False):
@@ -40,22 +40,22 @@ def planted(model):
         return found[int(share * len(found))]
 
     turned = at(0.5, "Conv" if any(node.op_type == "MaxPool" for node in nodes) else "MatMul", "Gemm", square=True)
-    faults = {turned.name: ({turned.input[1]: lambda weight: weight.swapaxes(0, 1)}, "weights", False)}
+    faults = {turned.name: ({turned.input[1]: lambda weight: weight.swapaxes(0, 1)}, "weights")}
 
-    def plant(node, cause, subtle=False, **fault):
-        faults[node.name] = {node.name: fault}, cause, subtle
+    def plant(node, cause, **fault):
+        faults[node.name] = {node.name: fault}, cause
 
     if turned.op_type == "Conv":
         plant(at(0, "MaxPool"), "attribute", pads=[0, 0, 1, 1])
         plant(at(0.8, "Conv", square=True), "attribute", pads=[0, 0, 2, 2])
-        plant(at(0.2, "Relu"), "operator", subtle=True, op="LeakyRelu")
+        plant(at(0.2, "Relu"), "operator", op="LeakyRelu")
         plant(at(0, "ReduceMean"), "operator", op="ReduceMax")
     else:
-        plant(at(0.1, "LayerNormalization"), "attribute", subtle=True, epsilon=1e-4)
+        plant(at(0.1, "LayerNormalization"), "attribute", epsilon=1e-4)
         plant(at(0.3, "Softmax"), "attribute", axis=2)
-        plant(at(0.9, "LayerNormalization"), "attribute", epsilon=0.5, subtle=True)
+        plant(at(0.9, "LayerNormalization"), "attribute", epsilon=0.5)
         if any(node.op_type == "Gelu" for node in nodes):
-            plant(at(0.7, "Gelu"), "attribute", subtle=True, approximate="tanh")
+            plant(at(0.7, "Gelu"), "attribute", approximate="tanh")
         else:
             plant(at(0.7, "Tanh", "Erf"), "operator", op="Softsign")
     return faults
@@ -84,18 +84,15 @@ def test_a_model_agrees_with_its_own_full_optimisation_on_random_inputs(real):
 def test_planted_faults_are_all_found(real, form, tmp_path):
     model, inputs = real
     faults = planted(model)
-    faulty = changed(model, **{name: edit for edits, _, _ in faults.values() for name, edit in edits.items()})
+    faulty = changed(model, **{name: edit for edits, _ in faults.values() for name, edit in edits.items()})
     culprits = compared(model, FORMS[form](faulty, inputs, tmp_path), inputs=inputs)["culprits"]
     found = {
         " ".join(culprit["nodes"]): [finding["cause"] for finding in culprit["findings"] if finding["verified"]]
         for culprit in culprits
     }
-    expected = {
-        name: cause for name, (_, cause, subtle) in faults.items() if name in found or not (subtle and form == "fp16")
-    }
+    expected = {name: cause for name, (_, cause) in faults.items()}
     assert len(faults) == 5 and found.keys() == expected.keys()
     assert all(cause in found[name] for name, cause in expected.items())
-    print(f"{len(found)} of {len(faults)} found")
 
 
 def test_a_model_over_two_gigabytes(tmp_path, run):

@@ -85,6 +85,15 @@ def test_a_few_roundings_of_unexplained_error_in_half_precision_are_a_fault(dtyp
     assert blamed(compared(model, rounded_run(worn, net.inputs, dtype), precision=precision)) == {"dense": []}
 
 
+@pytest.mark.parametrize(("dtype", "precision"), [(ml_dtypes.bfloat16, "bf16"), (np.float16, "fp16")])
+def test_what_an_activation_loses_by_subtracting_one_in_half_precision_is_no_fault(dtype, precision):
+    x = (normal(64, 64) / 30).astype(dtype)
+    net = Builder(x=x.astype("f4"))
+    model = net.model(net.Elu("act", "x"))
+    dump = net.inputs | {"act_out": np.where(x > 0, x, np.exp(x) - dtype(1)).astype("f4")}
+    assert not compared(model, dump, precision=precision)["culprits"]
+
+
 def test_a_stated_change_shows_through_the_rounding_of_float16():
     net = Builder(x=normal(64, 64))
     model = net.model(net.Gelu("act", net.LayerNormalization("norm", net.Sin("sin", "x"), np.ones(64, "f4"))))

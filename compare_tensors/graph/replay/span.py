@@ -175,6 +175,7 @@ class Span:
             stepped = [node for node in self.core if node.op_type in operators.STEPPED and "Quant" not in node.op_type]
             exact |= {name for node in stepped for name in node.reads if name in self.given}
         saturating = {node.outputs[0] for node in self.core if node.op_type in operators.SATURATING}
+        below_one = epsilon(self.precision) / 4 if self.precision in HALF_PRECISIONS else 2.0**-24  # a rounding there
         seeds: dict[str, int] = {}
 
         def shake(name: str, values: np.ndarray) -> np.ndarray:
@@ -183,7 +184,7 @@ class Span:
             text = rounding(values, self.origins[name]) if name in self.origins else 0.0
             if not np.any(text) and name not in saturating and (name in exact or is_whole(values)):
                 return values
-            floor = text + (2.0**-24 if self.precision == "fp16" or name in saturating else 0.0)
+            floor = text + (below_one if name in saturating else 2.0**-24 if self.precision == "fp16" else 0.0)
             return disturbed(
                 values,
                 step,

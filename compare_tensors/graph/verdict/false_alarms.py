@@ -11,7 +11,7 @@ from compare_tensors.graph.replay.trace import Sighting, Trace
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import is_array, is_float
 from compare_tensors.graph.running.network import Node
-from compare_tensors.graph.running.noise import epsilon
+from compare_tensors.graph.running.noise import HALF_PRECISIONS, epsilon
 from compare_tensors.graph.running.non_finite import is_tainted
 
 NEAR_A_STEP = 8  # rounding errors
@@ -40,7 +40,9 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
     stepped = any(_is_stepped(span, node) for node in span.core)
     if is_float(calm) and sighting.precision != "int8" and not (stepped and is_whole(calm)):
         noise = span.noise()
-        if span.before.l2 <= noise.l2 and span.before.peak <= noise.peak:
+        # Long sums and coordinates in half precision are noise too, up to a point.
+        allowed = min(span.half_noise, 3 * noise.l2) if span.precision in HALF_PRECISIONS else noise.l2
+        if span.before.l2 <= allowed and span.before.peak <= noise.peak:
             return True
     return stepped and sighting.precision != "int8" and passes(_on_a_step(span, calm))
 
