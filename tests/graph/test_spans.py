@@ -68,6 +68,15 @@ def test_a_number_is_fitted_from_the_few_values_of_a_large_tensor_that_it_moves(
     assert [each["params"]["candidate"] for each in culprit["findings"] if each["verified"]] == [4.5]
 
 
+def test_a_tanh_gelu_of_small_values_is_found():
+    net = Builder(x=normal(16, 64) / 20)
+    model = net.model(net.Gelu("act", "x"))
+    other = changed(model, act={"approximate": "tanh"})
+    assert not compared(model, dumped(model, net.inputs))["culprits"]
+    for side in (other, dumped(other, net.inputs)):
+        assert blamed(compared(model, side, inputs=net.inputs)) == {"act": [("approximate", "tanh")]}
+
+
 def test_a_transpose_that_the_optimiser_moved_is_not_blamed_for_its_neighbour(tmp_path):
     net = Builder(x=normal(2, 8, 8, 8))
     act = net.Gelu("act", net.Transpose("turn", net.LeakyRelu("leak", "x"), perm=SWAP))

@@ -1,7 +1,7 @@
 """When edits that bring a span nearer to the other side prove a cause, and are no coincidence."""
 
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
-from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss
+from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss, quiet
 
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
 SIGNIFICANT = 10.0  # standard errors
@@ -44,6 +44,8 @@ def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful
         return all(edit.cause == "attribute" for edit in edits)
     if span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
         return all(edit.cause == "attribute" or _is_plain_swap(span, edit) or is_telling(edit) for edit in edits)
+    if all(edit.name == "approximate" for edit in edits):  # a tanh GELU of small values is this near to the exact one
+        return span.before.l2 > quiet("fp32")
     tight = after.l2 <= span.noise().l2 / span.growth
     return tight and all(
         isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
