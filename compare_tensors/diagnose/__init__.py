@@ -8,8 +8,9 @@ from compare_tensors.diagnose.axes import too_small_to_search
 from compare_tensors.diagnose.case import Case, witnesses_of
 from compare_tensors.diagnose.hints import partial_form, same_values
 from compare_tensors.diagnose.pattern import describe
+from compare_tensors.diagnose.reading import held
 from compare_tensors.diagnose.search import search
-from compare_tensors.diagnose.views import both, held
+from compare_tensors.diagnose.views import both
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 from compare_tensors.tensor import Pair

@@ -12,8 +12,9 @@ from compare_tensors.diagnose.constants import familiar_scale, simplest_scale
 from compare_tensors.diagnose.fits import all_whole, centred, dot, rms, unexplained
 from compare_tensors.diagnose.formats import FORMATS, FP32, Format, holding
 from compare_tensors.diagnose.grid import choose_grid, thinned
+from compare_tensors.diagnose.reading import on_grid
 from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, opposite, real
-from compare_tensors.diagnose.views import apply, everywhere, mapped, on_grid, reduce
+from compare_tensors.diagnose.views import apply, everywhere, mapped, reduce
 from compare_tensors.tensor import Tensor
 from compare_tensors.wording import number
 
@@ -217,6 +218,8 @@ def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
     if known.size < 3 or known.max() > 1.01:
         return
     lowest, usable = known.min(), sample.counted & np.isfinite(x) & (x > MASK_LEVEL)
+    # A row with one value in it has the norm one whatever that value is.
+    may_be_normed = lowest >= -1.01 and np.count_nonzero((np.abs(known) < 0.99) & (np.abs(known) > 1e-4)) >= 3
     for axis in reversed(range(x.ndim)):
         if case.shape[axis] == 1:
             continue
@@ -231,12 +234,7 @@ def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
                 yield _softmax(name, axis), 1.0
             if abs(slope - 1) > 1e-4:
                 yield _softmax(name, axis), slope
-        # A row with one value in it has the norm one whatever that value is.
-        if (
-            lowest >= -1.01
-            and _adds_up(y * y, axis, complete)
-            and np.count_nonzero((np.abs(known) < 0.99) & (np.abs(known) > 1e-4)) >= 3
-        ):
+        if may_be_normed and _adds_up(y * y, axis, complete):
             a, b = np.where(sample.usable, x, 0), np.where(sample.usable, y, 0)
             if np.nansum(np.square((a * b).sum(axis)) / (a * a).sum(axis)) > 0.98 * np.square(b).sum() > 0:
                 yield _l2_norm(axis), 1.0

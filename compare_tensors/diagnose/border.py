@@ -9,10 +9,7 @@ import numpy as np
 from compare_tensors.diagnose.case import Case
 from compare_tensors.diagnose.faulty import Counts, fills, is_no_accident, spatial_axes, stands_out
 from compare_tensors.diagnose.shift import spelled
-from compare_tensors.diagnose.views import (
-    both,
-    window,
-)
+from compare_tensors.diagnose.views import both, window
 from compare_tensors.results import Finding
 from compare_tensors.stats import within
 from compare_tensors.tensor import Box, Shape, extent

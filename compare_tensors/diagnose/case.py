@@ -12,8 +12,9 @@ import numpy as np
 
 from compare_tensors.diagnose.grid import SAMPLE_SIZE, choose_grid
 from compare_tensors.diagnose.probe import PROMISING, Probe
+from compare_tensors.diagnose.reading import held, on_grid
 from compare_tensors.diagnose.sample import Role, Sample
-from compare_tensors.diagnose.views import both, held, on_grid
+from compare_tensors.diagnose.views import both
 from compare_tensors.dtypes import kind_of
 from compare_tensors.judge import choose_tolerance
 from compare_tensors.options import Options
@@ -109,10 +110,12 @@ class Case:
     def with_pair(self, pair: Pair) -> Case:
         if max(pair.reference.size, pair.candidate.size) <= SAMPLE_SIZE:  # every value will be looked at, many times
             pair = both(pair, held)
+        if pair.mask is not None and pair.mask.shape != pair.reference.shape:  # it cannot follow a resize, say
+            pair = replace(pair, mask=None)
         witnesses = self.witnesses if pair.reference.shape == self.shape else ()
         case = Case(pair, self.tolerance, self.options, witnesses=witnesses)
         if pair.reference is self.pair.reference and pair.mask is self.pair.mask and "probe" in vars(self):
-            vars(case)["probe"] = self.probe
+            vars(case)["probe"] = self.probe  # it depends on the reference alone
         return case
 
     def moved(self, role: Role, move: Callable[[Tensor], Tensor]) -> Case:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.curves import leaves_a_curve
+from compare_tensors.diagnose.fits import rms
 from compare_tensors.results import Finding
 from compare_tensors.wording import number
 
@@ -63,8 +64,12 @@ class Chain:
         )
 
     def is_credible(self) -> bool:
-        if not self.steps or self.causes == {"reshaped"}:
+        if not self.steps:
             return True
+        if self.causes == {"reshaped"}:  # values that are all within the tolerance of each other pass in any order
+            sample = self.case.sample
+            jitter = 2 * rms(sample.grain("reference")) + 1e-4 * sample.typical
+            return bool(sample.misfit < 0.5 or sample.deviation <= jitter or sample.usable.sum() < 16)
         if self.mimics_a_curve or not self.improves(0.1 if self.steps[-1].cause == "activation" else 0.4):
             return False
         if self.steps[-1].cause == "activation" and leaves_a_curve(self.case.sample):

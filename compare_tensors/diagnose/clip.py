@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,11 +10,8 @@ from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.evidence import LEAST_BITS
 from compare_tensors.diagnose.sample import ROLES, Role, opposite
 from compare_tensors.diagnose.views import mapped
-from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import Box
 from compare_tensors.wording import number
-
-Result = TypeVar("Result")
 
 _FAMILIAR = (0, 1, -1, 6, 255)
 
@@ -48,14 +44,18 @@ def cuts_enough(x: np.ndarray, y: np.ndarray, cut: np.ndarray, noise: float = 0.
     return bool(count >= LEAST_BITS or count >= 0.7 * np.count_nonzero(np.isin(y, y[beyond][:20])) > 0)
 
 
-def _over_boxes(case: Case, role: Role, function: Callable[[np.ndarray], Result]) -> list[Result]:
-    tensor, mask = case.tensor(role), case.pair.mask
+def _over_boxes(case: Case, role: Role, function: Callable[[np.ndarray], tuple]) -> np.ndarray:
+    """Each number that the function gives, for every box of the values that count."""
+    tensor, mask = mapped(case.tensor(role), np.asarray), case.pair.mask
 
-    def in_box(box: Box) -> Result:
-        values = tensor.read(box).astype(working_dtype(tensor.dtype), copy=False)
-        return function(values if mask is None else values[mask.read(box)])
+    def in_box(box: Box) -> tuple:
+        return function(tensor.read(box) if mask is None else tensor.read(box)[mask.read(box)])
 
-    return list(map_boxes(in_box, boxes(tensor.shape, tensor.order)))
+    return np.transpose(list(map_boxes(in_box, boxes(tensor.shape, tensor.order))))
+
+
+def _ends(values: np.ndarray) -> tuple[float, float]:
+    return np.fmin.reduce(values, None, initial=np.inf), np.fmax.reduce(values, None, initial=-np.inf)
 
 
 def _spelled(bound: float) -> str:
@@ -64,18 +64,11 @@ def _spelled(bound: float) -> str:
 
 def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
     source, tolerance = opposite(role), case.tolerance
-    ends = np.array(
-        _over_boxes(
-            case, role, lambda v: (np.fmin.reduce(v, None, initial=np.inf), np.fmax.reduce(v, None, initial=-np.inf))
-        )
-    )
-    low, high = float(ends[:, 0].min()), float(ends[:, 1].max())
-    under, over = (
-        b + sign * max(noise, tolerance.atol + tolerance.rtol * abs(b)) for sign, b in ((-1, low), (1, high))
-    )
-    below, above = np.sum(
-        _over_boxes(case, source, lambda v: (np.count_nonzero(v < under), np.count_nonzero(v > over))), 0
-    )
+    lows, highs = _over_boxes(case, role, _ends)
+    low, high = float(lows.min()), float(highs.max())
+    under = low - max(noise, tolerance.atol + tolerance.rtol * abs(low))
+    over = high + max(noise, tolerance.atol + tolerance.rtol * abs(high))
+    below, above = _over_boxes(case, source, lambda v: (np.count_nonzero(v < under), np.count_nonzero(v > over))).sum(1)
     low, high = low if below else -math.inf, high if above else math.inf
     # One value cut short is any outlier. It is a clip if several stop at the same bound, or two at a familiar one.
     if max(below, above) < 3 and not (below + above >= 2 and all(math.isinf(b) or b in _FAMILIAR for b in (low, high))):

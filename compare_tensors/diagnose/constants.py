@@ -53,6 +53,12 @@ def familiar_scale(scale: float, slack: float, shape: Shape) -> tuple[float, str
     return (float(values[near][0]), names[near.argmax() // 2]) if near.any() else None
 
 
+def is_range_of_pixels(scale: float, offset: float) -> bool:
+    """Whether the line takes one of [0, 1], [-1, 1] and [0, 255] to another."""
+    ranges = itertools.permutations(((0, 1), (-1, 1), (0, 255)), 2)
+    return any(abs(scale * a + offset - c) + abs(scale * b + offset - d) < (d - c) / 100 for (a, b), (c, d) in ranges)
+
+
 def simplest(value: float, slack: float) -> float:
     """The number with the fewest digits within `slack`."""
     if abs(value) <= slack:

@@ -5,34 +5,45 @@ from typing import Literal
 
 import numpy as np
 
-from compare_tensors.diagnose.constants import familiar_normalisation
-from compare_tensors.diagnose.fits import all_whole, centred, median, rms, trend
+from compare_tensors.diagnose.constants import familiar_normalisation, is_range_of_pixels
+from compare_tensors.diagnose.fits import all_whole, dot, median, rms, trend
 from compare_tensors.diagnose.grid import thinned
 from compare_tensors.diagnose.lines import Line, weights
 from compare_tensors.diagnose.sample import Sample
 
+_WIDE = 0.4  # deviation over RMS, beyond which any curve shows
+
 
 def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "unknown"]:
-    x, noise = sample.flat(sample.reference), math.sqrt(line.residual / line.spread)
-    deviations = _from_group_means(sample, line)
-    # A power of the values bends away from a line by a good part of this.
-    width = min(1.0, rms(deviations) / rms(x))
-    if noise < 5e-4 * width or _is_familiar(line):
+    """What the data says of a fitted line. Only a straight one is a cause, and a curved one is not even a hint."""
+    (x, y), deviations = sample.sides(), _from_group_means(sample, line)
+    slope = median(np.abs(line.scale).ravel())
+    # A power of either side's values bends away from a line by a good part of this.
+    width = rms(deviations) * (1 / rms(x) if line.varies else min(1 / rms(x), slope / rms(y)))
+    noise = math.sqrt(line.residual / line.spread)
+    is_exact = noise < 5e-4 * width
+    if is_exact and width > _WIDE:
         return "straight"
     weight = weights(x, sample.typical)
+    rounding = rms(weight * (sample.grain("candidate") + slope * sample.grain("reference")))
     errors = weight * sample.flat(sample.candidate - line.scale * sample.reference - line.offset)
-    if slow := trend(deviations, errors):
-        rounding = sample.grain("candidate") + median(np.abs(line.scale).ravel()) * sample.grain("reference")
-        if slow > 0.2 * rms(weight * rounding):
-            return "curved"
-    if line.varies:
-        if line.changed.mean() > 0.5 and _one_curve_fits(sample, line, weight, errors):
-            return "curved" if line.scale.size > 4 else "unknown"
-        narrow = rms(deviations) < 0.25 * rms(centred(x))
-    else:
-        narrow = width < 0.4 and not all_whole(x)
-    # Over a narrow range, every smooth function is a line, to within the noise.
-    return "unknown" if narrow and noise > (0.01 * width if line.form == "both" else 0.15) else "straight"
+    rising = weight * deviations
+    bent = errors - rising * dot(rising, errors) / dot(rising, rising)  # drift may tilt a line that has one parameter
+    if not is_exact and trend(deviations, bent) > rounding / 5:
+        return "curved"
+    if _is_familiar(line):
+        return "straight"
+    if line.varies and not is_exact and line.changed.mean() > 0.5 and _one_curve_fits(sample, line, weight, errors):
+        return "curved" if line.scale.size > 4 else "unknown"
+    # Over a narrow range, every smooth function is a line, to within the noise or the rounding.
+    is_wide = rms(deviations) > 0.25 * sample.deviation if line.varies else width > _WIDE
+    if is_wide or all_whole(x) or all_whole(y):  # whole numbers are codes, whose zero point is often far from zero
+        return "straight"
+    noise = max(noise, rounding / 7 / (slope * rms(rising)))
+    if line.form == "both":
+        return "straight" if noise < max(0.01, 0.4 * width) * width else "unknown"
+    is_round = not line.varies and any(float(f"{factor:.1g}") == factor for factor in (slope, 1 / np.float64(slope)))
+    return "straight" if noise < (0.15 if is_round and line.form == "scale" else max(0.03, width)) else "unknown"
 
 
 def _from_group_means(sample: Sample, line: Line) -> np.ndarray:
@@ -42,6 +53,8 @@ def _from_group_means(sample: Sample, line: Line) -> np.ndarray:
 
 
 def _is_familiar(line: Line) -> bool:
+    if not line.varies:
+        return is_range_of_pixels(line.scale.item(), line.offset.item())
     return line.scale.size == 3 and familiar_normalisation(line.scale.ravel(), line.offset.ravel()) is not None
 
 
@@ -50,16 +63,16 @@ def _one_curve_fits(sample: Sample, line: Line, weight: np.ndarray, errors: np.n
     x, y, weight, errors = (thinned(values, 256) for values in (*sample.sides(), weight, errors))
     degree = min(7, line.parameters - 1, x.size // 8)
     basis = np.vander((x - x.min()) / np.ptp(x) - 0.5, degree + 1) * weight[:, None]
-    if not np.isfinite(basis).all():
+    if not np.isfinite(basis.sum() + dot(y, y)):
         return False
-    return rms(y * weight - basis @ np.linalg.lstsq(basis, y * weight)[0]) < 2 * rms(errors)
+    return bool(rms(y * weight - basis @ np.linalg.lstsq(basis, y * weight)[0]) < 2 * rms(errors))
 
 
 def leaves_a_curve(sample: Sample) -> bool:
     """The error is a function of the value, and more than a coarse approximation of the same function leaves."""
-    if sample.excess < 0.02 or sample.squared_error < 1e-6 * sample.typical**2 * sample.error.size:
+    x, error, least = sample.flat(sample.reference), sample.flat(sample.error), 4e-3 * sample.typical
+    if sample.excess < 0.02 or rms(error) < least:
         return False
-    x = sample.flat(sample.reference)
     weight = weights(x, sample.typical)
-    slow = trend(x, weight * sample.flat(sample.error))
-    return slow > 0 and slow > 0.25 * rms(weight * (sample.grain("candidate") + sample.grain("reference")))
+    rounding = rms(weight * (sample.grain("candidate") + sample.grain("reference")))
+    return bool(trend(x, weight * error) > max(least, rounding / 4))

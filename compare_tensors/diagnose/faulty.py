@@ -9,9 +9,7 @@ from compare_tensors.diagnose.case import Case
 from compare_tensors.diagnose.evidence import LEAST_BITS
 from compare_tensors.diagnose.fits import rms
 from compare_tensors.diagnose.sample import Sample
-from compare_tensors.diagnose.views import (
-    replaced,
-)
+from compare_tensors.diagnose.views import replaced
 from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import Box, Shape, extent
 from compare_tensors.wording import number, share

@@ -15,8 +15,9 @@ def dot(x: np.ndarray, y: np.ndarray) -> np.float64:
     return x.dot(y) if x.size < 10_000 else np.einsum("i,i", x, y)
 
 
-def rms(values: np.ndarray) -> float:
-    return math.sqrt(dot(values, values) / values.size) if values.size else 0.0
+def rms(values: np.ndarray) -> np.float64:
+    """Like all numbers here, numpy's: a division by it raises nothing."""
+    return np.sqrt(dot(values, values) / max(1, values.size))
 
 
 def centred(values: np.ndarray) -> np.ndarray:

@@ -92,17 +92,14 @@ def _step(case: Case, role: Role, limits: _Range, how: str) -> Step:
 
     mask = apply(counted, np.dtype(bool), source, narrow, *([case.pair.mask] if case.pair.mask else []))
     limit = int(limits.high) if limits.integral else limits.high
-    fix = (
-        f"{opposite(role)} = np.clip({opposite(role)}, {limits.low:.10g}, {limits.high:.10g})"
-        if how == "saturates"
-        else ""
-    )
-    if how == "wraps" and is_integral(source.dtype):
-        fix = f"{opposite(role)} = {opposite(role)}.astype(np.{limits.name})"
+    other, fix = opposite(role), ""
+    if how == "saturates":
+        fix = f"{other} = np.clip({other}, {limits.low:.10g}, {limits.high:.10g})"
+    elif how == "wraps" and is_integral(source.dtype):
+        fix = f"{other} = {other}.astype(np.{limits.name})"
     return Step(
         "overflow",
-        f"The {role} {_VERBS[how]} just where the {opposite(role)} exceeds {limits.name}, "
-        f"whose limit is {number(limit, 5)}.",
+        f"The {role} {_VERBS[how]} just where the {other} exceeds {limits.name}, whose limit is {number(limit, 5)}.",
         {"type": limits.name, "limit": limit, "how": how, "side": role},
         fix,
         case.with_pair(replace(case.pair, mask=mask)),

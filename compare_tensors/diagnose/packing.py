@@ -10,8 +10,9 @@ import numpy as np
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.grid import scrambled
 from compare_tensors.diagnose.probe import PROMISING, Probe
+from compare_tensors.diagnose.reading import Points, gather_flat
 from compare_tensors.diagnose.sample import ROLES, Role, opposite, real
-from compare_tensors.diagnose.views import Points, flat_part, gather_flat, replaced, reshape, transpose, window
+from compare_tensors.diagnose.views import flat_part, replaced, reshape, transpose, window
 from compare_tensors.tensor import Pair, Shape, Tensor, row_major_strides, whole
 
 _BLOCKS = (4, 8, 16, 32, 2, 64)

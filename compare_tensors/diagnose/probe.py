@@ -6,8 +6,8 @@ import numpy as np
 
 from compare_tensors.diagnose.fits import median
 from compare_tensors.diagnose.grid import choose_grid, scrambled, thinned
+from compare_tensors.diagnose.reading import gather, gather_flat, on_grid
 from compare_tensors.diagnose.sample import real
-from compare_tensors.diagnose.views import gather, gather_flat, on_grid
 from compare_tensors.tensor import ArrayTensor, Tensor, row_major_strides
 from compare_tensors.tolerance import Tolerance
 
@@ -62,14 +62,15 @@ class Probe:
         firsts, ours = values[:, ::2], self.rises[:count]
         theirs = values[:, 1::2] - firsts
         equal = np.abs(firsts - self._firsts[:count]) <= self._allowed[:count]
-        if inside.all() and np.isfinite(theirs.sum() + ours.sum()):
+        paired = inside[:, ::2] & inside[:, 1::2]
+        if paired.all() and np.isfinite(theirs.sum() + ours.sum()):
             concordance, agreement = np.sign(theirs) @ np.sign(ours) / count, equal.sum(1) / count
         else:
-            paired = inside[:, ::2] & inside[:, 1::2] & ~np.isnan(ours) & ~np.isnan(theirs)
-            concordance = np.where(paired, np.sign(ours) * np.sign(theirs), 0).sum(1)
-            concordance /= np.maximum(paired.sum(1), count / 4)
+            signs = np.sign(ours) * np.sign(theirs)
+            paired &= ~np.isnan(signs)
+            concordance = signs.sum(1, where=paired) / np.maximum(paired.sum(1), count / 4)
             agreement = (equal & inside[:, ::2]).sum(1) / np.maximum(inside[:, ::2].sum(1), count / 4)
-            paired &= np.isfinite(ours) & np.isfinite(theirs)
+            paired &= np.isfinite(ours + theirs)
             ours, theirs = np.where(paired, ours, 0), np.where(paired, theirs, 0)
         cosine = np.abs(np.vecdot(ours, theirs)) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
         return np.asarray(np.abs(concordance) + 0.5 * agreement + 0.2 * np.where(cosine <= 1.001, cosine, 0))

@@ -9,7 +9,7 @@ import numpy as np
 from compare_tensors.diagnose.case import Case
 from compare_tensors.diagnose.grid import by_index
 from compare_tensors.diagnose.lattice import MANNERS, is_informative, or_allowed, rounding_manner
-from compare_tensors.diagnose.sample import ROLES, Role, Sample, opposite
+from compare_tensors.diagnose.sample import MASK_LEVEL, ROLES, Role, Sample, opposite
 from compare_tensors.diagnose.views import everywhere, replaced
 from compare_tensors.results import Finding
 from compare_tensors.stats.arithmetic import working_dtype
@@ -47,9 +47,8 @@ class Lattice:
             unit = least[rows] / parts
             near = np.where(gaps[rows] < max(20, parts + 1) * unit, gaps[rows], 0)
             unit = near.sum(1, keepdims=True) / np.rint(near / unit).sum(1, keepdims=True)
-            unit = (np.fmax.reduce(values[rows], 1, keepdims=True) - origin[rows]) / np.rint(gaps[rows] / unit).sum(
-                1, keepdims=True
-            )
+            span = np.fmax.reduce(values[rows], 1, keepdims=True) - origin[rows]
+            unit = span / np.rint(gaps[rows] / unit).sum(1, keepdims=True)
             codes = (values[rows] - origin[rows]) / unit
             fits = ~(np.abs(codes - np.rint(codes)) > _OFF_LATTICE).any(1)
             step[rows[fits]] = unit[fits]
@@ -107,7 +106,7 @@ def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice:
         codes = (coarse - origin) / step
         near = (np.abs(codes - np.rint(codes)) <= 3 * _OFF_LATTICE) & (np.abs(coarse - fine) <= 1.02 * step)
         if not near.all():  # a mask or a NaN that both sides hold lies on no lattice
-            near |= ~(coarse > -9e3) & or_allowed(np.zeros_like(near), case, role, coarse, fine)
+            near |= ~(coarse > MASK_LEVEL) & or_allowed(np.zeros_like(near), case, role, coarse, fine)
             near |= np.isinf(coarse) & (coarse == fine)
         return near
 
@@ -149,14 +148,8 @@ def _quantization(
     fix = f"{other} = {code}" if function and (on_zero.all() or manner != "truncated") else ""
     if scale == 1 and on_zero.all() and manner in ("truncated", "down", "up"):
         summary = f"The {role} holds the {other}'s values {MANNERS[manner]} to integers."
-        return Finding(
-            "rounding",
-            True,
-            summary,
-            {"side": role, "rounding": manner},
-            evidence.replace("lies on that lattice", "is whole"),
-            fix,
-        )
+        evidence = evidence.replace("lies on that lattice", "is whole")
+        return Finding("rounding", True, summary, {"side": role, "rounding": manner}, evidence, fix)
     how = "" if MANNERS[manner] == "rounded" else f", {MANNERS[manner]}"
     summary = (
         f"The {role} is quantized in {bits} bits, with scale {number(scale, 5)} "

@@ -10,8 +10,9 @@ import numpy as np
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.fits import all_whole
 from compare_tensors.diagnose.formats import BF16, FP16, FP32, holding
+from compare_tensors.diagnose.reading import Derived, Points, gather_flat, read_flat
 from compare_tensors.diagnose.sample import ROLES, Role, opposite, real
-from compare_tensors.diagnose.views import Derived, Points, both, flat_part, gather_flat, read_flat, reshape
+from compare_tensors.diagnose.views import both, flat_part, reshape
 from compare_tensors.dtypes import ML_NAMES, kind_of, parse_dtype
 from compare_tensors.tensor import Box, Tensor
 

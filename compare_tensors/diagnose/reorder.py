@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
@@ -12,8 +12,9 @@ from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.fits import centred, rms, unexplained
 from compare_tensors.diagnose.grid import by_index, scrambled
 from compare_tensors.diagnose.probe import PERFECT
+from compare_tensors.diagnose.reading import fits_in_memory
 from compare_tensors.diagnose.sample import ROLES, Role, Sample, opposite, real
-from compare_tensors.diagnose.views import fits_in_memory, flip, take
+from compare_tensors.diagnose.views import flip, take
 from compare_tensors.tensor import ArrayTensor, Shape, Tensor, row_major_strides
 from compare_tensors.wording import bracketed, counted
 
@@ -219,14 +220,14 @@ def sorted_values(case: Case) -> Iterator[Step]:
         other = case.tensor(opposite(role))
         if case.sample.shape[axis] < 4 or not fits_in_memory(other):
             continue
-        rises = np.diff(case.sample.of(role), axis=axis)
-        descending = bool((rises < 0).any())
-        if (rises > 0).any() == descending:
+        lines = case.sample.of(role).swapaxes(0, axis)
+        descending = bool((lines[1:] < lines[:-1]).any())
+        if (lines[1:] > lines[:-1]).any() == descending:
             continue
         values = other.array()
         values = np.sort(values if values.dtype.isbuiltin == 1 else real(values), axis)
         ordered = ArrayTensor(np.flip(values, axis) if descending else values, other.origin)
-        result = case.moved(opposite(role), lambda _, ordered=ordered: ordered)  # type: ignore[misc]
+        result = case.with_pair(replace(case.pair, **{opposite(role): ordered}))
         if result.sample.misfit < 1e-8:
             call = f"np.sort({opposite(role)}, axis={axis})"
             yield Step(

@@ -1,6 +1,8 @@
 """The cause `rounding`: two sets of integers, one truncated and one rounded."""
 
+import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +10,10 @@ from compare_tensors.diagnose.case import Case
 from compare_tensors.diagnose.evidence import LEAST_BITS, is_telling
 from compare_tensors.diagnose.fits import all_whole
 from compare_tensors.diagnose.grid import other_axes
-from compare_tensors.diagnose.sample import ROLES, Role, opposite
-from compare_tensors.diagnose.views import everywhere
+from compare_tensors.diagnose.lattice import MANNERS
+from compare_tensors.diagnose.sample import ROLES, opposite
+from compare_tensors.diagnose.views import everywhere, mapped
 from compare_tensors.results import Finding
-from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.wording import share
 
 
@@ -28,34 +30,24 @@ def rounding(case: Case) -> Iterator[Finding]:
         return
     if not is_telling(sample.reference, np.ones(sample.shape), sample.counted, sample.novel):
         return
-    for role in ROLES:
-        for manner in ("truncated", "down"):
-            if _lower(manner, *sample.sides(role)).all() and _all_lower(case, role, manner):
-                how = "truncated" if manner == "truncated" else "rounded down"
-                yield Finding(
-                    "rounding",
-                    True,
-                    f"The {role}'s integers were {how} where the {opposite(role)}'s were rounded to the nearest.",
-                    {"side": role, "rounding": manner},
-                    f"About {share(int(differs.sum()), int(sample.usable.sum()))} of the values are one level "
-                    f"{'nearer zero' if manner == 'truncated' else 'lower'}, and the rest are equal.",
-                )
-                return
+    for role, manner in itertools.product(ROLES, ("truncated", "down")):
+        other = opposite(role)
+        sides = (mapped(case.tensor(side), np.asarray) for side in (role, other))
+        if _lower(manner, *sample.sides(role)).all() and everywhere(partial(_lower, manner), case.pair.mask, *sides):
+            yield Finding(
+                "rounding",
+                True,
+                f"The {role}'s integers were {MANNERS[manner]} where the {other}'s were rounded to the nearest.",
+                {"side": role, "rounding": manner},
+                f"About {share(int(differs.sum()), int(sample.usable.sum()))} of the values are one level "
+                f"{'nearer zero' if manner == 'truncated' else 'lower'}, and the rest are equal.",
+            )
+            return
 
 
 def _lower(manner: str, cut: np.ndarray, rounded: np.ndarray) -> np.ndarray:
     lost = np.sign(rounded) if manner == "truncated" else 1
     return (np.rint(cut) == cut) & ((cut == rounded) | (rounded - cut == lost)) | (np.isnan(cut) & np.isnan(rounded))
-
-
-def _all_lower(case: Case, role: Role, manner: str) -> bool:
-    dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)
-    return everywhere(
-        lambda cut, rounded: _lower(manner, cut.astype(dtype), rounded.astype(dtype)),
-        case.pair.mask,
-        case.tensor(role),
-        case.tensor(opposite(role)),
-    )
 
 
 def _patchy(differs: np.ndarray, telling: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from compare_tensors.diagnose.evidence import is_telling, novel
 from compare_tensors.diagnose.fits import centred, dot, median, rms, scatter, unexplained
 from compare_tensors.diagnose.formats import FP32, holding
 from compare_tensors.diagnose.grid import Grid, other_axes, thinned
-from compare_tensors.diagnose.views import on_grid
+from compare_tensors.diagnose.reading import on_grid
 from compare_tensors.dtypes import wide
 from compare_tensors.tensor import Pair, Shape
 from compare_tensors.tolerance import Tolerance
@@ -97,7 +97,7 @@ class Sample:
 
     @cached_property
     def deviation(self) -> np.float64:
-        return np.float64(rms(centred(self.flat(self.reference))))
+        return rms(centred(self.flat(self.reference)))
 
     @cached_property
     def error(self) -> np.ndarray:
@@ -112,7 +112,7 @@ class Sample:
     def misfit(self) -> float:
         """The squared error as a share of the reference's variance: 2 for unrelated values of one distribution."""
         spread = self.deviation**2 * np.count_nonzero(self.usable)
-        return self.squared_error / spread if 0 < spread < math.inf else math.inf
+        return float(self.squared_error / spread) if 0 < spread < math.inf else math.inf
 
     @cached_property
     def fails_nonfinite(self) -> bool:
@@ -133,7 +133,7 @@ class Sample:
         """One side is a function of the other's value, and not a straight one."""
         if self.bend <= 1e-6:
             return False
-        x, y = (thinned(side, 1024) for side in self.sides())
+        x, y = (thinned(side, 512) for side in self.sides())
         return any(scatter(a, b) < 1e-3 * self.bend for a, b in ((x, y), (y, x)))
 
     def energy(self, axis: int) -> np.ndarray:

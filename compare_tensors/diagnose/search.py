@@ -98,4 +98,4 @@ def _mostly_mended(chain: Chain) -> bool:
         return False
     if before.aligned and not (sample.failing_share <= 0.6 * (failed := before.sample.failing_share) and failed > 0.2):
         return False
-    return sample.is_telling(chain.bits, ~sample.failing)
+    return not ("activation" in chain.causes and sample.is_curve) and sample.is_telling(chain.bits, ~sample.failing)

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.probe import PERFECT, PROMISING
-from compare_tensors.diagnose.views import both, replaced, reshape, take, window
+from compare_tensors.diagnose.views import both, replaced, reshape, roll, window
 from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
 from compare_tensors.wording import counted
 
@@ -24,11 +25,14 @@ def shifted(case: Case) -> Iterator[Step]:
     slides = np.array([sign * n for n in range(1, reach + 1) for sign in (1, -1)], np.intp)
     if not len(offsets) + len(slides):
         return
-    lengths, strides = np.array(candidate.shape)[:, None], np.array(row_major_strides(candidate.shape))
+    strides = np.array(row_major_strides(candidate.shape))
 
     def along_axes(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        moved = indices + offsets[which][:, :, None]
-        return np.where(((moved >= 0) & (moved < lengths)).all(1), strides @ moved, -1)
+        outside = np.zeros((len(which), indices.shape[1]), bool)
+        for index, offset, length in zip(indices, offsets[which].T, candidate.shape, strict=True):
+            if offset.any() or not case.aligned:
+                outside |= (index + offset[:, None]).view(np.uintp) >= length  # as is any negative index
+        return np.where(outside, -1, (offsets[which] @ strides)[:, None] + strides @ indices)
 
     def in_memory(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
         moved = case.probe.flat(indices) + slides[which][:, None]
@@ -66,8 +70,8 @@ def _offsets(shape: Shape, other: Shape) -> np.ndarray:
         still = (0,) * len(shape)
         found = [replaced(still, axis, n) for axis in range(len(shape)) for n in moves(axis, _REACH)]
         for axis in range(max(0, len(shape) - 3), len(shape) - 1):
-            both = itertools.product(moves(axis, _REACH_OF_TWO), moves(axis + 1, _REACH_OF_TWO))
-            found += [(*still[:axis], *pair, *still[axis + 2 :]) for pair in both]
+            pairs = itertools.product(moves(axis, _REACH_OF_TWO), moves(axis + 1, _REACH_OF_TWO))
+            found += [(*still[:axis], *pair, *still[axis + 2 :]) for pair in pairs]
         if len(shape) >= 3:
             found += [(*still[:-3], *move) for move in itertools.product(*(moves(a, 1) for a in (-3, -2, -1)))]
     found = sorted((offset for offset in found if any(offset)), key=lambda offset: sum(map(abs, offset)))
@@ -80,8 +84,8 @@ def _wrapped(case: Case, offsets: list[int], bits: float) -> Iterator[Step]:
     axes = tuple(axis for axis, offset in enumerate(offsets) if offset)
     tensor = case.pair.candidate
     for axis in axes:
-        tensor = take(tensor, axis, _rolling(offsets[axis], case.shape[axis]))
-    result = case.moved("candidate", lambda _: tensor)
+        tensor = roll(tensor, axis, offsets[axis])
+    result = case.with_pair(replace(case.pair, candidate=tensor))
     seam = tuple(length - 1 if offset > 0 else 0 for length, offset in zip(case.shape, offsets, strict=True))
     glance = result.draw((seam,), 512)
     if not glance.failing_share:
@@ -93,10 +97,6 @@ def _wrapped(case: Case, offsets: list[int], bits: float) -> Iterator[Step]:
             result,
             bits,
         )
-
-
-def _rolling(offset: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda index: (index + offset) % length
 
 
 def _moved(case: Case, offsets: list[int], bits: float) -> Step:

@@ -16,16 +16,9 @@ from compare_tensors.diagnose.faulty import (
     stands_out,
 )
 from compare_tensors.diagnose.grid import choose_grid
+from compare_tensors.diagnose.reading import gather_flat, read_flat
 from compare_tensors.diagnose.sample import ROLES, Sample, opposite, real
-from compare_tensors.diagnose.views import (
-    both,
-    everywhere,
-    flat_part,
-    gather_flat,
-    read_flat,
-    replaced,
-    window,
-)
+from compare_tensors.diagnose.views import both, everywhere, flat_part, replaced, window
 from compare_tensors.results import Finding
 from compare_tensors.stats import within
 from compare_tensors.tensor import Pair, Tensor, whole

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from compare_tensors import blocks
-from compare_tensors.diagnose import diagnose, views
+from compare_tensors.diagnose import diagnose, reading
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Pair
@@ -43,7 +43,7 @@ def test_named_and_undone(fault):
 @pytest.mark.parametrize("fault", [name for name in FAULTS if name != "sorted"])
 def test_from_files_in_small_blocks_under_a_stated_tolerance(fault, tmp_path, monkeypatch):
     """Nothing may be held in memory here, as with a tensor of many GiB; a sort is then not looked for."""
-    monkeypatch.setattr(views, "HELD_BYTES", 0)
+    monkeypatch.setattr(reading, "HELD_BYTES", 0)
     monkeypatch.setattr(blocks, "BUDGET", 3000)
     expected, plant = FAULTS[fault]
     x = noise(3, 6, 22, 26)
@@ -66,7 +66,7 @@ def test_one_wrong_value_outside_the_sample_is_enough_to_refuse(fault):
 
 
 def test_blocks_without_padding_in_a_file_too_large_to_hold(tmp_path, monkeypatch):
-    monkeypatch.setattr(views, "HELD_BYTES", 0)
+    monkeypatch.setattr(reading, "HELD_BYTES", 0)
     x = noise(2, 8, 30, 30)
     blocked(x, 4).tofile(tmp_path / "b")
     pair = Pair(ArrayTensor(x), FileTensor(str(tmp_path / "b"), 0, (x.size,), x.dtype, Origin()))

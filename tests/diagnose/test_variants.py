@@ -305,3 +305,7 @@ def test_json_nulls_stand_for_a_mask(tmp_path):
     (tmp_path / "scores.json").write_text(json.dumps({"shape": stored.shape, "data": data}))
     findings = ct.compare(masked, tmp_path / "scores.json").to_dict()["tensors"][0]["findings"]
     assert [(f["cause"], f["verified"]) for f in findings] == [("axis-order", True), ("affine", True)]
+
+
+def test_a_mask_that_cannot_follow_a_resize_is_dropped():
+    assert causes(diagnosed(maps, maps.repeat(2, 2).repeat(2, 3), mask=maps > 0)) == ["resized"]

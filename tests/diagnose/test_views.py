@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compare_tensors.diagnose import views
+from compare_tensors.diagnose import reading, views
 from compare_tensors.tensor import ArrayTensor, FileTensor, Origin
 from tests.diagnose.planted import noise
 
@@ -14,6 +14,7 @@ VIEWS = {
     "transposed": (lambda t: views.transpose(t, (2, 0, 1)), VALUES.transpose(2, 0, 1)),
     "a window": (lambda t: views.window(t, np.s_[1:3, 7:900, 39:40]), VALUES[1:3, 7:900, 39:40]),
     "flipped": (lambda t: views.flip(t, 1), VALUES[:, ::-1]),
+    "rolled": (lambda t: views.roll(t, 1, -7), np.roll(VALUES, 7, 1)),
     "shuffled": (lambda t: views.take(t, 1, ORDER.__getitem__), VALUES[:, ORDER]),
     "maxima of short rows": (lambda t: views.reduce(np.maximum, t, 0), VALUES.max(0, keepdims=True)),
     "sums across boxes": (lambda t: views.reduce(np.add, t, 1), VALUES.sum(1, "f8", keepdims=True)),
@@ -34,5 +35,5 @@ def tensor(request, tmp_path, monkeypatch):
 def test_values(tensor, name, count):
     derive, expected = VIEWS[name]
     points = tuple(np.random.default_rng(count).integers(0, expected.shape, (count, 3)).T)
-    np.testing.assert_allclose(views.gather(derive(tensor), points), expected[points], atol=1e-5)
+    np.testing.assert_allclose(reading.gather(derive(tensor), points), expected[points], atol=1e-5)
     np.testing.assert_allclose(derive(tensor).array(), expected, atol=1e-5)
