@@ -29,6 +29,8 @@ class Program:
 
     plan: Plan
     source: np.dtype
+    flipped: tuple[int, ...]
+    """Axes that run backwards in memory and are not resized, so that the smaller output is turned round instead."""
     order: tuple[int, ...] | None
     """The axes from the slowest in memory to the fastest, unless that is as they stand."""
     sweeps: tuple["Sweep | Pieces", ...]
@@ -49,6 +51,8 @@ class Program:
             from .loops import alpha
 
             x = alpha.premultiplied(x)
+        if self.flipped:
+            x = np.flip(x, self.flipped)
         if self.order:
             x = x.transpose(self.order)
         if self.span:
@@ -63,6 +67,8 @@ class Program:
             y = x.astype(self.target, order="C") if x.size else np.zeros(self.stored_shape, self.target)
         if self.order:
             y = y.transpose(sorted(range(y.ndim), key=self.order.__getitem__))
+        if self.flipped:
+            y = np.flip(y, self.flipped).copy(order="K")
         if self.target is not self.result:
             y = y.astype(self.result)
         for axis, outside in self.filled:
@@ -76,6 +82,13 @@ def _fill_value(plan: Plan, dtype: np.dtype) -> float:
     limits = np.iinfo(dtype)
     finite = float(np.nan_to_num(plan.fill))
     return min(max(int(finite) if plan.rounding == "truncate" else round(finite), limits.min), limits.max)
+
+
+def _flipped(plan: Plan, x: np.ndarray) -> tuple[int, ...]:
+    if plan.premultiplies_alpha:
+        return ()
+    resized = {along.axis for along in plan.axes}
+    return tuple(axis for axis, stride in enumerate(x.strides) if stride < 0 and axis not in resized)
 
 
 def _memory_order(x: np.ndarray) -> tuple[int, ...] | None:
@@ -125,6 +138,8 @@ def prepare(plan: Plan, x: np.ndarray, transposed: bool) -> Program:
         raise ResizeError(f"A gradient holds floats, not {source}; convert it to float32.")
     target = result = source if transposed or plan.dtype is None else np.dtype(plan.dtype)
     require_room(math.prod(out_shape) * result.itemsize, f"An output of shape {list(out_shape)}")
+    flipped = _flipped(plan, x) if math.prod(out_shape) < x.size else ()
+    x = np.flip(x, flipped) if flipped else x
     order = _memory_order(x)
     stored = order or tuple(range(x.ndim))
     stored_shape = tuple(out_shape[axis] for axis in stored)
@@ -146,4 +161,4 @@ def prepare(plan: Plan, x: np.ndarray, transposed: bool) -> Program:
     elif pieces and not (order or x.flags.c_contiguous or plan.premultiplies_alpha) and x.dtype == source:
         first, span = pieces[0][0].over_gaps(x) or (pieces[0][0], 0)
         sweeps = first, *sweeps[1:]
-    return Program(plan, source, order, sweeps, span, stored_shape, target, result, tuple(filled))
+    return Program(plan, source, flipped, order, sweeps, span, stored_shape, target, result, tuple(filled))

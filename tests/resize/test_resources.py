@@ -50,8 +50,8 @@ def test_a_volume_needs_little_beyond_its_output():
     assert peak < 1.25 * y.nbytes
 
 
-def test_a_crop_is_not_copied():
-    crop = np.ones((2, 3, 500, 600), np.float32)[:, :, 50:450, 100:500]
+def test_a_crop_with_its_channels_reversed_is_not_copied():
+    crop = np.ones((2, 3, 500, 600), np.float32)[:, ::-1, 50:450, 100:500]
     ri.emulate("torch", crop, size=40, mode="bilinear")
     assert traced(lambda: ri.emulate("torch", crop, size=40, mode="bilinear"))[1] < crop.nbytes / 10
 
