@@ -222,6 +222,11 @@ def _expected(statement: Statement, evidence: Evidence, attributes: dict[str, An
     )
 
 
+def _result(plan: Plan, x: np.ndarray) -> np.ndarray:
+    """No runtime blends booleans; a mask is given the nearer of its two values."""
+    return apply(plan, x.view(np.uint8)).astype(bool) if x.dtype.kind == "b" and blends(plan) else apply(plan, x)
+
+
 def _report(statement: Statement, given: Evidence, named: Identification, accounts: list[_Account]) -> Identification:
     account = accounts[0] if accounts else None
     evidence = account.evidence if account and account.evidence.x.shape == given.x.shape else given
@@ -258,7 +263,7 @@ def _report(statement: Statement, given: Evidence, named: Identification, accoun
         findings=tuple(findings),
         notes=tuple(notes),
         attributes=attributes,
-        expected=apply(plan, evidence.x) if affordable else None,
+        expected=_result(plan, evidence.x) if affordable else None,
         expected_coordinates={along.axis: along.coordinates().astype(np.float64) for along in plan.axes if affordable},
     )
     if account is None or account.plan.input_shape != given.x.shape:

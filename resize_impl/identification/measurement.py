@@ -18,6 +18,8 @@ _RELATED = 0.45
 """The correlation of fine detail from which an output is worth a closer look."""
 _FAITHFUL = 0.8
 """And from which a fit that is not exact is reported."""
+_MOST_LEFT = 0.8
+"""The share of the output's spread that an exact fit may leave. A half is within rounding of any mask."""
 _LITTLE_LEFT = 0.05
 """The share of the output's spread that a gain and bias may leave, and still be reported."""
 
@@ -67,11 +69,12 @@ class Measurer:
     def measurement(self) -> Measurement:
         fitter, grid = self._fitter, self._first
         best: tuple[float, Model] | None = None
-        distinct = len(np.unique(fitter.wanted))
+        varies = np.ptp(fitter.wanted) > 4 * fitter.evidence.tolerance  # If not, anything flat fits.
         while grid is not None:
             model = fitter.best_model(grid.lines)
             unknowns = 2 * len(model.lines)
-            if fitter.is_exact(model) and len(fitter.wanted) >= 2 * unknowns + 2 and distinct > 1:
+            is_telling = varies and len(fitter.wanted) >= 2 * unknowns + 2 and fitter.share_left(model) < _MOST_LEFT
+            if is_telling and fitter.is_exact(model):
                 return self._report(model, exact=True)
             detail = fitter.detail(model)
             if len(fitter.wanted) >= 16 * unknowns and detail > (best[0] if best else _FAITHFUL):

@@ -4,9 +4,10 @@ resize the whole input with each of torch's usual settings, and compare. That sc
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -37,7 +38,7 @@ def _try_each_setting(x: np.ndarray, y: np.ndarray) -> list[float]:
     return [float((output - wanted).abs().max()) for output in outputs]
 
 
-def _by_torch(x: np.ndarray, **kwargs: object) -> np.ndarray:
+def _by_torch(x: np.ndarray, **kwargs: Any) -> np.ndarray:
     return torch.nn.functional.interpolate(torch.from_numpy(x), **kwargs).numpy()
 
 
@@ -85,7 +86,7 @@ def _in_process() -> Iterator[Row]:
     large = cv2.resize(skimage.data.astronaut(), (7680, 4320), interpolation=cv2.INTER_CUBIC)
     small, batch = rng.random((1, 3, 21, 17), np.float32), rng.random((64, 3, 224, 224), np.float32)
     shrunk = cv2.resize(photo, (455, 256))
-    cases = [
+    cases: list[tuple[str, Callable[..., Any], np.ndarray, np.ndarray]] = [
         ("identify 1x3x21x17 to 42x34", ri.identify, small, _by_torch(small, size=(42, 34), mode="bilinear")),
         ("identify 1x21x65x65 to 520", ri.identify, logits, corners),
         ("identify its scale factor", ri.identify, logits, _by_torch(logits, scale_factor=8.0071, mode="bicubic")),

@@ -189,3 +189,9 @@ def test_a_free_kernel_is_not_blamed_for_a_stated_parameter():
 def test_one_short_of_the_written_scale_is_listed_when_the_step_is_wrong_too():
     x = noise(1, 2, 10, 10)
     assert causes(x, resized(x, {2: 22, 3: 22}), scales=[1, 1, 2.3, 2.3]) == ["size-rounding", "scale-from-sizes"]
+
+
+@pytest.mark.parametrize("stated", [{}, {"mode": "linear"}])
+def test_a_mask_that_nothing_explains(stated):
+    report = ri.explain(noise(1, 1, 12, 12) > 0.5, noise(1, 1, 9, 9, seed=1) > 0.5, **stated)
+    assert not report.ok and not report.findings and report.expected.dtype == bool

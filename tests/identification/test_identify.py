@@ -327,3 +327,8 @@ def test_a_long_signal_resized_by_size_is_given_no_scale():
     x = noise(1, 1, 100_000)
     y = ri.emulate("torch", x, size=217_703, mode="linear")
     assert ri.identify(x, y).convention == "linear, half_pixel coordinates"
+
+
+def test_an_output_that_varies_by_less_than_the_tolerance_gets_no_fit():
+    x = (200 * noise(3, 2, 150)).astype(ml_dtypes.bfloat16)
+    assert not any(ri.identify(x, noise(5, 2, 4, seed=seed).astype(x.dtype)).fit for seed in range(6))

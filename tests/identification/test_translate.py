@@ -68,7 +68,11 @@ def test_bytes_that_are_rounded_differently_are_not_exact():
 
 @pytest.mark.parametrize(
     ("shape", "to", "words"),
-    [((1, 2, 4, 4, 4), "opencv", "no call"), ((1, 2, 4), "opncv", "Did you mean"), ((1, 1, 9999, 9999), "jax", "probes")],
+    [
+        ((1, 2, 4, 4, 4), "opencv", "no call"),
+        ((1, 2, 4), "opncv", "Did you mean"),
+        ((1, 1, 9999, 9999), "jax", "probes"),
+    ],
 )
 def test_refusals(shape, to, words):
     with pytest.raises(ri.ResizeError, match=words):
