@@ -9,7 +9,7 @@ from compare_tensors.diagnose.case import Case
 from compare_tensors.diagnose.evidence import LEAST_BITS
 from compare_tensors.diagnose.fits import rms
 from compare_tensors.diagnose.sample import Sample
-from compare_tensors.diagnose.views import replaced
+from compare_tensors.diagnose.views import BUDGET, replaced
 from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import Box, Shape, extent
 from compare_tensors.wording import number, share
@@ -43,9 +43,10 @@ def mismatches_by_index(case: Case) -> list[np.ndarray] | None:
         return counts
 
     totals = [np.zeros(length, np.int64) for length in case.shape]
+    lengths = [last - first + 1 for first, last in bounds]
     parts = [
         tuple(slice(part.start + first, part.stop + first) for part, (first, _) in zip(box, bounds, strict=True))
-        for box in boxes([last - first + 1 for first, last in bounds], pair.reference.order, pair.candidate.order)
+        for box in boxes(lengths, pair.reference.order, pair.candidate.order, budget=BUDGET)
     ]
     for box, counts in zip(parts, map_boxes(counts_in, parts), strict=True):
         for total, part, count in zip(totals, box, counts, strict=True):

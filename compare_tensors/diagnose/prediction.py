@@ -80,8 +80,8 @@ def _rows(tensor: Tensor, box: Box, axis: int) -> np.ndarray:
 
 def _kind(tensor: Tensor, axis: int, parts: list[Box]) -> str:
     def sums_to_one(box: Box) -> bool:
-        rows = _rows(tensor, box, axis)
         with np.errstate(all="ignore"):
+            rows = _rows(tensor, box, axis)
             return not ((rows < 0).any() or (np.abs(rows.sum(0) - 1) > 0.02).any())
 
     return "probabilities" if all(map_boxes(sums_to_one, parts)) else "logits"
@@ -89,7 +89,7 @@ def _kind(tensor: Tensor, axis: int, parts: list[Box]) -> str:
 
 def _logits(scores: np.ndarray, kind: str) -> np.ndarray:
     # A probability that underflowed to zero in float32 is not an infinite surprise.
-    return np.log(np.maximum(scores, 1e-45), dtype=np.float64) if kind == "probabilities" else scores
+    return np.log(np.maximum(scores, 1e-45, dtype=np.float64)) if kind == "probabilities" else scores
 
 
 def _divergence(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -110,8 +110,8 @@ def _divergence(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def _tally(pair: Pair, box: Box, axis: int, kinds: tuple[str, str]) -> _Tally:
-    reference, candidate = (_rows(tensor, box, axis) for tensor in (pair.reference, pair.candidate))
     with np.errstate(all="ignore"):
+        reference, candidate = (_rows(tensor, box, axis) for tensor in (pair.reference, pair.candidate))
         p, q, kept = _logits(reference, kinds[0]), _logits(candidate, kinds[1]), np.arange(reference.shape[1])
         if pair.mask is not None:  # a class that is masked out cannot be chosen
             mask = by_index(pair.mask.read(box), axis)

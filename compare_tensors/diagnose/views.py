@@ -21,7 +21,7 @@ from compare_tensors.tensor import (
     row_major_strides,
 )
 
-_BUDGET = 1 << 17  # values in a box on which several operations follow each other
+BUDGET = 1 << 17  # values in a box on which several operations follow each other
 
 
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -165,7 +165,7 @@ def reduce(operation: np.ufunc, tensor: Tensor, axis: int) -> Tensor:
 
     @functools.cache
     def every_row() -> np.ndarray:
-        parts = boxes(tensor.shape, tensor.order, budget=_BUDGET)
+        parts = boxes(tensor.shape, tensor.order, budget=BUDGET)
         values = np.empty(shape, np.float64 if length > 1024 else tensor.dtype)
         for box, part in zip(parts, map_boxes(lambda box: reduced(tensor.read(box), axis), parts), strict=True):
             rows = replaced(box, axis, slice(0, 1))
@@ -195,7 +195,7 @@ def everywhere(holds: Callable[..., np.ndarray], mask: Tensor | None, *operands:
     def in_box(box: Box) -> bool:
         return bool((verdicts.read(box) if mask is None else verdicts.read(box) | ~mask.read(box)).all())
 
-    return all(map_boxes(in_box, boxes(verdicts.shape, *(tensor.order for tensor in operands[:2]), budget=_BUDGET)))
+    return all(map_boxes(in_box, boxes(verdicts.shape, *(tensor.order for tensor in operands[:2]), budget=BUDGET)))
 
 
 def replaced(items: tuple, axis: int, item: object) -> tuple:

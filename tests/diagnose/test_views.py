@@ -23,7 +23,7 @@ VIEWS = {
 
 @pytest.fixture(params=["memory", "file"])
 def tensor(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(views, "_BUDGET", 10_000)
+    monkeypatch.setattr(views, "BUDGET", 10_000)
     if request.param == "memory":
         return ArrayTensor(VALUES)
     (tmp_path / "values").write_bytes(b"header.." + VALUES.tobytes())
