@@ -6,6 +6,7 @@
 from typing import NamedTuple
 
 from .across import resample
+from .across.offer import Batch
 from .blending import NO_RING, blend
 from .layout import OVERRUN, Layout
 from .vectors import Address, cells, inlined, method_of, put, row_offsets
@@ -37,8 +38,8 @@ def _across_used(layout: Layout, at: Addresses, target: Address, stride: int, fi
                 offset = (plane * layout.in_rows + used[row]) * layout.in_pitch
                 plane, row = (plane, row + 1) if row + 1 < layout.used_count else (plane + 1, 0)
             put(offsets + slot, offset)
-        batch = min(count, group)
-        resample(layout, weights, at.workspace, target, stride, at.source, offsets, batch, layout.source_length)
+        batch = Batch(target, stride, at.source, offsets, min(count, group), layout.source_length, at.workspace)
+        resample(layout, weights, batch)
         target, count = target + group * stride, count - group
 
 
@@ -89,8 +90,8 @@ def down_first(layout: Layout, at: Addresses, start: int, stop: int) -> None:
         _down_source(layout, at, at.scratch, stride, first, count)
         for slot in range(group):
             put(offsets + slot, min(slot, count - 1) * stride)
-        target = at.target + first * length
-        resample(layout, weights, at.workspace, target, length, at.scratch, offsets, count, group * stride + OVERRUN)
+        target, readable = at.target + first * length, group * stride + OVERRUN
+        resample(layout, weights, Batch(target, length, at.scratch, offsets, count, readable, at.workspace))
 
 
 @inlined

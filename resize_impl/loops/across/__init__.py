@@ -9,7 +9,7 @@ from ...taps import SHARED_COUNT
 from ..layout import Layout
 from ..vectors import INLINED, Address
 from . import blocks, columns, picking, pixels
-from .offer import Offer, Task
+from .offer import Batch, Offer, Task
 
 _LOOPS = {
     "blocks": picking.resample,
@@ -36,23 +36,10 @@ def chosen(task: Task, rows: int) -> Offer:
     return cheapest if rows * (offers[0].cycles - cheapest.cycles) > _LEAST_SAVING else offers[0]
 
 
-def resample(*_: Any) -> None:
-    """In compiled code: resample `count` rows, which start at `offsets` in the source, into rows `stride` apart.
-
-    There are as many offsets as the method takes rows, the last being repeated. The source has `readable` elements.
-    """
+def resample(layout: Layout, weights: Address, batch: Batch) -> None:
+    """In compiled code, the loop of the method that `weights` carries."""
 
 
 @overload(resample, jit_options=INLINED)
-def _by_method(
-    layout: Layout,
-    weights: Address,
-    workspace: int,
-    target: Address,
-    stride: int,
-    source: Address,
-    offsets: Address,
-    count: int,
-    readable: int,
-) -> Any:
+def _by_method(layout: Layout, weights: Address, batch: Batch) -> Any:
     return _LOOPS[weights.method.name]

@@ -41,7 +41,7 @@ from ..instructions import (
 from ..layout import Layout, Method
 from ..machine import PART_BYTES, PARTS, REGISTER_BYTES
 from ..vectors import Address, Lowered, cells, lowering, method_of, prefetch
-from .offer import Fields, Offer, Task
+from .offer import Batch, Fields, Offer, Task
 
 _ROWS = REGISTER_BYTES // 4
 _STRIP_BYTES = 2**14
@@ -168,23 +168,14 @@ def _turn_out(_: Any, target: Any, stride: Any, count: Any, sums: Any) -> Lowere
     return lowering(types.none, (target, types.int64, types.int64, sums), emit)
 
 
-def resample(
-    layout: Layout,
-    weights: Address,
-    workspace: int,
-    target: Address,
-    stride: int,
-    source: Address,
-    offsets: Address,
-    count: int,
-    readable: int,
-) -> None:
+def resample(layout: Layout, weights: Address, batch: Batch) -> None:
+    target, stride, source, offsets, count, _, workspace = batch
     strips, windows = cells(layout.indices, "int64"), cells(layout.windows, "int64")
     sums, length = cells(workspace, "uint8"), layout.run_length * layout.channels
     turned, method, shift = sums + length * REGISTER_BYTES, method_of(weights), layout.limb_shift
     coming, ahead = source + (offsets[_ROWS - 1] + layout.in_pitch), 0
     pace, due = _ROWS * min(layout.in_pitch, 2 * layout.in_length) // (layout.runs * layout.run_length) + 1, 0
-    for _ in range(layout.runs):
+    for _strip in range(layout.runs):
         out, first, stop = strips[0], strips[1], strips[2]
         at, last = first, layout.in_length - PART_BYTES
         while at < min(stop, last):

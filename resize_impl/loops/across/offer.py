@@ -1,14 +1,15 @@
-"""What a method is asked, and what it answers."""
+"""What a method is asked, what it answers, and what its loop is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...remembered import remembered
 from ...taps import Taps
 from ..elements import Element
-from ..layout import OVERRUN, Layout, Method
+from ..layout import GROUP, OVERRUN, Layout, Method
 from ..vectors import Address, inlined
 
 Fields = dict[str, int | np.ndarray]
@@ -37,7 +38,24 @@ class Offer:
         return self.make_fields()
 
 
+class Batch(NamedTuple):
+    """Rows that go across together, in compiled code."""
+
+    target: Address
+    stride: int
+    """From one row of the target to the next."""
+    source: Address
+    offsets: Address
+    """Where each row starts in the source. The last is repeated, up to as many as the method takes."""
+    row_count: int
+    readable: int
+    """The elements of the source."""
+    workspace: int
+
+
 @inlined
-def may_overrun(layout: Layout, offsets: Address, readable: int) -> bool:
-    """Whether the source goes on beyond each row of a group."""
-    return max(max(offsets[0], offsets[1]), max(offsets[2], offsets[3])) + layout.in_length + OVERRUN <= readable
+def is_roomy_group(layout: Layout, batch: Batch) -> bool:
+    """Whether there is a whole group, and the source goes on beyond each of its rows."""
+    at = batch.offsets
+    furthest = max(max(at[0], at[1]), max(at[2], at[3]))
+    return batch.row_count == GROUP and furthest + layout.in_length + OVERRUN <= batch.readable

@@ -30,7 +30,7 @@ from ..layout import GROUP, OVERRUN, Layout
 from ..machine import REGISTER_BYTES
 from ..vectors import Address, Lowered, cells, inlined, lanes, lowering, method_of, moved, prefetch, zeros
 from .blocks import LOW_LIMB_BITS
-from .offer import may_overrun
+from .offer import Batch, is_roomy_group
 
 _AHEAD = 512
 
@@ -199,23 +199,14 @@ def _group(
         windows, out = windows + parts, out + parts * length
 
 
-def resample(
-    layout: Layout,
-    weights: Address,
-    workspace: int,
-    target: Address,
-    stride: int,
-    source: Address,
-    offsets: Address,
-    count: int,
-    readable: int,
-) -> None:
-    if count < GROUP or not may_overrun(layout, offsets, readable):
+def resample(layout: Layout, weights: Address, batch: Batch) -> None:
+    target, stride, source, offsets, count, readable, _ = batch
+    if not is_roomy_group(layout, batch):
         for row in range(count):
             _one(layout, weights, target + row * stride, source + offsets[row], readable - offsets[row])
         return
     rows = source + offsets[0], source + offsets[1], source + offsets[2], source + offsets[3]
-    _, registers, taps = _strides(weights)
+    registers, taps = _strides(weights)[1:]
     usual = 1 if taps == 2 or registers == 0 else 2
     if layout.steps == usual:  # That of linear, or of copying. A constant lets LLVM drop the loop.
         _group(layout, weights, target, stride, rows, usual)

@@ -6,10 +6,10 @@ Its tables are sparse ones: `windows` holds their starts and `indices` their sou
 from collections.abc import Iterator
 
 from ..blending import NO_RING, blend, sparse
-from ..layout import GROUP, Layout, Method
+from ..layout import Layout, Method
 from ..machine import REGISTER_BYTES
 from ..vectors import Address, cells, inlined, lanes, pixel_zeros, spread, store, weigh
-from .offer import Fields, Offer, Task, may_overrun
+from .offer import Batch, Fields, Offer, Task, is_roomy_group
 
 
 def offers(task: Task) -> Iterator[Offer]:
@@ -33,22 +33,12 @@ def offers(task: Task) -> Iterator[Offer]:
         yield Offer(Method("pixels", length=1 << (task.channels - 1).bit_length()), cycles, fields)
 
 
-def singly(
-    layout: Layout,
-    weights: Address,
-    workspace: int,
-    target: Address,
-    stride: int,
-    source: Address,
-    offsets: Address,
-    count: int,
-    readable: int,
-) -> None:
+def singly(layout: Layout, weights: Address, batch: Batch) -> None:
     starts, pixels, channels = cells(layout.windows, "int64"), cells(layout.indices, "int32"), layout.channels
+    row = batch.source + batch.offsets[0]
     for pixel in range(layout.runs):
-        k = starts[pixel]
-        out = target + pixel * channels
-        blend(out, channels, source + offsets[0], channels, pixels + k, weights + k, starts[pixel + 1] - k, 0, NO_RING)
+        k, out = starts[pixel], batch.target + pixel * channels
+        blend(out, channels, row, channels, pixels + k, weights + k, starts[pixel + 1] - k, 0, NO_RING)
 
 
 @inlined
@@ -66,21 +56,12 @@ def _one_of_each(
         target = target + stride
 
 
-def together(
-    layout: Layout,
-    weights: Address,
-    workspace: int,
-    target: Address,
-    stride: int,
-    source: Address,
-    offsets: Address,
-    count: int,
-    readable: int,
-) -> None:
+def together(layout: Layout, weights: Address, batch: Batch) -> None:
     """Lanes beyond a pixel's channels spill into the next pixel, which is written later."""
+    target, stride, source, offsets, count, readable, _ = batch
     starts, pixels, channels = cells(layout.windows, "int64"), cells(layout.indices, "int32"), layout.channels
     empty, done = pixel_zeros(weights), 0
-    if count == GROUP and may_overrun(layout, offsets, readable):
+    if is_roomy_group(layout, batch):
         rows = source + offsets[0], source + offsets[1], source + offsets[2], source + offsets[3]
         done, k, out = max(min(layout.runs, (stride - lanes(empty)) // channels + 1), 0), 0, target
         for pixel in range(done):
