@@ -13,7 +13,7 @@ DUMPS = ("dump", "fp16 dump", "bf16 dump")
 FORMS = ("renamed", "fused", "fp16", *DUMPS, *(f"sparse {dump}" for dump in DUMPS))
 
 
-FUSED_CAUSES = {"weights", "epsilon"}  # fusion turns the one into the other
+FUSED_CAUSES = {"weights", "epsilon", "alpha"}  # fusion turns one into another
 
 
 def _norm_weights(net):
