@@ -28,8 +28,6 @@ def affine(case: Case) -> Iterator[Step]:
     if verdict == "curved":
         return
     if line.varies and sample.shape != case.shape:
-        if line.residual > 0.03 * line.spread and case.pair.reference.size > 1 << 20:
-            return  # at most a hint, which is not worth a pass over a large tensor
         line = for_every_group(case, line)
     if np.isfinite(line.scale).all() and np.isfinite(line.offset).all() and (line.scale != 0).all():
         yield from _steps(case, line, seen, provable=verdict == "straight")

@@ -83,6 +83,9 @@ def best_line(case: Case) -> Line | None:
         return None  # the rounding of a few close values can lie on a line
     if not line.residual < 0.5 * line.spread:
         return None
+    is_rough = line.residual > 0.03 * line.spread or line.residual > 0.25 * before
+    if is_rough and varies and case.pair.reference.size > 1 << 20:
+        return None  # at most a hint, which is not worth a pass over a large tensor
     return line if varies else _tidied(line, sums[()].ravel(), distinct, case)
 
 

@@ -180,7 +180,7 @@ def reduce(operation: np.ufunc, tensor: Tensor, axis: int) -> Tensor:
 
     def at(points: Points) -> np.ndarray:
         rows = np.broadcast_arrays(*replaced(points, axis, np.zeros((1,) * points[axis].ndim, np.intp)))
-        if is_held and rows[0].size * length > min(tensor.size // 64, 1 << 20):
+        if is_held and rows[0].size * length > min(tensor.size // 24, 1 << 20):
             return every_row()[tuple(rows)].astype(tensor.dtype, copy=False)
         along = replaced(tuple(index[..., None] for index in rows), axis, np.arange(length))
         return reduced(gather(tensor, along), -1)[..., 0].astype(tensor.dtype, copy=False)

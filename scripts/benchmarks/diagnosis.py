@@ -63,8 +63,8 @@ def rows() -> Iterator[Row]:
         x = _noise(shape, 0)
         for name, (expected, plant) in FAULTS.items():
             yield _row(f"{name}, {size} values", x, np.ascontiguousarray(plant(x)), expected, repeats)
-    x = _noise((20_000_000, 3), 0)
-    yield _row("softmax, 20 M rows of three", x, _softmax(x), ["activation"], 1)
+    x = _noise((2_000_000, 3), 0)
+    yield _row("softmax, 2 M rows of three", x, _softmax(x), ["activation"], 3)
     x = _noise((5,) * 8, 0)
     yield _row("axis order at rank 8", x, x.transpose(3, 0, 6, 1, 7, 2, 5, 4).copy(), ["axis-order"], 3)
 

@@ -59,3 +59,8 @@ def test_masked_rows_are_left_out():
 def test_an_axis_that_is_not_there():
     with pytest.raises(UsageError, match=r"--class-axis 2 .* \[1, 3\]"):
         predicted([[1, 2, 3]], [[1, 2, 3]], 2)
+
+
+def test_a_masked_class_may_hold_anything():
+    result = predicted([[3.0, 1, 0]], [[3.0, 1, np.nan]], mask=[[True, True, False]])
+    assert (result.top1, result.kl_max) == (1, 0)
