@@ -5,10 +5,11 @@ A peer is given its input ready in its own form, and is timed only where it does
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass, replace
 from functools import partial
@@ -163,7 +164,7 @@ def _onnxruntime(case: Case, x: np.ndarray) -> Contender | None:
 
 
 def _opencv(case: Case, x: np.ndarray) -> Contender | None:
-    if len(case.size) != 2 or case.antialias or (case.channels_last and case.shape[1] > 4):
+    if len(case.size) != 2 or case.antialias or case.dtype == "float16" or (case.channels_last and case.shape[1] > 4):
         return None
     images = x if case.channels_last else x.reshape(-1, *x.shape[2:])
     resize = partial(cv2.resize, dsize=case.size[::-1], interpolation=getattr(cv2, _OPENCV[case.kernel]))
@@ -228,24 +229,25 @@ def measure(cases: Iterable[Case]) -> Iterator[Row]:
 
 
 def first_calls(work: str, cases: list[Case]) -> Row:
-    """Each shape is new and is resized once, so that planning counts. The first only warms up the libraries."""
-    totals: Counter[str] = Counter()
+    """Each shape is new and is resized once, so that planning counts. The median leaves out compiling."""
+    times = defaultdict(list)
     for case in cases:
         for name, contender in contenders(case).items():
             start = time.perf_counter()
             contender()
-            totals[name] += (time.perf_counter() - start) * (case is not cases[0])
-    ours = totals.pop("ours")
-    peer = min(totals, key=totals.__getitem__)
-    return Row(work, ours, peer, totals[peer])
+            times[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    ours = medians.pop("ours")
+    peer = min(medians, key=medians.__getitem__)
+    return Row(work, ours, peer, medians[peer], f"median of {len(cases)} new shapes")
 
 
 def rows() -> Iterator[Row]:
     yield from measure(CASES)
-    shapes = np.random.default_rng(0).integers(300, 700, (201, 2)).tolist()
+    shapes = np.random.default_rng(0).integers(300, 700, (100, 2)).tolist()
     photos = [Case("cubic", (1, 3, *shape), (224, 224), antialias=True, **BYTES) for shape in shapes]
-    yield first_calls("200 photos of different shapes to 224x224, cubic, antialias", photos)
-    signals = [Case("linear", (1, 1, 3_000_001), (length,)) for length in (300_000, 7_900_000)]
+    yield first_calls("cubic photos of 300 to 700 pixels to 224x224, uint8, antialias, first call", photos)
+    signals = [Case("linear", (1, 1, 3_000_001), (length,)) for length in (7_900_000, 7_900_001, 7_900_002)]
     yield first_calls("linear 1x1x3000001 to 7900000, first call", signals)
     if HAS_AVX512:
         argv = [sys.executable, "-m", __name__]
