@@ -82,7 +82,7 @@ def _kind(tensor: Tensor, axis: int, parts: list[Box]) -> str:
     def sums_to_one(box: Box) -> bool:
         with np.errstate(all="ignore"):
             rows = _rows(tensor, box, axis)
-            return not ((rows < 0).any() or (np.abs(rows.sum(0) - 1) > 0.02).any())
+            return not ((rows < 0).any() or (rows > 1.02).any() or (np.abs(rows.sum(0) - 1) > 0.02).any())
 
     return "probabilities" if all(map_boxes(sums_to_one, parts)) else "logits"
 
