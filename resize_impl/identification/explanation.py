@@ -14,6 +14,7 @@ from ..api import plan_call
 from ..engine import apply
 from ..errors import ResizeError
 from ..plan import Plan
+from ..taps import plan_taps
 from .catalogue import CUBIC_AS, NEAREST_MODES, Candidate, Kwargs, Request
 from .evidence import Evidence, largest_error, readings
 from .hypotheses import Hypothesis, hypotheses
@@ -144,7 +145,7 @@ def _verified(statement: Statement, trial: Hypothesis, screen: Screen) -> _Accou
             continue
         findings, cost = [*trial.findings(), *rounding[0]], trial.cost + rounding[1]
         if not findings and not blends(plan) and plan.axes and (not same_resize or len(statement.runtimes) == 1):
-            findings, cost = [_ties(statement, plan, screen)], 0.5
+            findings, cost = [_ties(statement, plan)], 0.5
         elif not findings and len(statement.runtimes) == 1 and (skipped := _skipped_axes(statement, plan)):
             findings, cost = [skipped], 0.5
         return _Account(plan, evidence, tuple(findings), cost)
@@ -163,7 +164,7 @@ def _skipped_axes(statement: Statement, plan: Plan) -> Finding | None:
     return Finding("scale-from-sizes", True, summary, {"axis": axis, "actual": scale, "expected": 1.0})
 
 
-def _ties(statement: Statement, plan: Plan, screen: Screen) -> Finding:
+def _ties(statement: Statement, plan: Plan) -> Finding:
     if skipped := _skipped_axes(statement, plan):
         return skipped
     rule = plan.axes[0].convention.nearest
@@ -173,8 +174,8 @@ def _ties(statement: Statement, plan: Plan, screen: Screen) -> Finding:
     stated = statement.runtime_plan(**changes)
     by_axis = {along.axis: along for along in stated.axes} if stated else {}
     for along in plan.axes[::-1]:
-        actual = screen.tables.taps(along).first
-        expected = screen.tables.taps(by_axis.get(along.axis, along)).first
+        actual = plan_taps(along).first
+        expected = plan_taps(by_axis.get(along.axis, along)).first
         if actual.shape == expected.shape and (moved := np.flatnonzero(actual != expected)).size:
             i = int(moved[0])
             summary = (

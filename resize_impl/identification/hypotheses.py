@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from ..convention import Convention
 from ..geometry import Geometry, f32
 from ..kernels import KERNELS
@@ -116,7 +118,9 @@ def _grids(stated: Convention, fit: dict[int, AxisFit], plan: Plan) -> Iterator[
 
     def measured(along: AxisPlan) -> AxisPlan:
         line = fit[along.axis]
-        return stepping(setting(coordinates=lambda i, _: line.coordinates[: len(i)])(along), abs(line.slope) or 1.0)
+        return stepping(
+            setting(coordinates=lambda i, _: line.coordinates[i.astype(np.intp)])(along), abs(line.slope) or 1.0
+        )
 
     if all(a.axis in fit and len(fit[a.axis].coordinates) == a.geometry.out_length for a in plan.axes):
         yield _OWN_GRID, Change(measured, ("coordinate-mode",), 2.5)

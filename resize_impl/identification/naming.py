@@ -13,6 +13,7 @@ from .layouts import Shape, changed_axes, colour_swaps
 from .measurement import Measurement, Measurer, fit_of
 from .records import Identification, Undone
 from .scales import proposals
+from .screen import moves
 from .search import Search
 from .wording import describe
 
@@ -108,7 +109,7 @@ def _reorderings(shape: Shape, y: np.ndarray) -> Iterator[tuple[np.ndarray, str,
 
 def _named(search: Search) -> Identification:
     evidence, plan = search.evidence, search.best_plan
-    moved = [along for along in plan.axes if search.screen.tables.moves(along)]
+    moved = [along for along in plan.axes if moves(along)]
     matches, rearranged = search.matches(rearranged=False), search.matches(rearranged=True)
     notes = [evidence.note] if evidence.note else []
     if not moved:

@@ -15,7 +15,7 @@ from .layouts import MOST_COLOURS, View, colour_swaps
 from .naming import name_resize
 from .records import Identification, Undone
 from .sampling import resample
-from .screen import Tables
+from .screen import window_of
 
 _FEWEST_POSITIONS = 64
 _REPLAYED = 3
@@ -98,7 +98,7 @@ def _may_be_bytes(evidence: Evidence) -> bool:
 
 def _likeliest(evidence: Evidence, axis: int | None, orders: dict[str, list[int]]) -> list[tuple[Candidate, str]]:
     """The calls that leave least at the sampled positions, each with the order of colours in which it does."""
-    x, count, tables = evidence.x, len(orders[""]), Tables()
+    x, count = evidence.x, len(orders[""])
     spots = evidence.points[:, : int(min(max(2**11 / evidence.footprint, 32), 128))]
 
     def in_channels(order: list[int]) -> np.ndarray:
@@ -108,7 +108,7 @@ def _likeliest(evidence: Evidence, axis: int | None, orders: dict[str, list[int]
     wanted = {swap: evidence.values(in_channels(order)).reshape(count, -1) for swap, order in orders.items()}
     scored: dict[float, tuple[Candidate, str]] = {}
     for call in _distinct_calls(evidence):
-        windows = {along.axis: tables.window(along, points[along.axis]) for along in call.plan.axes}
+        windows = {along.axis: window_of(along, points[along.axis]) for along in call.plan.axes}
         got = resample(x, points, windows).reshape(count, -1)
         for swap, values in wanted.items():
             # With alpha, only that channel is a plain resize; it cannot tell the orders of the colours apart.

@@ -1,18 +1,13 @@
 """One plan, in its framework's own arithmetic, judged on a few output positions before it is replayed on all."""
 
-from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 
-from ..convention import Convention
-from ..coordinates import locate
-from ..geometry import Geometry
 from ..plan import AxisPlan, Plan
-from ..taps import Taps, plan_taps
+from ..taps import plan_taps
 from .evidence import Evidence
 from .sampling import Window, resample
-from .wording import BY_CELLS
 
 _SHORT_AXIS = 256
 _MOST_TRACED = 2**12
@@ -24,43 +19,26 @@ def _noise() -> np.ndarray:
     return np.random.default_rng(0).uniform(-1, 1, _NOISE_PERIOD)
 
 
-class Tables:
-    """Tap tables and their effects, each worked out once."""
+def moves(along: AxisPlan) -> bool:
+    return along.geometry.in_length != along.geometry.out_length or not plan_taps(along).is_identity
 
-    def __init__(self) -> None:
-        self._taps = cache(lambda convention, geometry: plan_taps(AxisPlan(0, convention, geometry)))
-        self._located = lru_cache(4)(locate)
-        self._traces = cache(self._trace)
 
-    def taps(self, along: AxisPlan) -> Taps:
-        return self._taps(along.convention, along.geometry)
+def window_of(along: AxisPlan, outputs: np.ndarray) -> Window:
+    """A short axis's whole table costs no more than a part of it, and is kept."""
+    if max(along.geometry.in_length, along.geometry.out_length) <= _SHORT_AXIS:
+        taps = plan_taps(along)
+        return taps.first[outputs, None] + np.arange(taps.width), taps.weights[outputs]
+    taps = plan_taps(along, outputs)
+    return taps.indices, taps.weights
 
-    def moves(self, along: AxisPlan) -> bool:
-        return along.geometry.in_length != along.geometry.out_length or not self.taps(along).is_identity
 
-    def window(self, along: AxisPlan, outputs: np.ndarray) -> Window:
-        convention, geometry = along.convention, along.geometry
-        needs_whole = convention.kernel in BY_CELLS or convention.fixed_point == "int16"
-        needs_whole |= convention.coordinates == "tf_crop_and_resize"
-        if needs_whole or max(geometry.in_length, geometry.out_length) <= _SHORT_AXIS:
-            taps = self.taps(along)
-            return taps.first[outputs, None] + np.arange(taps.width), taps.weights[outputs]
-        source = self._located(convention.coordinates, convention.arithmetic, geometry)[outputs]
-        placed = replace(convention, coordinates=lambda *_: source, arithmetic="float64")
-        taps = plan_taps(AxisPlan(0, placed, Geometry(geometry.in_length, len(source), geometry.step)))
-        return taps.indices, taps.weights
-
-    def effect(self, plan: Plan) -> list[np.ndarray]:
-        """What the plan does to one fixed line of noise along each axis; on a long axis, to a sample of it."""
-        lines = {along.axis: self._traces(along.convention, along.geometry) for along in plan.axes}
-        return [
-            lines[axis] if axis in lines else _noise()[_traced(n) % _NOISE_PERIOD]
-            for axis, n in enumerate(plan.input_shape)
-        ]
-
-    def _trace(self, convention: Convention, geometry: Geometry) -> np.ndarray:
-        pixels, weights = self.window(AxisPlan(0, convention, geometry), _traced(geometry.out_length))
-        return np.einsum("ik,ik->i", _noise()[pixels % _NOISE_PERIOD], weights)
+def effect_of(plan: Plan) -> list[np.ndarray]:
+    """What the plan does to one fixed line of noise along each axis; on a long axis, to a sample of it."""
+    lines = [_noise()[_traced(n) % _NOISE_PERIOD] for n in plan.output_shape]
+    for along in plan.axes:
+        pixels, weights = window_of(along, _traced(along.geometry.out_length))
+        lines[along.axis] = np.einsum("ik,ik->i", _noise()[pixels % _NOISE_PERIOD], weights)
+    return lines
 
 
 def _traced(length: int) -> np.ndarray:
@@ -90,7 +68,6 @@ class Screen:
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.tables = Tables()
         self._points = evidence.telling_points
 
     def learn(self, position: tuple[int, ...] | np.ndarray) -> None:
@@ -116,7 +93,7 @@ class Screen:
 
     def _excess(self, plan: Plan, points: np.ndarray, levels: int) -> np.ndarray:
         evidence = self.evidence
-        windows = {along.axis: self.tables.window(along, points[along.axis]) for along in plan.axes}
+        windows = {along.axis: window_of(along, points[along.axis]) for along in plan.axes}
         wanted, dtype = evidence.values(points), evidence.y.dtype
 
         def whole(values: np.ndarray) -> np.ndarray:
@@ -126,8 +103,8 @@ class Screen:
         values = resample(evidence.finite_x, points, windows, between=between)
         for along in plan.axes:
             crops = along.convention.coordinates == "tf_crop_and_resize"
-            if crops and (outside := self.tables.taps(along).outside) is not None:
-                values[outside[points[along.axis]]] = plan.fill
+            if crops and (outside := plan_taps(along, points[along.axis]).outside) is not None:
+                values[outside] = plan.fill
         if not evidence.is_integer:
             return np.abs(values - wanted) - 1.1 * evidence.tolerance
         slack = evidence.tie_slack

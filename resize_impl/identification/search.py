@@ -13,7 +13,7 @@ from .catalogue import Candidate, Request, candidates, rearranging_view
 from .evidence import Evidence, largest_error
 from .layouts import View
 from .records import Match
-from .screen import Screen
+from .screen import Screen, effect_of
 from .sieve import Sieve
 from .wording import blends, describe
 
@@ -76,7 +76,7 @@ class Search:
         alpha = candidate.alpha_axis
         if not self.screen.admits(plan, levels, None if alpha is None or self._is_opaque(alpha) else alpha):
             return
-        effect = self.screen.tables.effect(plan)
+        effect = effect_of(plan)
         convention = next(
             (k for k, known in enumerate(self._effects) if self._agree(effect, known)), len(self._effects)
         )

@@ -14,12 +14,13 @@ from ..errors import ResizeError
 from ..frameworks import find_framework
 from ..geometry import f32
 from ..plan import AxisPlan, Plan
+from ..taps import plan_taps
 from .catalogue import CUBIC_AS, Candidate, Request, candidates, rearranging_view
 from .evidence import largest_error, relative_tolerance
 from .layouts import Shape, View, find_layout
 from .naming import noise_probe
 from .records import Translation
-from .screen import Tables
+from .screen import effect_of, moves
 from .search import levels_allowed
 from .wording import BY_CELLS, describe, kernel_text, leading_axis, line_of, line_text, widens
 
@@ -43,10 +44,9 @@ def translate(
             f"A translation is checked on probes of up to {_LARGEST_PROBE:,} values a channel, and {list(shape)} to"
             f" {list(plan.output_shape)} has more."
         )
-    tables = Tables()
-    options = list(_options(target.name, plan, kind, tables))
+    options = list(_options(target.name, plan, kind))
     if not options:
-        moved = sorted(along.axis for along in plan.axes if tables.moves(along))
+        moved = sorted(along.axis for along in plan.axes if moves(along))
         raise ResizeError(
             f"{target.name} has no call that resizes axes {moved} of {kind} {list(shape)} to"
             f" {list(plan.output_shape)}; it takes {target.layout}."
@@ -57,7 +57,7 @@ def translate(
     wanted = [_run(source_call, probe) for probe in probes]
     tolerance = relative_tolerance(result) * (255 if kind.kind in "iu" else 1)
     tried: list[tuple[float, Candidate]] = []
-    for candidate in _likeliest(options, plan, tables):
+    for candidate in _likeliest(options, plan):
         errors = (largest_error(_run(candidate, x), y)[0] for x, y in zip(probes, wanted, strict=True))
         tried.append((max(errors), candidate))
         if tried[-1][0] <= tolerance:
@@ -74,7 +74,7 @@ def translate(
         notes.append("The same to within one level: OpenCV's 8-bit arithmetic varies with its build.")
     if (best.plan.dtype or kind) != result:
         notes.append(f"{target.name} returns {best.plan.dtype or kind}, {source.name} {result}.")
-    reason = "" if exact else _reason(source.name, plan, target.name, best.plan, tables, result)
+    reason = "" if exact else _reason(source.name, plan, target.name, best.plan, result)
     code, seen_shape = best.code(), best.view.shape(shape)
     return Translation(
         exact, target.name, best.kwargs, code, seen_shape, source_call.code(), error, reason, tuple(notes)
@@ -115,9 +115,9 @@ def _requests(plan: Plan, moved: list[AxisPlan]) -> Iterator[Request]:
                 yield Request(plan.input_shape, plan.output_shape, nudged, kernel="nearest")
 
 
-def _options(to: str, plan: Plan, dtype: np.dtype, tables: Tables) -> Iterator[Candidate]:
+def _options(to: str, plan: Plan, dtype: np.dtype) -> Iterator[Candidate]:
     shape = plan.input_shape
-    moved = [along for along in plan.axes if tables.moves(along)]
+    moved = [along for along in plan.axes if moves(along)]
     layout = find_layout(shape, plan.output_shape)
     spatial = tuple(sorted({*layout.spatial, *(along.axis for along in moved)}))
     for view in filter(None, (View.as_given(len(shape)), rearranging_view(to, shape, spatial))):
@@ -143,9 +143,9 @@ def _crops(to: str, plan: Plan, dtype: np.dtype) -> Iterator[Candidate]:
             yield Candidate(to, kwargs, candidate.view, find_framework(to).plan(plan.input_shape, dtype, kwargs), dtype)
 
 
-def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> Iterator[Candidate]:
+def _likeliest(options: list[Candidate], plan: Plan) -> Iterator[Candidate]:
     """Those whose weights agree with the plan's, the usual first; if there are none, the closest."""
-    effect = tables.effect(plan)
+    effect = effect_of(plan)
     kernels = {along.convention.kernel for along in plan.axes}
 
     def has_other_kernel(candidate: Candidate) -> bool:
@@ -154,7 +154,7 @@ def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> Iterator
         return {along.convention.kernel for along in candidate.plan.axes} != kernels
 
     def distance(candidate: Candidate) -> float:
-        pairs = zip(effect, tables.effect(candidate.plan), strict=True)
+        pairs = zip(effect, effect_of(candidate.plan), strict=True)
         apart = sum(float(np.linalg.norm(a - b)) / math.sqrt(len(a)) for a, b in pairs)
         # Where no call is right, one with the same kernel is of more use than a blur that is closer on average.
         return round(apart * (3 if has_other_kernel(candidate) else 1), 3)
@@ -165,9 +165,9 @@ def _likeliest(options: list[Candidate], plan: Plan, tables: Tables) -> Iterator
     yield from islice(agreeing, _REPLAYED - 1)
 
 
-def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables, dtype: np.dtype) -> str:
+def _reason(source: str, plan: Plan, target: str, closest: Plan, dtype: np.dtype) -> str:
     ours, theirs = leading_axis(plan), leading_axis(closest)
-    effects = list(zip(tables.effect(plan), tables.effect(closest), strict=True))
+    effects = list(zip(effect_of(plan), effect_of(closest), strict=True))
     apart = [float(np.abs(a - b).max()) for a, b in effects]
     resampled = {along.axis for along in (*plan.axes, *closest.axes)}
     axis = max(range(len(apart)), key=lambda axis: (apart[axis] > 1e-3, axis in resampled, axis))
@@ -187,7 +187,7 @@ def _reason(source: str, plan: Plan, target: str, closest: Plan, tables: Tables,
         copier, other = (source, target) if ours is None else (target, source)
         return f"{copier} copies axis {axis}, whose length does not change, while {other} resamples it"
     if ours.convention.kernel == "nearest":
-        a, b = tables.taps(ours).first, tables.taps(theirs).first
+        a, b = plan_taps(ours).first, plan_taps(theirs).first
         differing = np.flatnonzero(a != b)
         if (
             differing.size

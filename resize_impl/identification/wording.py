@@ -27,9 +27,9 @@ def line_text(slope: float, offset: float) -> str:
 
 def line_of(along: AxisPlan) -> tuple[float, float]:
     """The slope and offset of an axis's source coordinates. A lone output is given the step as its slope."""
-    source = along.coordinates().astype(np.float64)
-    slope = (source[-1] - source[0]) / (len(source) - 1) if len(source) > 1 else along.geometry.step
-    return float(slope), float(source[0])
+    span = along.geometry.out_length - 1
+    first, last = map(float, along.coordinates(np.array([0, span])))
+    return (last - first) / span if span else float(along.geometry.step), first
 
 
 def rule_text(convention: Convention) -> str:

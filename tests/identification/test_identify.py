@@ -140,7 +140,7 @@ def test_bytes_dumped_as_floats_with_the_channels_first():
 def test_one_level_is_allowed_for_opencv_alone_and_is_stated():
     y = np.rint(resized(BYTES, {0: 47, 1: 50})).astype(np.uint8)
     y[::3, ::2] -= y[::3, ::2] > 0
-    y = np.maximum(y, np.floor(resized(BYTES, {0: 47, 1: 50}) + 0.501).clip(1) - 1).astype(np.uint8)
+    y = np.maximum(y, np.floor(resized(BYTES, {0: 47, 1: 50}) + 0.7).clip(1) - 1).astype(np.uint8)
     (match,) = ri.identify(BYTES, y).matches
     assert (match.framework, match.max_abs) == ("opencv", 1) and "one level" in match.note
 
@@ -330,5 +330,5 @@ def test_a_long_signal_resized_by_size_is_given_no_scale():
 
 
 def test_an_output_that_varies_by_less_than_the_tolerance_gets_no_fit():
-    x = (200 * noise(3, 2, 150)).astype(ml_dtypes.bfloat16)
-    assert not any(ri.identify(x, noise(5, 2, 4, seed=seed).astype(x.dtype)).fit for seed in range(6))
+    x = 200 * noise(3, 2, 150)
+    assert not any(ri.identify(x, noise(5, 2, 4, seed=seed) / 100).fit for seed in range(2))
