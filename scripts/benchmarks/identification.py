@@ -21,7 +21,7 @@ import resize_impl as ri
 
 from .timing import Row, command, fastest, process
 
-_SETTINGS = [
+_SETTINGS: list[dict[str, Any]] = [
     *({"mode": mode} for mode in ("nearest", "nearest-exact", "area")),
     *(
         {"mode": mode, "align_corners": corners, "antialias": antialias}
