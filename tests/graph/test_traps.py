@@ -204,3 +204,28 @@ def test_nan_made_of_an_infinity_is_the_node_s_own():
     dump = dumped(model, net.inputs)
     dump["tanh_out"][0] = np.nan
     assert list(blamed(compared(model, dump))) == ["tanh"]
+
+
+@pytest.mark.parametrize("taken", [True, False])
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("switch", ["given", "inner"])
+def test_a_dropout_in_a_branch_is_random_only_if_it_runs_in_training_mode(taken, training, switch):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 20]>
+        net (float[8, 8] x, bool c, bool given) => (float[8, 8] y) {{
+            [gate] z = If (c) <
+                then_branch = drop () => (float[8, 8] a) {{
+                    inner = Constant <value = bool {{{int(training)}}}> ()
+                    ratio = Constant <value = float {{0.5}}> ()
+                    a = Dropout (x, ratio, {switch})
+                }},
+                else_branch = keep () => (float[8, 8] b) {{ b = Identity (x) }}
+            >
+            y = Tanh (z)
+        }}""")
+    inputs = {"x": normal(8, 8), "c": np.array(taken), "given": np.array(training)}
+    z = inputs["x"] * (2 * (normal(8, 8, seed=2) > 0) if taken and training else 1)
+    expected = ("incomplete", ["gate"]) if taken and training else ("match", [])
+    for other in (model, inputs | {"z": z.astype("f4"), "y": np.tanh(z).astype("f4")}):
+        report = compared(model, other, inputs=inputs)
+        assert (report["verdict"], [each["name"] for each in report["unchecked"]]) == expected

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +16,13 @@ from compare_tensors.graph.pairing import structure
 from compare_tensors.graph.pairing.dumps import stated_pairs
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.pairing.store import Store
-from compare_tensors.graph.running.executor import RANDOM_REASON, Executor, Values, is_array, is_float, why_not_run
+from compare_tensors.graph.running.executor import Executor, Values, is_array, is_float, why_not_run
 from compare_tensors.graph.running.inputs import fitted
 from compare_tensors.graph.running.model import load_model
-from compare_tensors.graph.running.network import Network, Node, may_be_random
+from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.non_finite import NonFiniteSources
 from compare_tensors.graph.running.precision import model_precision
+from compare_tensors.graph.running.randomness import RANDOM_REASON, is_random
 from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.options import Options
 from compare_tensors.sets.names import pair_names
@@ -97,6 +98,12 @@ def model_evidence(
         made = {name: _stand_in(network, name, like, (options.seed, node.index)) for name in node.outputs}
         return {name: values for name, values in made.items() if values is not None}
 
+    def value_of(name: str) -> Value:
+        with suppress(RunError):
+            if name in network.fixed:
+                return theirs.constant(name)
+        return store[name].array() if name in store else None
+
     for name, values in inputs.items():
         store.add(name, values)
     for name in network.weights.keys() & network.outputs:
@@ -107,7 +114,7 @@ def model_evidence(
     with progress.track(f"Running the {evidence.role}", len(network.nodes)) as advance:
         for node, outputs in theirs.stepwise(inputs, stand_in):
             sources.see(node, inputs, outputs)
-            if may_be_random(node.proto) or (node.op_type == "Dropout" and _is_training(theirs, node)):
+            if is_random(network.model, node.proto, value_of):
                 evidence.stand_ins[node.outputs[0]] = RANDOM_REASON
             for name, values in outputs.items():
                 if is_array(values) and (name not in network.fixed or name in outputs_wanted):
@@ -137,11 +144,6 @@ def _unblocked(executor: Executor, node: Node, name: str, values: np.ndarray, bl
         return executor.run(reorder, [values])[0]
     except RunError:
         return values
-
-
-def _is_training(executor: Executor, node: Node) -> bool:
-    flag = node.reads[2] if len(node.reads) > 2 else ""
-    return bool(flag) and (flag not in executor.network.fixed or bool(np.any(executor.constant(flag))))
 
 
 def _stand_in(network: Network, name: str, like: Value, seed: tuple[int, int]) -> np.ndarray | None:

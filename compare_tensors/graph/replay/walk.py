@@ -15,19 +15,11 @@ from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.pairing.twins import sketch
 from compare_tensors.graph.replay import ties
 from compare_tensors.graph.replay.trace import Sighting, Trace, precision_at
-from compare_tensors.graph.running.executor import (
-    RANDOM_REASON,
-    Executor,
-    Values,
-    is_array,
-    is_float,
-    is_random,
-    last_uses,
-    why_not_run,
-)
+from compare_tensors.graph.running.executor import Executor, Values, is_array, is_float, last_uses, why_not_run
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import HALF_PRECISIONS, coarsest, epsilon, quiet, size
 from compare_tensors.graph.running.non_finite import NonFiniteSources, largest_overflow
+from compare_tensors.graph.running.randomness import RANDOM_REASON, is_random
 from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
@@ -79,7 +71,7 @@ class _Walker:
         outputs: Values = {}
         if arguments is None:
             blame = next(self.blocked[name] for name in node.reads if name in self.blocked)
-        elif is_random(node, arguments):
+        elif self._is_random(node, arguments):
             blame = node.name, RANDOM_REASON
         else:
             try:
@@ -106,6 +98,13 @@ class _Walker:
         self.trace.notes += self.sources.notes() + self.adopter.notes
         return self.trace
 
+    def _is_random(self, node: Node, arguments: list[Value]) -> bool:
+        return is_random(
+            self.network.model,
+            node.proto,
+            lambda name: arguments[node.reads.index(name)] if name in node.reads else None,
+        )
+
     def _in_step(self, node: Node) -> bool:
         return all(self.own.get(name) is self.replayed.get(name) for name in node.reads)
 
@@ -117,7 +116,7 @@ class _Walker:
         known = loaded | {name: self.own[name] for name in node.reads if name in self.own}
         arguments = self.trace.executor.arguments(node, known)
         try:
-            if arguments is not None and not is_random(node, arguments):
+            if arguments is not None and not self._is_random(node, arguments):
                 return dict(zip(node.outputs, self.trace.executor.run(node.proto, arguments), strict=True))
         except RunError as error:
             self._stop_at(node, error)

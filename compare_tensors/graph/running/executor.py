@@ -12,7 +12,7 @@ from compare_tensors.blocks import PROCESSORS
 from compare_tensors.dtypes import kind_of
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.model import captured
-from compare_tensors.graph.running.network import Network, Node, may_be_random
+from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.runtime import RunError, Runtime, Session, Value, element_type
 from compare_tensors.wording import printable
 
@@ -21,7 +21,6 @@ Values = dict[str, Value]
 THREADED_FROM = 1 << 16  # values read by a heavy operator
 THREADS = min(PROCESSORS, 8)
 KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
-RANDOM_REASON = "its output is random, so it cannot be replayed"
 NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
 
 
@@ -145,12 +144,6 @@ class Executor:
         )
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
         return model
-
-
-def is_random(node: Node, arguments: Sequence[Value]) -> bool:
-    if node.op_type == "Dropout" and len(arguments) > 2:
-        return bool(np.any(arguments[2])) and (arguments[1] is None or bool(np.any(arguments[1])))
-    return may_be_random(node.proto)
 
 
 def is_array(value: Value) -> bool:

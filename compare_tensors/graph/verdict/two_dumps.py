@@ -5,8 +5,8 @@ from dataclasses import replace
 from compare_tensors import readers
 from compare_tensors.errors import UsageError
 from compare_tensors.graph.causes import findings
-from compare_tensors.graph.running.executor import RANDOM_REASON
 from compare_tensors.graph.running.noise import coarsest
+from compare_tensors.graph.running.randomness import RANDOM_REASON
 from compare_tensors.graph.verdict.examine import Run
 from compare_tensors.graph.verdict.faults import Fault
 from compare_tensors.judge import judge
