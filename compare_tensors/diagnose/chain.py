@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.curves import leaves_a_curve
-from compare_tensors.diagnose.fits import rms
+from compare_tensors.diagnose.fits import median, rms
 from compare_tensors.results import Finding
 from compare_tensors.wording import number
 
@@ -72,9 +74,16 @@ class Chain:
             return bool(sample.misfit < 0.5 or sample.deviation <= jitter or sample.usable.sum() < 16)
         if self.mimics_a_curve or not self.improves(0.1 if self.steps[-1].cause == "activation" else 0.4):
             return False
-        if self.steps[-1].cause == "activation" and leaves_a_curve(self.case.sample):
-            return False
-        return self.case.sample.is_telling(self.bits, lossy=self.may_erase_noise)
+        return not self._is_a_near_twin() and self.case.sample.is_telling(self.bits, lossy=self.may_erase_noise)
+
+    def _is_a_near_twin(self) -> bool:
+        """The last step passes, but what it leaves belongs to something that resembles it."""
+        last, before, after = self.steps[-1], self.before(-1), self.case.sample
+        if last.cause == "shifted" and before.aligned:  # a blur, whose worst edge the shift has merely cut off
+            return median(np.abs(after.error).ravel()) > 0.7 * median(np.abs(before.sample.error).ravel()) > 0
+        if last.params.get("function") == "relu" and (after.sides(last.params["side"])[0] < -after.typical / 100).any():
+            return True  # a GELU or a SiLU
+        return last.cause == "activation" and leaves_a_curve(after)
 
     def findings(self, verified: bool = True, evidence: str = "", **params: float) -> list[Finding]:
         findings = [Finding(s.cause, verified, s.summary, {**s.params, **params}, fix=s.fix) for s in self.steps]

@@ -45,8 +45,15 @@ def test_a_curve_is_neither_a_line_nor_an_activation(curve):
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-def test_a_gelu_is_no_relu(dtype):
-    assert not causes(diagnosed(*stored(noise(3, 40, 40) * 3, CURVES["gelu"], dtype)))
+@pytest.mark.parametrize("shape", [(4, 4), (1, 32), (5, 7), (3, 40, 40)])
+def test_a_gelu_is_no_relu(dtype, shape):
+    assert not causes(diagnosed(*stored(noise(*shape) * 3, CURVES["gelu"], dtype)))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_half_a_pixel_is_no_shift(seed):
+    pair = stored(smooth(3, 40, 40, seed=seed), lambda x: (x + np.roll(x, 1, -1)) / 2, np.float16)
+    assert "shifted" not in causes(diagnosed(*pair)) + causes(diagnosed(*pair[::-1]))
 
 
 @pytest.mark.parametrize("dtype", HALVES)
