@@ -46,7 +46,7 @@ def _pytorch_half_pixel(i: np.ndarray, geometry: Geometry) -> np.ndarray:
 
 def _half_pixel_symmetric(i: np.ndarray, geometry: Geometry) -> np.ndarray:
     real = i.dtype.type
-    unrounded_length = real(geometry.scale or 1 / geometry.step) * geometry.in_length
+    unrounded_length = np.asarray(geometry.scale or 1 / geometry.step, real) * geometry.in_length
     offset = real(geometry.in_length / 2) * (1 - geometry.out_length / unrounded_length)
     # onnxruntime widens to float64 for this last line.
     return (offset + _centres(i.astype(np.float64), geometry) - 0.5).astype(real)

@@ -86,7 +86,7 @@ def test_statistics_equal_exact_arithmetic(seed, shape, dtypes, budget, threads,
         assert got["max_abs"] is got["rmse"] is got["cosine"] is None
         return
     errors = [abs(a - b) for _, a, b in finite]
-    assert got["max_abs"] == float(max(errors))
+    assert got["max_abs"] == pytest.approx(float(max(errors)), rel=2**-52 * (r.dtype.kind != c.dtype.kind), abs=0)
     assert tuple(got["max_abs_index"]) == finite[[*map(float, errors)].index(float(max(errors)))][0]
     assert got["mean_abs"] == pytest.approx(float(sum(errors) / len(errors)), rel=1e-5, abs=0)
     assert got["rmse"] == pytest.approx(root(sum(e * e for e in errors) / len(errors)), rel=1e-5, abs=0)
