@@ -44,7 +44,7 @@ def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
     if (found := _least_squares(residual, start)) is None:
         return ()
     best, least, first = found
-    rounding = (epsilon("fp32") / 4) ** 2 * _squared(wanted[np.isfinite(wanted) & (wanted > MASKED)])
+    rounding = epsilon("fp32") ** 2 * _squared(wanted[np.isfinite(wanted) & (wanted > MASKED)])
     enough = min(2 * least + rounding, first / 2)
     for value in _shortened(best):
         if value != start and (error := residual(value)) is not None and _squared(error) <= enough:
