@@ -21,6 +21,7 @@ SCREEN = 38  # lines
 FEW = 3
 RANKED = 5
 NAME_WIDTH = 48
+SMALL = 0.1  # relative L2
 
 
 def lines(comparison: Comparison, everything: bool = False) -> list[str]:
@@ -79,6 +80,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         if graph.ties:
             return f"{subject}, but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
         is_finite = all(math.isfinite(result.severity) for result in differing)
+        if graph.precision != "int8" and any(SMALL < (step.added or 0) < math.inf for step in graph.steps):
+            return f"{subject}, and the tensors given cannot tell a fault from rounding; dump more of them"
         return f"{subject}, but no single node is at fault" + ": small errors add up" * (is_finite and graph.nodes > 1)
     if comparison.verdict == "differ":
         return "the models do not have the same outputs"
@@ -187,17 +190,25 @@ def _ranking(graph: GraphResult, everything: bool) -> list[str]:
         (step for step in graph.steps if 0 < (step.added or 0) < math.inf), key=lambda step: -(step.added or 0)
     )
     rows = [(shortened(step.node, NAME_WIDTH), step.op_type, number(step.added or 0, 2)) for step in steps[:RANKED]]
-    return labelled("Ranking", "the nodes that add the most error, in relative L2", *aligned(rows)) if rows else []
+    what = "the spans, by their last node," if _is_sparse(graph) else "the nodes"
+    return labelled("Ranking", f"{what} that add the most error, in relative L2", *aligned(rows)) if rows else []
 
 
 def _drifts(accumulated: float | None) -> bool:
     return accumulated is not None and accumulated > 1e-3
 
 
+def _shared(graph: GraphResult) -> int:
+    return sum(step.accumulated is not None or (step.added is not None and not step.culprit) for step in graph.steps)
+
+
+def _is_sparse(graph: GraphResult) -> bool:
+    return _shared(graph) < graph.checked * 0.9
+
+
 def _coverage(comparison: Comparison, graph: GraphResult) -> str:
-    seen = sum(step.accumulated is not None or (step.added is not None and not step.culprit) for step in graph.steps)
     covered = f"{graph.checked:,} of {counted(graph.nodes, 'node')} ({share(graph.checked, graph.nodes)})"
-    spans = f", in spans that end at {counted(seen, 'shared tensor')}" if seen < graph.checked * 0.9 else ""
+    spans = f", in spans that end at {counted(_shared(graph), 'shared tensor')}" if _is_sparse(graph) else ""
     return f"{covered}{spans}; {comparison.reference} with {comparison.candidate}"
 
 

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import compare_tensors as ct
 from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal, transformer
+from tests.graph.random_networks import rounded_run
 
 FAULTS = {"softmax0": {"axis": 2}, "norm1a_eps_w1": 1e-2}
 CAUSES = {"softmax0": [("axis", 2)], "norm1a_eps": ["weights"]}
@@ -256,3 +258,15 @@ def test_a_fused_activation_under_the_name_before_it_is_no_culprit():
     dump["stem_bn_out"] = dump.pop("stem_act_out")
     report = compared(model, dump)
     assert (report["verdict"], report["culprits"]) == ("incomplete", [])
+
+
+@pytest.mark.parametrize("digits", ["%.6f", "%g"])
+@pytest.mark.parametrize(("dtype", "precision"), [("f2", "fp16"), (ml_dtypes.bfloat16, "bf16"), ("f4", "fp32")])
+def test_rounded_text_still_shows_the_precision_of_its_run(tmp_path, digits, dtype, precision):
+    model, inputs = convnet(1)
+    for name, values in rounded_run(model, inputs, dtype).items():
+        np.savetxt(tmp_path / f"{name}.txt", values.ravel(), digits)
+    report = ct.compare(model, tmp_path)
+    assert report.to_dict()["culprits"] == []
+    assert (f"fits {precision}" if precision != "fp32" else "MATCH") in str(report)
+    assert precision != "fp32" or "fits" not in str(report)

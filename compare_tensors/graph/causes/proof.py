@@ -1,6 +1,7 @@
 """When edits that bring a span nearer to the other side prove a cause, and are no coincidence."""
 
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
+from compare_tensors.graph.running.executor import is_float
 from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss, quiet
 
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
@@ -16,7 +17,7 @@ def settles(span: Span, edits: Hypothesis, after: Miss) -> bool:
         return False
     if after.l2 == 0:
         return before.l2 > 0
-    noise = span.noise(edits)
+    noise = span.steady_noise(edits)
     allowed = noise.l2
     if span.precision in HALF_PRECISIONS:  # where noise is wide, a fitted number can bring any error near it
         allowed /= 2 if any(edit.is_fitted for edit in edits) else 1
@@ -38,6 +39,9 @@ def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful
     """An error that noise could have made is a fault only if a telling number explains it."""
     if any(_is_disguise(span, edit) for edit in edits) or _is_roundabout(edits):
         return False
+    may_be_rounding = is_doubtful or (len(edits) > 1 and span.precision in HALF_PRECISIONS)
+    if _is_vacuous(span, edits) or (may_be_rounding and _only_tips(span, edits, after)):
+        return False
     if not is_doubtful or span.before.l2 > span.noise().l2:
         return True
     if not subtle and after.l2 <= min(span.before.l2 / 1000, APPROXIMATION):
@@ -51,6 +55,20 @@ def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful
         isinstance(edit.theirs, float) and ((edit.stated and edit.cause == "attribute") or _is_decade(edit.theirs))
         for edit in edits
     )
+
+
+def _is_vacuous(span: Span, edits: Hypothesis) -> bool:
+    """Many operators give nothing but zeros, so zeros do not say which one ran."""
+    is_guess = any(edit.cause == "operator" and not edit.stated for edit in edits)
+    return is_guess and is_float(span.wanted) and not span.wanted.any()
+
+
+def _only_tips(span: Span, edits: Hypothesis, after: Miss) -> bool:
+    """Whether the guessed edits help only by tipping decisions further on, which rounding does as well."""
+    rest = tuple(edit for edit in edits if edit.stated or edit.node.outputs[-1] in span.decisions)
+    if not span.decisions or len(rest) == len(edits):
+        return False
+    return span.miss(span.replay(rest, span.decided(edits)[1].get)).l2 <= LEAST_GAIN * after.l2
 
 
 def _is_disguise(span: Span, edit: Edit) -> bool:

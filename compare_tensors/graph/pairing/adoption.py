@@ -100,8 +100,12 @@ class Adopter:
         scale, zero, *_ = (*(other.constant(name).astype(np.float32) for name in names), np.float32(0))
         if scale.size != 1:
             return tensor
-        real = tensor.mapped(lambda values: (values.astype(np.float32) - zero.item()) * scale.item(), np.dtype("f4"))
-        return real.noting(format=DEQUANTIZED)
+
+        @np.errstate(all="ignore")  # a quantiser that met an infinite mask writes an infinite scale
+        def real(values: np.ndarray) -> np.ndarray:
+            return (values.astype(np.float32) - zero.item()) * scale.item()
+
+        return tensor.mapped(real, np.dtype("f4")).noting(format=DEQUANTIZED)
 
     def _in_layout(self, name: str, tensor: Tensor, like: np.ndarray) -> Tensor:
         """Many runtimes drop or add axes of length one, or keep every image channels-last. The report says so."""

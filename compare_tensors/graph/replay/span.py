@@ -129,11 +129,13 @@ class Span:
         self.skip = positions
         self.before = self.miss(self.baseline)
 
-    def noise(self, edits: Hypothesis = ()) -> Miss:
+    def noise(self) -> Miss:
         """The most that arithmetic alone can explain, found by moving every value by a rounding error."""
-        if edits and self.before.l2 == math.inf:
-            return self._noise(edits, self.replay(edits))
         return self._plain_noise
+
+    def steady_noise(self, edits: Hypothesis = ()) -> Miss:
+        """The same, if rounding tips no decision. One that it tips moves the target so far that anything would fit."""
+        return self._steadied(edits) if edits and self.before.l2 == math.inf else self._steady_noise
 
     @property
     def is_quiet(self) -> bool:
@@ -149,13 +151,35 @@ class Span:
 
     @cached_property
     def _plain_noise(self) -> Miss:
-        return self._noise((), self.baseline)
+        return self._noise((), self.baseline, {})
 
-    def _noise(self, edits: Hypothesis, calm: np.ndarray | None) -> Miss:
+    @cached_property
+    def _steady_noise(self) -> Miss:
+        return self._steadied(()) if self.decisions else self._plain_noise
+
+    @cached_property
+    def decisions(self) -> set[str]:
+        """Its tensors that say which value is the largest, passes a threshold, and so on."""
+        return {node.outputs[-1] for node in self.core if node.op_type in operators.DECIDERS} - self.network.measures
+
+    def decided(self, edits: Hypothesis, watch: Disturbance | None = None) -> tuple[np.ndarray | None, Values]:
+        """The target, and the decisions taken on the way to it."""
+        taken: Values = {}
+
+        def note(name: str, values: np.ndarray) -> np.ndarray:
+            return taken.setdefault(name, values) if name in self.decisions else _watched(watch, name, values)
+
+        return self.replay(edits, note), taken
+
+    def _steadied(self, edits: Hypothesis) -> Miss:
+        return self._noise(edits, *self.decided(edits))
+
+    def _noise(self, edits: Hypothesis, calm: np.ndarray | None, decided: Values) -> Miss:
         if calm is None or not is_float(calm):
             return Miss(0.0, 0.0)
         step, is_mask = epsilon(self.precision), self.target in self.network.masks
-        moved = self.replay(edits, self.shaking(step))
+        shake = self.shaking(step)
+        moved = self.replay(edits, lambda name, values: decided[name] if name in decided else shake(name, values))
         if moved is not None and moved.shape == calm.shape:
             moved = np.where(np.isfinite(moved), moved, calm)
         probe = miss(moved, calm, is_mask, self.skip if calm.shape == self.wanted.shape else None)

@@ -159,7 +159,7 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
         return "int8"
     if evidence.executor is None:
         found.append(evidence.precision)
-    if trace.network_precision == evidence.precision == "fp32":
+    if trace.network_precision == evidence.precision == "fp32" and is_float(reading.values):
         return coarsest(found)
     (ours, frontier), (theirs, _) = trace.span(name), trace.their_span(reading.key)
     found += [stored_precision(trace.sightings[read].tensor.dtype) for read in frontier if read in trace.sightings]

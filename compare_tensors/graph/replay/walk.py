@@ -28,6 +28,7 @@ from compare_tensors.tensor import ArrayTensor
 from compare_tensors.wording import printable
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
+TIE_SLACK = 16  # rounding errors
 SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
 
 
@@ -84,6 +85,8 @@ class _Walker:
         unreached = self.trace.unreached
         if unreached and (why := next((unreached[name] for name in node.reads if name in unreached), None)):
             unreached |= dict.fromkeys(node.outputs, why)
+        if node.op_type in ties.RANKERS and own is not outputs:
+            self._note_near_tie(node, own, outputs)
         self.sources.see(node, self.own, own)
         self.own |= own
         self.replayed |= outputs
@@ -239,8 +242,20 @@ class _Walker:
             if twin is not None and other.network.attributes(twin.proto) != attributes:
                 return False
         exact = precision == "fp32" and (node.reads[0] in self.trace.sightings or node.reads[0] in self.trace.inputs)
-        slack = 0.0 if exact else 16 * epsilon(precision)
+        slack = 0.0 if exact else TIE_SLACK * epsilon(precision)
         return ties.is_tie(node, attributes, name, arguments[0], self.replayed[name], reading.values, slack)
+
+    def _note_near_tie(self, node: Node, own: Values, replayed: Values) -> None:
+        """Values that drifted apart by rounding alone can still rank in another order."""
+        name = node.outputs[-1]
+        ours, theirs = own.get(name), replayed.get(name)
+        if ours is None or theirs is None or self.precision == "int8" or np.array_equal(ours, theirs):
+            return
+        attributes, slack = self.network.attributes(node.proto), TIE_SLACK * epsilon(self.precision)
+        if node.reads[0] in self.own and ties.is_tie(
+            node, attributes, name, self.own[node.reads[0]], ours, theirs, slack
+        ):
+            self.trace.ties[node] = None
 
     def _lightened(self, result: TensorResult, reading: Reading) -> TensorResult:
         """Values are kept for pictures only where they are likely to be looked at."""

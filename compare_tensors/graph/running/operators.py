@@ -23,11 +23,13 @@ SOFTMAXES = named("Softmax LogSoftmax BiasSoftmax")
 ATTENTIONS = named("Attention MultiHeadAttention")
 MOVERS = named("Cast CastLike Identity Reshape Unsqueeze Squeeze Flatten Expand Slice Transpose Tile Concat")
 MASK_CARRIERS = MOVERS | named("Add Sub Mul Div Where Max Min Clip Trilu ConstantOfShape Pad Neg")
-# One rounding error in the input of these can move the output by a whole step.
-STEPPED = named(
-    "Floor Ceil Round Sign Cast CastLike Mod Greater GreaterOrEqual Less LessOrEqual Equal ArgMax ArgMin TopK Hardmax "
-    "QuantizeLinear DynamicQuantizeLinear ThresholdedRelu Shrink NonZero NonMaxSuppression"
+# The last output of these is a decision.
+DECIDERS = named(
+    "Floor Ceil Round Sign Greater GreaterOrEqual Less LessOrEqual Equal ArgMax ArgMin TopK Hardmax "
+    "NonZero NonMaxSuppression"
 )
+# One rounding error in the input of these can move the output by a whole step.
+STEPPED = DECIDERS | named("Cast CastLike Mod QuantizeLinear DynamicQuantizeLinear ThresholdedRelu Shrink")
 # Runtimes compute these to within a rounding error of one, however small the result.
 SATURATING = named(
     "Sigmoid Tanh Erf Gelu FastGelu BiasGelu QuickGelu Elu Selu Celu Softplus Mish HardSigmoid HardSwish Sin Cos "

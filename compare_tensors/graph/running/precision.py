@@ -7,10 +7,11 @@ import numpy as np
 from onnx import TensorProto
 
 from compare_tensors.blocks import sample
+from compare_tensors.dtypes import kind_of
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.network import Network, Node
-from compare_tensors.graph.running.noise import coarsest, stored_precision
-from compare_tensors.tensor import Tensor
+from compare_tensors.graph.running.noise import coarsest, epsilon, rounding, stored_precision
+from compare_tensors.tensor import Origin, Tensor
 
 HALF_TYPES: dict[int, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 LATTICE_WITNESSES = 8  # tensors
@@ -37,15 +38,23 @@ def dump_precision(tensors: Iterable[Tensor]) -> str:
     """fp16 or bf16 if every fraction in these tensors fits that type, however it is stored; otherwise fp32."""
     fits, witnesses = {"bf16": ml_dtypes.bfloat16, "fp16": np.float16}, 0
     for tensor in tensors:
-        if tensor.origin.raw or tensor.dtype.kind != "f":
+        if tensor.origin.raw or kind_of(tensor.dtype) != "f":
             continue
         with np.errstate(all="ignore"):
             values = sample(tensor)[0].astype(np.float32)
-            # Eighths and the like fit any type, and so prove nothing.
-            values = values[np.isfinite(values) & (values * 16 % 1 != 0)]
+            # Eighths and the like fit any type, and so prove nothing. Nor does text with few digits.
+            has_digits = rounding(values, tensor.origin) <= np.abs(values) * epsilon("fp16") / 16
+            values = values[np.isfinite(values) & (values * 16 % 1 != 0) & has_digits]
             if len(set(values.tolist())) >= 8:
-                fits = {name: kind for name, kind in fits.items() if np.array_equal(values.astype(kind), values)}
+                fits = {name: kind for name, kind in fits.items() if _fit(values, kind, tensor.origin)}
                 witnesses += 1
         if not fits or witnesses == LATTICE_WITNESSES:
             break
     return next(iter(fits)) if fits and witnesses else "fp32"
+
+
+def _fit(values: np.ndarray, kind: type, origin: Origin) -> bool:
+    """Rounded text is off by half of its last digit, and by the float32 that it was read into."""
+    slack = rounding(values, origin)
+    slack = slack + np.any(slack) * np.spacing(np.abs(values))
+    return bool((np.abs(values.astype(kind).astype(np.float32) - values) <= slack).all())

@@ -23,7 +23,7 @@ def is_random(model: Model, proto: onnx.NodeProto, value_of: Lookup) -> bool:
     if proto.op_type == "Dropout":
         ratio, training = (*proto.input, "", "")[1:3]
         return bool(training) and may_be_on(training) and (not ratio or may_be_on(ratio))
-    bodies = subgraphs(proto)
+    bodies = list(subgraphs(proto))
     if proto.op_type == "If" and value_of(proto.input[0]) is not None:
         taken = "then_branch" if may_be_on(proto.input[0]) else "else_branch"
         bodies = [attribute.g for attribute in proto.attribute if attribute.name == taken]

@@ -15,6 +15,7 @@ from compare_tensors.graph.running.noise import HALF_PRECISIONS, epsilon
 from compare_tensors.graph.running.non_finite import is_tainted
 
 NEAR_A_STEP = 8  # rounding errors
+SHAKES = 12  # tries at tipping a decision
 SMOOTH_TYPES = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -44,7 +45,10 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
         allowed = min(span.half_noise, 3 * noise.l2) if span.precision in HALF_PRECISIONS else noise.l2
         if span.before.l2 <= allowed and span.before.peak <= noise.peak:
             return True
-    return stepped and sighting.precision != "int8" and passes(_on_a_step(span, calm))
+    if not stepped or sighting.precision == "int8":
+        return False
+    is_tippable = span.precision in HALF_PRECISIONS and bool(span.decisions - {span.target})
+    return passes(_on_a_step(span, calm) | (is_tippable and _tipped(span, calm)))
 
 
 def _is_tie(trace: Trace, span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
@@ -96,6 +100,17 @@ def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:
         # NaN made of an infinity that has an answer is a fault.
         reached = reached & ~(np.isfinite(calm) & np.isnan(span.wanted))
     return np.asarray(reached)
+
+
+def _tipped(span: Span, calm: np.ndarray) -> np.ndarray:
+    """Where the target follows a decision that rounding can tip. An id picked that way may then be any other."""
+    reached = np.zeros(calm.shape, bool)
+    for salt in range(SHAKES):
+        _, decisions = span.decided((), span.shaking((-1) ** salt * epsilon(span.precision), salt))
+        other = span.replay(watch=decisions.get)
+        if other is not None and other.shape == calm.shape:
+            reached |= other != calm
+    return reached
 
 
 def _on_a_step(span: Span, calm: np.ndarray) -> np.ndarray:
