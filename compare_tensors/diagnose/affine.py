@@ -2,11 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
-from compare_tensors.diagnose.constants import familiar_normalisation, familiar_scale, simplest_scale
+from compare_tensors.diagnose.constants import (
+    familiar_normalisation,
+    familiar_scale,
+    preprocessing_near,
+    simplest_scale,
+)
 from compare_tensors.diagnose.curves import straightness
 from compare_tensors.diagnose.fits import all_whole, median
 from compare_tensors.diagnose.lines import Line, best_line, for_every_group
@@ -30,7 +36,27 @@ def affine(case: Case) -> Iterator[Step]:
     if line.varies and sample.shape != case.shape:
         line = for_every_group(case, line)
     if np.isfinite(line.scale).all() and np.isfinite(line.offset).all() and (line.scale != 0).all():
-        yield from _steps(case, line, seen, provable=verdict == "straight")
+        steps = _steps(case, line, seen, provable=verdict == "straight")
+        fitted = next(steps)
+        if fitted.result.sample.failing_share:
+            yield from _as_preprocessing(case, line)
+        yield fitted
+        yield from steps
+
+
+def _as_preprocessing(case: Case, line: Line) -> Iterator[Step]:
+    """Rounding afterwards pulls a fit a little off, and only the exact numbers show that rounding."""
+    known = preprocessing_near(line.scale.ravel(), line.offset.ravel()) if line.scale.size <= 3 else None
+    if known is None:
+        return
+    if not known[1].any() and any(map(all_whole, case.sample.sides())):
+        return  # codes, whose scale is near 255 whenever the values reach about 1
+    varies = line.varies if known[0].size > 1 else ()
+    scale, offset = (values.reshape(line.scale.shape if varies else (1,) * line.scale.ndim) for values in known)
+    if not (np.allclose(scale, line.scale, 1e-7, 0) and np.allclose(offset, line.offset, 1e-7, 0)):
+        exact = replace(line, varies=varies, form="both" if offset.any() else "scale", scale=scale, offset=offset)
+        # Only a lattice may finish these: were they to pass, so would the fit.
+        yield from (step for step in _steps(case, exact, 1) if step.result.sample.failing_share)
 
 
 def mostly_scaled(case: Case) -> Iterator[Step]:

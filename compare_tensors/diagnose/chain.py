@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from compare_tensors.diagnose.case import Case, Step
 from compare_tensors.diagnose.curves import leaves_a_curve
-from compare_tensors.diagnose.fits import median, rms
+from compare_tensors.diagnose.fits import rms
+from compare_tensors.diagnose.shift import only_cuts_an_edge
 from compare_tensors.results import Finding
 from compare_tensors.wording import number
 
@@ -79,8 +78,11 @@ class Chain:
     def _is_a_near_twin(self) -> bool:
         """The last step passes, but what it leaves belongs to something that resembles it."""
         last, before, after = self.steps[-1], self.before(-1), self.case.sample
-        if last.cause == "shifted" and before.aligned:  # a blur, whose worst edge the shift has merely cut off
-            return median(np.abs(after.error).ravel()) > 0.7 * median(np.abs(before.sample.error).ravel()) > 0
+        if last.cause == "shifted" and before.aligned:
+            return only_cuts_an_edge(before, last)
+        if last.cause == "affine" and len(self.steps) > 1 and (offsets := self.steps[-2].params.get("offsets")):
+            # In a patch of sky, each colour is a line of the next.
+            return any(offsets[axis] and self.start.shape[axis] <= 4 for axis in last.params["axes"])
         if last.params.get("function") == "relu" and (after.sides(last.params["side"])[0] < -after.typical / 100).any():
             return True  # a GELU or a SiLU
         return last.cause == "activation" and leaves_a_curve(after)

@@ -20,6 +20,7 @@ _SCALES = {
     math.log(2): "ln 2",
     math.log(10): "ln 10",
 }
+_PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
 _HEAD_SIZES = (8, 16, 32, 40, 48, 64, 72, 80, 96, 128, 160, 256)
 _MODEL_WIDTHS = (384, 512, 768, 1024, 2048, 4096)
 # Mean and standard deviation of red, green and blue in [0, 1].
@@ -55,8 +56,28 @@ def familiar_scale(scale: float, slack: float, shape: Shape) -> tuple[float, str
 
 def is_range_of_pixels(scale: float, offset: float) -> bool:
     """Whether the line takes one of [0, 1], [-1, 1] and [0, 255] to another."""
-    ranges = itertools.permutations(((0, 1), (-1, 1), (0, 255)), 2)
+    ranges = itertools.permutations(_PIXEL_RANGES, 2)
     return any(abs(scale * a + offset - c) + abs(scale * b + offset - d) < (d - c) / 100 for (a, b), (c, d) in ranges)
+
+
+def preprocessing_near(scale: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The change of pixel range, or else the normalisation of three channels, within 2% of this line."""
+    scales, offsets, _ = _normalisations()
+    lines = [(np.array([a]), np.array([b])) for a, b in _range_changes()]
+    if scale.size == 3:
+        lines += [*zip(scales, offsets, strict=True), *zip(1 / scales, -offsets / scales, strict=True)]
+
+    def distance(line: tuple[np.ndarray, np.ndarray]) -> float:
+        a, b = line
+        return float((np.abs(scale / a - 1) + np.abs(offset - b) / (np.abs(b) + np.minimum(255 * a, 1))).max())
+
+    nearest = min(lines, key=distance)
+    return nearest if distance(nearest) < 0.02 else None
+
+
+def _range_changes() -> list[tuple[float, float]]:
+    ranges = itertools.permutations(_PIXEL_RANGES, 2)
+    return [((d - c) / (b - a), c - a * (d - c) / (b - a)) for (a, b), (c, d) in ranges]
 
 
 def simplest(value: float, slack: float) -> float:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.channels import arrangements
 from compare_tensors.diagnose.fits import correlation
 from compare_tensors.diagnose.grid import choose_grid
 from compare_tensors.diagnose.sample import ROLES, Role, opposite, real
@@ -15,6 +16,9 @@ from compare_tensors.stats.arithmetic import working_dtype
 from compare_tensors.tensor import ArrayTensor, Box, Shape
 from compare_tensors.tolerance import Tolerance
 from compare_tensors.wording import bracketed
+
+if TYPE_CHECKING:
+    from resize_impl.identification.layouts import View
 
 _THOROUGH = 1 << 22  # values up to which a fractional scale is searched for; a search that fails is slow
 _GRIDS = (
@@ -36,17 +40,27 @@ _COMMON: tuple[dict[str, Any], ...] = (
 
 
 def resized(case: Case) -> Iterator[Step]:
-    """The resize that is identified; failing that, the closest common one, for other causes to build on."""
+    """Of the candidate as it is; then with its channels moved or reversed, if that makes the sides more alike."""
     reference, candidate = case.pair.reference, case.pair.candidate
-    if reference.ndim != candidate.ndim or case.is_complex:
+    if case.is_complex or not (isinstance(reference, ArrayTensor) and isinstance(candidate, ArrayTensor)):
         return
-    if not (isinstance(reference, ArrayTensor) and isinstance(candidate, ArrayTensor)):
+    if case.aligned:
         return
-    axes = tuple(axis for axis, (n, m) in enumerate(zip(reference.shape, candidate.shape, strict=True)) if n != m)
-    small, large = sorted((reference.values, candidate.values), key=np.size)
-    if not (1 <= len(axes) <= 3 and _alike(small, large, axes)):
-        return
-    arrays: dict[Role, np.ndarray] = {"reference": _native(reference.values), "candidate": _native(candidate.values)}
+    if plain := _likeness(reference.values, candidate.values):
+        yield from _resizes(case, reference.values, candidate.values)
+    ways = arrangements(reference.shape, candidate.shape)
+    likeness = {way: _likeness(reference.values, way.of(candidate.values)) for way in ways}
+    if max(likeness.values(), default=0) > plain:
+        way = max(likeness, key=likeness.__getitem__)
+        first = way.steps(case, candidate.values)
+        for step in _resizes(first[-1].result, reference.values, way.of(candidate.values)):
+            yield replace(step, after=first)
+
+
+def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterator[Step]:
+    """The resize that is identified; failing that, the closest common one, for other causes to build on."""
+    axes, large = _changed_axes(reference, candidate), max(candidate, reference, key=np.size)
+    arrays: dict[Role, np.ndarray] = {"reference": _native(reference), "candidate": _native(candidate)}
     few = _few_planes(large.shape, axes)
     planes = {role: values[few] for role, values in arrays.items()}
     misfits = {
@@ -83,8 +97,15 @@ def _misfit(x: np.ndarray, y: np.ndarray, axes: Shape) -> float:
     return 1 - likeness if math.isfinite(likeness) else 2.0
 
 
-def _alike(small: np.ndarray, large: np.ndarray, axes: Shape) -> bool:
-    """Whether the values at corresponding places rise and fall together, on one of the common grids."""
+def _changed_axes(x: np.ndarray, y: np.ndarray) -> Shape:
+    return tuple(axis for axis, (n, m) in enumerate(zip(x.shape, y.shape, strict=True)) if n != m)
+
+
+def _likeness(x: np.ndarray, y: np.ndarray) -> float:
+    """How far the values at corresponding places rise and fall together, on one of the common grids; 0 if by chance."""
+    if x.ndim != y.ndim or not 1 <= len(axes := _changed_axes(x, y)) <= 3:
+        return 0.0
+    small, large = sorted((x, y), key=np.size)
     grid = choose_grid(small.shape, size=4096)
     ours = small[np.ix_(*grid)]
     # An average over k independent values keeps 1/sqrt(k) of its correlation with each.
@@ -92,9 +113,9 @@ def _alike(small: np.ndarray, large: np.ndarray, axes: Shape) -> bool:
     for rule in _GRIDS:
         lengths = zip(grid, small.shape, large.shape, strict=True)
         places = (rule(i, n, m).astype(np.intp).clip(0, m - 1) for i, n, m in lengths)
-        if 1 - _misfit(ours, large[np.ix_(*places)], axes) > least:
-            return True
-    return False
+        if (likeness := 1 - _misfit(ours, large[np.ix_(*places)], axes)) > least:
+            return likeness
+    return 0.0
 
 
 def _native(values: np.ndarray) -> np.ndarray:
@@ -124,32 +145,40 @@ def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: 
     from resize_impl.identification.naming import name_resize
 
     try:
-        matches = name_resize(readings(x, y), thorough=thorough).matches
+        found = name_resize(readings(x, y), thorough=thorough)
     except resize_impl.ResizeError:
         return
-    for match in matches[:1]:
-        values, how = (
-            resize_impl.emulate(match.framework, x, **match.kwargs),
-            f" ({match.convention}), as by {match.code}",
-        )
-        if match.framework == "opencv" and x.dtype == np.uint8 and match.max_abs:
-            how += ", to within the one level by which OpenCV's builds differ"
-            step = _step(case, role, values, how, match.framework, match.kwargs)
-            yield replace(step, result=replace(step.result, tolerance=Tolerance(1.0, 0.0)))
-        else:
-            yield _step(case, role, values, how, match.framework, match.kwargs)
+    for match in (*found.matches, *(match for match in found.rearranged if match.view))[:1]:
+        view, how = match.view, f" ({match.convention}), as by {match.code}"
+        values = resize_impl.emulate(match.framework, view.of(x) if view else x, **match.kwargs)
+        is_loose = match.framework == "opencv" and x.dtype == np.uint8 and match.max_abs
+        how += ", to within the one level by which OpenCV's builds differ" * bool(is_loose)
+        step = _step(case, role, view.undone(values) if view else values, how, match.framework, match.kwargs, view)
+        yield replace(step, result=replace(step.result, tolerance=Tolerance(1.0, 0.0))) if is_loose else step
 
 
-def _step(case: Case, role: Role, values: np.ndarray, how: str, framework: str, kwargs: dict[str, Any]) -> Step:
+def _step(
+    case: Case,
+    role: Role,
+    values: np.ndarray,
+    how: str,
+    framework: str,
+    kwargs: dict[str, Any],
+    view: "View | None" = None,
+) -> Step:
     other = opposite(role)
     source = case.tensor(other)
     arguments = "".join(f", {name}={value!r}" for name, value in kwargs.items())
     widened = f".astype(np.{values.dtype})" * (values.dtype != source.dtype)
+    call = f"resize_impl.emulate({framework!r}, {view.code(other) if view else other}{widened}{arguments})"
+    if view:
+        back = tuple(np.argsort([axis or 0 for axis in view.axes]).tolist())
+        call += f".transpose({back}).reshape({values.shape})"
     return Step(
         "resized",
         f"The {role} is the {other} resized from {bracketed(source.shape)} to {bracketed(values.shape)}{how}.",
         {"side": role, "framework": framework, "kwargs": kwargs},
-        f"{other} = resize_impl.emulate({framework!r}, {other}{widened}{arguments})",
+        f"{other} = {call}",
         case.changed(other, ArrayTensor(values, source.origin)),
         bits=10,
     )

@@ -24,7 +24,7 @@ def search(start: Case) -> list[Finding]:
     if findings and (same_planes or findings[0].params.get("padding") != "values"):
         return findings
     for step in resized(start):  # last, because it is slow to start
-        tried.append(chain := Chain(start, (step,)))
+        tried.append(chain := Chain(start, (*step.after, step)))
         if chain.case.passes and chain.is_credible():
             return chain.findings(evidence=chain.proof())
     rival = _shortest([chain for chain in tried if "resized" in chain.causes], tried)

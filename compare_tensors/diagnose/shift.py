@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from compare_tensors.diagnose.case import Case, Step
+from compare_tensors.diagnose.fits import median
 from compare_tensors.diagnose.probe import PERFECT, PROMISING
 from compare_tensors.diagnose.views import both, replaced, reshape, roll, window
 from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
@@ -51,6 +52,20 @@ def shifted(case: Case) -> Iterator[Step]:
     for i, score in found:
         if score > lead - 0.05:
             yield _moved(case, offsets[i].tolist(), bits)
+
+
+def only_cuts_an_edge(case: Case, step: Step) -> bool:
+    """Whether the shift leaves the errors as they were, as under a blur, and passes only for dropping the worst."""
+    before, after = np.abs(case.sample.error), np.abs(step.result.sample.error)
+    if not median(after.ravel()) > 0.7 * median(before.ravel()) > 0:
+        return False
+    # Where most values are background, both medians are mere drift.
+    places, lengths, offsets = np.ix_(*case.sample.grid), case.shape, step.params.get("offsets")
+    if offsets is None:
+        places, lengths = (np.ravel_multi_index(places, lengths),), (math.prod(lengths),)
+    for place, length, offset in zip(places, lengths, offsets or [step.params["flat_offset"]], strict=True):
+        before = before * ((place >= abs(offset)) & (place < length - abs(offset)))
+    return bool(np.count_nonzero(before > 10 * after.max()) < 4)
 
 
 @lru_cache(maxsize=32)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .layouts import View
+
 
 @dataclass(frozen=True)
 class Match:
@@ -20,9 +22,11 @@ class Match:
     convention: str = ""
     """What the call does, in words."""
     note: str = ""
+    view: View | None = field(default=None, compare=False, repr=False)
+    """If the call reproduces the output just by moving the input's axes, how."""
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {name: value for name, value in vars(self).items() if name != "view"}
 
 
 @dataclass(frozen=True)
@@ -99,9 +103,15 @@ class Identification:
     """If the output is a resize but for the order or the place of its channels."""
     rescaled: Undone | None = None
     """If it is one but for a gain and an offset on each channel. Only `resize-check` looks for that."""
+    padded: Undone | None = None
+    """If it is one of those inside a constant margin, as a letterbox is. Likewise."""
     expected: np.ndarray | None = field(default=None, compare=False, repr=False)
     """What the stated resize gives. Its shape may differ from the output's."""
     expected_coordinates: dict[int, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def undone(self) -> Undone | None:
+        return self.padded or self.rescaled or self.reordered
 
     def to_dict(self) -> dict[str, Any]:
         listed = {name: getattr(self, name) for name in ("matches", "rearranged", "fit", "findings")}
@@ -114,8 +124,11 @@ class Identification:
             "ambiguous": self.ambiguous,
             **{name: [record.to_dict() for record in records] for name, records in listed.items()},
             "notes": list(self.notes),
-            **({"reordered": self.reordered.to_dict()} if self.reordered else {}),
-            **({"rescaled": self.rescaled.to_dict()} if self.rescaled else {}),
+            **{
+                name: undone.to_dict()
+                for name in ("reordered", "rescaled", "padded")
+                if (undone := getattr(self, name))
+            },
         }
 
 

@@ -141,10 +141,14 @@ class Search:
                 groups.index(each.convention),
                 describe(each.candidate.plan),
                 _ONE_LEVEL if self._inexact(each) else "",
+                each.candidate.view if self._is_only_moved(each.candidate) else None,
             )
             for each in ranked
             if self._replays_as_given(each.candidate) != rearranged
         )
+
+    def _is_only_moved(self, candidate: Candidate) -> bool:
+        return candidate.view.moves and not candidate.by_band and self.evidence.source == "x"
 
     def _replays_as_given(self, candidate: Candidate) -> bool:
         """Integers give floats only in a framework that converts them itself."""

@@ -1,9 +1,10 @@
 """BGR together with another order of axes, on images whose channels are only loosely alike."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.diagnose.planted import MEAN, STD, causes, diagnosed, fixed, noise, smooth
+from tests.diagnose.planted import MEAN, STD, causes, diagnosed, fixed, noise, smooth, through
 
 SCALINGS = {"normalised": lambda x: (x / 255 - MEAN) / STD, "unit": lambda x: x / 255, "bytes": lambda x: x}
 STORAGES = {"own shape": lambda x, _: x, "raw": np.reshape, "flat": lambda x, _: x.ravel()}
@@ -69,3 +70,20 @@ def test_grey_is_not_called_bgr():
 def test_bgr_of_a_symmetric_image_needs_no_transpose():
     x = photograph(0) + photograph(0).swapaxes(2, 3)
     assert causes(diagnosed(x, x[:, ::-1].copy())) == ["reordered"]
+
+
+pixels = np.rint(smooth(1, 3, 60, 70) * 255) / np.float32(255)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+@pytest.mark.parametrize("normalised", [pixels * 2 - 1, (pixels - MEAN) / STD])
+def test_preprocessing_that_was_then_rounded(normalised, dtype):
+    result = diagnosed(pixels, through(normalised, dtype))
+    assert causes(result) == ["affine", "precision"]
+    assert np.allclose(fixed(pixels, normalised, result.findings[:1])[0], normalised, atol=1e-4)
+
+
+def test_colours_that_are_lines_of_each_other_are_not_shifted():
+    sky = smooth(1, 1, 10, 5) * 0.1 + np.float32([0.2, 0.35, 0.64]).reshape(3, 1, 1)
+    cut = np.where(np.arange(150).reshape(sky.shape) < 106, sky / 255, 0)
+    assert "shifted" not in causes(diagnosed(sky.astype("f8"), cut))

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.diagnose.planted import MEAN, STD, causes, diagnosed, drift, fixed, noise, smooth
 
@@ -70,3 +71,25 @@ def test_what_is_plainly_no_resize_loads_no_compiler():
         "assert not {'numba', 'resize_impl', 'ml_dtypes'} & set(sys.modules), sorted(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+photo = (smooth(3, 45, 52) * 255).astype("u1").transpose(1, 2, 0)
+thumbnail = np.asarray(Image.fromarray(photo).resize((31, 28), Image.Resampling.LANCZOS))
+shrunk = linear(image, {2: 30, 3: 31}, half_pixel)
+REARRANGED = {
+    "BGR": (image, shrunk[:, ::-1], ["reordered", "resized"]),
+    "NHWC": (image, shrunk.transpose(0, 2, 3, 1), ["axis-order", "resized"]),
+    "no batch": (image, shrunk[0], ["reshaped", "resized"]),
+    "a blob": (photo, thumbnail[..., ::-1].transpose(2, 0, 1)[None], ["axis-order", "reordered", "resized"]),
+    "normalised": (image, ((shrunk - MEAN) / STD)[0].transpose(1, 2, 0), ["axis-order", "resized", "affine"]),
+    "Pillow, channels first": (photo.transpose(2, 0, 1)[None], thumbnail.transpose(2, 0, 1)[None], ["resized"]),
+}
+
+
+@pytest.mark.parametrize("name", REARRANGED)
+def test_with_the_channels_elsewhere(name):
+    x, y, expected = REARRANGED[name]
+    for pair in ((x, y), (y, x)):
+        result = diagnosed(*pair)
+        assert causes(result) == expected
+        assert diagnosed(*fixed(*pair, result.findings)).ok

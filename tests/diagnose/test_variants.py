@@ -309,3 +309,16 @@ def test_json_nulls_stand_for_a_mask(tmp_path):
 
 def test_a_mask_that_cannot_follow_a_resize_is_dropped():
     assert causes(diagnosed(maps, maps.repeat(2, 2).repeat(2, 3), mask=maps > 0)) == ["resized"]
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: np.roll(x, 1, -1),
+        lambda x: np.pad(x, ((0, 0), (0, 0), (1, 0), (1, 0)))[..., :-1, :-1],
+        lambda x: np.roll(x, 5),
+    ],
+)
+def test_a_shift_of_mostly_background_under_drift(move):
+    x = np.maximum(noise(1, 8, 40, 40) - 1, 0)
+    assert causes(diagnosed(x + noise(1, 8, 40, 40, seed=3) * np.float32(1e-7), move(x))) == ["shifted"]
