@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from resize_impl.identification.layouts import MOST_COLOURS
+from compare_tensors.tensor import Box, Shape
+from resize_impl.identification.layouts import MOST_COLOURS, find_layout
 from resize_impl.identification.records import Undone
 
 
@@ -18,13 +19,27 @@ def lined_up(image: np.ndarray, output: np.ndarray) -> tuple[np.ndarray, str]:
     return output, ""
 
 
+def inside_margins(shape: Shape, output: np.ndarray) -> Box | None:
+    """What is left of the output without a margin of one colour, if it has one after or around the image."""
+    spatial = find_layout(shape, output.shape).spatial
+    differs = output != output[tuple(slice(-1 if axis in spatial else 0, None) for axis in range(output.ndim))]
+    box = [slice(0, length) for length in output.shape]
+    for axis in spatial:
+        kept = np.flatnonzero(differs.any(tuple(other for other in range(output.ndim) if other != axis)))
+        if kept.size < 8:
+            return None
+        box[axis] = slice(int(kept[0]), int(kept[-1]) + 1)
+    return tuple(box) if output[tuple(box)].size < output.size else None
+
+
 def change_text(rescaled: Undone) -> str:
     """Such as `output = resized / 255`."""
     gains, offsets = np.array(rescaled.gains), np.array(rescaled.offsets)
     order = rescaled.order and f", with the channels {rescaled.order} first"
     if not offsets.any() and _listed(1 / gains) == "255":
         return f"output = resized / 255{order}"
-    line = f"output = resized * {_listed(gains)}" + f" + {_listed(offsets)}" * bool(offsets.any())
+    line = "output = resized" + f" * {_listed(gains)}" * (_listed(gains) != "1" or not offsets.any())
+    line += f" + {_listed(offsets)}" * bool(offsets.any())
     if offsets.any() and (gains < 0.1).all():
         line += f", which is (resized / 255 - {_listed(-offsets / gains / 255)}) / {_listed(1 / gains / 255)}"
     return line + order

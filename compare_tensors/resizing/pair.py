@@ -15,7 +15,7 @@ from compare_tensors.resizing.pair_files import Request, read_pair
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
 from compare_tensors.wording import bracketed, number
-from resize_impl.identification.records import AxisFit, Identification, Match
+from resize_impl.identification.records import AxisFit, Identification, Match, Undone
 from resize_impl.identification.rescaling import identify_preprocessing
 from resize_impl.identification.wording import line_text
 
@@ -49,8 +49,8 @@ def check_pair(request: Request) -> Comparison:
         tensors.append(replace(result, findings=(), pattern="" if findings else result.pattern))
     headline = _headline(found, findings, stated)
     tables = (*_call_tables(found), *(() if found.ok else _fit_table(found.fit)))
-    if undone := found.rescaled or found.reordered:
-        tables = tuple(_call_tables(undone.resize, "Calls that give the output once that is undone"))
+    if found.undone:
+        tables = tuple(_call_tables(_innermost(found), "Calls that give the output once that is undone"))
     details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
     shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
     resize = ResizeResult(f"{headline}; {shapes}", findings, tables, _coordinates(found), details)
@@ -70,22 +70,46 @@ def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> Identificatio
     """The resize, with a model's input put back in the image's layout; failing that, one that rescaling hides."""
     lined_up, moved = model_input.lined_up(x, y)
     found = identify_preprocessing(x, lined_up)
+    if not (found.ok or found.undone):
+        found = _letterboxed(x, lined_up) or found
     if moved:
-        is_open = not (found.ok or found.reordered or found.fit)
+        is_open = not (found.ok or found.undone or found.fit)
         if is_open and x.ndim == y.ndim and (as_given := ri.identify(x, y)).ok:
             return as_given
         notes.append(f"The output has {moved}, so it was read as {bracketed(lined_up.shape)}, HWC like the input.")
         found = replace(found, layout="", matches=(), rearranged=found.matches + found.rearranged)
-    if found.rescaled:
-        notes.append(f"The output is more than a resize: {model_input.change_text(found.rescaled)}.")
+    if rescaled := (found.padded.resize if found.padded else found).rescaled:
+        notes.append(f"The output is more than a resize: {model_input.change_text(rescaled)}.")
     return found
+
+
+def _letterboxed(x: np.ndarray, y: np.ndarray) -> Identification | None:
+    box = model_input.inside_margins(x.shape, y)
+    if box is None or not ((inner := identify_preprocessing(x, y[box])).ok or inner.undone):
+        return None
+    kept = ", ".join(
+        ":" if part == slice(0, n) else f"{part.start}:{part.stop}" for part, n in zip(box, y.shape, strict=True)
+    )
+    note = f"The image is at [{kept}] of the output, and the rest is one colour."
+    return Identification(False, (), "", notes=(note, *inner.notes), padded=Undone(inner))
+
+
+def _innermost(found: Identification) -> Identification:
+    return _innermost(found.undone.resize) if found.undone else found
 
 
 def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapping[str, Any]) -> str:
     if not stated:
         if found.ok:
             return found.convention + ", among others" * found.ambiguous
-        if undone := found.rescaled or found.reordered:
+        if found.padded:
+            inner = found.padded.resize
+            return (
+                f"padding was added, and {_headline(inner, (), {})}"
+                if inner.undone
+                else f"padding was added after a resize that is {_headline(inner, (), {})}"
+            )
+        if undone := found.undone:
             change = "the values were rescaled" if found.rescaled else f"the channels were {undone.order}"
             return f"{change} after a resize that is {_headline(undone.resize, (), {})}"
         return "no known resize gives this output" if found.fit else "the output is no resize of the input"

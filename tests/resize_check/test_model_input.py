@@ -92,3 +92,17 @@ def test_an_image_with_alpha_that_was_divided_by_255(check, alpha, order):
     np.save("out.npy", nchw(np.asarray(image.resize((24, 20), 3))[..., order] / np.float32(255)))
     text = " ".join(check("in.png out.npy", code=1).split())
     assert "BICUBIC" in text and "output = resized / 255" in text and ("BGRA" in text) == (order[0] == 2)
+
+
+@pytest.mark.parametrize(("rows", "place"), [((2, 2), "[2:22, :, :]"), ((0, 4), "[0:20, :, :]")])
+@pytest.mark.parametrize("prepared", [lambda y: y, lambda y: nchw(y[..., ::-1] / 255)])
+def test_a_letterbox_is_named_with_its_resize_and_is_no_match(check, prepared, rows, place):
+    save(prepared(np.pad(SMALL, (rows, (0, 0), (0, 0)), constant_values=114)))
+    text = check("in.png out.npy", code=1)
+    assert "padding was added" in text and place in text and "Image.Resampling.BILINEAR" in text
+    assert not check.json("in.png out.npy", code=1)["matches"]
+
+
+def test_a_margin_around_something_else_is_no_letterbox(check):
+    save(np.pad(SMALL[::-1], ((2, 2), (0, 0), (0, 0))))
+    assert "padded" not in check.json("in.png out.npy", code=1)
