@@ -28,7 +28,7 @@ class Convention:
     """The coordinate goes down to such a step, not to the nearest."""
     negligible: float = 0.0
     """Raw weights no larger than this are dropped, but still count in the sum that the rest is divided by."""
-    fixed_point: Literal["22_bits", "int16"] | None = None
+    fixed_point: Literal["22_bits", "22_bits_of_float32", "int16"] | None = None
     """How weights are rounded for integer arithmetic. `int16` keeps as many bits as the largest weight leaves."""
 
     @property

@@ -132,9 +132,13 @@ def _windows(i: np.ndarray, source: np.ndarray, convention: Convention, geometry
     footprint, slabs = _FOOTPRINTS.get(convention.kernel, _by_distance), []
     for offset in range(0, len(source), _SLAB):
         these = slice(offset, offset + _SLAB)
-        start, raw = footprint(i[these], source[these].astype(np.float64, copy=False), convention, geometry)
-        start = start.astype(np.intp)
-        slabs.append(_folded(start, _normalised(start, raw, convention, geometry), geometry.in_length))
+        if convention.fixed_point == "22_bits_of_float32":
+            start, weights = _in_float32(source[these], convention, geometry)
+        else:
+            start, raw = footprint(i[these], source[these].astype(np.float64, copy=False), convention, geometry)
+            start = start.astype(np.intp)
+            weights = _normalised(start, raw, convention, geometry)
+        slabs.append(_folded(start, weights, geometry.in_length))
     if len(slabs) == 1:
         return slabs[0]
     width = max(len(weights) for _, weights in slabs)
@@ -166,6 +170,26 @@ def _by_distance(_: np.ndarray, source: np.ndarray, convention: Convention, geom
     start = np.floor(source - reach) + 1
     distance = np.abs(_pixels(start, 2 * reach) - source) * (1 / widening)
     return start, np.where(distance < kernel.radius, kernel.weight(distance), 0.0)
+
+
+def _in_float32(source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
+    """onnxruntime's linear and cubic filters, in its order of operations: their last bits decide ties among bytes."""
+    widening, a = np.float32(max(geometry.step, 1.0)), np.float32(convention.cubic_a)
+    centre, reach = source.astype(np.float32) + 0.5, KERNELS[convention.kernel].radius * widening
+    start, stop = (np.floor(edge.astype(np.float64) + 0.5).astype(np.intp) for edge in (centre - reach, centre + reach))
+    pixels = _pixels(start, (stop - start).max())
+    x = np.abs((pixels.astype(np.float32) - centre + 0.5) * (1 / widening))
+    if convention.kernel == "linear":
+        raw = np.maximum(1 - x, 0)
+    else:
+        raw = np.select([x < 1, x < 2], [((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a])
+    edges = _within(pixels, geometry.in_length)
+    raw[(pixels >= stop) | ((pixels != edges) & (convention.border == "renormalise"))] = 0
+    total = raw.cumsum(axis=0)[-1]
+    taps, outputs = np.nonzero(pixels != edges)
+    beyond, raw[taps, outputs] = raw[taps, outputs], 0
+    np.add.at(raw, (_within(edges - start, len(raw))[taps, outputs], outputs), beyond)
+    return start, (raw * (1 / np.where(total == 0, 1, total))).astype(np.float64)
 
 
 def _box(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:

@@ -8,7 +8,7 @@ import numpy as np
 
 import resize_impl as ri
 from compare_tensors.errors import UsageError
-from compare_tensors.resizing.hazards import foreign_grid, hazards, load_failures
+from compare_tensors.resizing.hazards import foreign_modes, hazards, load_failures
 from compare_tensors.resizing.model_nodes import ResizeNode, resize_nodes
 from compare_tensors.resizing.quirks import REFUSES
 from compare_tensors.results import Comparison, Finding, Unchecked
@@ -76,7 +76,7 @@ def _audited(node: ResizeNode, path: str) -> Audited:
         raise UsageError(f"{path}: the node {shortened(node.name)} is no valid resize. {error}") from error
     is_refused = any(finding.cause == REFUSES for finding in audited.findings)
     refusals = () if is_refused else load_failures(node)
-    return replace(audited, findings=(*audited.findings, *refusals, *foreign_grid(node)))
+    return replace(audited, findings=(*audited.findings, *refusals, *foreign_modes(node)))
 
 
 def _at_its_sizes(node: ResizeNode) -> Audited:

@@ -51,9 +51,12 @@ def load_failures(node: ResizeNode) -> Iterator[Finding]:
         yield refusal("refuses a scale under 1 in Upsample", "Use Resize.")
 
 
-def foreign_grid(node: ResizeNode) -> Iterator[Finding]:
-    """onnxruntime takes every coordinate mode in every opset. A stricter runtime need not."""
+def foreign_modes(node: ResizeNode) -> Iterator[Finding]:
+    """onnxruntime takes every mode in every opset. A stricter runtime need not."""
     grid = node.call.get("coordinate_transformation_mode")
+    if node.opset <= 10 and node.call.get("mode") == "cubic":
+        summary = f"Opset {node.opset} has no cubic mode. onnxruntime runs it all the same, but others may refuse it."
+        yield Finding(DEPARTS, True, summary, {"opset": node.opset}, fix="Use opset 11, with asymmetric coordinates.")
     if (grid == "tf_half_pixel_for_nn" and node.opset > 12) or (grid == "half_pixel_symmetric" and node.opset < 19):
         summary = f"Opset {node.opset} has no {grid}. onnxruntime runs it all the same, but others may refuse it."
         fix = "Use opset 11, or half_pixel." if grid == "tf_half_pixel_for_nn" else "Use opset 19 or later."

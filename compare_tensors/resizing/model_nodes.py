@@ -239,7 +239,8 @@ def _read(node: onnx.NodeProto, scope: _Scope, within: str) -> ResizeNode:
     call = {name: value for name, value in attributes(node, scope.opsets).items() if name in stated}
     if "height_scale" in call:  # the very first Upsample
         call["scales"] = [1, 1, call.pop("height_scale"), call.pop("width_scale", 1)]
-    call |= {"opset": 10} if is_old else {}
+    if is_old:  # which specifies no cubic, so that is put in later words, as onnxruntime runs it
+        call |= {"coordinate_transformation_mode": "asymmetric"} if call.get("mode") == "cubic" else {"opset": 10}
     variable = []
     for operand, name in zip(("scales",) if is_old else ("roi", "scales", "sizes"), node.input[1:], strict=False):
         if not name or (operand == "roi" and call.get("coordinate_transformation_mode") != "tf_crop_and_resize"):

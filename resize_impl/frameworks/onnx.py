@@ -104,18 +104,14 @@ def _convention(call: Call, geometry: Geometry) -> Convention:
 def _check(call: Call) -> None:
     if call.antialias and call.mode == "nearest":
         raise ResizeError("antialias needs mode 'linear' or 'cubic', not 'nearest'.")
-    if call.opset <= 10 and (
-        call.mode == "cubic"
-        or call.antialias
-        or call.coordinate_transformation_mode not in ("half_pixel", "asymmetric")
-    ):
-        raise ResizeError(
-            f"Opset {call.opset} has only nearest and linear, on asymmetric coordinates; use a later one."
-        )
+    if call.opset <= 10 and (call.antialias or call.coordinate_transformation_mode not in ("half_pixel", "asymmetric")):
+        raise ResizeError(f"Opset {call.opset} has no antialias, and only asymmetric coordinates; use a later one.")
 
 
 def _plan_reference(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     _check(call)
+    if call.opset <= 10 and call.mode == "cubic":
+        raise ResizeError(f"Opset {call.opset} has only nearest and linear; use a later one.")
     axes = tuple(
         AxisPlan(axis, _convention(call, geometry), geometry)
         for axis, geometry in _geometries(shape, call, float).items()
@@ -157,10 +153,10 @@ def _plan_runtime(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     if call.opset <= 10:
         details["tie_margin"] = 0.0
     if is_integer(dtype) and call.mode != "nearest":
-        if call.mode == "cubic" and not filters:
+        if call.mode == "cubic" and resized and not filters:
             raise ResizeError(f"onnxruntime has no cubic mode for {dtype} without antialias.")
         if filters:
-            details["fixed_point"] = "22_bits" if dtype.itemsize == 1 else None
+            details["fixed_point"] = "22_bits_of_float32" if dtype.itemsize == 1 else None
             sums = {"rounding": "half_up", "summation": "rounded_passes"}
         elif channels_last and dtype.itemsize == 1:
             details |= {"fraction_steps": 1024, "truncates_fraction": True}

@@ -124,8 +124,8 @@ def onnx_call(draw, mode, antialias, layouts):
         ("linear", 0, "NHWC", "int8", 0),
         ("linear", 0, "NCHW NHWC", "int32", 0),
         ("linear", 0, "NCDHW", "int32", 1),
-        ("linear", 1, "NCHW NHWC", "uint8", 1),
-        ("cubic", 1, "NCHW NHWC", "uint8", 2),
+        ("linear", 1, "NCHW NHWC", "uint8", 0),
+        ("cubic", 1, "NCHW NHWC", "uint8", 0),
         ("linear", 1, "NCHW", "int32", 1),
     ],
 )

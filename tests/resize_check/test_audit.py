@@ -268,3 +268,27 @@ def test_a_chain_of_computed_sizes_takes_no_inference_pass_for_each_node(check, 
     monkeypatch.setattr(onnx.shape_inference, "infer_shapes", lambda *a, **k: passes.append(1) or real(*a, **k))
     assert check.json("audit model.onnx")["nodes"][-1]["output_shape"] == [1, 1, 16, 28]
     assert len(passes) == 2
+
+
+def test_cubic_in_opset_10_runs_though_it_is_not_specified(check):
+    call = {"mode": "cubic", "scales": [1, 1, 2, 1.5], "opset": 10}
+    x = np.random.default_rng(0).random((1, 2, 8, 10), "f4")
+    np.testing.assert_allclose(ri.emulate("onnxruntime", x, **call), node.run_in_onnxruntime(x, call), atol=1e-5)
+    one_node(x.shape, **call)
+    report = check.json("audit model.onnx", code=1)
+    assert causes(report) == ["onnxruntime-departs"] and "asymmetric" in report["nodes"][0]["convention"]
+
+
+def test_an_integer_cubic_that_resizes_nothing_is_no_hazard(check):
+    call, x = {"mode": "cubic", "scales": [1, 1, 1, 1]}, np.arange(20, dtype="i4").reshape(1, 1, 4, 5)
+    assert np.array_equal(node.run_in_onnxruntime(x, call), ri.emulate("onnxruntime", x, **call))
+    one_node(x.shape, "i4", **call)
+    assert not causes(check.json("audit model.onnx"))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("size", [(224, 224), (375, 450)])
+def test_bytes_with_antialias_are_exact_enough_to_be_identified(mode, size):
+    x = np.random.default_rng(0).integers(0, 256, (1, 3, 500, 512), "u1")
+    y = node.run_in_onnxruntime(x, {"mode": mode, "antialias": 1, "sizes": [1, 3, *size]})
+    assert "onnxruntime" in {match.framework for match in ri.identify(x, y).matches}
