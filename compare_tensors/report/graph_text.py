@@ -80,7 +80,7 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         if graph.ties:
             return f"{subject}, but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
         is_finite = all(math.isfinite(result.severity) for result in differing)
-        if graph.precision != "int8" and any(SMALL < (step.added or 0) < math.inf for step in graph.steps):
+        if graph.precision != "int8" and _is_sparse(graph) and any((step.added or 0) > SMALL for step in graph.steps):
             return f"{subject}, and the tensors given cannot tell a fault from rounding; dump more of them"
         return f"{subject}, but no single node is at fault" + ": small errors add up" * (is_finite and graph.nodes > 1)
     if comparison.verdict == "differ":

@@ -66,3 +66,13 @@ def test_zeros_do_not_prove_another_operator():
     model = net.model(net.Softmax("soft", "x"))
     (culprit,) = compared(model, net.inputs | {"soft_out": np.zeros((4, 8), "f4")})["culprits"]
     assert "operator" not in [finding["cause"] for finding in culprit["findings"]]
+
+
+def test_a_score_rounded_across_its_threshold_is_no_fault_but_lost_detections_are():
+    net = Builder(x=np.float32([0.3, 0.9, 1.7, 2.4, -1.1, -2.3, 1.3, 0.4056]))
+    scores = net.Sigmoid("score", "x")
+    model = net.model(net.Compress("kept", scores, net.Greater("above", scores, np.float32(0.6))))
+    dump = stored(model, net.inputs, np.float16, "x", "kept_out")
+    assert dump["kept_out"].size == 4  # the last score, 0.60003, rounds to the threshold
+    assert "cannot tell a fault from rounding" in str(ct.compare(model, dump))
+    assert compared(model, dump | {"kept_out": dump["kept_out"][:2]})["culprits"]

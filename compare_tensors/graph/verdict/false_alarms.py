@@ -1,6 +1,6 @@
 """Differences beyond the tolerance that are still no fault of the node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from onnx import TensorProto
@@ -22,8 +22,10 @@ SMOOTH_TYPES = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, Tens
 def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
     """Also marks, in `span.skip`, the positions that NaN or infinity in its inputs reach."""
     calm, wanted = span.baseline, span.wanted
-    if calm is None or calm.shape != wanted.shape:
+    if calm is None:
         return False
+    if calm.shape != wanted.shape:  # one detection more or fewer
+        return not trace.options.tolerance_stated and any(other.shape == wanted.shape for other in _tipped(span))
 
     def passes(skip: np.ndarray) -> bool:
         with np.errstate(all="ignore"):
@@ -47,8 +49,10 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
             return True
     if not stepped or sighting.precision == "int8":
         return False
-    is_tippable = span.precision in HALF_PRECISIONS and bool(span.decisions - {span.target})
-    return passes(_on_a_step(span, calm) | (is_tippable and _tipped(span, calm)))
+    reached = _on_a_step(span, calm)
+    for other in _tipped(span) if span.target not in span.decisions else ():
+        reached = reached | (other.shape == calm.shape and other != calm)  # an id picked so may be any other
+    return passes(reached)
 
 
 def _is_tie(trace: Trace, span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
@@ -102,15 +106,12 @@ def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:
     return np.asarray(reached)
 
 
-def _tipped(span: Span, calm: np.ndarray) -> np.ndarray:
-    """Where the target follows a decision that rounding can tip. An id picked that way may then be any other."""
-    reached = np.zeros(calm.shape, bool)
-    for salt in range(SHAKES):
+def _tipped(span: Span) -> Iterator[np.ndarray]:
+    """The target, after decisions that half-precision rounding may have tipped."""
+    for salt in range(SHAKES if span.precision in HALF_PRECISIONS and span.decisions and len(span.core) > 1 else 0):
         _, decisions = span.decided((), span.shaking((-1) ** salt * epsilon(span.precision), salt))
-        other = span.replay(watch=decisions.get)
-        if other is not None and other.shape == calm.shape:
-            reached |= other != calm
-    return reached
+        if (other := span.replay(watch=decisions.get)) is not None:
+            yield other
 
 
 def _on_a_step(span: Span, calm: np.ndarray) -> np.ndarray:
