@@ -25,11 +25,14 @@ def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "u
     if is_exact and width > _WIDE:
         return "straight"
     weight = weights(x, sample.typical)
-    rounding = rms(weight * (sample.grain("candidate") + slope * sample.grain("reference")))
+    grains = weight * (sample.grain("candidate") + slope * sample.grain("reference"))
+    rounding = rms(grains)
     errors = weight * sample.flat(sample.candidate - line.scale * sample.reference - line.offset)
     rising = weight * deviations
     bent = errors - rising * dot(rising, errors) / dot(rising, rising)  # drift may tilt a line that has one parameter
-    if not is_exact and trend(deviations, bent) > rounding / 5:
+    # Rounding is a function of the value too, which shows where there are few different values.
+    is_rounded = _is_familiar(line) and (np.abs(errors) <= 0.501 * grains).all()
+    if not (is_exact or is_rounded) and trend(deviations, bent) > rounding / 5:
         return "curved"
     if _is_familiar(line):
         return "straight"

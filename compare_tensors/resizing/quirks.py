@@ -25,7 +25,7 @@ def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Findi
     except ri.ResizeError as refusal:
         reason = str(refusal).partition(";")[0].removesuffix(".")
         return [_quirk(REFUSES, "refused", f"{reason}, so it cannot run this.")]
-    found = [*_bugs(specified, call)]
+    found = [*_bugs(specified, dtype, call)]
     if specified.output_shape != actual.output_shape:
         summary = (
             f"onnxruntime multiplies length by scale in float32 and gets {bracketed(actual.output_shape)}; "
@@ -51,7 +51,7 @@ def quirks(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Findi
 def quirks_behind(x: np.ndarray, y: np.ndarray, call: Mapping[str, Any], allowed: float) -> list[Finding]:
     """The quirks that account for onnxruntime's output `y`. A call that has one excuses no other result."""
     found = quirks(x.shape, x.dtype, call)
-    if not found or any(_bugs(ri.plan_call("onnx", x.shape, x.dtype, **call), call)):
+    if not found or any(_bugs(ri.plan_call("onnx", x.shape, x.dtype, **call), x.dtype, call)):
         return found
     if found[0].cause == REFUSES:
         return []
@@ -89,7 +89,7 @@ def _along_axis(specified: ri.AxisPlan, actual: ri.AxisPlan | None) -> Iterator[
         yield _quirk("nearest-rule", "float32 tie", summary, axis=axis)
 
 
-def _bugs(specified: ri.Plan, call: Mapping[str, Any]) -> Iterator[Finding]:
+def _bugs(specified: ri.Plan, dtype: np.dtype, call: Mapping[str, Any]) -> Iterator[Finding]:
     """Those that the engine does not reproduce."""
     policy = call.get("keep_aspect_ratio_policy", "stretch")
     if policy != "stretch" and call.get("sizes") and min(call.get("axes") or [0]) < 0:
@@ -97,6 +97,11 @@ def _bugs(specified: ri.Plan, call: Mapping[str, Any]) -> Iterator[Finding]:
         yield _quirk(DEPARTS, "negative axes", summary, "Count axes from 0.")
     filters = call.get("antialias") or call.get("mode") == "cubic"
     channels_last = len(specified.input_shape) == 4 and any(along.axis == 1 for along in specified.axes)
+    if dtype == np.int8 and filters and specified.output_shape != specified.input_shape:
+        summary = (
+            "With antialias or cubic, onnxruntime clips int8 results as if they were uint8: negative ones become 0."
+        )
+        yield _quirk(DEPARTS, "int8 filters", summary, "Cast to float32 around the node.")
     if filters and channels_last and any(plan_taps(along).outside is not None for along in specified.axes):
         summary = "In NHWC with antialias or cubic, onnxruntime writes extrapolation_value to the wrong elements."
         yield _quirk(DEPARTS, "NHWC extrapolation", summary, "Transpose to NCHW around the node.")

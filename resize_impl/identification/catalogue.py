@@ -170,7 +170,7 @@ def _onnx_options(request: Request) -> Iterator[Kwargs]:
         exclude_outside=[None, 1],
     )
     if not request.shrinks:  # onnxruntime filters bytes in other arithmetic with antialias, even when it enlarges.
-        yield from _every(mode=["linear"], coordinate_transformation_mode=grids[:1], antialias=[1])
+        yield from _every(mode=["linear"], coordinate_transformation_mode=grids, antialias=[1])
         yield from _every(mode=["cubic"], cubic_coeff_a=request.cubic_as[:2], antialias=[1], exclude_outside=[None, 1])
 
 

@@ -322,3 +322,11 @@ def test_a_mask_that_cannot_follow_a_resize_is_dropped():
 def test_a_shift_of_mostly_background_under_drift(move):
     x = np.maximum(noise(1, 8, 40, 40) - 1, 0)
     assert causes(diagnosed(x + noise(1, 8, 40, 40, seed=3) * np.float32(1e-7), move(x))) == ["shifted"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_few_flat_colours_divided_by_255_in_half_precision(seed):
+    rng = np.random.default_rng(seed)
+    palette = rng.integers(0, 256, 56) / np.float32(255)
+    x = rng.choice(palette, (1, 3, 35, 62), p=rng.dirichlet(np.full(56, 0.1))).astype("f4")
+    assert causes(diagnosed(x, (x / 255).astype("f2"))) == ["affine"]

@@ -287,8 +287,15 @@ def test_an_integer_cubic_that_resizes_nothing_is_no_hazard(check):
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
-@pytest.mark.parametrize("size", [(224, 224), (375, 450)])
+@pytest.mark.parametrize("size", [(224, 224), (375, 450), (523, 649)])
 def test_bytes_with_antialias_are_exact_enough_to_be_identified(mode, size):
     x = np.random.default_rng(0).integers(0, 256, (1, 3, 500, 512), "u1")
-    y = node.run_in_onnxruntime(x, {"mode": mode, "antialias": 1, "sizes": [1, 3, *size]})
+    grid = "align_corners" if mode == "linear" else "half_pixel"
+    y = node.run_in_onnxruntime(x, {"mode": mode, GRID: grid, "antialias": 1, "sizes": [1, 3, *size]})
     assert "onnxruntime" in {match.framework for match in ri.identify(x, y).matches}
+
+
+def test_int8_with_antialias_loses_its_negative_values():
+    x, call = np.full((1, 1, 8, 8), -50, "i1"), {"mode": "linear", "antialias": 1, "sizes": [1, 1, 3, 4]}
+    assert not node.run_in_onnxruntime(x, call).any()
+    assert "negative ones become 0" in hazards(x.shape, x.dtype, call)[0].summary
