@@ -96,7 +96,7 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
                 f"The {role}'s values {what}, as if its whole run were in that precision.",
                 {"side": role, "explained": explained},
                 f"The last rounding alone accounts for about {share(explained, 1)} of the squared error.",
-                f"--precision {precision}",
+                "" if case.tolerance.basis.startswith(precision) else f"--precision {precision}",
             )
 
 

@@ -5,16 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from compare_tensors.tensor import (
-    ArrayTensor,
-    Box,
-    ComputedTensor,
-    FileTensor,
-    Runs,
-    Shape,
-    Tensor,
-    whole,
-)
+from compare_tensors.file_tensor import FileTensor
+from compare_tensors.tensor import ArrayTensor, Box, ComputedTensor, Runs, Shape, Tensor, whole
 
 Points = tuple[np.ndarray, ...]  # one array of indices an axis; they broadcast together
 

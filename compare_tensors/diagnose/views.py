@@ -10,16 +10,9 @@ import numpy as np
 from compare_tensors.blocks import boxes, map_boxes
 from compare_tensors.diagnose.grid import SAMPLE_SIZE
 from compare_tensors.diagnose.reading import Derived, Points, fits_in_memory, gather, gather_flat, read_flat
+from compare_tensors.file_tensor import FileTensor
 from compare_tensors.stats.arithmetic import working_dtype
-from compare_tensors.tensor import (
-    ArrayTensor,
-    Box,
-    FileTensor,
-    Pair,
-    Tensor,
-    extent,
-    row_major_strides,
-)
+from compare_tensors.tensor import ArrayTensor, Box, Pair, Tensor, extent, row_major_strides
 
 BUDGET = 1 << 17  # values in a box on which several operations follow each other
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from compare_tensors.dtypes import is_integral, kind_of, parse_dtype
+from compare_tensors.file_tensor import FileTensor
 from compare_tensors.readers import rten
 from compare_tensors.readers.source import Malformed, Source, checked_shape, stored
-from compare_tensors.tensor import FileTensor, Origin, Shape, Tensor
+from compare_tensors.tensor import Origin, Shape, Tensor
 from compare_tensors.wording import bracketed
 
 BYTE = np.dtype(np.uint8)

@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.file_tensor import FileTensor
 from compare_tensors.readers import limits
-from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Shape, Side, Tensor, TensorSet
+from compare_tensors.tensor import ArrayTensor, Origin, Shape, Side, Tensor, TensorSet
 from compare_tensors.wording import bracketed, printable, shortened
 
 HEAD_BYTES = 4096

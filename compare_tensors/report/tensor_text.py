@@ -11,6 +11,7 @@ from compare_tensors.wording import bracketed, counted, number, share
 
 LABEL_WIDTH = 11
 WORST_SHOWN = 3
+CAUSES_SHOWN = 6  # more than the longest chain: layout, channel order, resize, scale, lattice
 
 
 def labelled(label: str, *texts: str) -> list[str]:
@@ -35,9 +36,9 @@ def summary(result: TensorResult) -> str:
     return f"{many}; worst {how}{where}"
 
 
-def finding_lines(findings: Sequence[Finding], limit: int = 3) -> list[str]:
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
     """The causes, with their proof and cure; a hint only where there is no cause."""
-    causes = [finding for finding in findings if finding.verified][:limit]
+    causes = [finding for finding in findings if finding.verified][:CAUSES_SHOWN]
     shown = causes or list(findings[:1])
     evidence = dict.fromkeys(finding.evidence for finding in shown)
     fixes = dict.fromkeys(finding.fix for finding in shown)

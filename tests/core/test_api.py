@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
+import resize_impl
 from compare_tensors import readers
 
 
@@ -85,3 +86,11 @@ class TestWindows:
         last.tofile(tmp_path / "c.raw")
         assert ct.compare(self.r, last, transpose="0,2,1").ok
         assert ct.compare(self.r, tmp_path / "c.raw", transpose=(0, 2, 1)).ok
+
+
+def test_every_link_of_a_long_chain_of_causes_is_printed():
+    photo = np.random.default_rng(0).integers(0, 256, (40, 50, 3), "u1")
+    small = resize_impl.resize(photo.astype("f4"), sizes=[24, 24, 3], mode="linear")
+    report = ct.compare(photo, (small[..., ::-1] / 255).transpose(2, 0, 1)[None])
+    causes = [finding for finding in report.to_dict()["tensors"][0]["findings"] if finding["verified"]]
+    assert len(causes) > 3 and all(cause["summary"] in str(report) for cause in causes)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from compare_tensors import readers, tensor
+from compare_tensors import file_tensor, readers
 
 
 @given(
@@ -22,7 +22,7 @@ def test_any_box(tmp_path_factory, data, shape, order, worth, buffered):
     np.save(path := tmp_path_factory.getbasetemp() / "box.npy", values)
     ends = [sorted(data.draw(st.sets(st.integers(0, length), min_size=2, max_size=2))) for length in shape]
     box = tuple(slice(*pair) for pair in ends)
-    with mock.patch.multiple(tensor, WORTH_A_READ=worth, LAYER_BYTES=3 * worth):
+    with mock.patch.multiple(file_tensor, WORTH_A_READ=worth, LAYER_BYTES=3 * worth):
         got = readers.open_side(path).read(box, np.empty(1000, np.uint8) if buffered else None)
     np.testing.assert_array_equal(got, values[box], strict=True)
 

@@ -5,9 +5,10 @@ import pytest
 
 from compare_tensors import blocks
 from compare_tensors.diagnose import diagnose, reading
+from compare_tensors.file_tensor import FileTensor
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
-from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Pair
+from compare_tensors.tensor import ArrayTensor, Origin, Pair
 from tests.diagnose.planted import (
     FAULTS,
     blocked,

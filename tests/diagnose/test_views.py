@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from compare_tensors.diagnose import reading, views
-from compare_tensors.tensor import ArrayTensor, FileTensor, Origin
+from compare_tensors.file_tensor import FileTensor
+from compare_tensors.tensor import ArrayTensor, Origin
 from tests.diagnose.planted import noise
 
 VALUES = noise(3, 1500, 40)

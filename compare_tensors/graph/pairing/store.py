@@ -9,7 +9,8 @@ from typing import BinaryIO
 import numpy as np
 
 from compare_tensors.errors import UsageError
-from compare_tensors.tensor import ArrayTensor, FileTensor, Origin, Tensor
+from compare_tensors.file_tensor import FileTensor
+from compare_tensors.tensor import ArrayTensor, Origin, Tensor
 
 IN_MEMORY = 64 << 20  # bytes
 ALWAYS_IN_MEMORY = 1024  # bytes
