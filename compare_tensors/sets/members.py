@@ -1,16 +1,22 @@
 """The work on one paired member of two sets: the same here and on a cluster's workers."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from compare_tensors import progress
+from compare_tensors import blocks, progress
 from compare_tensors.errors import ReadError
+from compare_tensors.forking import map_forked
 from compare_tensors.judge import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
 from compare_tensors.single import explain, prepared, with_prediction
 from compare_tensors.tensor import Pair, TensorSet
+
+WORTH_A_PROCESS = 200  # members
+PROBES = 32
 
 Names = tuple[str, str]  # in the reference, and in the candidate
 Outcome = TensorResult | Unchecked
@@ -36,15 +42,30 @@ class Members:
         return replace(result, reopen=None, name_candidate=None if names[0] == names[1] else names[1])
 
     def outcomes(self, pairs: Sequence[Names], explained: bool) -> list[Outcome]:
-        done = []
+        """Large members are shared among threads. Many small ones hold the interpreter's lock, and need processes."""
+        work = partial(self.outcome, explained=explained)
+        done: dict[Names, Outcome] = {}
         with progress.track("Explaining" if explained else "Comparing", len(pairs)) as advance:
-            for names in pairs:
-                done.append(self.outcome(names, explained))
+            processes = len(pairs) // WORTH_A_PROCESS
+            for names in pairs[:: len(pairs) // PROBES] if processes > 1 else ():
+                done[names] = work(names)
                 advance(1)
-        return done
+                if not _is_small(done[names]):
+                    processes = 1
+                    break
+            rest = [names for names in pairs if names not in done]
+            with closing(map_forked(work, rest, max(1, processes))) as outcomes:
+                for names, outcome in zip(rest, outcomes, strict=True):
+                    done[names] = outcome
+                    advance(1)
+        return [done[names] for names in pairs]
 
     def reopenable(self, result: TensorResult) -> TensorResult:
         return replace(result, reopen=partial(self.pair, names_of(result)))
+
+
+def _is_small(outcome: Outcome) -> bool:
+    return isinstance(outcome, Unchecked) or math.prod(outcome.shape_reference) <= blocks.BUDGET
 
 
 def names_of(result: TensorResult) -> Names:

@@ -150,3 +150,14 @@ def test_an_interrupt_while_writing_leaves_nothing(tmp_path, sign):
         process.send_signal(sign)
         assert process.wait(20) == 130
     assert [path.name for path in tmp_path.iterdir()] == ["a.npy"]
+
+
+def test_the_command_shares_many_members_among_processes_and_reports_the_same(run, tmp_path):
+    reference = {f"m{k}": noise(k) for k in range(900)}
+    np.savez_compressed(tmp_path / "r.npz", **reference)
+    candidate = folder(tmp_path / "c", reference | {name: reference[name] * 2 for name in ("m3", "m450", "m899")})
+    (candidate / "m700.npy").write_bytes(b"\x93NUMPY")
+    report = json.loads(run("compare-tensors", tmp_path / "r.npz", candidate, "--json", code=1).stdout)
+    assert [tensor["name"] for tensor in report["tensors"] if tensor["verdict"] == "differ"] == ["m3", "m450", "m899"]
+    assert [entry["name"] for entry in report["unchecked"]] == ["m700"]
+    assert report == ct.compare(tmp_path / "r.npz", candidate).to_dict()
