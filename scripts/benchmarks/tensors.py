@@ -45,7 +45,7 @@ def processes(folder: Path) -> Iterator[Row]:
     a, b = folder / "a.bin", folder / "b.json"
     for shape, work, peer, script, repeats in [
         ((3, 4, 4), "tiny pair, command", "import numpy", "import numpy", 20),
-        ((21, 530, 540), "6 M floats, binary against JSON, command", "json.load + assert_allclose", JSON_SCRIPT, 3),
+        ((21, 530, 540), "6 M floats, binary against JSON, command", "json.load + assert_allclose", JSON_SCRIPT, 8),
     ]:
         reference, candidate = drifted(*shape)
         a.write_bytes(np.array([3, *shape], "<u4").tobytes() + reference.tobytes())
