@@ -16,7 +16,7 @@ from compare_tensors.diagnose.views import reshape, transpose
 from compare_tensors.judge import choose_tolerance
 from compare_tensors.options import Options
 from compare_tensors.results import Finding
-from compare_tensors.stats import within
+from compare_tensors.stats import passes
 from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor, row_major_strides
 from compare_tensors.wording import bracketed
 
@@ -46,7 +46,7 @@ def too_small_to_search(pair: Pair, options: Options) -> list[Finding]:
     if pair.reference.shape == pair.candidate.shape or not pair.reference.size == pair.candidate.size == 1:
         return []
     flat = Pair(reshape(pair.reference, (1,)), reshape(pair.candidate, (1,)))
-    return [_reshaping(pair)] if within(flat, choose_tolerance(flat, options)) else []
+    return [_reshaping(pair)] if passes(flat, choose_tolerance(flat, options)) else []
 
 
 def _reshaping(pair: Pair) -> Finding:

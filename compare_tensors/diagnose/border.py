@@ -11,7 +11,7 @@ from compare_tensors.diagnose.faulty import Counts, fills, is_no_accident, spati
 from compare_tensors.diagnose.shift import spelled
 from compare_tensors.diagnose.views import both, window
 from compare_tensors.results import Finding
-from compare_tensors.stats import within
+from compare_tensors.stats import passes
 from compare_tensors.tensor import Box, Shape, extent
 from compare_tensors.wording import share
 
@@ -64,7 +64,7 @@ def _passes_clearly(case: Case, core: Box) -> bool:
         inside |= (kept < span.start) | (kept >= span.stop)
     if (sample.failing & ~inside).any() or not stands_out(sample, inside):
         return False
-    return within(both(case.pair, partial(window, box=core)), case.tolerance) is not None
+    return passes(both(case.pair, partial(window, box=core)), case.tolerance)
 
 
 def _edges(count: np.ndarray) -> tuple[int, int]:

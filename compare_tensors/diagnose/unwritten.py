@@ -20,7 +20,7 @@ from compare_tensors.diagnose.reading import gather_flat, read_flat
 from compare_tensors.diagnose.sample import ROLES, Sample, opposite, real
 from compare_tensors.diagnose.views import both, everywhere, flat_part, replaced, window
 from compare_tensors.results import Finding
-from compare_tensors.stats import within
+from compare_tensors.stats import passes
 from compare_tensors.tensor import Pair, Tensor, whole
 from compare_tensors.wording import bracketed, counted, share
 
@@ -48,7 +48,7 @@ def unwritten_tail(case: Case) -> Iterator[Finding]:
         lost = tail.of(opposite(role))[tail.failing]
         if lost.size < (3 if value == 0 else 4) or (value != 0 and np.unique(lost).size < 2):
             continue
-        if _draw(case, head).is_telling() and within(head, case.tolerance):
+        if _draw(case, head).is_telling() and passes(head, case.tolerance):
             index = [int(i) for i in np.unravel_index(start, case.shape)]
             yield Finding(
                 "unwritten",
