@@ -30,11 +30,12 @@ def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "u
     errors = weight * sample.flat(sample.candidate - line.scale * sample.reference - line.offset)
     rising = weight * deviations
     bent = errors - rising * dot(rising, errors) / dot(rising, rising)  # drift may tilt a line that has one parameter
+    is_familiar = _is_familiar(line)
     # Rounding is a function of the value too, which shows where there are few different values.
-    is_rounded = _is_familiar(line) and (np.abs(errors) <= 0.501 * grains).all()
+    is_rounded = is_familiar and (np.abs(errors) <= 0.501 * grains).all()
     if not (is_exact or is_rounded) and trend(deviations, bent) > rounding / 5:
         return "curved"
-    if _is_familiar(line):
+    if is_familiar:
         return "straight"
     if line.varies and not is_exact and line.changed.mean() > 0.5 and _one_curve_fits(sample, line, weight, errors):
         return "curved" if line.scale.size > 4 else "unknown"
