@@ -7,7 +7,7 @@ import numpy as np
 from ..convention import Convention
 from ..plan import AxisPlan, Plan
 from .records import Finding
-from .wording import grid_text, kernel_text, line_of, line_text, rule_text
+from .wording import kernel_text, line_of, line_text, rule_text
 
 
 def _differing(before: Plan, after: Plan) -> tuple[AxisPlan, AxisPlan]:
@@ -29,7 +29,7 @@ def _on_lines(cause: str, opening: Callable[[AxisPlan, AxisPlan], str]) -> Calla
         where = "" if same_on_all else f" on axis {old.axis}"
         params = {"axis": old.axis, "actual": actual, "expected": expected}
         if cause == "coordinate-mode":
-            params |= {"actual": grid_text(new.convention), "expected": str(old.convention.coordinates)}
+            params["expected"] = str(old.convention.coordinates)
             params["actual"] = new.convention.coordinates if isinstance(new.convention.coordinates, str) else actual
         return Finding(cause, True, f"{opening(old, new)}: source = {actual}{where}, should be {expected}", params)
 
