@@ -15,9 +15,8 @@ from compare_tensors.results import Finding
 from compare_tensors.tensor import Shape
 from compare_tensors.wording import share
 from resize_impl.coordinates import locate, nearest_pixels
+from resize_impl.frameworks.onnx import RUNTIME_TYPES
 from resize_impl.geometry import f32
-
-LOADABLE_TYPES = ("float32", "float16", "int32", "int8", "uint8")
 
 
 def hazards(shape: Shape, dtype: np.dtype, call: Mapping[str, Any]) -> list[Finding]:
@@ -40,7 +39,7 @@ def load_failures(node: ResizeNode) -> Iterator[Finding]:
         yield Finding(REFUSES, True, summary, {"opset": node.opset}, fix="Export it again, at opset 19 or later.")
     if mode not in KERNELS:
         yield refusal(f"knows no mode {mode!r}", "Write nearest, linear or cubic.", mode=mode)
-    if node.dtype.name not in LOADABLE_TYPES:
+    if node.dtype.name not in RUNTIME_TYPES:
         name = "string" if node.dtype.kind == "O" else node.dtype.name
         yield refusal(f"has no resize for {name} on CPU", "Cast to float32 or int32 around the node.", dtype=name)
     if mode == "nearest" and call.get("exclude_outside"):

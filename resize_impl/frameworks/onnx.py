@@ -14,6 +14,9 @@ from ..plan import AxisPlan, Plan
 from .arguments import Argument, any_number, counted, exactly_one, flag, integer, length, number, scale, several
 from .framework import Call, Framework, Shape, is_integer, keywords, require_lengths
 
+RUNTIME_TYPES = ("float32", "float16", "int32", "uint8", "int8")
+"""The types that onnxruntime has a resize for on CPU."""
+
 _ARGUMENTS = (
     Argument(
         "mode", "the kernel", default="nearest", choices=("nearest", "linear", "cubic"), aliases={"bilinear": "linear"}

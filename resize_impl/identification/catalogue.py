@@ -13,6 +13,7 @@ from ..convention import Convention
 from ..engine import apply
 from ..errors import ResizeError
 from ..frameworks import FRAMEWORKS
+from ..frameworks.onnx import RUNTIME_TYPES
 from ..geometry import f32
 from ..plan import Plan
 from .layouts import Order, Shape, View, spatial_axes, view_for
@@ -273,7 +274,7 @@ _ROWS = {
     ),
 }
 _ONLY_TYPES = {
-    "onnxruntime": ("float32", "float16", "int32", "uint8", "int8"),
+    "onnxruntime": RUNTIME_TYPES,
     "opencv": ("float32", "float64", "int32", "uint16", "int16", "uint8"),
     "pillow": ("float32", "float64", "int32", "uint16", "uint8", "bool"),
 }
