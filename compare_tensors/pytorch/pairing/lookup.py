@@ -15,7 +15,7 @@ from compare_tensors.judge import choose_tolerance
 from compare_tensors.options import Options
 from compare_tensors.pytorch.nesting import as_onnx_array, onnx_shape
 from compare_tensors.pytorch.running.trace import Value
-from compare_tensors.stats import within
+from compare_tensors.stats import passes
 from compare_tensors.tensor import ArrayTensor, Pair, Shape
 from compare_tensors.tolerance import Tolerance
 
@@ -94,7 +94,7 @@ def same_values(reference: np.ndarray, candidate: np.ndarray) -> bool:
         return True
     pair = Pair(ArrayTensor(reference), ArrayTensor(candidate))
     default = choose_tolerance(pair, _DEFAULTS)
-    return within(pair, Tolerance(STRICTER * default.atol, STRICTER * default.rtol)) is not None
+    return passes(pair, Tolerance(STRICTER * default.atol, STRICTER * default.rtol))
 
 
 def _probe_and_scale(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
