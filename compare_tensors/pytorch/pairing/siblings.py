@@ -28,8 +28,7 @@ COUNTERPARTS = {
 def of_node(node: Node, network: Network) -> list[Node]:
     """In order, the node itself included."""
     readers = {node, *network.consumers[node.reads[0]]}
-    alike = (other for other in readers if (other.op_type, other.reads[0]) == (node.op_type, node.reads[0]))
-    return sorted(alike, key=lambda other: other.index)
+    return sorted(other for other in readers if (other.op_type, other.reads[0]) == (node.op_type, node.reads[0]))
 
 
 def of_value(value: Value, trace: Trace) -> list[Value]:
