@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 def map_forked(function: Callable[[Item], Result], items: Sequence[Item], most: int) -> Generator[Result, None, None]:
     """`function` of each item, in order, from at most `most` processes. Close the generator to stop them."""
-    count = min(most, THREADS) if _is_safe() else 1
+    count = min(most, THREADS) if most > 1 and _is_safe() else 1
     first, *others = (items[a:b] for a, b in pairwise(k * len(items) // count for k in range(count + 1)))
     with ExitStack() as cleanup:
         elsewhere = [_started(function, share, cleanup) for share in others]

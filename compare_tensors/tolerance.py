@@ -35,6 +35,11 @@ class Precision:
     atol: float  # times the typical size of a reference value
     noise: float  # what rounding leaves of a true zero, as a share of the largest value
 
+    @property
+    def fine_noise(self) -> float:
+        """No more than fp32's: a coarser type's would swallow real values."""
+        return min(self.noise, PRECISIONS["fp32"].noise)
+
 
 PRECISIONS = {
     "fp64": Precision(2**-52, 1e-9, 1e-9, 256 * 2**-52),

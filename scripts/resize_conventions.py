@@ -7,6 +7,7 @@ import resize_impl as ri
 from compare_tensors.resizing import catalogue
 from resize_impl.coordinates import COORDINATE_MODES
 from resize_impl.frameworks.framework import Framework
+from resize_impl.identification.wording import BY_CELLS
 
 PAGE = Path(__file__).parents[1] / "docs" / "resize-conventions.md"
 INTRODUCTION = """\
@@ -42,7 +43,7 @@ def conventions(row: Framework) -> Iterator[tuple[str, ...]]:
     for entry in catalogue.entries():
         if entry.framework == row.name:
             convention = entry.convention
-            by_cell = convention.kernel in catalogue.BY_CELL
+            by_cell = convention.kernel in BY_CELLS
             yield (
                 f"`{entry.spelled}`" if entry.settings else entry.spelled,
                 catalogue.described(convention),

@@ -21,7 +21,7 @@ from compare_tensors.graph.verdict import conclude, two_dumps, unpaired, whole_r
 from compare_tensors.graph.verdict.examine import Run, examine
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
-from compare_tensors.sets.names import matches_any, selected
+from compare_tensors.sets.names import matches_some, selected
 from compare_tensors.tensor import Side
 
 ROLES = ("reference", "candidate")
@@ -133,7 +133,7 @@ def _against_dump(
 
 def check_selection(network: Network, options: Options) -> None:
     for pattern in options.only:
-        if not any(matches_any(name, [pattern]) for name in (*network.inputs, *network.producer)):
+        if not matches_some(pattern, network.inputs, network.producer):
             raise UsageError(f"--only {pattern!r} matches no tensor of {network.label}")
 
 

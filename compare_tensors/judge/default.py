@@ -43,7 +43,7 @@ def default_tolerance(pair: Pair, stated_precision: str | None) -> Tolerance:
 
 def _noise_floor(r: Survey, c: Survey, precision: Precision, atol: float) -> float:
     """What rounding of the large values may leave where the true value is near zero."""
-    noise = min(precision.noise, PRECISIONS["fp32"].noise)
+    noise = precision.fine_noise
     # A saturating activation leaves a quarter of its values tiny, but no more exact around zero for that.
     floor = noise * r.ordinary_large if noise * float(r.sizes[-1]) > atol else 0.0
     # The largest value may be an outlier, and must not excuse the rest. It counts only if the quartile is noise:

@@ -13,7 +13,7 @@ from compare_tensors.blocks import boxes, map_boxes, sampled_places
 from compare_tensors.dtypes import wide
 from compare_tensors.judge.survey import Survey
 from compare_tensors.tensor import Box, Pair, Shape, row_major_strides
-from compare_tensors.tolerance import PRECISIONS, Precision, Tolerance, under_a_half
+from compare_tensors.tolerance import Precision, Tolerance, under_a_half
 
 LONGEST_AXIS = 128  # the sample would miss most slices of a longer one
 FEW = 4  # a slice of fewer values may be small or whole by chance, and has to look like scores or ids
@@ -52,7 +52,7 @@ def _noise(field: Field, r: Survey, precision: Precision) -> float:
     """Up to this size, a field may be what rounding left of a true zero. That is seldom all of one sign."""
     if field.positive and field.negative:
         return precision.noise * r.ordinary_large
-    return min(precision.noise, PRECISIONS["fp32"].noise) * r.typical
+    return precision.fine_noise * r.typical
 
 
 def _suspects(tolerance: Tolerance, r: Survey, precision: Precision) -> Iterator[tuple[int, list[int]]]:

@@ -10,7 +10,6 @@ from typing import Any
 import resize_impl as ri
 from resize_impl.frameworks.arguments import flag
 from resize_impl.frameworks.framework import Framework
-from resize_impl.identification.wording import BY_CELLS
 
 _FIRST, _LAST, _PLANE = (1, 1, 9, 9), (1, 9, 9, 1), (9, 9)
 _SIZED: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
@@ -27,7 +26,6 @@ _SIZED: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
 }
 """An image to shrink in each framework, with the arguments that say nothing of its convention. The two ONNX rows
 are left out: their attributes are the convention."""
-BY_CELL = BY_CELLS
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Members:
                     processes = 1
                     break
             rest = [names for names in pairs if names not in done]
-            with closing(map_forked(work, rest, max(1, processes))) as outcomes:
+            with closing(map_forked(work, rest, processes)) as outcomes:
                 for names, outcome in zip(rest, outcomes, strict=True):
                     done[names] = outcome
                     advance(1)

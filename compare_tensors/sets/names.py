@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
@@ -20,6 +20,11 @@ def natural(name: str) -> list[tuple[str, int, str]]:
 def matches_any(name: str, patterns: Iterable[str]) -> bool:
     literal, globs = _sorted_out(tuple(patterns))
     return name in literal or any(fnmatchcase(name, pattern) for pattern in globs)
+
+
+def matches_some(pattern: str, *sides: Collection[str]) -> bool:
+    """Whether the pattern chooses any name of these sides."""
+    return any(pattern in side for side in sides) or any(fnmatchcase(name, pattern) for side in sides for name in side)
 
 
 @lru_cache(8)

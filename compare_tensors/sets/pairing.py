@@ -1,6 +1,5 @@
 """Deciding what is compared with what in two sets, and saying how that was decided."""
 
-import fnmatch
 from dataclasses import dataclass
 
 from compare_tensors.errors import UsageError
@@ -8,7 +7,7 @@ from compare_tensors.options import Options
 from compare_tensors.sets.likeness import likely_pairs
 from compare_tensors.sets.members import Names
 from compare_tensors.sets.name_map import checked_name_map
-from compare_tensors.sets.names import natural, pair_names, selected
+from compare_tensors.sets.names import matches_some, natural, pair_names, selected
 from compare_tensors.tensor import TensorSet
 from compare_tensors.wording import counted, listed, shortened
 
@@ -24,7 +23,7 @@ class Pairing:
 def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str], options: Options) -> Pairing:
     for flag, patterns in (("--only", options.only), ("--explain", options.explain)):
         for pattern in patterns:
-            if not (pattern in reference or pattern in candidate or fnmatch.filter([*reference, *candidate], pattern)):
+            if not matches_some(pattern, reference, candidate):
                 raise UsageError(f"{flag} {pattern!r} matches no tensor; `compare-tensors show` lists the names")
     stated = checked_name_map(options.names, reference, candidate)
     taken = set(stated.values())

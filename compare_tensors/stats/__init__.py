@@ -14,7 +14,7 @@ from compare_tensors.stats.records import Element, NonFinite, Stats, merge
 from compare_tensors.tensor import Box, Pair
 from compare_tensors.tolerance import Tolerance
 
-__all__ = ["Element", "NonFinite", "Stats", "difference", "measure", "passes", "within"]
+__all__ = ["Element", "NonFinite", "Stats", "difference", "measure", "passes"]
 
 MERGE_EVERY = 1024
 
@@ -32,20 +32,8 @@ def measure(pair: Pair, tolerance: Tolerance) -> Stats:
     return merge(parts)
 
 
-def within(pair: Pair, tolerance: Tolerance) -> Stats | None:
-    """The statistics if the pair passes, and None as soon as it is seen not to."""
-    if pair.reference.shape != pair.candidate.shape:
-        return None
-    parts = []
-    for part in _by_box(pair, tolerance, Block.measure):
-        if part.mismatched:
-            return None
-        parts.append(part)
-    return merge(parts)
-
-
 def passes(pair: Pair, tolerance: Tolerance) -> bool:
-    """The verdict alone, which takes about half the work."""
+    """The verdict alone, which takes about half the work, and stops once the pair is seen to fail."""
     return pair.reference.shape == pair.candidate.shape and all(_by_box(pair, tolerance, Block.passes))
 
 

@@ -26,7 +26,7 @@ inlined = njit(**INLINED)
 
 
 class Cells(types.Type):
-    """The address of elements of one type. Adding n moves it by n elements; indexing reads or writes an integer.
+    """The address of elements of one type. Adding n moves it by n elements; indexing reads an integer.
 
     The weights for going across also carry their method, so that only its code is compiled.
     """
