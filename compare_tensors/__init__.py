@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.version import __version__ as __version__
 
 if TYPE_CHECKING:

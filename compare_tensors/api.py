@@ -8,18 +8,18 @@ from dataclasses import replace
 from typing import Any, cast
 
 from compare_tensors import readers
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike, check_outputs, is_path
-from compare_tensors.judge import choose_tolerance
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike, check_outputs, is_path
+from compare_tensors.core.stats import passes
+from compare_tensors.core.tensor import Pair, Tensor
+from compare_tensors.locate.sides import compare_sides
+from compare_tensors.locate.window import resolved
+from compare_tensors.noise import choose_tolerance
 from compare_tensors.options import FILE_OPTIONS, MODEL_OPTIONS, Options
 from compare_tensors.readers import load
 from compare_tensors.readers.memory import as_side, is_array
 from compare_tensors.report import Report
 from compare_tensors.results import Comparison
-from compare_tensors.sets import compare_sides
-from compare_tensors.single.window import resolved
-from compare_tensors.stats import passes
-from compare_tensors.tensor import Pair, Tensor
 
 __all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export"]
 

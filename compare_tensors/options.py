@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike
-from compare_tensors.tolerance import PRECISIONS
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike
+from compare_tensors.core.tolerance import PRECISIONS
 
 OPTIMIZATIONS = ("none", "basic", "extended", "all")
 FILE_OPTIONS = ("graph", "mask", "names", "inputs", "custom_ops")

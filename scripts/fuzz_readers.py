@@ -24,10 +24,10 @@ from safetensors.numpy import save
 
 with atheris.instrument_imports(include=["compare_tensors"]):
     from compare_tensors import ReadError, readers
+    from compare_tensors.core.tensor import ArrayTensor, Tensor
     from compare_tensors.options import Options
     from compare_tensors.readers import json_text, slicing
     from compare_tensors.report import contents
-    from compare_tensors.tensor import ArrayTensor, Tensor
 
     for module in pkgutil.walk_packages(readers.__path__, f"{readers.__name__}."):
         import_module(module.name)

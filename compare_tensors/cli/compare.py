@@ -7,8 +7,8 @@ import click
 from compare_tensors import __version__
 from compare_tensors.cli import shell
 from compare_tensors.cli.shell import PATH
-from compare_tensors.errors import UsageError
-from compare_tensors.files import check_outputs
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import check_outputs
 
 SUBCOMMANDS = {"show": "compare_tensors.cli.show:show", "dump": "compare_tensors.cli.dump:dump"}
 EXAMPLES = """\b

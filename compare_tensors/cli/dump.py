@@ -7,8 +7,8 @@ import click
 
 from compare_tensors.cli import shell
 from compare_tensors.cli.compare import parse_dims
-from compare_tensors.files import check_outputs
-from compare_tensors.wording import counted, number
+from compare_tensors.core.files import check_outputs
+from compare_tensors.core.wording import counted, number
 
 
 @click.command(context_settings=shell.CONTEXT)

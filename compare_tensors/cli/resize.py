@@ -8,8 +8,8 @@ from compare_tensors import __version__
 from compare_tensors.cli import shell
 from compare_tensors.cli.resize_arguments import choice_completion, choice_option, numbers_option
 from compare_tensors.cli.shell import PATH
-from compare_tensors.errors import UsageError
-from compare_tensors.files import check_outputs
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import check_outputs
 from compare_tensors.options import Options
 
 SUBCOMMANDS = {

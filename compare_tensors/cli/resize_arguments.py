@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "nil": None}
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|nan)"

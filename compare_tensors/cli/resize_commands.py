@@ -7,8 +7,8 @@ import click
 from compare_tensors.cli import shell
 from compare_tensors.cli.resize_arguments import parse_settings
 from compare_tensors.cli.shell import PATH
-from compare_tensors.errors import UsageError
-from compare_tensors.files import check_outputs
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import check_outputs
 from compare_tensors.options import parse_integers
 from compare_tensors.report import Report
 
@@ -143,7 +143,7 @@ def translate(input_shape: str, settings: tuple[str, ...], like: str, to: str, d
 
     If there is none, give the closest, with its error and the reason, and exit 1.
     """
-    from compare_tensors.dtypes import parse_dtype
+    from compare_tensors.core.dtypes import parse_dtype
     from compare_tensors.resizing import translating
 
     found = translating.translate(_parse_shape(input_shape), parse_dtype(dtype), like, parse_settings(settings), to)

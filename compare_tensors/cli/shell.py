@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from compare_tensors import progress
-from compare_tensors.errors import UsageError
-from compare_tensors.wording import printable
+from compare_tensors.core import progress
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import printable
 
 if TYPE_CHECKING:
     from compare_tensors.report import Report

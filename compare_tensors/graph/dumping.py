@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from compare_tensors import progress
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike
+from compare_tensors.core import progress
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike
+from compare_tensors.core.wording import counted, listed, printable
 from compare_tensors.graph import jobs
 from compare_tensors.graph.running.executor import Values, is_array, why_not_run
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.non_finite import NonFiniteSources
 from compare_tensors.graph.running.runtime import RunError, Value
+from compare_tensors.match.names import selected
 from compare_tensors.options import Options
 from compare_tensors.readers.dump_folder import writer
-from compare_tensors.sets.names import selected
-from compare_tensors.wording import counted, listed, printable
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Any
 import onnx
 
 from compare_tensors import readers
-from compare_tensors.errors import UsageError
-from compare_tensors.files import is_path
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import is_path
+from compare_tensors.core.tensor import Side
 from compare_tensors.graph import repro
 from compare_tensors.graph.pairing import dumps, second_model
 from compare_tensors.graph.running import random_inputs
@@ -19,10 +20,9 @@ from compare_tensors.graph.running.network import Network
 from compare_tensors.graph.running.runtime import Runtime, provider_named
 from compare_tensors.graph.verdict import conclude, two_dumps, unpaired, whole_runs
 from compare_tensors.graph.verdict.examine import Run, examine
+from compare_tensors.match.names import matches_some, selected
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
-from compare_tensors.sets.names import matches_some, selected
-from compare_tensors.tensor import Side
 
 ROLES = ("reference", "candidate")
 

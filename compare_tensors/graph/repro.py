@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike, atomic
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike, atomic
+from compare_tensors.core.wording import counted, listed, printable
 from compare_tensors.graph.replay.span import Span
 from compare_tensors.graph.replay.trace import Trace
 from compare_tensors.graph.running import operators
@@ -20,7 +21,6 @@ from compare_tensors.graph.running.runtime import VERSION
 from compare_tensors.graph.verdict.examine import Run
 from compare_tensors.graph.verdict.faults import Fault
 from compare_tensors.readers.dump_folder import writer
-from compare_tensors.wording import counted, listed, printable
 
 MOST = 100  # folders
 INLINE_WEIGHTS = 1 << 30  # bytes

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from compare_tensors.core.tensor import Pair, Shape, whole
+from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Grid, Plane, read_planes
 from compare_tensors.preview.ranks import Ranker
 from compare_tensors.preview.shades import ErrorScale, error_scale
 from compare_tensors.preview.survey import Survey, survey
-from compare_tensors.tensor import Pair, Shape, whole
-from compare_tensors.tolerance import Tolerance
 
 CLOSE_UP_ROWS = 21  # and twice as many columns
 LEAST_PLANE_CELLS = 24 * 24  # fewer planes are better than coarser ones than this

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors.tensor import Box, Shape
-from compare_tensors.wording import bracketed
+from compare_tensors.core.tensor import Box, Shape
+from compare_tensors.core.wording import bracketed
 
 COLOUR_CHANNELS = 4  # a last axis this short, after two longer ones, holds channels
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors import blocks
-from compare_tensors.dtypes import difference, wide
-from compare_tensors.tensor import Box, Pair, Shape
-from compare_tensors.tolerance import Tolerance
+from compare_tensors.core import blocks
+from compare_tensors.core.dtypes import difference, wide
+from compare_tensors.core.tensor import Box, Pair, Shape
+from compare_tensors.core.tolerance import Tolerance
 
 MASKED, PASSING, SHARED_NAN, FAILING = range(4)
 POSITION = np.uint64(2**20 - 1)  # a box holds fewer values than this

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors.dtypes import wide
+from compare_tensors.core.dtypes import wide
 from compare_tensors.preview.planes import Plane
 
 RAMP = 240  # shades below this lie on a scale

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors.blocks import map_boxes
+from compare_tensors.core.blocks import map_boxes
+from compare_tensors.core.tensor import Box
 from compare_tensors.preview import ranks
 from compare_tensors.preview.layout import Layout
-from compare_tensors.tensor import Box
 
 MOST_BARS = 48
 PROFILE_POINTS = 512

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compare_tensors.files import PathLike
+    from compare_tensors.core.files import PathLike
     from compare_tensors.options import Options
     from compare_tensors.results import Comparison
 

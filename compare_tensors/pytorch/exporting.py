@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 import torch
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
 from compare_tensors.graph.running.model import Model, load_model
 from compare_tensors.pytorch.nesting import tensors, with_tensors
 from compare_tensors.pytorch.running.examples import Example

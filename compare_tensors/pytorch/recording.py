@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike
 from compare_tensors.pytorch.nesting import as_array, subscripted, tensors
 from compare_tensors.readers import dump_folder
 

@@ -11,13 +11,15 @@ import onnx
 import torch
 
 from compare_tensors import readers
-from compare_tensors.errors import ReadError, UsageError
-from compare_tensors.files import PathLike, is_path
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.files import PathLike, is_path
+from compare_tensors.core.tensor import ArrayTensor, Side, TensorSet
 from compare_tensors.graph import jobs, repro
 from compare_tensors.graph.running.executor import Executor, Values
 from compare_tensors.graph.running.inputs import given_inputs
 from compare_tensors.graph.running.model import load_model
 from compare_tensors.graph.running.network import Network
+from compare_tensors.locate.sides import compare_sides
 from compare_tensors.options import Options
 from compare_tensors.pytorch import exporting
 from compare_tensors.pytorch.nesting import as_onnx_array
@@ -29,8 +31,6 @@ from compare_tensors.pytorch.running.reference import Reference
 from compare_tensors.pytorch.running.state import preserved
 from compare_tensors.pytorch.verify import verify
 from compare_tensors.results import Comparison
-from compare_tensors.sets import compare_sides
-from compare_tensors.tensor import ArrayTensor, Side, TensorSet
 
 ITS_EXAMPLE = "The inputs are those that {} was exported with. --inputs gives others."
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import onnx
 
+from compare_tensors.core.wording import listed
 from compare_tensors.pytorch.running.trace import Value
 from compare_tensors.results.graph import Source
-from compare_tensors.wording import listed
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9})', re.MULTILINE)
 _IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]")

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.tensor import ArrayTensor, Origin, Pair, TensorSet
+from compare_tensors.core.wording import bracketed, listed
 from compare_tensors.graph.running.executor import Executor, Values, is_array
 from compare_tensors.graph.running.runtime import RunError
 from compare_tensors.graph.verdict.whole_runs import DEFAULT_LEVEL
-from compare_tensors.judge import judge
+from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.pytorch.nesting import Path, as_onnx_array
 from compare_tensors.pytorch.pairing import Pairing, boundary, pair_tensors
@@ -19,8 +21,6 @@ from compare_tensors.pytorch.running.examples import Example
 from compare_tensors.pytorch.running.reference import Outputs, Reference
 from compare_tensors.pytorch.running.trace import Value
 from compare_tensors.results import TensorResult
-from compare_tensors.tensor import ArrayTensor, Origin, Pair, TensorSet
-from compare_tensors.wording import bracketed, listed
 
 
 class Trial:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.graph import jobs
 from compare_tensors.graph.running.executor import Executor
 from compare_tensors.graph.running.precision import model_precision
+from compare_tensors.match.names import selected
 from compare_tensors.options import Options
 from compare_tensors.pytorch.explain import baking, traps
 from compare_tensors.pytorch.explain.blame import with_culprits
@@ -17,8 +19,6 @@ from compare_tensors.pytorch.running.program import Program
 from compare_tensors.pytorch.running.reference import Reference
 from compare_tensors.pytorch.trial import Trial, agree
 from compare_tensors.results import Comparison, Unchecked
-from compare_tensors.sets.names import selected
-from compare_tensors.wording import bracketed, listed, printable
 
 
 def verify(

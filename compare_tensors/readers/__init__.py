@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import parse_dtype
-from compare_tensors.files import PathLike
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.files import PathLike
+from compare_tensors.core.tensor import Shape, Side, Tensor, TensorSet
 from compare_tensors.options import Options, parse_integers
 from compare_tensors.readers import detect
 from compare_tensors.readers.source import blaming
-from compare_tensors.tensor import Shape, Side, Tensor, TensorSet
 
 __all__ = ["Arrays", "load", "model_kind", "open_pair", "open_side", "reconcile", "settle"]
 

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from compare_tensors.dtypes import is_integral, kind_of
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor, Shape, Side, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, counted, number
 from compare_tensors.readers import raw
 from compare_tensors.readers.rten import size_for
 from compare_tensors.readers.source import Malformed, Source, blaming, checked_shape
-from compare_tensors.tensor import ArrayTensor, Shape, Side, Tensor, TensorSet
-from compare_tensors.wording import bracketed, counted, number
 
 HEADERLESS = ("raw", "trtexec raw", "QNN raw")
 Flags = tuple[np.dtype | None, Shape | None]

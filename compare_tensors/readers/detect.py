@@ -6,9 +6,9 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from compare_tensors.errors import ReadError
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.tensor import Side, Tensor, TensorSet
 from compare_tensors.readers.source import Found, Malformed, Source, blaming
-from compare_tensors.tensor import Side, Tensor, TensorSet
 
 Test = Callable[[Source], object]
 _JPEG = [b"\xff\xd8\xff%c" % marker for marker in b"\xe0\xe1\xdb\xee\xfe"]  # JFIF, Exif, bare, Adobe, ffmpeg

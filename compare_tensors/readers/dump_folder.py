@@ -10,8 +10,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike, atomic
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike, atomic
 from compare_tensors.readers.source import Malformed, Source, blaming
 
 INDEX = "compare-tensors.json"

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from compare_tensors.dtypes import parse_dtype
-from compare_tensors.errors import ReadError
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.tensor import Origin, Tensor, TensorSet
+from compare_tensors.core.wording import listed
 from compare_tensors.readers import detect, dump_folder, limits, raw
 from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Opener, Source, blaming, check_count, distinct
-from compare_tensors.tensor import Origin, Tensor, TensorSet
-from compare_tensors.wording import listed
 
 _LONE = (".npy", ".raw", ".png", ".jpg", ".jpeg")  # never sets, so not opened until they are wanted
 _LITTER = re.compile(

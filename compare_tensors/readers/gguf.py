@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import parse_dtype
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.tensor import Box, ComputedTensor, Origin, Shape, Tensor, TensorSet
 from compare_tensors.readers import limits
 from compare_tensors.readers.source import (
     SMALL_BYTES,
@@ -19,7 +20,6 @@ from compare_tensors.readers.source import (
     stored,
     tensor_set,
 )
-from compare_tensors.tensor import Box, ComputedTensor, Origin, Shape, Tensor, TensorSet
 
 _PLAIN = {0: "f32", 1: "f16", 24: "i8", 25: "i16", 26: "i32", 27: "i64", 28: "f64", 30: "bf16"}
 _VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}

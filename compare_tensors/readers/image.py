@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 from PIL import Image
 
+from compare_tensors.core.tensor import ArrayTensor, Origin, Tensor
 from compare_tensors.readers.source import Malformed, Source, library
-from compare_tensors.tensor import ArrayTensor, Origin, Tensor
 
 _ORIENTATION = 0x0112
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.tensor import Shape
 from compare_tensors.readers import numerals
 from compare_tensors.readers.numerals import NotANumber, Numerals, replaced, unquoted
 from compare_tensors.readers.slicing import parse_slices, slices
 from compare_tensors.readers.source import Malformed, Text, check_rank, checked_shape
-from compare_tensors.tensor import Shape
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _KEYS_AS_VALUES = bytes.maketrans(b':"', b", ")

@@ -6,13 +6,13 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from compare_tensors.core.tensor import Origin
+from compare_tensors.core.wording import listed, shortened
 from compare_tensors.readers import limits
 from compare_tensors.readers.json_array import Array
 from compare_tensors.readers.json_tensor import extras, from_record, from_values, is_record
 from compare_tensors.readers.json_text import parse_document
 from compare_tensors.readers.source import Found, Malformed, Opener, Source, check_count, distinct, tensor_set
-from compare_tensors.tensor import Origin
-from compare_tensors.wording import listed, shortened
 
 
 def _first(value: Any) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import parse_dtype
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Tensor
+from compare_tensors.core.wording import bracketed, counted, shortened
 from compare_tensors.readers.describe import cast_exactly
 from compare_tensors.readers.json_array import Array, as_array, lengths_in
 from compare_tensors.readers.rounding import evident_rounding
 from compare_tensors.readers.source import Malformed, check_bytes
-from compare_tensors.tensor import ArrayTensor, Origin, Shape, Tensor
-from compare_tensors.wording import bracketed, counted, shortened
 
 # rten and by hand; ndarray; onnxruntime-web; burn.
 _SHAPE_KEYS = ("shape", "dim", "dims")

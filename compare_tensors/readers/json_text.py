@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.wording import shortened
 from compare_tensors.readers import limits
 from compare_tensors.readers.json_array import Array
 from compare_tensors.readers.source import Malformed, Text, check_count
-from compare_tensors.wording import shortened
 
 BLOCK_BYTES = 1 << 18
 _STAND_IN = b'{"\\u0000":0}'  # for an array; no real key is a lone NUL

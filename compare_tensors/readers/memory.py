@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import kind_of, parse_dtype
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import kind_of, parse_dtype
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor, Origin, Side, Tensor, TensorSet
+from compare_tensors.core.wording import listed
 from compare_tensors.readers import Arrays, limits
 from compare_tensors.readers.source import Malformed, Opener, check_count, checked_shape, tensor_set
-from compare_tensors.tensor import ArrayTensor, Origin, Side, Tensor, TensorSet
-from compare_tensors.wording import listed
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _IN_MEMORY = Origin()

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compare_tensors.dtypes import parse_dtype
-from compare_tensors.file_tensor import FileTensor
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Tensor, row_major_strides
+from compare_tensors.core.wording import shortened
 from compare_tensors.readers.source import HEAD_BYTES, SMALL_BYTES, Malformed, Source, check_bytes, checked_shape
-from compare_tensors.tensor import ArrayTensor, Origin, Shape, Tensor, row_major_strides
-from compare_tensors.wording import shortened
 
 MAGIC = b"\x93NUMPY"
 

@@ -5,10 +5,10 @@ import zipfile
 import zlib
 from functools import partial
 
-from compare_tensors.dtypes import parse_dtype
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.tensor import Origin, Tensor
 from compare_tensors.readers import limits, npy, raw
 from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Source, check_count, library, tensor_set
-from compare_tensors.tensor import Origin, Tensor
 
 DTYPE_COMMENT = b"dtype="  # on a member that we wrote, of a type that .npy cannot name
 _PIECE_BYTES = 1 << 18

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from compare_tensors.core.wording import shortened
 from compare_tensors.readers.source import Malformed
-from compare_tensors.wording import shortened
 
 _LIKE_A_NUMBER = re.compile(rb"(?i)\s*(?:[-+.\d\xe2]|nan|inf|null|true|false)")
 _NONE = np.empty(0)

@@ -8,7 +8,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from compare_tensors.dtypes import parse_dtype
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Tensor
 from compare_tensors.readers import limits
 from compare_tensors.readers.protobuf import BYTES, VARINT, Field, fields, packed_integers, tag
 from compare_tensors.readers.source import (
@@ -24,7 +25,6 @@ from compare_tensors.readers.source import (
     stored,
     tensor_set,
 )
-from compare_tensors.tensor import ArrayTensor, Origin, Shape, Tensor
 
 # Fields and element types, from onnx.proto.
 _IR_VERSION, _GRAPH = tag(1, VARINT), tag(7, BYTES)

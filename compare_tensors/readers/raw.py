@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_tensors.dtypes import is_integral, kind_of, parse_dtype
-from compare_tensors.file_tensor import FileTensor
+from compare_tensors.core.dtypes import is_integral, kind_of, parse_dtype
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import Origin, Shape, Tensor
+from compare_tensors.core.wording import bracketed
 from compare_tensors.readers import rten
 from compare_tensors.readers.source import Malformed, Source, checked_shape, stored
-from compare_tensors.tensor import Origin, Shape, Tensor
-from compare_tensors.wording import bracketed
 
 BYTE = np.dtype(np.uint8)
 _TRTEXEC_NAME = r"(.*)\.(?:input|output)\.((?:\d+\.)*|\.)(fp32|fp16|bf16|fp8|int8|uint8|int32|int64|bool)\.raw"

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from compare_tensors.dtypes import is_integral, kind_of
+from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.tensor import Tensor
+from compare_tensors.core.wording import bracketed
 from compare_tensors.readers.describe import PendingRaw, converted, name_of
 from compare_tensors.readers.source import Malformed, Source, blaming
-from compare_tensors.tensor import Tensor
-from compare_tensors.wording import bracketed
 
 _SAMPLE = 4096
 

@@ -5,9 +5,9 @@ import struct
 
 import numpy as np
 
+from compare_tensors.core.tensor import Origin, Shape, Tensor
 from compare_tensors.readers import limits
 from compare_tensors.readers.source import Source, checked_shape, stored
-from compare_tensors.tensor import Origin, Shape, Tensor
 
 FLOAT32 = np.dtype("<f4")
 

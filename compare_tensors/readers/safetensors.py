@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from compare_tensors.dtypes import parse_dtype
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.tensor import Origin, Shape, Tensor, TensorSet
 from compare_tensors.readers import limits
 from compare_tensors.readers.source import Malformed, Source, check_count, checked_shape, stored, tensor_set
-from compare_tensors.tensor import Origin, Shape, Tensor, TensorSet
 
 _TYPES = {
     "C64": "complex64",

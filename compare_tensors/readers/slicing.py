@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from compare_tensors.forking import map_forked
+from compare_tensors.core.forking import map_forked
 from compare_tensors.readers.numerals import Numerals, check_survives
 from compare_tensors.readers.source import Malformed, Text
 

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from compare_tensors.errors import ReadError, UsageError
-from compare_tensors.file_tensor import FileTensor
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Side, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, printable, shortened
 from compare_tensors.readers import limits
-from compare_tensors.tensor import ArrayTensor, Origin, Shape, Side, Tensor, TensorSet
-from compare_tensors.wording import bracketed, printable, shortened
 
 HEAD_BYTES = 4096
 SMALL_BYTES = 1 << 14  # this much takes less time to read than its file takes to open

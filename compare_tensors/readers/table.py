@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from compare_tensors.core.tensor import ArrayTensor, Origin, Tensor
+from compare_tensors.core.wording import counted, shortened
 from compare_tensors.readers import numerals
 from compare_tensors.readers.numerals import NotANumber
 from compare_tensors.readers.rounding import evident_rounding
 from compare_tensors.readers.slicing import parse_slices, slices
 from compare_tensors.readers.source import Found, Malformed, Source, Text
 from compare_tensors.readers.table_layout import POINTS, SAMPLE_BYTES, Layout, located, uncommented
-from compare_tensors.tensor import ArrayTensor, Origin, Tensor
-from compare_tensors.wording import counted, shortened
 
 _BAD_VALUE = re.compile(rb"(?i)<?n/?a>?|none|nil|undefined|missing|[-?]|[-+]?0x[\da-f.p+-]+")
 _MOST_TITLE_LINES = 100

@@ -7,10 +7,10 @@ from itertools import repeat
 
 import numpy as np
 
+from compare_tensors.core.wording import counted, shortened
 from compare_tensors.readers import numerals
 from compare_tensors.readers.numerals import NotANumber, Numerals, has_any, replaced
 from compare_tensors.readers.source import Malformed, Text
-from compare_tensors.wording import counted, shortened
 
 POINTS = "write decimal points"
 SAMPLE_BYTES = 1 << 14

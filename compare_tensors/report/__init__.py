@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from compare_tensors.files import PathLike, atomic, check_outputs
+from compare_tensors.core.files import PathLike, atomic, check_outputs
 from compare_tensors.results import Comparison
 
 EXIT_CODES = {"match": 0, "differ": 1, "incomplete": 2}

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors import progress, readers
-from compare_tensors.blocks import boxes, map_boxes
-from compare_tensors.dtypes import kind_of, wide
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors import readers
+from compare_tensors.core import progress
+from compare_tensors.core.blocks import boxes, map_boxes
+from compare_tensors.core.dtypes import kind_of, wide
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.tensor import Shape, Side, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, counted, listed, number, printable, shortened
+from compare_tensors.match.names import natural, selected
 from compare_tensors.options import Options
 from compare_tensors.report.data import plain
-from compare_tensors.sets.names import natural, selected
-from compare_tensors.tensor import Shape, Side, Tensor, TensorSet
-from compare_tensors.wording import bracketed, counted, listed, number, printable, shortened
 
 SCREEN_ROWS, SCREEN_NOTES = 14, 4
 _FEW_VALUES = 8

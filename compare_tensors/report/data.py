@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.stats import Stats
 from compare_tensors.results import Comparison, TensorResult
-from compare_tensors.stats import Stats
 
 SCHEMA = 1
 STATISTICS = (

@@ -8,13 +8,13 @@ from typing import IO
 
 import numpy as np
 
-from compare_tensors.dtypes import difference, wide
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike, atomic
+from compare_tensors.core.dtypes import difference, wide
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike, atomic
+from compare_tensors.core.tensor import Pair
+from compare_tensors.core.wording import printable, shortened
 from compare_tensors.preview.ranks import small_boxes
 from compare_tensors.results import Comparison
-from compare_tensors.tensor import Pair
-from compare_tensors.wording import printable, shortened
 
 LONGEST_NAME = 4000  # a zip member's holds 65,535 bytes of UTF-8, and ends at a zero
 

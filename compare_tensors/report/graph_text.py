@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from compare_tensors.core.wording import counted, listed, number, share, shortened
 from compare_tensors.report.set_text import unchecked_lines
 from compare_tensors.report.tensor_text import (
     aligned,
@@ -15,7 +16,6 @@ from compare_tensors.report.tensor_text import (
 )
 from compare_tensors.results import Comparison, Finding, TensorResult
 from compare_tensors.results.graph import Culprit, GraphResult
-from compare_tensors.wording import counted, listed, number, share, shortened
 
 SCREEN = 38  # lines
 FEW = 3

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from compare_tensors.core.wording import counted, listed, number, printable, shortened
 from compare_tensors.report.tensor_text import (
     aligned,
     described,
@@ -14,7 +15,6 @@ from compare_tensors.report.tensor_text import (
     tolerance_text,
 )
 from compare_tensors.results import Comparison, TensorResult
-from compare_tensors.wording import counted, listed, number, printable, shortened
 
 WORST_SHOWN = 5
 FEW = 3

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from compare_tensors.core.stats import Element, NonFinite, Stats
+from compare_tensors.core.stats.percentiles import EXACT_UP_TO
+from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.core.wording import bracketed, counted, number, share
 from compare_tensors.results import Finding, TensorResult
-from compare_tensors.stats import Element, NonFinite, Stats
-from compare_tensors.stats.percentiles import EXACT_UP_TO
-from compare_tensors.tolerance import Tolerance
-from compare_tensors.wording import bracketed, counted, number, share
 
 LABEL_WIDTH = 11
 WORST_SHOWN = 3

@@ -1,5 +1,6 @@
 """The report for a terminal or a log: the verdict first, then only what is not normal."""
 
+from compare_tensors.core.wording import printable
 from compare_tensors.report.tensor_text import (
     described,
     finding_lines,
@@ -11,7 +12,6 @@ from compare_tensors.report.tensor_text import (
     tolerance_text,
 )
 from compare_tensors.results import Comparison
-from compare_tensors.wording import printable
 
 __all__ = ["finding_lines", "lines", "tensor_lines"]
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed, counted, listed, number, shortened
 from compare_tensors.resizing.hazards import foreign_modes, hazards, load_failures
 from compare_tensors.resizing.model_nodes import ResizeNode, resize_nodes
 from compare_tensors.resizing.quirks import REFUSES
 from compare_tensors.results import Comparison, Finding, Unchecked
 from compare_tensors.results.resize import ResizeResult, Table
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed, counted, listed, number, shortened
 from resize_impl.identification import describe
 
 TARGETS = (("torch",), ("tensorflow", "tensorflow1"))  # of each group, the first that has an equal call

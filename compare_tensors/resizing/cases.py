@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.errors import ReadError, UsageError
-from compare_tensors.files import atomic, check_outputs
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.files import atomic, check_outputs
+from compare_tensors.core.wording import listed
 from compare_tensors.resizing import node, suite
 from compare_tensors.resizing.storing import WRITERS
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult
-from compare_tensors.wording import listed
 
 MANIFEST = "cases.json"
 DATA_SET = "test_data_set_0"

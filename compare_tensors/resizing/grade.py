@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors import progress, readers
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors import readers
+from compare_tensors.core import progress
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.tensor import ArrayTensor, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, counted, listed
 from compare_tensors.graph.running.model import load_model
 from compare_tensors.graph.running.runtime import VERSION, RunError, Runtime
 from compare_tensors.resizing import judging
@@ -21,8 +24,6 @@ from compare_tensors.resizing.quirks import REFUSES, quirks, quirks_behind
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
 from compare_tensors.results.resize import ResizeResult, Table
-from compare_tensors.tensor import ArrayTensor, Tensor, TensorSet
-from compare_tensors.wording import bracketed, counted, listed
 
 PREFIX = "test_resize_"
 UNEXPLAINED = "unexplained"

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import share
 from compare_tensors.graph.running.operators import short_float
 from compare_tensors.resizing.model_nodes import ResizeNode
 from compare_tensors.resizing.quirks import DEPARTS, KERNELS, REFUSES, quirks
 from compare_tensors.results import Finding
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import share
 from resize_impl.coordinates import locate, nearest_pixels
 from resize_impl.frameworks.onnx import RUNTIME_TYPES
 from resize_impl.geometry import f32

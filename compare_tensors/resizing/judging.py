@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_tensors import single
-from compare_tensors.judge import judge
+from compare_tensors.core.tensor import ArrayTensor, Pair
+from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.locate import single
+from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import Finding, TensorResult
-from compare_tensors.tensor import ArrayTensor, Pair
-from compare_tensors.tolerance import Tolerance
 from resize_impl import FRAMEWORKS
 from resize_impl.identification import records
 from resize_impl.identification.evidence import readings

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compare_tensors.tensor import Box, Shape
+from compare_tensors.core.tensor import Box, Shape
 from resize_impl.identification.layouts import MOST_COLOURS, find_layout
 from resize_impl.identification.records import Undone
 

@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed, counted, listed
 from compare_tensors.graph.running.model import Model, all_graphs, inlined, load_model, subgraphs
 from compare_tensors.graph.running.operators import attributes, domain, named, short_float
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed, counted, listed
 
 Lengths = tuple[int | None, ...]
 SMALL = 64  # values; a larger tensor is no shape

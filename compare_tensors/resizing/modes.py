@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from compare_tensors.core.wording import counted, number
 from compare_tensors.graph.running.runtime import VERSION
 from compare_tensors.resizing import catalogue
 from compare_tensors.resizing.neighbours import Separation, separation
@@ -10,7 +11,6 @@ from compare_tensors.resizing.quirks import KERNELS
 from compare_tensors.resizing.trials import PROBES, Trial, against_onnxruntime, against_torch, load_torch, torch_call
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import ResizeResult, Table
-from compare_tensors.wording import counted, number
 from resize_impl.coordinates import COORDINATE_MODES
 from resize_impl.identification.wording import BY_CELLS
 

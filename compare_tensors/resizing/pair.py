@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.errors import UsageError
-from compare_tensors.files import check_outputs
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import check_outputs
+from compare_tensors.core.wording import bracketed, number
 from compare_tensors.resizing import judging, model_input, stating, storing
 from compare_tensors.resizing.pair_files import Request, read_pair
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
-from compare_tensors.wording import bracketed, number
 from resize_impl.identification.records import AxisFit, Identification, Match, Undone
 from resize_impl.identification.rescaling import identify_preprocessing
 from resize_impl.identification.wording import line_text

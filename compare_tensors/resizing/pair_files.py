@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import Tensor
+from compare_tensors.core.wording import bracketed
 from compare_tensors.options import parse_integers
 from compare_tensors.resizing import stating
 from compare_tensors.resizing.sides import TensorFile, values_of
-from compare_tensors.tensor import Tensor
-from compare_tensors.wording import bracketed
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed, number
 from compare_tensors.results import Finding
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed, number
 from resize_impl.taps import plan_taps
 
 VISIBLE_SHIFT = 5e-3  # in input pixels; float32 alone moves a coordinate by less, up to a length of 16,000

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import resize_impl as ri
-from compare_tensors.files import check_outputs
+from compare_tensors.core.files import check_outputs
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed
 from compare_tensors.resizing import storing
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed
 from resize_impl.frameworks import find_framework
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors import readers
-from compare_tensors.errors import ReadError, UsageError
-from compare_tensors.tensor import Tensor, TensorSet
-from compare_tensors.wording import listed
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.tensor import Tensor, TensorSet
+from compare_tensors.core.wording import listed
 
 
 @dataclass(frozen=True)

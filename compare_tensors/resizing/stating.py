@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed, number
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed, number
 from resize_impl.identification.records import Identification
 
 GRID = "coordinate_transformation_mode"

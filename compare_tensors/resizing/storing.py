@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from compare_tensors.errors import UsageError
-from compare_tensors.files import PathLike, atomic
-from compare_tensors.wording import bracketed
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike, atomic
+from compare_tensors.core.wording import bracketed
 
 
 def check_suffix(path: PathLike) -> None:

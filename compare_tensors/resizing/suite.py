@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.tensor import Shape
+from compare_tensors.core.tensor import Shape
 
 _IMAGE = (1, 2, 7, 9)
 _MODES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import resize_impl as ri
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed, number
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult, Table
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed, number
 
 
 def translate(shape: Shape, dtype: np.dtype, framework: str, kwargs: Mapping[str, Any], target: str) -> Comparison:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from compare_tensors.stats import Stats
-from compare_tensors.tensor import Pair, Shape
-from compare_tensors.tolerance import Tolerance
+from compare_tensors.core.stats import Stats
+from compare_tensors.core.tensor import Pair, Shape
+from compare_tensors.core.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from compare_tensors.results.graph import GraphResult

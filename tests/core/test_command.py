@@ -163,7 +163,8 @@ def on_terminal(argv, cwd):
 
 
 def test_colour_and_progress_are_for_terminals(run, tmp_path):
-    script = "from compare_tensors import cli, progress; progress.PATIENCE_SECONDS = 0; cli.compare_tensors()"
+    imports = "from compare_tensors import cli; from compare_tensors.core import progress"
+    script = f"{imports}; progress.PATIENCE_SECONDS = 0; cli.compare_tensors()"
     shown = on_terminal([sys.executable, "-c", script, "a.npy", "a.npy"], tmp_path)
     assert b"\x1b[32m" in shown and b"Comparing" in shown
     assert not run("python", "-c", script, "a.npy", "a.npy", code=0).stderr

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from compare_tensors import file_tensor, readers
+from compare_tensors import readers
+from compare_tensors.core import file_tensor
 
 
 @given(

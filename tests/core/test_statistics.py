@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import compare_tensors as ct
-from compare_tensors import blocks
-from compare_tensors.stats import passes
-from compare_tensors.tensor import ArrayTensor, Pair
-from compare_tensors.tolerance import Tolerance
+from compare_tensors.core import blocks
+from compare_tensors.core.stats import passes
+from compare_tensors.core.tensor import ArrayTensor, Pair
+from compare_tensors.core.tolerance import Tolerance
 
 FLOATS = ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", ml_dtypes.bfloat16, ml_dtypes.float8_e5m2]
 INTEGERS = ["?", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", ">i8", "u8"]

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 
 import resize_impl
-from compare_tensors.diagnose import diagnose
-from compare_tensors.judge import judge
+from compare_tensors.causes.tensors import diagnose
+from compare_tensors.core.tensor import ArrayTensor, Pair
+from compare_tensors.noise import judge
 from compare_tensors.options import Options
-from compare_tensors.tensor import ArrayTensor, Pair
 
 MEAN = np.float32([0.485, 0.456, 0.406]).reshape(3, 1, 1)
 STD = np.float32([0.229, 0.224, 0.225]).reshape(3, 1, 1)

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from compare_tensors import blocks
-from compare_tensors.diagnose import diagnose, reading
-from compare_tensors.file_tensor import FileTensor
-from compare_tensors.judge import judge
+from compare_tensors.causes.tensors import diagnose, reading
+from compare_tensors.core import blocks
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import ArrayTensor, Origin, Pair
+from compare_tensors.noise import judge
 from compare_tensors.options import Options
-from compare_tensors.tensor import ArrayTensor, Origin, Pair
 from tests.diagnose.planted import (
     FAULTS,
     blocked,

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from compare_tensors.diagnose.prediction import predict
-from compare_tensors.errors import UsageError
-from compare_tensors.tensor import ArrayTensor, Pair
+from compare_tensors.causes.tensors.prediction import predict
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor, Pair
 from tests.diagnose.planted import noise, softmax
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from compare_tensors.diagnose import reading, views
-from compare_tensors.file_tensor import FileTensor
-from compare_tensors.tensor import ArrayTensor, Origin
+from compare_tensors.causes.tensors import reading, views
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import ArrayTensor, Origin
 from tests.diagnose.planted import noise
 
 VALUES = noise(3, 1500, 40)

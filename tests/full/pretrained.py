@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from compare_tensors.files import atomic
+from compare_tensors.core.files import atomic
 
 REPOSITORIES = {
     "resnet": "microsoft/resnet-50",

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from safetensors.numpy import save_file
 
 import compare_tensors as ct
-from compare_tensors.sets import cluster as cluster_module
+from compare_tensors.locate.sides import cluster as cluster_module
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
 
@@ -49,7 +49,7 @@ def test_it_survives_a_stopped_worker(client, sides, tmp_path):
     marker = tmp_path / "busy"
 
     def stall():
-        from compare_tensors.sets.members import Members
+        from compare_tensors.locate.members import Members
 
         Members.outcomes = lambda *_: (marker.touch(), time.sleep(600))
 

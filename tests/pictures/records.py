@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_tensors.judge import judge
+from compare_tensors.core.tensor import ArrayTensor, Pair
+from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.graph import Culprit, GraphResult, Source, Step
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
-from compare_tensors.tensor import ArrayTensor, Pair
 
 HOSTILE = "</script><b>$\\frac{$ \"'><img src=x onerror=alert(1)> &amp; {{7*7}} \x1b[2J\u202e\udc80 中文 имя"
 INVERTED = Finding(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from compare_tensors import blocks
+from compare_tensors.core import blocks
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.report.heatmap import save_heatmap
 from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compare_tensors import blocks
+from compare_tensors.core import blocks
+from compare_tensors.core.tensor import ComputedTensor, Pair, extent
+from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.preview import Limits, preview, shades
 from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Grid
 from compare_tensors.report.visual.views import View, panels
-from compare_tensors.tensor import ComputedTensor, Pair, extent
-from compare_tensors.tolerance import Tolerance
 from tests.pictures.records import pair
 
 HALF = Tolerance(0.5, 0)

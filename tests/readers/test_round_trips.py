@@ -18,9 +18,9 @@ from safetensors.numpy import save_file
 
 import compare_tensors as ct
 from compare_tensors import readers
-from compare_tensors.file_tensor import FileTensor
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import ComputedTensor
 from compare_tensors.readers import dump_folder, json_text, slicing
-from compare_tensors.tensor import ComputedTensor
 
 PLAIN = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)

@@ -2,7 +2,8 @@ import json
 
 import numpy as np
 
-from compare_tensors import blocks, readers
+from compare_tensors import readers
+from compare_tensors.core import blocks
 from compare_tensors.options import Options
 from compare_tensors.report import contents
 

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from compare_tensors.cli.resize import main
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
 from resize_impl import ResizeError
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from compare_tensors.sets.names import natural, pair_names
+from compare_tensors.match.names import natural, pair_names
 
 
 def noise(seed, *shape):

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from compare_tensors.core.wording import number, printable
 from compare_tensors.graph.causes import variants
 from compare_tensors.graph.causes.differences import Counterpart
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
-from compare_tensors.wording import number, printable
 
 BOUNDING = ("Clip", "Min", "Max")
 

@@ -11,7 +11,9 @@ import numpy as np
 import onnx
 
 from compare_tensors import readers
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.causes import variants
 from compare_tensors.graph.causes.weights import weight_edit
 from compare_tensors.graph.replay.span import Edit, Hypothesis, Span
@@ -21,8 +23,6 @@ from compare_tensors.graph.running.executor import Executor, is_float
 from compare_tensors.graph.running.model import all_graphs, inner_nodes, subgraphs
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.runtime import RunError, Value
-from compare_tensors.tensor import ArrayTensor
-from compare_tensors.wording import printable
 
 PLAIN = (int, float, str, type(None))
 

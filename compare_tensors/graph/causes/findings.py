@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
+from compare_tensors.core.wording import bracketed, number, printable, shortened
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.replay.span import Edit
 from compare_tensors.graph.running.noise import Miss
 from compare_tensors.results import Finding
-from compare_tensors.wording import bracketed, number, printable, shortened
 
 
 def from_edit(edit: Edit, evidence: Evidence, proof: str) -> Finding:

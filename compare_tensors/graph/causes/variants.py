@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.causes import formulas, weights
 from compare_tensors.graph.replay.span import Edit, Span
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import is_float
 from compare_tensors.graph.running.model import inner_nodes
 from compare_tensors.graph.running.network import Node
-from compare_tensors.wording import printable
 
 SWITCHES = operators.named(
     "ceil_mode count_include_pad antialias exclude_outside align_corners transA transB keepdims exclusive reverse "

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.tensor import Shape
+from compare_tensors.core.wording import bracketed, counted, number, printable
 from compare_tensors.graph.replay.span import Edit, Span
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import is_array, is_float
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import epsilon, miss
 from compare_tensors.graph.running.runtime import Value
-from compare_tensors.tensor import Shape
-from compare_tensors.wording import bracketed, counted, number, printable
 
 GATES = {"LSTM": "iofc", "GRU": "zrh"}  # as ONNX stacks them
 TORCH_GATES = ("ifco", "rzh")

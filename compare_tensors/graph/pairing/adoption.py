@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors import readers
-from compare_tensors.dtypes import is_integral, kind_of
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor
+from compare_tensors.core.wording import bracketed, printable
 from compare_tensors.graph.pairing.evidence import DEQUANTIZED, Evidence
 from compare_tensors.graph.pairing.store import Store
 from compare_tensors.graph.pairing.twins import twin_reach
@@ -15,8 +17,6 @@ from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import is_float
 from compare_tensors.graph.running.network import Network
 from compare_tensors.graph.running.noise import miss
-from compare_tensors.tensor import ArrayTensor, Shape, Tensor
-from compare_tensors.wording import bracketed, printable
 
 # These decide where the axes of length one are, so a dump that disagrees with them is not just squeezed.
 RANK_SETTERS = ("Reduce", "Arg", "Squeeze", "Unsqueeze", "Flatten", "Reshape", "Gather")

@@ -8,18 +8,18 @@ from functools import partial
 
 import numpy as np
 
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.tensor import Side, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, counted, listed, printable, shortened
 from compare_tensors.graph.pairing.adoption import CHANNELS_FIRST
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.running.executor import Values
 from compare_tensors.graph.running.inputs import fitted
 from compare_tensors.graph.running.network import Declared, Network
 from compare_tensors.graph.running.precision import dump_precision, model_precision
+from compare_tensors.match.name_map import checked_name_map
+from compare_tensors.match.names import pair_names
 from compare_tensors.options import Options
-from compare_tensors.sets.name_map import checked_name_map
-from compare_tensors.sets.names import pair_names
-from compare_tensors.tensor import Side, Tensor, TensorSet
-from compare_tensors.wording import bracketed, counted, listed, printable, shortened
 
 NUMBERED = re.compile(r"(?:.*/)?(in|out)(?:put)?s?_?(\d*)", re.IGNORECASE)
 

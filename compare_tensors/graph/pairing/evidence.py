@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from compare_tensors.core.tensor import Tensor
 from compare_tensors.graph.pairing.twins import Twins
 from compare_tensors.graph.running.executor import Executor
 from compare_tensors.graph.running.runtime import Value
-from compare_tensors.tensor import Tensor
 
 DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds as integers
 

@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 from onnx import helper
 
-from compare_tensors import progress
-from compare_tensors.dtypes import is_integral
-from compare_tensors.errors import UsageError
+from compare_tensors.core import progress
+from compare_tensors.core.dtypes import is_integral
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.pairing import structure
 from compare_tensors.graph.pairing.dumps import stated_pairs
 from compare_tensors.graph.pairing.evidence import Evidence
@@ -24,10 +26,8 @@ from compare_tensors.graph.running.non_finite import NonFiniteSources
 from compare_tensors.graph.running.precision import model_precision
 from compare_tensors.graph.running.randomness import RANDOM_REASON, is_random
 from compare_tensors.graph.running.runtime import RunError, Value
+from compare_tensors.match.names import pair_names
 from compare_tensors.options import Options
-from compare_tensors.sets.names import pair_names
-from compare_tensors.tensor import ArrayTensor
-from compare_tensors.wording import listed, printable
 
 BLOCKED_DOMAIN = "com.microsoft.nchwc"
 

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from compare_tensors.errors import UsageError
-from compare_tensors.file_tensor import FileTensor
-from compare_tensors.tensor import ArrayTensor, Origin, Tensor
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.tensor import ArrayTensor, Origin, Tensor
 
 IN_MEMORY = 64 << 20  # bytes
 ALWAYS_IN_MEMORY = 1024  # bytes

@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from compare_tensors.errors import ReadError
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.tensor import Shape, Tensor
 from compare_tensors.graph.running.noise import epsilon, miss
-from compare_tensors.judge.survey import MASKED
-from compare_tensors.tensor import Shape, Tensor
+from compare_tensors.noise.survey import MASKED
 
 SKETCH = 256  # values
 TRIED = 4  # of the tensors whose sketch fits

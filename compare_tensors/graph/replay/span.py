@@ -12,13 +12,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from compare_tensors.dtypes import kind_of
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.tensor import Origin
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import Executor, Values, is_float, last_uses
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import HALF_PRECISIONS, Miss, disturbed, epsilon, miss, rounding
 from compare_tensors.graph.running.runtime import RunError, Value
-from compare_tensors.tensor import Origin
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
 LOOP_SECONDS = 0.25  # for a node with a body, on top of twenty times what it took unedited

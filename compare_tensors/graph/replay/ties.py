@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.running.network import Node
-from compare_tensors.wording import printable
 
 CHOOSERS = ("ArgMax", "ArgMin", "TopK", "Hardmax", "MaxPool")
 RANKERS = ("ArgMax", "ArgMin", "TopK")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
+from compare_tensors.core.tolerance import PRECISIONS
 from compare_tensors.graph.pairing.adoption import Reading
 from compare_tensors.graph.pairing.evidence import DEQUANTIZED, Evidence
 from compare_tensors.graph.replay.span import Span
@@ -14,12 +16,10 @@ from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import coarsest, epsilon, stored_precision
 from compare_tensors.graph.running.precision import model_precision, precision_of
 from compare_tensors.graph.running.runtime import Value
-from compare_tensors.judge import judge
-from compare_tensors.judge.survey import MASKED
+from compare_tensors.noise import judge
+from compare_tensors.noise.survey import MASKED
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
-from compare_tensors.tensor import ArrayTensor, Pair, Shape, Tensor
-from compare_tensors.tolerance import PRECISIONS
 
 QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
 

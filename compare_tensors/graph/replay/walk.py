@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_tensors import progress
-from compare_tensors.errors import UsageError
+from compare_tensors.core import progress
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.pairing.adoption import Adopter, Reading
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.pairing.twins import sketch
@@ -21,11 +23,9 @@ from compare_tensors.graph.running.noise import HALF_PRECISIONS, coarsest, epsil
 from compare_tensors.graph.running.non_finite import NonFiniteSources, largest_overflow
 from compare_tensors.graph.running.randomness import RANDOM_REASON, is_random
 from compare_tensors.graph.running.runtime import RunError, Value
+from compare_tensors.match.names import selected
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
-from compare_tensors.sets.names import selected
-from compare_tensors.tensor import ArrayTensor
-from compare_tensors.wording import printable
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
 TIE_SLACK = 16  # rounding errors

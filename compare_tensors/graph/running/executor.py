@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from compare_tensors.blocks import PROCESSORS
-from compare_tensors.dtypes import kind_of
+from compare_tensors.core.blocks import PROCESSORS
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.model import captured
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.runtime import RunError, Runtime, Session, Value, element_type
-from compare_tensors.wording import printable
 
 Values = dict[str, Value]
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from compare_tensors import readers
-from compare_tensors.dtypes import is_integral, kind_of
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor, Side, Tensor
+from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.graph.running.executor import Values
 from compare_tensors.graph.running.network import Declared, Network
-from compare_tensors.tensor import ArrayTensor, Side, Tensor
-from compare_tensors.wording import bracketed, listed, printable
 
 NUMBERED = re.compile(r"(?:arr|input|in)_?(\d*)")
 

@@ -13,10 +13,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from compare_tensors.errors import ReadError
-from compare_tensors.files import PathLike
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.files import PathLike
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.running import model_file
-from compare_tensors.wording import printable
 
 PACKED = re.compile(r"int[24]$|float[46]_")  # types of less than a byte
 

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from compare_tensors.errors import ReadError
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.wording import printable
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.model import Model, captured, inlined, inner_nodes
-from compare_tensors.wording import printable
 
 SMALL_WEIGHT = 4096  # values; these are kept once read
 

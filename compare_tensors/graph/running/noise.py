@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compare_tensors.dtypes import float_limits, kind_of
-from compare_tensors.judge.survey import MASKED, STORED_PRECISIONS
-from compare_tensors.tensor import Origin
-from compare_tensors.tolerance import PRECISIONS
+from compare_tensors.core.dtypes import float_limits, kind_of
+from compare_tensors.core.tensor import Origin
+from compare_tensors.core.tolerance import PRECISIONS
+from compare_tensors.noise.survey import MASKED, STORED_PRECISIONS
 
 
 class Miss(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.running.executor import Values, is_float
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.runtime import Value
 from compare_tensors.results import TensorResult
-from compare_tensors.wording import listed, printable
 
 FP16_LARGEST = 65504.0
 

@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from compare_tensors.blocks import sample
-from compare_tensors.dtypes import kind_of
+from compare_tensors.core.blocks import sample
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.tensor import Origin, Tensor
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.noise import coarsest, epsilon, rounding, stored_precision
-from compare_tensors.tensor import Origin, Tensor
 
 HALF_TYPES: dict[int, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 LATTICE_WITNESSES = 8  # tensors

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from compare_tensors.dtypes import is_integral, kind_of
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.graph.running import operators
 from compare_tensors.graph.running.executor import Executor, Values
 from compare_tensors.graph.running.network import Declared, Network, Node
 from compare_tensors.graph.running.runtime import RunError, Value
 from compare_tensors.options import Options
-from compare_tensors.wording import bracketed, listed, printable
 
 FREE_LENGTHS = ((16, 64), (64, 224), (128, 256), (1, 32))  # of a sequence and of an image's side, tried in turn
 POSITIVE_ONLY = ("Log", "Sqrt", "Pow", "Acos", "Asin", "Atanh", "Reciprocal")

@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
 
 Value = Any  # an array; a list of arrays for a sequence; None for an empty optional
 

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from compare_tensors import progress
+from compare_tensors.core import progress
+from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.causes import caveats, findings, linear, overflows, resizes, variants
 from compare_tensors.graph.causes.differences import Counterpart
 from compare_tensors.graph.causes.explainer import PATIENCE, Explainer
@@ -15,7 +16,6 @@ from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.verdict import false_alarms
 from compare_tensors.graph.verdict.faults import Fault, alike_nodes, cleared_nodes, merged, suspect_nodes
 from compare_tensors.results import Finding, TensorResult
-from compare_tensors.wording import listed, printable
 
 KEPT_BYTES = 256 << 20  # of culprits' values, for pictures
 
@@ -152,6 +152,6 @@ class _Judge:
     def _diagnosed(self, result: TensorResult, sighting: Sighting) -> TensorResult:
         if result.ok or result.reopen is None or not self.trace.options.diagnose:
             return result
-        from compare_tensors.diagnose import diagnose
+        from compare_tensors.causes.tensors import diagnose
 
         return diagnose(result.reopen(), result, self.trace.replay_options(sighting))

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
+from compare_tensors.core.wording import counted, listed
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.running.network import Network, Node
 from compare_tensors.graph.running.noise import coarsest
 from compare_tensors.graph.verdict import advice
 from compare_tensors.graph.verdict.examine import Run
 from compare_tensors.graph.verdict.faults import Fault
+from compare_tensors.locate.single import explain, with_prediction
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, TensorResult, Unchecked
 from compare_tensors.results.graph import Culprit, GraphResult, Step
-from compare_tensors.single import explain, with_prediction
-from compare_tensors.wording import counted, listed
 
 
 def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | None = None) -> Comparison:

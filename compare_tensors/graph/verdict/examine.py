@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.pairing import second_model, structure
 from compare_tensors.graph.pairing.evidence import Evidence
 from compare_tensors.graph.replay import ties
@@ -13,10 +14,9 @@ from compare_tensors.graph.running.noise import coarsest
 from compare_tensors.graph.verdict import blame, false_pairs
 from compare_tensors.graph.verdict.anchors import anchors
 from compare_tensors.graph.verdict.faults import Fault
+from compare_tensors.match.names import selected
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
-from compare_tensors.sets.names import selected
-from compare_tensors.wording import listed, printable
 
 ROUNDS = 4  # of mending the pairs
 

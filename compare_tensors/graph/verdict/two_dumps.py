@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from compare_tensors import readers
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import Pair
+from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.causes import findings
 from compare_tensors.graph.running.noise import coarsest
 from compare_tensors.graph.running.randomness import RANDOM_REASON
 from compare_tensors.graph.verdict.examine import Run
 from compare_tensors.graph.verdict.faults import Fault
-from compare_tensors.judge import judge
+from compare_tensors.match.names import selected
+from compare_tensors.noise import judge
 from compare_tensors.results import Finding, TensorResult
-from compare_tensors.sets.names import selected
-from compare_tensors.tensor import Pair
-from compare_tensors.wording import listed, printable
 
 
 def combined(reference: Run, candidate: Run) -> Run:

@@ -2,13 +2,13 @@
 
 import math
 
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.running.network import Network
 from compare_tensors.graph.verdict import non_tensors
 from compare_tensors.graph.verdict.examine import Run
-from compare_tensors.sets.names import selected
-from compare_tensors.tensor import ArrayTensor
-from compare_tensors.wording import listed, printable
+from compare_tensors.match.names import selected
 
 
 def check_overlap(run: Run, is_alone: bool) -> None:

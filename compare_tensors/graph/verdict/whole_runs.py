@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
+from compare_tensors.core.wording import listed
 from compare_tensors.graph.pairing.adoption import as_stored
 from compare_tensors.graph.replay.trace import is_widened
 from compare_tensors.graph.running.executor import Executor, Values, is_array
@@ -12,11 +14,9 @@ from compare_tensors.graph.running.noise import coarsest
 from compare_tensors.graph.running.precision import model_precision
 from compare_tensors.graph.running.runtime import RunError
 from compare_tensors.graph.verdict.examine import Run
-from compare_tensors.judge import judge
+from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
-from compare_tensors.tensor import ArrayTensor, Pair, Tensor
-from compare_tensors.wording import listed
 
 DEFAULT_LEVEL = "all"  # onnxruntime's own
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from compare_tensors.core.wording import bracketed, printable, shortened
 from compare_tensors.graph.running.network import Node
 from compare_tensors.pytorch import sources
 from compare_tensors.pytorch.pairing import boundary
@@ -13,7 +14,6 @@ from compare_tensors.pytorch.running.trace import Read
 from compare_tensors.pytorch.trial import Trial
 from compare_tensors.results import Finding
 from compare_tensors.results.graph import Culprit
-from compare_tensors.wording import bracketed, printable, shortened
 
 MOST_FORCED = 6  # runs of the module
 RUN_TIME_FAILURE = "while running"  # onnxruntime's words, as against those for an operator that it lacks

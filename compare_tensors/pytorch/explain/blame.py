@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from compare_tensors.core.wording import printable
 from compare_tensors.pytorch.explain import baking
 from compare_tensors.pytorch.explain.culprit import explained
 from compare_tensors.pytorch.nesting import as_onnx_array
@@ -11,7 +12,6 @@ from compare_tensors.pytorch.pairing.lookup import same_values
 from compare_tensors.pytorch.trial import Trial
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Culprit
-from compare_tensors.wording import printable
 
 THOROUGH = 12  # culprits for which torch's calls are run again
 

@@ -9,7 +9,8 @@ import torch
 from torch.nn import functional
 
 import resize_impl
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import number
 from compare_tensors.graph.running.noise import miss
 from compare_tensors.graph.running.runtime import Runtime
 from compare_tensors.pytorch.exporting import export
@@ -17,7 +18,6 @@ from compare_tensors.pytorch.nesting import as_onnx_array
 from compare_tensors.pytorch.pairing.lookup import same_values
 from compare_tensors.pytorch.running.examples import Example
 from compare_tensors.pytorch.running.trace import Call
-from compare_tensors.wording import number
 
 AGREES = 1e-4  # relative L2
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from compare_tensors.core.wording import listed, number
 from compare_tensors.graph.running.network import Node
 from compare_tensors.graph.running.noise import miss
 from compare_tensors.graph.running.runtime import RunError
@@ -18,7 +19,6 @@ from compare_tensors.pytorch.pairing.lookup import same_values
 from compare_tensors.pytorch.running.trace import Call, Value, among
 from compare_tensors.pytorch.trial import Trial
 from compare_tensors.results import Finding
-from compare_tensors.wording import listed, number
 
 MOST_RERUNS = 24  # for one kind of change at one culprit
 REPLAY_NOISE = 3e-5  # relative L2; a correct resize of long axes comes to 2e-5

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import torch
 
+from compare_tensors.core.wording import listed
 from compare_tensors.graph.running.network import Network, may_be_random
 from compare_tensors.pytorch.running.reference import Outputs
 from compare_tensors.pytorch.trial import Trial, agree
 from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
-from compare_tensors.wording import listed
 
 _MODE_SENSITIVE = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU")
 CALL_EVAL = "Call module.eval() before exporting and before comparing."

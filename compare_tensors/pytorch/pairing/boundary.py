@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import is_integral, wide
-from compare_tensors.errors import UsageError
+from compare_tensors.core.dtypes import is_integral, wide
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.graph.running.executor import is_array
 from compare_tensors.graph.running.network import Declared, Network
 from compare_tensors.graph.running.noise import miss
 from compare_tensors.pytorch.nesting import Path, as_onnx_array, subscripted
-from compare_tensors.wording import bracketed, listed, printable
 
 ORIGINAL_NAME = "pkg.torch.onnx.original_node_name"  # what an input was called before `input_names`
 SAME_OUTPUT = 1e-3  # relative L2

@@ -10,14 +10,14 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from compare_tensors.dtypes import float_limits, kind_of, wide
-from compare_tensors.judge import choose_tolerance
+from compare_tensors.core.dtypes import float_limits, kind_of, wide
+from compare_tensors.core.stats import passes
+from compare_tensors.core.tensor import ArrayTensor, Pair, Shape
+from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.noise import choose_tolerance
 from compare_tensors.options import Options
 from compare_tensors.pytorch.nesting import as_onnx_array, onnx_shape
 from compare_tensors.pytorch.running.trace import Value
-from compare_tensors.stats import passes
-from compare_tensors.tensor import ArrayTensor, Pair, Shape
-from compare_tensors.tolerance import Tolerance
 
 PROBES = 48
 NOISE_ULPS = 32  # of float32, on average: what one operator's arithmetic may leave between two runtimes

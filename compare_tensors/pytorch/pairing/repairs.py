@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.dtypes import kind_of
+from compare_tensors.core.dtypes import kind_of
 from compare_tensors.graph.running.executor import is_array
 from compare_tensors.graph.running.network import Node
 from compare_tensors.pytorch.nesting import as_onnx_array, onnx_shape

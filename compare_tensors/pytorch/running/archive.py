@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from compare_tensors.errors import ReadError
-from compare_tensors.files import PathLike
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.files import PathLike
 
 _GREATEST_EXPANSION = 200  # torch stores its members uncompressed
 # The numbers of torch._export.serde.schema.ScalarType.

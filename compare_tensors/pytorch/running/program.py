@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from compare_tensors.errors import ReadError, UsageError
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.wording import bracketed, printable
 from compare_tensors.pytorch.nesting import flattened
 from compare_tensors.pytorch.running.archive import Archive, distrusted, dtype_numbered
 from compare_tensors.pytorch.running.trace import among
 from compare_tensors.pytorch.sources import from_stack_trace
 from compare_tensors.results.graph import Source
-from compare_tensors.wording import bracketed, printable
 
 Json = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
 from compare_tensors.pytorch.nesting import Path, leaves, tensors
 from compare_tensors.pytorch.running.examples import Example
 from compare_tensors.pytorch.running.program import Program

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from compare_tensors.errors import UsageError
+from compare_tensors.core.errors import UsageError
 
 _CONTAINERS = (dict, list, set, deque)
 

@@ -16,9 +16,9 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compare_tensors import pytorch
+from compare_tensors.core.wording import bracketed, shortened
 from compare_tensors.pytorch.running.trace import Read, Trace, among
 from compare_tensors.results.graph import Source
-from compare_tensors.wording import bracketed, shortened
 
 # Through these a tensor's values reach Python, where an exporter cannot follow them.
 _READS = frozenset(

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from compare_tensors.dtypes import parse_dtype
+from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.readers.json_array import lengths_in
 from compare_tensors.readers.json_tensor import from_record
 from compare_tensors.readers.source import Malformed, Opener, Source, stored, tensor_set
-from compare_tensors.tensor import Origin, Tensor, TensorSet
 
 
 def read(document: dict[str, Any], source: Source, end: int) -> TensorSet:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.readers import npy, torch_file
 from compare_tensors.readers.source import Malformed, Opener, Source, library, tensor_set
-from compare_tensors.tensor import Origin, Tensor, TensorSet
 
 
 def read(document: Any, source: Source) -> TensorSet:

@@ -4,10 +4,10 @@ import os
 from functools import partial
 from typing import Any
 
-from compare_tensors.errors import ReadError
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.readers import detect
 from compare_tensors.readers.source import Malformed, Opener, Source, beside, blaming, tensor_set
-from compare_tensors.tensor import Origin, Tensor, TensorSet
 
 
 class Sharded(TensorSet):

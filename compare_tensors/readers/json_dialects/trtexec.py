@@ -4,10 +4,10 @@ import re
 from functools import partial
 from typing import Any
 
+from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.readers.json_array import Array
 from compare_tensors.readers.json_tensor import from_values
 from compare_tensors.readers.source import Malformed, Source, checked_shape, tensor_set
-from compare_tensors.tensor import Origin, Tensor, TensorSet
 
 # With a data-dependent shape, this sentence is printed inside the list.
 _FINAL_SHAPE = re.compile(rb"\[\s*Final shape is ([\dx]*) reported by the output allocator\.")

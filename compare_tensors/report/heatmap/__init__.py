@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from compare_tensors.files import PathLike, atomic
+from compare_tensors.core.files import PathLike, atomic
+from compare_tensors.core.wording import counted, listed, shortened
 from compare_tensors.report.heatmap.plots import draw_charts
 from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, LINE_HEIGHT, MARGIN, NORMAL, Sheet
 from compare_tensors.report.heatmap.tensor import draw_tensor
@@ -12,7 +13,6 @@ from compare_tensors.report.visual.verdict import verdict_and_headline
 from compare_tensors.report.visual.views import Subject, described, subjects
 from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.resize import ResizeResult, Table
-from compare_tensors.wording import counted, listed, shortened
 
 MOST_SENTENCES = 4
 MOST_TABLES = 6

@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
+from compare_tensors.core.wording import printable
 from compare_tensors.report.visual.palette import LIGHT
-from compare_tensors.wording import printable
 
 WIDTH = 1640
 MARGIN = 40

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from compare_tensors.dtypes import is_integral, wide
+from compare_tensors.core.dtypes import is_integral, wide
+from compare_tensors.core.wording import bracketed, number
 from compare_tensors.preview import Limits, shades
 from compare_tensors.preview.planes import Plane
 from compare_tensors.report.heatmap.plots import columns, draw_charts
@@ -15,7 +16,6 @@ from compare_tensors.report.visual.charts import Chart, Series, histogram_chart,
 from compare_tensors.report.visual.palette import LIGHT
 from compare_tensors.report.visual.views import NoPicture, Panel, View, downsampling, is_vector, panels, spelled, views
 from compare_tensors.results import TensorResult
-from compare_tensors.wording import bracketed, number
 
 COLUMNS = columns(3)
 PANEL = COLUMNS[0][1]

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from compare_tensors.core.wording import printable
 from compare_tensors.preview import shades
 from compare_tensors.report.page import content, values
 from compare_tensors.report.text import lines
@@ -17,7 +18,6 @@ from compare_tensors.report.visual.palette import DARK, LIGHT
 from compare_tensors.report.visual.verdict import verdict_and_headline
 from compare_tensors.report.visual.views import NoPicture, subjects
 from compare_tensors.results import Comparison
-from compare_tensors.wording import printable
 
 PAGE_BYTES = 8_000_000
 NOTEBOOK_BYTES = 1_000_000  # a notebook keeps a copy for each cell that shows a report

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from compare_tensors.core.wording import bracketed, counted, listed, number, printable, share, shortened
 from compare_tensors.report.tensor_text import tolerance_text
 from compare_tensors.report.visual.views import described
 from compare_tensors.results import Comparison, Finding, TensorResult
 from compare_tensors.results.graph import Culprit, Source
-from compare_tensors.wording import bracketed, counted, listed, number, printable, share, shortened
 
 MOST_CAUSES = 40
 MOST_PLACES = 24  # named under one cause

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from compare_tensors import progress
-from compare_tensors.dtypes import kind_of
+from compare_tensors.core import progress
+from compare_tensors.core.dtypes import kind_of
 from compare_tensors.preview import Limits
 from compare_tensors.preview.planes import Plane
 from compare_tensors.report.visual.charts import Chart, histogram_chart, profile_chart

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from compare_tensors.wording import number
+from compare_tensors.core.wording import number
 
 Tick = tuple[float, str]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compare_tensors.core.wording import counted, number, printable, shortened
 from compare_tensors.preview import Preview, ranks
 from compare_tensors.preview.survey import Histogram
 from compare_tensors.report.visual import axes
@@ -13,7 +14,6 @@ from compare_tensors.report.visual.axes import Tick
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Step
 from compare_tensors.results.resize import Coordinates
-from compare_tensors.wording import counted, number, printable, shortened
 
 MOST_MARKS = 5
 MOST_COORDINATES = 400

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_tensors.dtypes import kind_of
-from compare_tensors.errors import ReadError
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.tensor import Pair
+from compare_tensors.core.wording import bracketed, number
 from compare_tensors.preview import Limits, Preview, preview, shades
 from compare_tensors.preview.layout import Layout
 from compare_tensors.preview.planes import Grid, Plane
 from compare_tensors.preview.shades import Scale
 from compare_tensors.results import Comparison, TensorResult
-from compare_tensors.tensor import Pair
-from compare_tensors.wording import bracketed, number
 
 CLOSE_MATCHES = 5  # how many tensors are shown of a set in which none differs
 CHANGED = "Its values have changed since they were compared; compare them again."

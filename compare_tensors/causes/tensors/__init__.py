@@ -1,0 +1,34 @@
+"""Why two tensors differ. Each cause proposes on a sample; only the whole tensor verifies. See docs/causes.md."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_tensors.causes.tensors.axes import too_small_to_search
+from compare_tensors.causes.tensors.case import Case, witnesses_of
+from compare_tensors.causes.tensors.hints import partial_form, same_values
+from compare_tensors.causes.tensors.pattern import describe
+from compare_tensors.causes.tensors.reading import held
+from compare_tensors.causes.tensors.search import search
+from compare_tensors.causes.tensors.views import both
+from compare_tensors.core.tensor import Pair
+from compare_tensors.options import Options
+from compare_tensors.results import TensorResult
+
+__all__ = ["diagnose"]
+
+
+def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
+    """The result with its causes added; failing that, with hints and a description of the error."""
+    if result.ok:
+        return result
+    if min(pair.reference.size, pair.candidate.size) <= 1:
+        return replace(result, findings=(*too_small_to_search(pair, options), *result.findings))
+    pair = both(pair, held)
+    case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats))
+    with np.errstate(all="ignore"):
+        findings = search(case)
+        if findings and findings[0].verified:
+            return replace(result, findings=(*findings, *result.findings))
+        hints = list(same_values(case)) or findings or (partial_form(case) if case.aligned else [])
+        return replace(result, findings=(*result.findings, *hints), pattern=describe(case) if case.aligned else "")

@@ -1,0 +1,82 @@
+"""The cause `border`: wrong only at the spatial edges."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.faulty import Counts, fills, is_no_accident, spatial_axes, stands_out
+from compare_tensors.causes.tensors.shift import spelled
+from compare_tensors.causes.tensors.views import both, window
+from compare_tensors.core.stats import passes
+from compare_tensors.core.tensor import Box, Shape, extent
+from compare_tensors.core.wording import share
+from compare_tensors.results import Finding
+
+
+def border(case: Case, counts: Counts) -> Finding | None:
+    shape = case.shape
+    for spanned, widths in _frames(shape, counts):
+        core = tuple(slice(widths.get(a, (0, 0))[0], n - widths.get(a, (0, 0))[1]) for a, n in enumerate(shape))
+        region = 1 - math.prod(max(0, n) for n in extent(core)) / math.prod(shape)
+        if region > 0.8 or not is_no_accident(counts, region, 4 * len(widths)):
+            continue
+        if fills(counts, tuple(widths), region, spanned) and _passes_clearly(case, core):
+            ends = (
+                " and ".join(f"{word} {n}" for word, n in zip(("first", "last"), edges, strict=True) if n)
+                + f" of axis {axis}"
+                for axis, edges in widths.items()
+            )
+            pairs = [list(edges) for edges in widths.values()]
+            return Finding(
+                "border",
+                True,
+                f"Only the edges are wrong: the {', and the '.join(ends)}.",
+                {"axes": list(widths), "widths": pairs, "width": max(map(max, pairs))},
+                f"The other {share(1 - region, 1)} of the values, {spelled(core, shape)}, pass.",
+            )
+    return None
+
+
+def _frames(shape: Shape, counts: Counts) -> Iterator[tuple[Shape, dict[int, tuple[int, int]]]]:
+    """Axes that may be the spatial ones, with the width at each end of those that have an edge."""
+    rank, likeliest, edges = len(shape), spatial_axes(shape), [_edges(count) for count in counts]
+    others = (tuple(range(first, first + n)) for n in (2, 3) for first in (rank - n, rank - n - 1) if first >= 0)
+    for axes in dict.fromkeys([likeliest, *others]):
+        widths = {axis: edges[axis] for axis in axes if any(edges[axis])}
+        if not widths or (axes != likeliest and 0 in widths and rank > 3):
+            continue
+        if len(widths) > 1:  # each axis's edges raise the other's middle, which may hide a faint inner row
+            for extra in (0, 1, 3):
+                yield axes, {axis: (a and a + extra, b and b + extra) for axis, (a, b) in widths.items()}
+        elif axes == likeliest or (all(*widths.values()) and shape[min(widths)] >= 16):
+            yield axes, widths
+
+
+def _passes_clearly(case: Case, core: Box) -> bool:
+    sample = case.sample
+    if sample.shape != case.shape:
+        sample = case.draw(((0,) * len(core), tuple(n - 1 for n in case.shape), *case.mismatches))
+    inside = np.zeros(sample.shape, bool)
+    for kept, span in zip(np.ix_(*sample.grid), core, strict=True):
+        inside |= (kept < span.start) | (kept >= span.stop)
+    if (sample.failing & ~inside).any() or not stands_out(sample, inside):
+        return False
+    return passes(both(case.pair, partial(window, box=core)), case.tolerance)
+
+
+def _edges(count: np.ndarray) -> tuple[int, int]:
+    """How far from each end an axis has clearly more mismatches than in its middle."""
+    reach = len(count) // 3
+    if len(count) < 4:
+        return 0, 0
+    middle = count[reach : len(count) - reach]
+    raised = count > middle.max() + 0.25 * (count.max() - middle.max())
+    if count.max() < 1.3 * middle.max():
+        return 0, 0
+    raised = count > 0 if not middle.any() else raised
+    ends = (raised[:reach], raised[::-1][:reach])
+    before, after = (int(np.flatnonzero(end).max(initial=-1)) + 1 if end[0] else 0 for end in ends)
+    return before, after

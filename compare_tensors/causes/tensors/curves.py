@@ -1,0 +1,82 @@
+"""Telling a line or an activation from some other gentle curve, which a wide tolerance would let pass for it."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from compare_tensors.causes.tensors.constants import familiar_normalisation, is_range_of_pixels
+from compare_tensors.causes.tensors.fits import all_whole, dot, median, rms, trend
+from compare_tensors.causes.tensors.grid import thinned
+from compare_tensors.causes.tensors.lines import Line, weights
+from compare_tensors.causes.tensors.sample import Sample
+
+_WIDE = 0.4  # deviation over RMS, beyond which any curve shows
+
+
+def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "unknown"]:
+    """What the data says of a fitted line. Only a straight one is a cause, and a curved one is not even a hint."""
+    (x, y), deviations = sample.sides(), _from_group_means(sample, line)
+    slope = median(np.abs(line.scale).ravel())
+    # A power of either side's values bends away from a line by a good part of this.
+    width = rms(deviations) * (1 / rms(x) if line.varies else min(1 / rms(x), slope / rms(y)))
+    noise = math.sqrt(line.residual / line.spread)
+    is_exact = noise < 5e-4 * width
+    if is_exact and width > _WIDE:
+        return "straight"
+    weight = weights(x, sample.typical)
+    grains = weight * (sample.grain("candidate") + slope * sample.grain("reference"))
+    rounding = rms(grains)
+    errors = weight * sample.flat(sample.candidate - line.scale * sample.reference - line.offset)
+    rising = weight * deviations
+    bent = errors - rising * dot(rising, errors) / dot(rising, rising)  # drift may tilt a line that has one parameter
+    is_familiar = _is_familiar(line)
+    # Rounding is a function of the value too, which shows where there are few different values.
+    is_rounded = is_familiar and (np.abs(errors) <= 0.501 * grains).all()
+    if not (is_exact or is_rounded) and trend(deviations, bent) > rounding / 5:
+        return "curved"
+    if is_familiar:
+        return "straight"
+    if line.varies and not is_exact and line.changed.mean() > 0.5 and _one_curve_fits(sample, line, weight, errors):
+        return "curved" if line.scale.size > 4 else "unknown"
+    # Over a narrow range, every smooth function is a line, to within the noise or the rounding.
+    is_wide = rms(deviations) > 0.25 * sample.deviation if line.varies else width > _WIDE
+    if is_wide or all_whole(x) or all_whole(y):  # whole numbers are codes, whose zero point is often far from zero
+        return "straight"
+    noise = max(noise, rounding / 7 / (slope * rms(rising)))
+    if line.form == "both":
+        return "straight" if noise < max(0.01, 0.4 * width) * width else "unknown"
+    is_round = not line.varies and any(float(f"{factor:.1g}") == factor for factor in (slope, 1 / np.float64(slope)))
+    return "straight" if noise < (0.15 if is_round and line.form == "scale" else max(0.03, width)) else "unknown"
+
+
+def _from_group_means(sample: Sample, line: Line) -> np.ndarray:
+    others = tuple(axis for axis in range(len(sample.shape)) if axis not in line.varies)
+    x = np.where(sample.usable, sample.reference, 0)
+    return sample.flat(x - x.sum(others, keepdims=True) / sample.usable.sum(others, keepdims=True))
+
+
+def _is_familiar(line: Line) -> bool:
+    if not line.varies:
+        return is_range_of_pixels(line.scale.item(), line.offset.item())
+    return line.scale.size == 3 and familiar_normalisation(line.scale.ravel(), line.offset.ravel()) is not None
+
+
+def _one_curve_fits(sample: Sample, line: Line, weight: np.ndarray, errors: np.ndarray) -> bool:
+    """Groups that each cover a short stretch of a curve have a line each, but one polynomial does as well."""
+    x, y, weight, errors = (thinned(values, 256) for values in (*sample.sides(), weight, errors))
+    degree = min(7, line.parameters - 1, x.size // 8)
+    basis = np.vander((x - x.min()) / np.ptp(x) - 0.5, degree + 1) * weight[:, None]
+    if not np.isfinite(basis.sum() + dot(y, y)):
+        return False
+    return bool(rms(y * weight - basis @ np.linalg.lstsq(basis, y * weight)[0]) < 2 * rms(errors))
+
+
+def leaves_a_curve(sample: Sample) -> bool:
+    """The error is a function of the value, and more than a coarse approximation of the same function leaves."""
+    x, error, least = sample.flat(sample.reference), sample.flat(sample.error), 4e-3 * sample.typical
+    if sample.excess < 0.02 or rms(error) < least:
+        return False
+    weight = weights(x, sample.typical)
+    rounding = rms(weight * (sample.grain("candidate") + sample.grain("reference")))
+    return bool(trend(x, weight * error) > max(least, rounding / 4))

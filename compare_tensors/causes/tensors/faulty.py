@@ -1,0 +1,115 @@
+"""What the regions share: where the mismatches lie, and whether a region stands out from the rest."""
+
+import math
+
+import numpy as np
+
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.evidence import LEAST_BITS
+from compare_tensors.causes.tensors.fits import rms
+from compare_tensors.causes.tensors.sample import Sample
+from compare_tensors.causes.tensors.views import BUDGET, replaced
+from compare_tensors.core.blocks import boxes, map_boxes
+from compare_tensors.core.stats.arithmetic import working_dtype
+from compare_tensors.core.tensor import Box, Shape, extent
+from compare_tensors.core.wording import number, share
+
+Counts = list[np.ndarray]  # for each axis, the mismatches at each index
+
+_LONGEST = 1 << 22  # axis along which mismatches are counted
+
+
+def mismatches_by_index(case: Case) -> list[np.ndarray] | None:
+    pair, tolerance, bounds = case.pair, case.tolerance, case.stats.bounds
+    if bounds is None or case.stats.mismatched < 4 or max(case.shape) > _LONGEST:
+        return None
+    dtype = working_dtype(pair.reference.dtype, pair.candidate.dtype)
+
+    def counts_in(box: Box) -> list[np.ndarray]:
+        reference, candidate = pair.reference.read(box), pair.candidate.read(box)
+        with np.errstate(all="ignore"):
+            if tolerance.atol or tolerance.rtol:
+                r, c = reference.astype(dtype, copy=False), candidate.astype(dtype, copy=False)
+                error = np.abs(c - r)
+                wrong = error > tolerance.atol + tolerance.rtol * np.abs(r)
+            if not (tolerance.atol or tolerance.rtol) or not np.isfinite(error.max()):
+                wrong = ~tolerance.allows(reference, candidate)
+        left = (wrong if pair.mask is None else wrong & pair.mask.read(box)).view(np.uint8)
+        counts = []
+        for length in extent(box):
+            left = left.reshape(length, -1)
+            counts.append(left.sum(1, np.int32))
+            left = left.sum(0, np.int32) if length > 1 else left[0]
+        return counts
+
+    totals = [np.zeros(length, np.int64) for length in case.shape]
+    lengths = [last - first + 1 for first, last in bounds]
+    parts = [
+        tuple(slice(part.start + first, part.stop + first) for part, (first, _) in zip(box, bounds, strict=True))
+        for box in boxes(lengths, pair.reference.order, pair.candidate.order, budget=BUDGET)
+    ]
+    for box, counts in zip(parts, map_boxes(counts_in, parts), strict=True):
+        for total, part, count in zip(totals, box, counts, strict=True):
+            total[part] += count
+    return totals
+
+
+def stands_out(sample: Sample, inside: np.ndarray, bits: float = 0.0) -> bool:
+    """The rest must hold real data, and be right by a margin: noise also fails first where the values are largest."""
+    if not sample.is_telling(bits, ~inside) or (sample.novel & ~inside).sum() < 4:
+        return False
+    if (sample.failing & inside & ~sample.usable).any():
+        return True
+    rounding = (sample.grain("reference") + sample.grain("candidate")) / 2
+    errors, sizes = (np.abs(sample.flat(sample.error)) - rounding).clip(0), np.abs(sample.flat(sample.reference))
+    there = sample.flat(np.broadcast_to(inside, sample.shape))
+    if there.all() or not there.any():
+        return False
+    inner, outer = rms(errors[there]), rms(errors[~there])
+    return bool(inner > 5 * outer and inner * sizes[~there].mean() >= 5 * outer * sizes[there].mean())
+
+
+def at_indices(sample: Sample, axis: int, flags: np.ndarray) -> np.ndarray:
+    return flags[sample.grid[axis]].reshape(replaced((1,) * len(sample.grid), axis, -1))
+
+
+def rest_passes(region: float) -> str:
+    return f"The other {share(1 - region, 1)} of the values pass."
+
+
+def holds(values: np.ndarray, value: float) -> np.ndarray:
+    return np.isnan(values) if math.isnan(value) else values == value
+
+
+def filler(value: float) -> str:
+    return "zeros" if value == 0 else "NaN" if math.isnan(value) else f"the constant {number(value, 6)}"
+
+
+def spatial_axes(shape: Shape) -> Shape:
+    """The axes that look like height and width, whether the channels come first or last."""
+    rank = len(shape)
+    if rank <= 2:
+        return tuple(range(rank)) if max(shape) <= 2 * min(shape) and min(shape) >= 12 else (rank - 1,)
+    count = 3 if rank == 5 else 2
+    first, last = tuple(range(rank - count, rank)), tuple(range(rank - count - 1, rank - 1))
+
+    def unevenness(axes: Shape) -> float:
+        lengths = [shape[axis] for axis in axes]
+        return max(lengths) / min(lengths)
+
+    is_image = min(shape[axis] for axis in last) >= (8 if rank == 3 else 2)
+    if is_image and unevenness(last) * (1.3 if unevenness(last) > 1 else 1) < unevenness(first):
+        return last
+    return first if unevenness(first) <= 8 else (max(first, key=shape.__getitem__),)
+
+
+def is_no_accident(counts: Counts, region: float, bits: float) -> bool:
+    """Too many mismatches to lie in that share of the tensor by chance."""
+    return int(counts[0].sum()) * math.log2(1 / region) >= LEAST_BITS + bits
+
+
+def fills(counts: Counts, axes: Shape, region: float, spanned: Shape) -> bool:
+    """The mismatches are not sparse in a region that `axes` bound, and are spread over the others that it spans."""
+    if counts[0].sum() < 0.02 * region * math.prod(map(len, counts)):
+        return False
+    return all(np.count_nonzero(counts[axis]) >= len(counts[axis]) / 2 for axis in spanned if axis not in axes)

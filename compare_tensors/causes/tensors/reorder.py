@@ -1,0 +1,240 @@
+"""The cause `reordered`: a familiar order, found by the probe, or any order, found by matching slices."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+import numpy as np
+
+from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.fits import centred, rms, unexplained
+from compare_tensors.causes.tensors.grid import by_index, scrambled
+from compare_tensors.causes.tensors.probe import PERFECT
+from compare_tensors.causes.tensors.reading import fits_in_memory
+from compare_tensors.causes.tensors.sample import ROLES, Role, Sample, opposite, real
+from compare_tensors.causes.tensors.views import flip, take
+from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor, row_major_strides
+from compare_tensors.core.wording import bracketed, counted
+
+_LONGEST = 1 << 19  # axis that is searched for any order
+_LONGEST_CORRELATED = 1024  # the same, with another cause on top
+_LISTED = 4096  # entries of an order that go into the report
+
+
+@dataclass(frozen=True)
+class _Order:
+    """A familiar order. `groups` is 0 for a flip; otherwise the axis is dealt out as a transpose of that many rows."""
+
+    axes: Shape
+    groups: int = 0
+
+    def source(self, length: int) -> Callable[[np.ndarray], np.ndarray]:
+        if not self.groups:
+            return lambda index: length - 1 - index
+        return lambda index: index % (length // self.groups) * self.groups + index // (length // self.groups)
+
+
+def reordered(case: Case) -> Iterator[Step]:
+    if not case.aligned:
+        return
+    orders, candidate = _familiar(case.shape), case.pair.candidate
+    floor, strides = case.score_to_beat, row_major_strides(case.shape)
+
+    def locate(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        @cache
+        def move(axis: int, groups: int) -> np.ndarray:
+            return strides[axis] * (_Order((axis,), groups).source(case.shape[axis])(indices[axis]) - indices[axis])
+
+        flat = case.probe.flat(indices)
+        return np.array([sum((move(axis, orders[i].groups) for axis in orders[i].axes), flat) for i in which.tolist()])
+
+    if floor < PERFECT:
+        for i, _ in case.probe.best(candidate, len(orders), locate, floor=floor):
+            yield _familiar_step(case, orders[i], math.log2(len(orders)))
+
+
+@lru_cache(maxsize=32)
+def _familiar(shape: Shape) -> list[_Order]:
+    long = [axis for axis, length in enumerate(shape) if length > 1]
+    flips = [_Order(axes) for count in (1, 2, 3) for axes in itertools.combinations(long[-5:], count)]
+    flips += [_Order((axis,)) for axis in long[:-5]]
+    return flips + [
+        _Order((axis,), groups)
+        for axis in long
+        for groups in sorted({g for n in (2, 3, 4, 8) if shape[axis] % n == 0 for g in (n, shape[axis] // n)})
+        if 1 < groups < shape[axis]
+    ]
+
+
+def reversed_axis(case: Case, axis: int, role: Role = "candidate") -> Step:
+    return _familiar_step(case, _Order((axis,)), 4, role)
+
+
+def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candidate") -> Step:
+    axis, length = order.axes[0], case.tensor(role).shape[order.axes[0]]
+
+    def move(tensor: Tensor) -> Tensor:
+        for axis in order.axes:
+            tensor = take(tensor, axis, order.source(tensor.shape[axis])) if order.groups else flip(tensor, axis)
+        return tensor
+
+    if order.groups:
+        rotary = " (the two layouts of rotary embeddings)" if 2 in (order.groups, length // order.groups) else ""
+        first = ", ".join(str(i) for i in np.argsort(order.source(length)(np.arange(length)))[:4])
+        summary = f"Axis {axis} is interleaved, in the order {first}{', ...' * (length > 4)}{rotary}"
+        summary += "." * (not summary.endswith("."))
+        params = {"axis": axis, "kind": "interleaved", "groups": order.groups}
+        indices = f"np.arange({length}).reshape({length // order.groups}, {order.groups}).T.ravel()"
+        fix = f"{role} = np.take({role}, {indices}, axis={axis})"
+    else:
+        if len(order.axes) > 1:
+            summary = f"Axes {' and '.join(map(str, order.axes))} are reversed."
+        else:
+            summary = f"Channels on axis {axis} are reversed (BGR)." if length == 3 else f"Axis {axis} is reversed."
+        params = {"axis": axis, "kind": "reversed", "axes": list(order.axes)}
+        fix = f"{role} = np.flip({role}, axis={order.axes if len(order.axes) > 1 else axis})"
+    return Step("reordered", summary, params, fix, case.moved(role, move), bits)
+
+
+def permuted(case: Case) -> Iterator[Step]:
+    """Any order of one axis, provided that each slice holds enough values to say where it came from."""
+    if not case.aligned:
+        return
+    size = case.pair.reference.size
+    for axis, length in enumerate(case.shape):
+        if not 2 < length <= min(size // 3, _LONGEST) or _sums_are_unrelated(case, axis):
+            continue
+        sample = case.draw(case.mismatches, 64 if length <= _LONGEST_CORRELATED else 2, axis)
+        order = None
+        if case.pair.mask is None and _same_lines(sample, axis):
+            order = _matched(case.draw(case.mismatches, min(4096, max(8, 2**20 // length)), axis), axis)
+        elif length <= _LONGEST_CORRELATED:
+            order = _correlated(sample, axis)
+        if order is not None and abs((order[1:] - order[:-1]).clip(-1, 1).sum()) < length - 1:  # a flip is familiar
+            yield _permutation_step(case, axis, order)
+
+
+def _sums_are_unrelated(case: Case, axis: int) -> bool:
+    """No order along the axis changes the sums along it. They say nothing where they are all alike."""
+    sample = case.sample
+    if not sample.is_plain or sample.shape[axis] < case.shape[axis]:
+        return False
+    ours, theirs = sample.reference.sum(axis).ravel(), sample.candidate.sum(axis).ravel()
+    return bool(rms(centred(ours)) > 0.5 * sample.deviation) and unexplained(ours, theirs) > 0.8
+
+
+def _same_lines(sample: Sample, axis: int) -> bool:
+    """Whether nearly every line along the axis holds the same values on both sides."""
+    reference, candidate = (np.sort(values, axis) for values in (sample.reference, sample.candidate))
+    left = np.count_nonzero(~sample.tolerance.allows(reference, candidate))
+    return bool(left < 0.02 * reference.size and 2 * left < np.count_nonzero(sample.failing))
+
+
+def _matched(sample: Sample, axis: int) -> np.ndarray:
+    """Pair equal slices: sort both sides by a random projection, then mend the ranks that drift has swapped."""
+    moved = np.flatnonzero(by_index(sample.failing, axis).any(1))
+    reference, candidate = (by_index(values, axis)[moved] for values in (sample.reference, sample.candidate))
+    order, ours, theirs = np.arange(sample.shape[axis]), np.arange(moved.size), np.arange(moved.size)
+    sizes = np.abs(reference[np.isfinite(reference) & (reference != 0)][:4096])
+    unit = np.quantile(sizes, 0.25) if sizes.size else 1.0
+    directions = scrambled(8 * reference.shape[1]).reshape(-1, 8) - 0.5
+    a, b = (
+        np.nan_to_num(np.arcsinh(x / unit), nan=99, posinf=98, neginf=-98) @ directions for x in (reference, candidate)
+    )
+    for turn in range(4):
+        ours, theirs = ours[np.argsort(a[ours, turn])], theirs[np.argsort(b[theirs, turn])]
+        order[moved[ours]] = moved[theirs]
+        unsettled = ~sample.tolerance.allows(reference[ours], candidate[theirs]).all(1)
+        ours, theirs = ours[unsettled], theirs[unsettled]
+        if not ours.size or (turn and unsettled.mean() > 0.99 and ours.size > 512):
+            return order
+    if ours.size <= 512:
+        distances = np.square(a[ours, None] - b[theirs]).sum(2)
+        for row in np.argsort(distances.min(1)):
+            nearest = distances[row].argmin()
+            order[moved[ours[row]]], distances[:, nearest] = moved[theirs[nearest]], np.inf
+    return order
+
+
+def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
+    """Pair slices that are alike up to a scale and an offset."""
+    if sample.usable.size < 12 * sample.shape[axis]:
+        return None
+    usable = by_index(sample.usable, axis).all(0)
+    if usable.sum() < 12:
+        return None
+    rows = []
+    for values in (sample.reference, sample.candidate):
+        centred = by_index(values, axis)[:, usable]
+        centred = centred - centred.mean(1, keepdims=True)
+        rows.append((centred / np.fmax(np.sqrt(np.vecdot(centred, centred)), 1e-300)[:, None]).astype(np.float32))
+    alive = [np.flatnonzero(side.any(1)) for side in rows]
+    if len(alive[0]) != len(alive[1]) or len(alive[0]) < 2:
+        return None
+    if np.einsum("ik,jk->ij", rows[0][alive[0][:8]], rows[1]).max(1).mean() < 0.75:
+        return None
+    likeness = np.einsum("ik,jk->ij", rows[0][alive[0]], rows[1])
+    likeness[np.arange(len(alive[0])), alive[0]] += 1e-5
+    order = np.full(len(rows[0]), -1)
+    order[alive[0]] = likeness.argmax(1)
+    unused = np.setdiff1d(np.arange(len(order)), order)
+    if len(unused) != len(order) - len(alive[0]):
+        return None
+    order[order < 0] = unused
+    return order
+
+
+def _permutation_step(case: Case, axis: int, order: np.ndarray) -> Step:
+    length = len(order)
+    moved = np.flatnonzero(order != np.arange(length))
+    params = {"axis": axis, "kind": "permuted", "moved": len(moved)}
+    if length <= _LISTED:
+        params["order"] = order.tolist()
+    if length <= 32:
+        fix = f"candidate = np.take(candidate, {order.tolist()}, axis={axis})"
+    else:
+        fix = f"candidate = np.take(candidate, order, axis={axis})  # order is in params" if "order" in params else ""
+    if (np.diff(order) % length == 1).all():
+        how = "has its halves swapped" if 2 * order[0] == length else f"is rotated by {order[0]}"
+        fix = f"candidate = np.roll(candidate, {-order[0]}, axis={axis})"
+    elif order.tolist() in ([2, 1, 0], [2, 1, 0, 3]):
+        how = "has red and blue swapped (BGR)"
+    elif len(moved) == 2:
+        how = f"has entries {moved[0]} and {moved[1]} swapped"
+    elif length <= 8:
+        how = f"is in the order {bracketed(np.argsort(order).tolist())}"
+    else:
+        how = f"is in another order: {len(moved):,} of its {counted(length, 'entry', 'entries')} have moved"
+    seen = int(np.isin(case.sample.grid[axis], moved).sum())
+    result = case.moved("candidate", lambda tensor: take(tensor, axis, order.__getitem__))
+    return Step("reordered", f"Axis {axis} {how}.", params, fix, result, seen * math.log2(length), 4 + seen // 2)
+
+
+def sorted_values(case: Case) -> Iterator[Step]:
+    """Each row sorted by itself. Sorting makes any two large draws alike, so only near-identity counts."""
+    if not case.aligned or case.is_complex or case.pair.mask is not None:
+        return
+    for role, axis in itertools.product(ROLES, range(len(case.shape))):
+        other = case.tensor(opposite(role))
+        if case.sample.shape[axis] < 4 or not fits_in_memory(other):
+            continue
+        lines = case.sample.of(role).swapaxes(0, axis)
+        descending = bool((lines[1:] < lines[:-1]).any())
+        if (lines[1:] > lines[:-1]).any() == descending:
+            continue
+        values = other.array()
+        values = np.sort(values if values.dtype.isbuiltin == 1 else real(values), axis)
+        ordered = ArrayTensor(np.flip(values, axis) if descending else values, other.origin)
+        result = case.with_pair(replace(case.pair, **{opposite(role): ordered}))
+        if result.sample.misfit < 1e-8:
+            call = f"np.sort({opposite(role)}, axis={axis})"
+            yield Step(
+                "reordered",
+                f"The {role} is sorted along axis {axis}{', largest first' if descending else ''}.",
+                {"axis": axis, "kind": "sorted", "side": role, "descending": descending},
+                f"{opposite(role)} = " + (f"np.flip({call}, axis={axis})" if descending else call),
+                result,
+                bits=16,
+            )

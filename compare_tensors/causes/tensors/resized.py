@@ -1,0 +1,184 @@
+"""The cause `resized`. Resizing loads a compiler, so a cheap test of likeness comes first."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.channels import arrangements
+from compare_tensors.causes.tensors.fits import correlation
+from compare_tensors.causes.tensors.grid import choose_grid
+from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
+from compare_tensors.core.stats.arithmetic import working_dtype
+from compare_tensors.core.tensor import ArrayTensor, Box, Shape
+from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.core.wording import bracketed
+
+if TYPE_CHECKING:
+    from resize_impl.identification.layouts import View
+
+_THOROUGH = 1 << 22  # values up to which a fractional scale is searched for; a search that fails is slow
+_GRIDS = (
+    lambda i, n, m: (i + 0.5) * m / n,
+    lambda i, n, m: i * m / n + 0.49,
+    lambda i, n, m: i * (m - 1) / max(n - 1, 1) + 0.5,
+)
+# With another cause on top, nothing can be identified outright; these are tried, in ONNX's words.
+_COMMON: tuple[dict[str, Any], ...] = (
+    {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
+    {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "antialias": 1, "exclude_outside": 1},
+    {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
+    {"mode": "linear", "coordinate_transformation_mode": "asymmetric"},
+    {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+    {"mode": "nearest", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"},
+    {"mode": "cubic", "coordinate_transformation_mode": "half_pixel"},
+    {"mode": "cubic", "coordinate_transformation_mode": "align_corners"},
+)
+
+
+def resized(case: Case) -> Iterator[Step]:
+    """Of the candidate as it is; then with its channels moved or reversed, if that makes the sides more alike."""
+    reference, candidate = case.pair.reference, case.pair.candidate
+    if case.is_complex or not (isinstance(reference, ArrayTensor) and isinstance(candidate, ArrayTensor)):
+        return
+    if case.aligned:
+        return
+    if plain := _likeness(reference.values, candidate.values):
+        yield from _resizes(case, reference.values, candidate.values)
+    ways = arrangements(reference.shape, candidate.shape)
+    likeness = {way: _likeness(reference.values, way.of(candidate.values)) for way in ways}
+    if max(likeness.values(), default=0) > plain:
+        way = max(likeness, key=likeness.__getitem__)
+        first = way.steps(case, candidate.values)
+        for step in _resizes(first[-1].result, reference.values, way.of(candidate.values)):
+            yield replace(step, after=first)
+
+
+def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterator[Step]:
+    """The resize that is identified; failing that, the closest common one, for other causes to build on."""
+    axes, large = _changed_axes(reference, candidate), max(candidate, reference, key=np.size)
+    arrays: dict[Role, np.ndarray] = {"reference": _native(reference), "candidate": _native(candidate)}
+    few = _few_planes(large.shape, axes)
+    planes = {role: values[few] for role, values in arrays.items()}
+    misfits = {
+        (role, i): _misfit(_common(planes[opposite(role)], planes[role].shape, kwargs), planes[role], axes)
+        for role in ROLES
+        for i, kwargs in enumerate(_COMMON)
+    }
+    role, i = min(misfits, key=lambda key: max(misfits[key], 1e-9))
+    x, y = (real(plane[np.ix_(*choose_grid(plane.shape))]) for plane in planes.values())
+    if not abs(x.mean() - y.mean()) > max(x.std(), y.std()) + 0.5 * (arrays[role].dtype.kind in "iu"):
+        reverse = min(misfit for (side, _), misfit in misfits.items() if side != role)
+        for side in (role, opposite(role))[: 1 + (reverse < 10 * misfits[role, i] or x.size + y.size < 1024)]:
+            yield from _identified(
+                case, side, arrays[opposite(side)], arrays[side], side == role and large.size <= _THOROUGH
+            )
+    values = _common(arrays[opposite(role)], arrays[role].shape, _COMMON[i])
+    kwargs = {**_COMMON[i], "sizes": list(values.shape)}
+    words = ", ".join(value for value in _COMMON[i].values() if isinstance(value, str))
+    yield _step(case, role, values, f" ({words}{', antialiased' * ('antialias' in kwargs)})", "onnx", kwargs)
+
+
+def _misfit(x: np.ndarray, y: np.ndarray, axes: Shape) -> float:
+    """One minus the correlation within each plane of `axes`; two if there is none."""
+    points = np.ix_(*choose_grid(x.shape))
+    a, b = real(x[points]), real(y[points])
+    finite = np.isfinite(a) & np.isfinite(b)
+
+    def standardised(values: np.ndarray) -> np.ndarray:
+        values = np.where(finite, values, 0)
+        deviation = values.std(axes, keepdims=True)
+        return np.where(deviation > 0, (values - values.mean(axes, keepdims=True)) / deviation, 0).ravel()
+
+    likeness = correlation(standardised(a), standardised(b))
+    return 1 - likeness if math.isfinite(likeness) else 2.0
+
+
+def _changed_axes(x: np.ndarray, y: np.ndarray) -> Shape:
+    return tuple(axis for axis, (n, m) in enumerate(zip(x.shape, y.shape, strict=True)) if n != m)
+
+
+def _likeness(x: np.ndarray, y: np.ndarray) -> float:
+    """How far the values at corresponding places rise and fall together, on one of the common grids; 0 if by chance."""
+    if x.ndim != y.ndim or not 1 <= len(axes := _changed_axes(x, y)) <= 3:
+        return 0.0
+    small, large = sorted((x, y), key=np.size)
+    grid = choose_grid(small.shape, size=4096)
+    ours = small[np.ix_(*grid)]
+    # An average over k independent values keeps 1/sqrt(k) of its correlation with each.
+    least = max(0.3 * math.sqrt(small.size / large.size), min(0.5, 3.5 / math.sqrt(ours.size)))
+    for rule in _GRIDS:
+        lengths = zip(grid, small.shape, large.shape, strict=True)
+        places = (rule(i, n, m).astype(np.intp).clip(0, m - 1) for i, n, m in lengths)
+        if (likeness := 1 - _misfit(ours, large[np.ix_(*places)], axes)) > least:
+            return likeness
+    return 0.0
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    known = values.dtype.isnative and values.dtype.isbuiltin == 1 and values.dtype.kind != "b"
+    return values if known else values.astype(working_dtype(values.dtype))
+
+
+def _few_planes(shape: Shape, axes: Shape) -> Box:
+    """All planes are resized alike, so some 2**16 values of them show how."""
+    kept, room = [slice(None)] * len(shape), 2**16 // math.prod(shape[axis] for axis in axes)
+    for axis in (axis for axis in reversed(range(len(shape))) if axis not in axes):
+        length = min(shape[axis], max(1, room))
+        kept[axis], room = slice(0, length), room // length
+    return tuple(kept)
+
+
+def _common(x: np.ndarray, shape: Shape, kwargs: dict[str, Any]) -> np.ndarray:
+    import resize_impl
+
+    return resize_impl.emulate("onnx", x.astype(working_dtype(x.dtype), copy=False), sizes=list(shape), **kwargs)
+
+
+def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: bool) -> Iterator[Step]:
+    """`role` is the side that was resized."""
+    import resize_impl
+    from resize_impl.identification.evidence import readings
+    from resize_impl.identification.naming import name_resize
+
+    try:
+        found = name_resize(readings(x, y), thorough=thorough)
+    except resize_impl.ResizeError:
+        return
+    for match in (*found.matches, *(match for match in found.rearranged if match.view))[:1]:
+        view, how = match.view, f" ({match.convention}), as by {match.code}"
+        values = resize_impl.emulate(match.framework, view.of(x) if view else x, **match.kwargs)
+        is_loose = match.framework == "opencv" and x.dtype == np.uint8 and match.max_abs
+        how += ", to within the one level by which OpenCV's builds differ" * bool(is_loose)
+        step = _step(case, role, view.undone(values) if view else values, how, match.framework, match.kwargs, view)
+        yield replace(step, result=replace(step.result, tolerance=Tolerance(1.0, 0.0))) if is_loose else step
+
+
+def _step(
+    case: Case,
+    role: Role,
+    values: np.ndarray,
+    how: str,
+    framework: str,
+    kwargs: dict[str, Any],
+    view: "View | None" = None,
+) -> Step:
+    other = opposite(role)
+    source = case.tensor(other)
+    arguments = "".join(f", {name}={value!r}" for name, value in kwargs.items())
+    widened = f".astype(np.{values.dtype})" * (values.dtype != source.dtype)
+    call = f"resize_impl.emulate({framework!r}, {view.code(other) if view else other}{widened}{arguments})"
+    if view:
+        back = tuple(np.argsort([axis or 0 for axis in view.axes]).tolist())
+        call += f".transpose({back}).reshape({values.shape})"
+    return Step(
+        "resized",
+        f"The {role} is the {other} resized from {bracketed(source.shape)} to {bracketed(values.shape)}{how}.",
+        {"side": role, "framework": framework, "kwargs": kwargs},
+        f"{other} = {call}",
+        case.changed(other, ArrayTensor(values, source.origin)),
+        bits=10,
+    )

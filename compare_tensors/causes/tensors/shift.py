@@ -1,0 +1,163 @@
+"""The cause `shifted`. Only the overlap is compared, so it must be most of the tensor."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.fits import median
+from compare_tensors.causes.tensors.probe import PERFECT, PROMISING
+from compare_tensors.causes.tensors.views import both, replaced, reshape, roll, window
+from compare_tensors.core.tensor import Box, Pair, Shape, row_major_strides
+from compare_tensors.core.wording import counted
+
+_REACH, _REACH_OF_TWO, _REACH_FLAT = 16, 4, 32
+
+
+def shifted(case: Case) -> Iterator[Step]:
+    reference, candidate = case.pair.reference, case.pair.candidate
+    offsets = _offsets(reference.shape, candidate.shape)
+    # In memory order: a header that was read as values, or a pointer that is off.
+    reach = min(_REACH_FLAT, reference.size // 4) if case.aligned and sum(n > 1 for n in case.shape) > 1 else 0
+    slides = np.array([sign * n for n in range(1, reach + 1) for sign in (1, -1)], np.intp)
+    if not len(offsets) + len(slides):
+        return
+    strides = np.array(row_major_strides(candidate.shape))
+
+    def along_axes(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        outside = np.zeros((len(which), indices.shape[1]), bool)
+        for index, offset, length in zip(indices, offsets[which].T, candidate.shape, strict=True):
+            if offset.any() or not case.aligned:
+                outside |= (index + offset[:, None]).view(np.uintp) >= length  # as is any negative index
+        return np.where(outside, -1, (offsets[which] @ strides)[:, None] + strides @ indices)
+
+    def in_memory(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        moved = case.probe.flat(indices) + slides[which][:, None]
+        return np.where(moved < reference.size, moved, -1)
+
+    floor = case.score_to_beat if case.aligned else PROMISING
+    if floor > PERFECT:
+        return
+    bits = math.log2(len(offsets) + len(slides)) + 4
+    found = case.probe.best(candidate, len(offsets), along_axes, floor=floor)
+    lead = found[0][1] if found else floor
+    for i, _ in found[:1]:
+        yield from _wrapped(case, offsets[i].tolist(), bits)
+    for i, _ in case.probe.best(candidate, len(slides), in_memory, keep=1, floor=max(floor, lead - 0.02)):
+        yield _slid(case, int(slides[i]), bits)
+    for i, score in found:
+        if score > lead - 0.05:
+            yield _moved(case, offsets[i].tolist(), bits)
+
+
+def only_cuts_an_edge(case: Case, step: Step) -> bool:
+    """Whether the shift leaves the errors as they were, as under a blur, and passes only for dropping the worst."""
+    before, after = np.abs(case.sample.error), np.abs(step.result.sample.error)
+    if not median(after.ravel()) > 0.7 * median(before.ravel()) > 0:
+        return False
+    # Where most values are background, both medians are mere drift.
+    places, lengths, offsets = np.ix_(*case.sample.grid), case.shape, step.params.get("offsets")
+    if offsets is None:
+        places, lengths = (np.ravel_multi_index(places, lengths),), (math.prod(lengths),)
+    for place, length, offset in zip(places, lengths, offsets or [step.params["flat_offset"]], strict=True):
+        before = before * ((place >= abs(offset)) & (place < length - abs(offset)))
+    return bool(np.count_nonzero(before > 10 * after.max()) < 4)
+
+
+@lru_cache(maxsize=32)
+def _offsets(shape: Shape, other: Shape) -> np.ndarray:
+    """Where the reference's first element may lie in the candidate; the smallest moves first."""
+    if len(shape) != len(other) or any(3 * min(n, m) < 2 * max(n, m) for n, m in zip(shape, other, strict=True)):
+        return np.zeros((0, len(shape)), np.intp)
+    if shape != other:  # a crop, or padding in front
+        ranges = [range(min(0, m - n), max(0, m - n) + 1) for n, m in zip(shape, other, strict=True)]
+        found = list(itertools.product(*ranges)) if math.prod(map(len, ranges)) <= 2048 else []
+        found = found or [tuple(int((m - n) / 2) for n, m in zip(shape, other, strict=True))]
+    else:
+
+        def moves(axis: int, reach: int) -> list[int]:
+            return [sign * n for n in range(1, min(reach, shape[axis] // 3) + 1) for sign in (1, -1)]
+
+        still = (0,) * len(shape)
+        found = [replaced(still, axis, n) for axis in range(len(shape)) for n in moves(axis, _REACH)]
+        for axis in range(max(0, len(shape) - 3), len(shape) - 1):
+            pairs = itertools.product(moves(axis, _REACH_OF_TWO), moves(axis + 1, _REACH_OF_TWO))
+            found += [(*still[:axis], *pair, *still[axis + 2 :]) for pair in pairs]
+        if len(shape) >= 3:
+            found += [(*still[:-3], *move) for move in itertools.product(*(moves(a, 1) for a in (-3, -2, -1)))]
+    found = sorted((offset for offset in found if any(offset)), key=lambda offset: sum(map(abs, offset)))
+    return np.array(found, np.intp).reshape(-1, len(shape))
+
+
+def _wrapped(case: Case, offsets: list[int], bits: float) -> Iterator[Step]:
+    if not case.aligned:
+        return
+    axes = tuple(axis for axis, offset in enumerate(offsets) if offset)
+    tensor = case.pair.candidate
+    for axis in axes:
+        tensor = roll(tensor, axis, offsets[axis])
+    result = case.with_pair(replace(case.pair, candidate=tensor))
+    seam = tuple(length - 1 if offset > 0 else 0 for length, offset in zip(case.shape, offsets, strict=True))
+    glance = result.draw((seam,), 512)
+    if not glance.failing_share:
+        yield Step(
+            "shifted",
+            f"The candidate is moved by {_described(offsets)}, and wraps around.",
+            {"offsets": offsets, "wraps": True},
+            f"candidate = np.roll(candidate, {tuple(-offsets[axis] for axis in axes)}, axis={axes})",
+            result,
+            bits,
+        )
+
+
+def _moved(case: Case, offsets: list[int], bits: float) -> Step:
+    pair, fix = _overlap(case.pair, offsets, "")
+    result = case.with_pair(pair)
+    return Step(
+        "shifted",
+        f"The candidate is {'' if case.aligned else 'cropped or padded, and so '}moved by {_described(offsets)}.",
+        {"offsets": offsets, "wraps": False},
+        fix,
+        result if case.aligned else result.rejudged(),
+        bits,
+    )
+
+
+def _slid(case: Case, offset: int, bits: float) -> Step:
+    flat = both(case.pair, lambda tensor: reshape(tensor, (tensor.size,)))
+    pair, fix = _overlap(flat, [offset], ".ravel()")
+    return Step(
+        "shifted",
+        f"The candidate's values come {counted(abs(offset), 'place')} {'late' if offset > 0 else 'early'} in memory.",
+        {"flat_offset": offset, "wraps": False},
+        fix,
+        case.with_pair(pair),
+        bits,
+    )
+
+
+def _overlap(pair: Pair, offsets: list[int], prefix: str) -> tuple[Pair, str]:
+    spans = zip(pair.reference.shape, pair.candidate.shape, offsets, strict=True)
+    ours = tuple(slice(max(0, -offset), min(n, m - offset)) for n, m, offset in spans)
+    theirs = tuple(slice(part.start + offset, part.stop + offset) for part, offset in zip(ours, offsets, strict=True))
+    fix = (
+        f"reference, candidate = reference{prefix}{spelled(ours, pair.reference.shape)}, "
+        f"candidate{prefix}{spelled(theirs, pair.candidate.shape)}"
+    )
+    return Pair(
+        window(pair.reference, ours), window(pair.candidate, theirs), pair.mask and window(pair.mask, ours)
+    ), fix
+
+
+def spelled(box: Box, shape: Shape) -> str:
+    """A box as numpy's subscript."""
+    parts = (f"{part.start or ''}:{part.stop - n or ''}" for part, n in zip(box, shape, strict=True))
+    return f"[{', '.join(parts)}]"
+
+
+def _described(offsets: list[int]) -> str:
+    return " and ".join(f"{offset:+d} along axis {axis}" for axis, offset in enumerate(offsets) if offset)

@@ -1,0 +1,67 @@
+"""Which causes are proposed for a case, and in which order: shape, order, value, and last a lattice or a region."""
+
+from collections.abc import Callable, Iterator
+
+from compare_tensors.causes.tensors.activation import activation
+from compare_tensors.causes.tensors.affine import affine, mostly_scaled
+from compare_tensors.causes.tensors.axes import axis_order, reshaped
+from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.chain import Chain
+from compare_tensors.causes.tensors.clip import clipped
+from compare_tensors.causes.tensors.overflow import overflow
+from compare_tensors.causes.tensors.packing import packed
+from compare_tensors.causes.tensors.precision import precision
+from compare_tensors.causes.tensors.quantized import quantized
+from compare_tensors.causes.tensors.regions import regions
+from compare_tensors.causes.tensors.reinterpret import wrong_dtype
+from compare_tensors.causes.tensors.reorder import permuted, reordered, sorted_values
+from compare_tensors.causes.tensors.rounding import rounding
+from compare_tensors.causes.tensors.shift import shifted
+from compare_tensors.results import Finding
+
+Proposer = Callable[[Case], Iterator[Step]]
+Form = Callable[[Case], Iterator[Finding]]
+
+# Within a stage, the more specific cause comes first.
+SHAPE: tuple[Proposer, ...] = (reshaped, packed, axis_order, wrong_dtype)
+ORDER: tuple[Proposer, ...] = (reordered, sorted_values, shifted, permuted)
+VALUE: dict[Proposer, str] = {
+    overflow: "overflow",
+    activation: "activation",
+    clipped: "activation",
+    affine: "affine",
+    mostly_scaled: "affine",
+}
+# A chain ends when the ordinary comparison passes, or in one of these.
+FORMS: tuple[Form, ...] = (precision, quantized, rounding, regions)
+
+
+def extensions(chain: Chain) -> Iterator[Chain]:
+    case, is_settled = chain.case, False
+    for propose in _proposers(chain):
+        for step in () if is_settled and propose not in VALUE else propose(case):
+            if not case.aligned or not step.repairs or case.sample.faults >= step.repairs:
+                yield Chain(chain.start, (*chain.steps, *step.after, step))
+                # Neither of these leaves room for another layout.
+                is_settled |= propose is activation and step.result.sample.misfit < 1e-4
+                is_settled |= propose is shifted and step.result.passes
+
+
+def _proposers(chain: Chain) -> list[Proposer]:
+    case, causes = chain.case, chain.causes
+    proposers: list[Proposer] = []
+    if not chain.steps:
+        proposers += [wrong_dtype] if case.is_in_place else SHAPE
+    if causes <= {"reshaped", "packed", "axis-order"} and not chain.drops_data and not case.is_in_place:
+        proposers += ORDER if case.aligned else [shifted]
+    if causes == {"wrong-dtype"}:
+        proposers += [axis_order]
+    if not case.aligned or causes & {"affine", "precision"}:
+        return proposers
+    changes = [propose for propose, cause in VALUE.items() if cause not in causes]
+    # Between equal shapes, the likeliest go first. If the sides rise and fall together, that is a change of value.
+    early: list[Proposer] = []
+    if len(proposers) > 1 and case.sample.failing_share > 0.9 and case.score > 0.7:
+        early = [wrong_dtype, *changes] if case.score > 1.1 else [activation]
+    proposers.sort(key=lambda propose: propose in (packed, wrong_dtype))
+    return sorted(proposers + changes, key=lambda propose: propose not in early)

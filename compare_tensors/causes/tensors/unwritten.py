@@ -1,0 +1,88 @@
+"""The cause `unwritten`: right up to some point, and then constant."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.faulty import (
+    Counts,
+    at_indices,
+    filler,
+    holds,
+    rest_passes,
+    stands_out,
+)
+from compare_tensors.causes.tensors.grid import choose_grid
+from compare_tensors.causes.tensors.reading import gather_flat, read_flat
+from compare_tensors.causes.tensors.sample import ROLES, Sample, opposite, real
+from compare_tensors.causes.tensors.views import both, everywhere, flat_part, replaced, window
+from compare_tensors.core.stats import passes
+from compare_tensors.core.tensor import Pair, Tensor, whole
+from compare_tensors.core.wording import bracketed, counted, share
+from compare_tensors.results import Finding
+
+
+def unwritten_tail(case: Case) -> Iterator[Finding]:
+    """Right up to some place in memory."""
+    size = case.pair.reference.size
+    for role in ROLES:
+        tensor = case.tensor(role)
+        last = real(gather_flat(tensor, np.arange(max(0, size - 3), size)))
+        value = float(last[-1]) + 0.0
+        if not holds(last, value).all() or not holds(case.sample.of(role)[case.sample.failing], value).all():
+            continue
+        start = size
+        while start:
+            first = max(0, start - (1 << 18))
+            written = np.flatnonzero(~holds(real(read_flat(tensor, first, start)), value))
+            start = first + int(written[-1]) + 1 if written.size else first
+            if written.size:
+                break
+        if start < max(0.005 * size, min(32, size / 4)):
+            continue
+        head = both(case.pair, partial(flat_part, start=0, stop=start))
+        tail = _draw(case, both(case.pair, partial(flat_part, start=start, stop=size)))
+        lost = tail.of(opposite(role))[tail.failing]
+        if lost.size < (3 if value == 0 else 4) or (value != 0 and np.unique(lost).size < 2):
+            continue
+        if _draw(case, head).is_telling() and passes(head, case.tolerance):
+            index = [int(i) for i in np.unravel_index(start, case.shape)]
+            yield Finding(
+                "unwritten",
+                True,
+                f"The {role} is right up to {bracketed(index)}, and holds {filler(value)} from there on.",
+                {"side": role, "start": start, "index": index, "value": value},
+                f"The first {counted(start, 'value')} ({share(start, size)}) pass.",
+            )
+
+
+def unwritten_along(case: Case, counts: Counts) -> Finding | None:
+    """Right up to some index of one axis."""
+    sample = case.sample
+    for role, (axis, count) in itertools.product(ROLES, enumerate(counts)):
+        start, value = int(np.flatnonzero(count)[0]), float(sample.of(role)[sample.failing][0])
+        if not start or len(count) - start < 2 or count.sum() < 8:
+            continue
+        inside = np.broadcast_to(at_indices(sample, axis, np.arange(len(count)) >= start), sample.shape)
+        if not (holds(sample.of(role)[inside], value).all() and stands_out(sample, inside)):
+            continue
+        if _constant(window(case.tensor(role), replaced(whole(case.shape), axis, slice(start, len(count)))), value):
+            return Finding(
+                "unwritten",
+                True,
+                f"The {role} is right up to index {start} of axis {axis}, and holds {filler(value)} from there on.",
+                {"side": role, "axis": axis, "start": start, "value": value},
+                rest_passes(1 - start / len(count)),
+            )
+    return None
+
+
+def _draw(case: Case, pair: Pair) -> Sample:
+    return Sample.draw(pair, choose_grid(pair.reference.shape), case.tolerance)
+
+
+def _constant(tensor: Tensor, value: float) -> bool:
+    return everywhere(lambda values: holds(real(values), value), None, tensor)

@@ -1,0 +1,47 @@
+"""Measuring a pair of the same shape: numbers only, in one pass, in bounded memory."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from compare_tensors.core import progress
+from compare_tensors.core.blocks import boxes, map_boxes
+from compare_tensors.core.dtypes import difference
+from compare_tensors.core.stats.arithmetic import Scratch
+from compare_tensors.core.stats.block import Block, Leaders
+from compare_tensors.core.stats.records import Element, NonFinite, Stats, merge
+from compare_tensors.core.tensor import Box, Pair
+from compare_tensors.core.tolerance import Tolerance
+
+__all__ = ["Element", "NonFinite", "Stats", "difference", "measure", "passes"]
+
+MERGE_EVERY = 1024
+
+Answer = TypeVar("Answer")
+
+
+def measure(pair: Pair, tolerance: Tolerance) -> Stats:
+    parts: list[Stats] = []
+    with progress.track("Comparing", pair.reference.size) as advance:
+        for part in _by_box(pair, tolerance, Block.measure):
+            parts.append(part)
+            advance(part.count)
+            if len(parts) == MERGE_EVERY:
+                parts = [merge(parts)]
+    return merge(parts)
+
+
+def passes(pair: Pair, tolerance: Tolerance) -> bool:
+    """The verdict alone, which takes about half the work, and stops once the pair is seen to fail."""
+    return pair.reference.shape == pair.candidate.shape and all(_by_box(pair, tolerance, Block.passes))
+
+
+def _by_box(pair: Pair, tolerance: Tolerance, ask: Callable[[Block, Tolerance], Answer]) -> Iterator[Answer]:
+    order, leaders = pair.reference.order, Leaders()
+
+    def answer(box: Box) -> Answer:
+        with Scratch.borrowed() as scratch, np.errstate(all="ignore"):
+            return ask(Block(pair, box, order, scratch, leaders), tolerance)
+
+    return map_boxes(answer, boxes(pair.reference.shape, order, pair.candidate.order))

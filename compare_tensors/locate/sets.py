@@ -1,0 +1,75 @@
+"""A set against a set."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from compare_tensors.core.tensor import TensorSet
+from compare_tensors.core.wording import shortened
+from compare_tensors.locate.members import Members, Worker, names_of
+from compare_tensors.match.likeness import likely_pairs
+from compare_tensors.match.names import Names, matches_any
+from compare_tensors.match.sets import pair_sets
+from compare_tensors.options import Options
+from compare_tensors.results import Comparison, TensorResult, Unchecked
+
+WORST_EXPLAINED = 5
+MOST_SWAPPED = 16  # among more differences than this, a swap is not the story
+
+
+def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str], options: Options) -> Comparison:
+    pairing = pair_sets(reference, candidate, labels, options)
+    members = Members(reference, candidate, options)
+    with _worker(members, labels) as work:
+        outcomes = dict(zip(pairing.pairs, work(pairing.pairs, False), strict=True))
+        differing = [result for result in outcomes.values() if isinstance(result, TensorResult) and not result.ok]
+        named = [r for r in differing if any(matches_any(name, options.explain) for name in names_of(r))]
+        chosen = _worth_explaining(differing, named)
+        for names, outcome in zip(chosen, work(chosen, True), strict=True):
+            outcomes[names] = outcome if isinstance(outcome, TensorResult) else outcomes[names]
+    unchecked = tuple(outcome for outcome in outcomes.values() if isinstance(outcome, Unchecked))
+    one_sided = bool(pairing.only_reference or pairing.only_candidate) and not options.common
+    notes = *_swaps(members, differing), *pairing.notes, *reference.origin.notes, *candidate.origin.notes
+    return Comparison(
+        "differ" if differing or one_sided else "incomplete" if unchecked else "match",
+        tuple(members.reopenable(outcome) for outcome in outcomes.values() if isinstance(outcome, TensorResult)),
+        *labels,
+        only_reference=pairing.only_reference,
+        only_candidate=pairing.only_candidate,
+        unchecked=unchecked,
+        notes=tuple(dict.fromkeys(notes)),
+        named=tuple(result.name for result in named),
+        common=options.common,
+    )
+
+
+def _worker(members: Members, labels: tuple[str, str]) -> AbstractContextManager[Worker]:
+    if not members.options.scheduler:
+        return nullcontext(members.outcomes)
+    from compare_tensors.locate.cluster import cluster_worker
+
+    return cluster_worker(members, labels)
+
+
+def _worth_explaining(differing: list[TensorResult], named: list[TensorResult]) -> list[Names]:
+    worst = sorted(differing[1:], key=lambda result: -result.severity)[:WORST_EXPLAINED]
+    return list(dict.fromkeys(map(names_of, [*differing[:1], *worst, *named])))
+
+
+def _swaps(members: Members, differing: list[TensorResult]) -> list[str]:
+    """Tensors whose values turn up, within tolerance, under another's name."""
+    if not 2 <= len(differing) <= MOST_SWAPPED:
+        return []
+    partners = dict(map(names_of, differing))
+    moved = {}
+    for guess in likely_pairs(members.reference, list(partners), members.candidate, list(partners.values())):
+        if guess.by_values and guess.candidate != partners[guess.reference]:
+            outcome = members.outcome((guess.reference, guess.candidate), explained=False)
+            if isinstance(outcome, TensorResult) and outcome.ok:
+                moved[guess.reference] = guess.candidate
+    if not moved:
+        return []
+    word = "Swapped" if set(moved.values()) == {partners[name] for name in moved} else "Misplaced"
+    places = (
+        f"the reference's {shortened(ours)} matches the candidate's {shortened(theirs)}"
+        for ours, theirs in moved.items()
+    )
+    return [f"{word}: {'; '.join(list(places)[:4])}. To pair them so, use --names REFERENCE=CANDIDATE."]

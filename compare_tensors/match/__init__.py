@@ -1,0 +1,1 @@
+"""Which tensor on one side goes with which on the other."""
