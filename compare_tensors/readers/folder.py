@@ -12,7 +12,18 @@ from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.core.wording import listed
 from compare_tensors.readers import detect, dump_folder, limits, raw
-from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Opener, Source, blaming, check_count, distinct
+from compare_tensors.readers.source import (
+    HEAD_BYTES,
+    Found,
+    LaterShard,
+    Malformed,
+    MissingShard,
+    Opener,
+    Source,
+    blaming,
+    check_count,
+    distinct,
+)
 
 _LONE = (".npy", ".raw", ".png", ".jpg", ".jpeg")  # never sets, so not opened until they are wanted
 _LITTER = re.compile(
@@ -129,8 +140,12 @@ def _members(files: dict[str, str], notes: list[str]) -> list[_Member]:
             continue
         try:
             found = None if file.lower().endswith(_LONE) else detect.peek(path)
+        except MissingShard:
+            raise
         except ReadError:
             found = None  # it fails again when it is opened, and is reported then
+        if isinstance(found, LaterShard):  # its first would have come before it, and claimed it
+            raise MissingShard(f"{path}: the first shard, {found.first}, is missing or unreadable; download it again")
         if isinstance(found, TensorSet):
             sets[file] = found
             shards.update(getattr(found, "shards", ()))

@@ -1,19 +1,28 @@
 """GGUF. The table of tensors is read here, since the library's reader takes seconds over a vocabulary."""
 
 import math
+import os
+import re
 import struct
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from compare_tensors.core.dtypes import parse_dtype
 from compare_tensors.core.tensor import Box, ComputedTensor, Origin, Shape, Tensor, TensorSet
+from compare_tensors.core.wording import printable
 from compare_tensors.readers import limits
 from compare_tensors.readers.source import (
     SMALL_BYTES,
+    LaterShard,
     Malformed,
+    MissingShard,
+    Opener,
+    Sharded,
     Source,
+    blaming,
     check_count,
     check_rank,
     checked_shape,
@@ -23,7 +32,8 @@ from compare_tensors.readers.source import (
 
 _PLAIN = {0: "f32", 1: "f16", 24: "i8", 25: "i16", 26: "i32", 27: "i64", 28: "f64", 30: "bf16"}
 _VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
-_UINT32, _STRING, _ARRAY = 4, 8, 9
+_INTEGERS = (0, 1, 2, 3, 4, 5, 10, 11)
+_STRING, _ARRAY = 8, 9
 _length_at = struct.Struct("<Q").unpack_from
 _DAMAGED = "its GGUF header is damaged or cut off; download it again"
 
@@ -72,16 +82,56 @@ class _Header:
             self.advance(used or 8)  # with no room for a length, this fails
 
 
+class _File(NamedTuple):
+    members: list[tuple[str, Opener]]
+    number: int  # among the shards of a split model, from 0
+    shards: int
+    total: int  # tensors in all the shards
+
+
 def read(source: Source) -> TensorSet:
+    file, origin = _parse(source), Origin("GGUF", source.path)
+    if file.shards <= 1:
+        return tensor_set(file.members, origin, ordered=True)
+    if file.number:
+        note = f"{source.path}: only shard {file.number + 1} of {file.shards} was read; the first stands for them all"
+        tensors = tensor_set(file.members, replace(origin, notes=(note,)), ordered=True)
+        return LaterShard(tensors, _shard_path(source.path, 0, file.shards))
+    paths = [_shard_path(source.path, number, file.shards) for number in range(1, file.shards)]
+    members = list(file.members)
+    for number, path in enumerate(paths, 1):
+        if not os.path.exists(path):
+            raise MissingShard(printable(f"{source.path}: its shard {path} is missing; put it beside the first"))
+        with blaming(path):
+            shard = _parse(Source(path))
+            if (shard.number, shard.shards) != (number, file.shards):
+                raise Malformed(f"not shard {number + 1} of {file.shards}, whatever its name; download it again")
+        members += shard.members
+        check_count(len(members))
+    if file.total not in (0, len(members)):
+        raise Malformed(f"its shards hold {len(members):,} tensors, not its {file.total:,}; download them all again")
+    return Sharded(tensor_set(members, origin, ordered=True), paths)
+
+
+def _shard_path(path: str, number: int, shards: int) -> str:
+    """Beside `path`, which is another of the shards, and named as llama.cpp names them."""
+    folder, name = os.path.split(path)
+    stem, suffix = os.path.splitext(name)
+    model = re.sub(r"-\d+-of-\d+$", "", stem)
+    return os.path.join(folder, f"{model}-{number + 1:05}-of-{shards:05}{suffix}")
+
+
+def _parse(source: Source) -> _File:
     header = _Header(source)
     if header.take(4) != b"GGUF" or header.numbers("<I")[0] not in (2, 3):
         raise Malformed("not little-endian GGUF of version 2 or 3; download or convert it again")
-    (tensor_count, key_count), alignment = header.numbers("<QQ"), 32
+    tensor_count, key_count = header.numbers("<QQ")
     check_count(max(tensor_count, key_count))
+    facts = {b"general.alignment": 32, b"split.no": 0, b"split.count": 1, b"split.tensors.count": 0}
     for _ in range(key_count):
         key, (kind,) = header.string(), header.numbers("<I")
-        if (key, kind) == (b"general.alignment", _UINT32):
-            alignment = header.numbers("<I")[0] or 1
+        if key in facts and kind in _INTEGERS:
+            facts[key] = int.from_bytes(header.take(_VALUE_BYTES[kind]), "little")
         else:
             header.skip(kind)
     table = []
@@ -90,8 +140,18 @@ def read(source: Source) -> TensorSet:
         check_rank(rank)
         *lengths, kind, offset = header.numbers(f"<{rank}QIQ")
         table.append((name, (checked_shape(lengths[::-1]), kind, offset)))
-    start, origin = header.position + -header.position % alignment, Origin("GGUF", source.path)
-    return tensor_set(table, origin, ordered=True, opening=partial(_member, source, start, origin))
+    alignment, number, shards, total = facts.values()
+    check_count(shards)
+    start, origin = header.position + -header.position % (alignment or 1), Origin("GGUF", source.path)
+    members: list[tuple[str, Opener]] = [
+        (name, partial(_named, source, start, origin, name, entry)) for name, entry in table
+    ]
+    return _File(members, number, shards, total)
+
+
+def _named(source: Source, start: int, origin: Origin, name: str, entry: tuple[Shape, int, int]) -> Tensor:
+    with blaming(source.path, name):  # the shard that holds it, rather than the first
+        return _member(source, start, origin, entry)
 
 
 def _member(source: Source, start: int, origin: Origin, entry: tuple[Shape, int, int]) -> Tensor:

@@ -7,8 +7,17 @@ from functools import partial
 
 from compare_tensors.core.dtypes import parse_dtype
 from compare_tensors.core.tensor import Origin, Tensor
-from compare_tensors.readers import limits, npy, raw
-from compare_tensors.readers.source import HEAD_BYTES, Found, Malformed, Source, check_count, library, tensor_set
+from compare_tensors.readers import npy, raw
+from compare_tensors.readers.source import (
+    HEAD_BYTES,
+    Found,
+    Malformed,
+    Source,
+    check_count,
+    check_inflation,
+    library,
+    tensor_set,
+)
 
 DTYPE_COMMENT = b"dtype="  # on a member that we wrote, of a type that .npy cannot name
 _PIECE_BYTES = 1 << 18
@@ -50,14 +59,6 @@ def _entries(source: Source) -> list[zipfile.ZipInfo]:
     if sum(entry.compress_size for entry in entries) > source.size:  # as ZipFile.open would find
         raise Malformed("its members overlap or are cut off; save or copy the file again")
     return entries
-
-
-def check_inflation(entry: zipfile.ZipInfo) -> None:
-    if entry.compress_type != zipfile.ZIP_STORED and entry.file_size > limits.INFLATED_BYTES:
-        raise Malformed(
-            f"inflates to {entry.file_size:,} bytes, over the limit of {limits.INFLATED_BYTES >> 30} GiB; "
-            "save it uncompressed, which has no limit"
-        )
 
 
 def _member(source: Source, origin: Origin, entry: zipfile.ZipInfo) -> Tensor:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from operator import call
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from compare_tensors.core.file_tensor import FileTensor
 from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Side, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, printable, shortened
 from compare_tensors.readers import limits
+
+if TYPE_CHECKING:
+    from zipfile import ZipInfo
 
 HEAD_BYTES = 4096
 SMALL_BYTES = 1 << 14  # this much takes less time to read than its file takes to open
@@ -32,6 +35,26 @@ Found = Side | Opener  # an opener stands for a lone tensor that is costly to pa
 
 class Malformed(Exception):
     """What is wrong with some content. `blaming` adds whose it is."""
+
+
+class MissingShard(ReadError):
+    """Without it, nothing says which tensors the whole checkpoint has."""
+
+
+class Sharded(TensorSet):
+    """The tensors of several files, which a folder then need not read again."""
+
+    def __init__(self, tensors: TensorSet, shards: Iterable[str]) -> None:
+        super().__init__(tensors.openers, tensors.origin, tensors.ordered)
+        self.shards = [os.path.normpath(path) for path in shards]
+
+
+class LaterShard(TensorSet):
+    """One file of a checkpoint whose first file stands for the whole."""
+
+    def __init__(self, tensors: TensorSet, first: str) -> None:
+        super().__init__(tensors.openers, tensors.origin, tensors.ordered)
+        self.first = first
 
 
 class blaming:
@@ -158,6 +181,14 @@ def check_bytes(held: int, shape: Sequence[int], dtype: np.dtype) -> None:
     if held != needed:
         advice = "it is cut off, so save or copy it again" if held < needed else "the shape does not cover the data"
         raise Malformed(f"holds {held:,} bytes of values, but {dtype} {bracketed(shape)} needs {needed:,}; {advice}")
+
+
+def check_inflation(entry: "ZipInfo") -> None:
+    if entry.compress_type and entry.file_size > limits.INFLATED_BYTES:
+        raise Malformed(
+            f"inflates to {entry.file_size:,} bytes, over the limit of {limits.INFLATED_BYTES >> 30} GiB; "
+            "save it uncompressed, which has no limit"
+        )
 
 
 def stored(source: Source, offset: int, length: int, shape: Shape, dtype: np.dtype, origin: Origin) -> Tensor:

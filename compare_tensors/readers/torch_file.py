@@ -9,8 +9,7 @@ from zipfile import ZIP_STORED, ZipInfo
 
 from compare_tensors.core.tensor import Origin, Side
 from compare_tensors.readers.memory import side_of
-from compare_tensors.readers.npz import check_inflation
-from compare_tensors.readers.source import Malformed, Source, library
+from compare_tensors.readers.source import Malformed, Source, check_inflation, library
 
 
 def read(source: Source, entries: Sequence[ZipInfo] = ()) -> Side:

@@ -1,17 +1,12 @@
 """The index of a sharded checkpoint: which file holds each tensor."""
 
-import os
 from functools import partial
 from typing import Any
 
 from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.readers import detect
-from compare_tensors.readers.source import Malformed, Opener, Source, beside, blaming, tensor_set
-
-
-class Sharded(TensorSet):
-    shards: list[str]  # which a folder then need not read again
+from compare_tensors.readers.source import Malformed, Opener, Sharded, Source, beside, blaming, tensor_set
 
 
 def read(document: dict[str, Any], source: Source) -> TensorSet:
@@ -24,10 +19,7 @@ def read(document: dict[str, Any], source: Source) -> TensorSet:
     for file, shard in shards.items():  # what the index forgot is still part of the checkpoint
         if isinstance(shard, TensorSet):
             members += ((name, opener) for name, opener in shard.openers.items() if places.get(name) != file)
-    tensors = tensor_set(members, Origin("sharded checkpoint", source.path))
-    sharded = Sharded(tensors.openers, tensors.origin)
-    sharded.shards = [os.path.normpath(path) for path in paths.values()]
-    return sharded
+    return Sharded(tensor_set(members, Origin("sharded checkpoint", source.path)), paths.values())
 
 
 def _open_shard(path: str) -> TensorSet | str:
