@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from compare_tensors.causes.tensors import diagnose, reading
+from compare_tensors.causes.tensors import diagnose
 from compare_tensors.core import blocks
+from compare_tensors.core import gather as reading
 from compare_tensors.core.file_tensor import FileTensor
 from compare_tensors.core.tensor import ArrayTensor, Origin, Pair
 from compare_tensors.noise import judge

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from compare_tensors.causes.tensors import reading, views
+from compare_tensors.causes.tensors import views
+from compare_tensors.core import gather as reading
 from compare_tensors.core.file_tensor import FileTensor
 from compare_tensors.core.tensor import ArrayTensor, Origin
 from tests.diagnose.planted import noise

@@ -8,9 +8,9 @@ from compare_tensors.causes.tensors.axes import too_small_to_search
 from compare_tensors.causes.tensors.case import Case, witnesses_of
 from compare_tensors.causes.tensors.hints import partial_form, same_values
 from compare_tensors.causes.tensors.pattern import describe
-from compare_tensors.causes.tensors.reading import held
 from compare_tensors.causes.tensors.search import search
 from compare_tensors.causes.tensors.views import both
+from compare_tensors.core.gather import held
 from compare_tensors.core.tensor import Pair
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult

@@ -11,10 +11,10 @@ from compare_tensors.causes.tensors.clip import cuts_enough
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest_scale
 from compare_tensors.causes.tensors.fits import all_whole, centred, dot, rms, unexplained
 from compare_tensors.causes.tensors.formats import FORMATS, FP32, Format, holding
-from compare_tensors.causes.tensors.grid import choose_grid, thinned
-from compare_tensors.causes.tensors.reading import on_grid
 from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, opposite, real
 from compare_tensors.causes.tensors.views import apply, everywhere, mapped, reduce
+from compare_tensors.core.gather import on_grid
+from compare_tensors.core.grid import choose_grid, thinned
 from compare_tensors.core.tensor import Tensor
 from compare_tensors.core.wording import number
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.causes.tensors.grid import SAMPLE_SIZE, choose_grid
 from compare_tensors.causes.tensors.probe import PROMISING, Probe
-from compare_tensors.causes.tensors.reading import held, on_grid
 from compare_tensors.causes.tensors.sample import Role, Sample
 from compare_tensors.causes.tensors.views import both
 from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.gather import held, on_grid
+from compare_tensors.core.grid import SAMPLE_SIZE, choose_grid
 from compare_tensors.core.stats import Stats, measure
 from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
 from compare_tensors.core.tolerance import Tolerance

@@ -7,9 +7,9 @@ import numpy as np
 
 from compare_tensors.causes.tensors.constants import familiar_normalisation, is_range_of_pixels
 from compare_tensors.causes.tensors.fits import all_whole, dot, median, rms, trend
-from compare_tensors.causes.tensors.grid import thinned
 from compare_tensors.causes.tensors.lines import Line, weights
 from compare_tensors.causes.tensors.sample import Sample
+from compare_tensors.core.grid import thinned
 
 _WIDE = 0.4  # deviation over RMS, beyond which any curve shows
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from compare_tensors.causes.tensors.grid import thinned
+from compare_tensors.core.grid import thinned
 
 _WAVES = 4  # the slow cosines that a trend is made of
 

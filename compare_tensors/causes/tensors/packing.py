@@ -8,11 +8,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.grid import scrambled
 from compare_tensors.causes.tensors.probe import PROMISING, Probe
-from compare_tensors.causes.tensors.reading import Points, gather_flat
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
 from compare_tensors.causes.tensors.views import flat_part, replaced, reshape, transpose, window
+from compare_tensors.core.gather import Points, gather_flat
+from compare_tensors.core.grid import scrambled
 from compare_tensors.core.tensor import Pair, Shape, Tensor, row_major_strides, whole
 
 _BLOCKS = (4, 8, 16, 32, 2, 64)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_tensors.causes.tensors.grid import by_index
 from compare_tensors.causes.tensors.views import replaced
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.errors import UsageError
+from compare_tensors.core.grid import by_index
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import Box, Pair, Tensor
 from compare_tensors.core.wording import bracketed, counted, number, share

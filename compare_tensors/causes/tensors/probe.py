@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from compare_tensors.causes.tensors.fits import median
-from compare_tensors.causes.tensors.grid import choose_grid, scrambled, thinned
-from compare_tensors.causes.tensors.reading import gather, gather_flat, on_grid
 from compare_tensors.causes.tensors.sample import real
+from compare_tensors.core.gather import gather, gather_flat, on_grid
+from compare_tensors.core.grid import choose_grid, scrambled, thinned
 from compare_tensors.core.tensor import ArrayTensor, Tensor, row_major_strides
 from compare_tensors.core.tolerance import Tolerance
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.grid import by_index
 from compare_tensors.causes.tensors.lattice import MANNERS, is_informative, or_allowed, rounding_manner
 from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, Sample, opposite
 from compare_tensors.causes.tensors.views import everywhere, replaced
+from compare_tensors.core.grid import by_index
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import number

@@ -20,9 +20,9 @@ from compare_tensors.causes.tensors.faulty import (
     stands_out,
 )
 from compare_tensors.causes.tensors.fits import dot
-from compare_tensors.causes.tensors.grid import by_index
 from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.unwritten import unwritten_along, unwritten_tail
+from compare_tensors.core.grid import by_index
 from compare_tensors.core.wording import listed, number
 from compare_tensors.results import Finding
 

@@ -10,10 +10,10 @@ import numpy as np
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.fits import all_whole
 from compare_tensors.causes.tensors.formats import BF16, FP16, FP32, holding
-from compare_tensors.causes.tensors.reading import Derived, Points, gather_flat, read_flat
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
 from compare_tensors.causes.tensors.views import both, flat_part, reshape
 from compare_tensors.core.dtypes import ML_NAMES, kind_of, parse_dtype
+from compare_tensors.core.gather import Derived, Points, gather_flat, read_flat
 from compare_tensors.core.tensor import Box, Tensor
 
 _RUN = 64  # values in each of the runs on which a reading is tried

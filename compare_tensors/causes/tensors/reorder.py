@@ -10,11 +10,11 @@ import numpy as np
 
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.fits import centred, rms, unexplained
-from compare_tensors.causes.tensors.grid import by_index, scrambled
 from compare_tensors.causes.tensors.probe import PERFECT
-from compare_tensors.causes.tensors.reading import fits_in_memory
 from compare_tensors.causes.tensors.sample import ROLES, Role, Sample, opposite, real
 from compare_tensors.causes.tensors.views import flip, take
+from compare_tensors.core.gather import fits_in_memory
+from compare_tensors.core.grid import by_index, scrambled
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor, row_major_strides
 from compare_tensors.core.wording import bracketed, counted
 

@@ -9,10 +9,10 @@ import numpy as np
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.evidence import LEAST_BITS, is_telling
 from compare_tensors.causes.tensors.fits import all_whole
-from compare_tensors.causes.tensors.grid import other_axes
 from compare_tensors.causes.tensors.lattice import MANNERS
 from compare_tensors.causes.tensors.sample import ROLES, opposite
 from compare_tensors.causes.tensors.views import everywhere, mapped
+from compare_tensors.core.grid import other_axes
 from compare_tensors.core.wording import share
 from compare_tensors.results import Finding
 

@@ -10,9 +10,9 @@ import numpy as np
 from compare_tensors.causes.tensors.evidence import is_telling, novel
 from compare_tensors.causes.tensors.fits import centred, dot, median, rms, scatter, unexplained
 from compare_tensors.causes.tensors.formats import FP32, holding
-from compare_tensors.causes.tensors.grid import Grid, other_axes, thinned
-from compare_tensors.causes.tensors.reading import on_grid
 from compare_tensors.core.dtypes import wide
+from compare_tensors.core.gather import on_grid
+from compare_tensors.core.grid import Grid, other_axes, thinned
 from compare_tensors.core.tensor import Pair, Shape
 from compare_tensors.core.tolerance import Tolerance
 

@@ -15,10 +15,10 @@ from compare_tensors.causes.tensors.faulty import (
     rest_passes,
     stands_out,
 )
-from compare_tensors.causes.tensors.grid import choose_grid
-from compare_tensors.causes.tensors.reading import gather_flat, read_flat
 from compare_tensors.causes.tensors.sample import ROLES, Sample, opposite, real
 from compare_tensors.causes.tensors.views import both, everywhere, flat_part, replaced, window
+from compare_tensors.core.gather import gather_flat, read_flat
+from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Pair, Tensor, whole
 from compare_tensors.core.wording import bracketed, counted, share

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from compare_tensors.causes.tensors.grid import SAMPLE_SIZE
-from compare_tensors.causes.tensors.reading import Derived, Points, fits_in_memory, gather, gather_flat, read_flat
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.gather import Derived, Points, fits_in_memory, gather, gather_flat, read_flat
+from compare_tensors.core.grid import SAMPLE_SIZE
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor, Box, Pair, Tensor, extent, row_major_strides
 
