@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,27 @@ from compare_tensors.core.tensor import Box, Origin, Runs, Shape, Tensor, by_str
 
 WORTH_A_READ = 1 << 15  # reading through this many unwanted bytes costs less than one more call
 LAYER_BYTES = 1 << 19
+SHRANK = "the file shrank while it was read; let its writer finish, then try again"
+CHANGED = "the file was replaced or rewritten while it was read; let its writer finish, then try again"
+
+
+class Stamp(NamedTuple):
+    """Tells one version of a file from the next. A file is opened anew for each read, so each read checks it."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+    def change(self, file: int | str) -> str | None:
+        """What has happened to an open file or a path since. Ask after reading, so that no write can come between."""
+        status = os.stat(file)
+        if (status.st_ino, status.st_size, status.st_mtime_ns) == self:
+            return None
+        return SHRANK if status.st_ino == self.inode and status.st_size < self.size else CHANGED
 
 
 class FileTensor(Tensor):
@@ -30,7 +52,9 @@ class FileTensor(Tensor):
         dtype: np.dtype,
         origin: Origin,
         strides: Sequence[int] | None = None,
+        stamp: Stamp | None = None,
     ) -> None:
+        self.stamp = stamp  # None for a file that nothing else writes
         self.path, self.offset, self.shape, self.dtype, self.origin = path, offset, tuple(shape), dtype, origin
         self.strides = row_major_strides(self.shape) if strides is None else tuple(strides)
 
@@ -56,6 +80,8 @@ class FileTensor(Tensor):
         try:
             with open(self.path, "rb", buffering=0) as file:
                 yield file
+                if self.stamp and (change := self.stamp.change(file.fileno())):
+                    raise ReadError(f"{self.path}: {change}")
         except OSError as error:
             raise ReadError(f"{self.path}: {error.strerror or error}") from error
 
@@ -96,7 +122,7 @@ class FileTensor(Tensor):
             if count == len(rest):
                 return
             rest = rest[count:]
-        raise ReadError(f"{self.path}: the file shrank while it was read; let its writer finish, then try again")
+        raise ReadError(f"{self.path}: {SHRANK}")
 
     @property
     def order(self) -> Shape:
@@ -105,11 +131,12 @@ class FileTensor(Tensor):
     def reshaped(self, shape: Sequence[int]) -> Tensor:
         if self.strides != row_major_strides(self.shape) or math.prod(shape) != self.size:
             return super().reshaped(shape)
-        return FileTensor(self.path, self.offset, shape, self.dtype, self.origin)
+        return FileTensor(self.path, self.offset, shape, self.dtype, self.origin, stamp=self.stamp)
 
     def transposed(self, axes: Sequence[int]) -> Tensor:
         shape, strides = [self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes]
-        return FileTensor(self.path, self.offset, shape, self.dtype, self.origin, strides)
+        return FileTensor(self.path, self.offset, shape, self.dtype, self.origin, strides, self.stamp)
 
     def sliced(self, window: Box) -> Tensor:
-        return FileTensor(self.path, self._start(window), extent(window), self.dtype, self.origin, self.strides)
+        start = self._start(window)
+        return FileTensor(self.path, start, extent(window), self.dtype, self.origin, self.strides, self.stamp)

@@ -11,14 +11,14 @@ from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import is_path
 from compare_tensors.core.tensor import Side
 from compare_tensors.graph import repro
-from compare_tensors.graph.pairing import dumps, second_model
+from compare_tensors.graph.pairing import dumps, second_model, sequences
 from compare_tensors.graph.running import random_inputs
 from compare_tensors.graph.running.executor import Executor, Values
 from compare_tensors.graph.running.inputs import given_inputs, overridden
 from compare_tensors.graph.running.model import load_model
 from compare_tensors.graph.running.network import Network
 from compare_tensors.graph.running.runtime import Runtime, provider_named
-from compare_tensors.graph.verdict import conclude, two_dumps, unpaired, whole_runs
+from compare_tensors.graph.verdict import conclude, non_tensors, two_dumps, unpaired, whole_runs
 from compare_tensors.graph.verdict.examine import Run, examine
 from compare_tensors.match.names import matches_some, selected
 from compare_tensors.options import Options
@@ -45,7 +45,10 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
         executor = open_executor(options.graph, options, "reference")
         opened = readers.open_pair(reference, candidate, options)
         runs = [_against_dump(executor, opened[at], labels[at], options, not at, False) for at in (0, 1)]
-        return _finished([two_dumps.combined(*runs)], options, (labels[0], labels[1]))
+        run = two_dumps.combined(*runs)
+        first, second = (sequences.split(executor.network, side)[1] for side in opened)
+        non_tensors.judge_dumped(run, second, first)
+        return _finished([run], options, (labels[0], labels[1]))
     if all(is_model):
         return two_models(
             open_executor(reference, options, ROLES[0]), open_executor(candidate, options, ROLES[1]), options
@@ -114,6 +117,7 @@ def _against_dump(
 ) -> Run:
     network = executor.network
     check_selection(network, options)
+    dump, parts = sequences.split(network, dump)
     evidence = dumps.dump_evidence(network, dump, label, options, is_reference)
     given, *more = given_inputs(network, options.inputs) or [{}]
     if more:
@@ -124,10 +128,12 @@ def _against_dump(
     is_whole = is_alone and has_output and network.inputs.keys() <= inputs.keys()
     with whole_runs.started(*[(executor, inputs, level)] * is_whole) as wholes:
         run = examine(executor, evidence, inputs, options)
-        unpaired.check_overlap(run, is_alone)
+        if not any(name in run.trace.outputs and selected(name, options) for name in parts):
+            unpaired.check_overlap(run, is_alone)
         unpaired.account_for_strays(run)
         if is_alone:
             whole_runs.judge_outputs(run, *wholes)
+            non_tensors.judge_dumped(run, parts)
     return run
 
 

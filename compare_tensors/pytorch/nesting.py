@@ -1,33 +1,70 @@
 """The tensors inside a module's nested arguments and results, in the order that the exporters flatten them."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_is_leaf, tree_leaves, tree_map_only  # libraries register their containers there
 
-from compare_tensors.readers.memory import as_side
+from compare_tensors.core.tensor import Origin
+from compare_tensors.readers import containers
+from compare_tensors.readers.memory import as_side, tensor_of
+from compare_tensors.readers.source import Malformed
 
 Path = tuple[object, ...]
 
 
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each tensor and Python number, with the keys that lead to it."""
-    members: Any = ()
+class Unread(NamedTuple):
+    """A result that may hold values, but cannot be looked into."""
+
+    reason: str
+
+
+def _ends(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    """All that is not one of the exporters' containers, with the keys that lead to it."""
     if isinstance(value, torch.Tensor | bool | int | float):
+        members = None
+    elif (members := containers.children(value)) is None and not tree_is_leaf(value):
+        members = list(enumerate(tree_leaves(value)))
+    if members is None:
         yield path, value
-    elif isinstance(value, Mapping):
-        members = value.items()
-    elif isinstance(value, list | tuple):
-        members = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        members = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-    elif not tree_is_leaf(value):
-        members = enumerate(tree_leaves(value))
-    for key, member in members:
-        yield from leaves(member, (*path, key))
+    for key, member in members or ():
+        yield from _ends(member, (*path, key))
+
+
+def leaves(value: Any) -> Iterator[tuple[Path, Any]]:
+    """Each tensor and Python number that an exporter sees."""
+    return ((path, end) for path, end in _ends(value, ()) if isinstance(end, torch.Tensor | bool | int | float))
+
+
+def results(value: Any, path: Path = (), owners: tuple[Any, ...] = ()) -> Iterator[tuple[Path, Any]]:
+    """The leaves of what a module returns, and the tensors in any other object there, such as a KV cache; or Unread."""
+    for place, end in _ends(value, path):
+        if isinstance(end, torch.Tensor):
+            yield place, end
+        elif isinstance(end, bool | int | float):
+            if not owners:  # an object's flags and counts are not outputs
+                yield place, end
+        elif end is None or isinstance(end, torch.nn.Module) or containers.is_metadata(end):
+            continue
+        elif isinstance(end, np.ndarray) and torch.compiler.is_compiling():  # there it is a tensor already
+            yield place, torch.from_numpy(end)
+        elif (items := containers.listed_out(end)) is not end:
+            yield from results(items, place, owners)
+        elif containers.is_array_like(end):
+            yield place, _as_torch(end)
+        elif (attributes := containers.attributes(end)) is None:
+            yield place, Unread(containers.why_opaque(end))
+        elif not any(end is owner for owner in owners):
+            yield from results(dict(attributes), place, (*owners, end))
+
+
+def _as_torch(array: Any) -> torch.Tensor | Unread:
+    try:
+        return torch.from_numpy(tensor_of(array, Origin()).array().copy())
+    except (Malformed, TypeError, ValueError) as error:
+        return Unread(str(error))
 
 
 def tensors(value: Any) -> dict[Path, torch.Tensor]:

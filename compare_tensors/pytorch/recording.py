@@ -10,7 +10,7 @@ import torch
 
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike
-from compare_tensors.pytorch.nesting import as_array, subscripted, tensors
+from compare_tensors.pytorch.nesting import Unread, as_array, results, subscripted
 from compare_tensors.readers import dump_folder
 
 ROOT = "output"
@@ -46,16 +46,17 @@ class _Recorder:
         self.is_open = True  # a copy of the module that is made in the block keeps the hooks
         self.has_written = False
         self.calls: Counter[str] = Counter()
-        self.pending: list[tuple[str, dict[Any, torch.Tensor]]] = []
+        self.pending: list[tuple[str, dict[Any, torch.Tensor | Unread]]] = []
 
     def hook(self, name: str) -> Callable[..., None]:
         def keep(part: torch.nn.Module, inputs: Any, output: Any) -> None:
             if not self.is_open:
                 return
+            outputs = {path: each for path, each in results(output) if isinstance(each, torch.Tensor | Unread)}
             if torch.compiler.is_compiling():  # copying and appending is all that it can do without breaking its graph
-                self.pending.append((name, {path: each.detach().clone() for path, each in tensors(output).items()}))
+                self.pending.append((name, {path: _copied(each) for path, each in outputs.items()}))
             else:
-                self.pending.append((name, tensors(output)))
+                self.pending.append((name, outputs))
                 self.flush()
 
         return keep
@@ -64,10 +65,17 @@ class _Recorder:
         for name, outputs in self.pending:
             self.calls[name] += 1
             call = name if self.calls[name] == 1 else f"{name}#{self.calls[name]}"
-            for path, tensor in outputs.items():
-                self.add(subscripted(call, path), as_array(_row_major(tensor.detach())))
-                self.has_written = True
+            for path, each in outputs.items():
+                if isinstance(each, Unread):  # text in place of values, which any comparison reports as unchecked
+                    self.add(subscripted(call, path), each.reason)
+                else:
+                    self.add(subscripted(call, path), as_array(_row_major(each.detach())))
+                    self.has_written = True
         self.pending.clear()
+
+
+def _copied(result: torch.Tensor | Unread) -> torch.Tensor | Unread:
+    return result.detach().clone() if isinstance(result, torch.Tensor) else result
 
 
 def _row_major(tensor: torch.Tensor) -> torch.Tensor:

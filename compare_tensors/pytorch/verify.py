@@ -61,7 +61,7 @@ def verify(
     comparison = with_culprits(comparison, trials, taken)
     if comparison.verdict == "match" and not isinstance(reference.module, Program):  # its branches stay in its graph
         notes += filter(None, [baking.untested_read(taken)])
-    comparison = _with_ends(comparison, taken, notes)
+    comparison = _with_unread(_with_ends(comparison, taken, notes), first.reference, options)
     comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
     return comparison if training is None else traps.left_in_training(comparison, first, training)
 
@@ -80,6 +80,13 @@ def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Compariso
         unchecked=(*unchecked, *comparison.unchecked),
         graph=replace(graph, outputs=outputs, unrunnable=refused.network.label),
     )
+
+
+def _with_unread(comparison: Comparison, reference: Reference, options: Options) -> Comparison:
+    reasons = {subscripted("output", path): reason for path, reason in reference.unread.items()}
+    unchecked = [Unchecked(name, reason) for name, reason in reasons.items() if selected(name, options)]
+    verdict = "incomplete" if unchecked and comparison.verdict == "match" else comparison.verdict
+    return replace(comparison, verdict=verdict, unchecked=(*comparison.unchecked, *unchecked))
 
 
 def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[str]) -> Comparison:

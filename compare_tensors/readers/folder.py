@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from compare_tensors.core.dtypes import parse_dtype
 from compare_tensors.core.errors import ReadError
+from compare_tensors.core.file_tensor import Stamp
 from compare_tensors.core.tensor import Origin, Tensor, TensorSet
 from compare_tensors.core.wording import listed
 from compare_tensors.readers import detect, dump_folder, limits, raw
@@ -22,6 +23,7 @@ from compare_tensors.readers.source import (
     Source,
     blaming,
     check_count,
+    check_unchanged,
     distinct,
 )
 
@@ -117,7 +119,7 @@ def _indexed(folder: str, files: dict[str, str], notes: list[str]) -> Iterator[_
     gone = []
     for name, file, dtype in dump_folder.read_index(folder):
         if path := files.pop(file, None):
-            yield _Member(name, name, partial(_open_indexed, path, dtype), _stem(file))
+            yield _Member(name, name, _as_listed(path, partial(_open_indexed, path, dtype)), _stem(file))
         else:
             gone.append(name)
     if gone:
@@ -172,13 +174,30 @@ def _lone(file: str, path: str, found: Found | None) -> _Member:
     stored_name, stem = getattr(found, "stored_name", ""), _stem(file)
     # What was found in a large file may hold all its text, so it is found again when it is wanted.
     is_small = found is not None and os.path.getsize(path) <= HEAD_BYTES
-    opener = partial(detect.open_tensor, path, found if is_small else None)
+    opener = (
+        partial(detect.open_tensor, path, found) if is_small else _as_listed(path, partial(detect.open_tensor, path))
+    )
     home = file[: file.rfind("/") + 1]
     if named := raw.trtexec_name(file):
         return _Member(home + named[1], file, opener, stem)
     if not stored_name or re.fullmatch(r"(in|out)put_\d+", stem[len(home) :]):  # ONNX test data goes by number
         return _Member(stem, file, opener, stored_name and home + stored_name)
     return _Member(home + stored_name, file, opener, stem)
+
+
+def _as_listed(path: str, opener: Opener) -> Opener:
+    """A folder that is rewritten meanwhile would be read half as one run and half as the next."""
+    try:
+        return partial(_open_unchanged, path, Stamp.of(os.stat(path)), opener)
+    except OSError:
+        return opener  # which fails too, and says why
+
+
+def _open_unchanged(path: str, stamp: Stamp, opener: Opener) -> Tensor:
+    tensor = opener()
+    with blaming(path):
+        check_unchanged(stamp, path)
+    return tensor
 
 
 def _stem(file: str) -> str:

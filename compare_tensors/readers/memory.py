@@ -1,8 +1,9 @@
 """Values in memory as tensors: arrays, numbers, torch tensors, and containers of them. torch is never imported here."""
 
 import dataclasses
+import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,11 @@ from compare_tensors.core.dtypes import kind_of, parse_dtype
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor, Origin, Side, Tensor, TensorSet
 from compare_tensors.core.wording import listed
-from compare_tensors.readers import Arrays, limits
+from compare_tensors.readers import Arrays, containers, limits
 from compare_tensors.readers.source import Malformed, Opener, check_count, checked_shape, tensor_set
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_IN_LISTS = (*_NUMBERS, np.generic, list, tuple, range, str, type(None))  # not a tensor or container of its own
 _IN_MEMORY = Origin()
 
 
@@ -33,61 +35,82 @@ def as_side(value: Any) -> Side:
         raise UsageError(f"this {type(value).__name__} cannot be compared: {error}") from None
 
 
-def side_of(value: Any, origin: Origin) -> Side:
+def side_of(value: Any, origin: Origin, opening: Callable[[Any, Origin], Tensor] | None = None) -> Side:
+    """`opening` makes a tensor of each array, where the ordinary way will not do."""
+    walk, value = _Walk(origin, opening or tensor_of), containers.listed_out(value)
+    if isinstance(value, bytes):
+        raise Malformed("it is not an array; give a path as text, or values as numpy.frombuffer(data, dtype)")
     if _is_tensor(value):
-        return _tensor(value, origin)
-    if _children(value) is None:
+        return walk.opening(value, origin)
+    if containers.is_metadata(value) or callable(value):
         raise Malformed("it is not an array, a number, or a container of them")
-    skipped: list[str] = []
-    members = list(_members(value, "", 0, origin, skipped, [0]))
+    if _children(value) is None and containers.attributes(value) is None:
+        raise Malformed(containers.why_opaque(value))
+    members = list(walk.members(value, "", 0))
     owner = f"{origin.path}: " if origin.path else ""
-    notes = (f"{owner}left out, as not tensors: {listed(skipped)}",) if skipped else ()
+    notes = (f"{owner}left out, as not tensors: {listed(walk.skipped)}",) if walk.skipped else ()
     return tensor_set(members, dataclasses.replace(origin, notes=notes), ordered=True)
 
 
-def _members(
-    value: Any, name: str, depth: int, origin: Origin, skipped: list[str], visited: list[int]
-) -> Iterator[tuple[str, Opener]]:
-    visited[0] += 1  # shared references can make a small pickle a huge tree
-    check_count(visited[0] // 2)
-    if depth > limits.NESTING:
-        raise Malformed(f"nested deeper than the limit of {limits.NESTING}, or it contains itself")
-    prefix = f"{name}." if name else ""
-    if isinstance(value, Arrays | TensorSet | np.lib.npyio.NpzFile):  # lazy, and kept so
-        lazy = value.tensors if isinstance(value, Arrays) else value
-        yield from ((prefix + key, partial(_item, lazy, key, origin)) for key in lazy)
-    elif _is_tensor(value):
-        yield name, partial(_tensor, value, origin)
-    elif (children := _children(value)) is not None:
-        for key, child in children:
-            yield from _members(child, f"{prefix}{key}", depth + 1, origin, skipped, visited)
-    elif value is not None:
-        skipped.append(name)
+class _Walk:
+    """Only metadata is left out. What cannot be looked into is a member that fails to open, and so is unchecked."""
+
+    def __init__(self, origin: Origin, opening: Callable[[Any, Origin], Tensor]) -> None:
+        self.origin, self.opening = origin, opening
+        self.skipped: list[str] = []
+        self.visited = 0
+
+    def members(self, value: Any, name: str, depth: int, owners: tuple[int, ...] = ()) -> Iterator[tuple[str, Opener]]:
+        """`owners` are the ids of the plain objects around `value`, to which it may refer back."""
+        self.visited += 1  # shared references can make a small pickle a huge tree
+        check_count(self.visited // 2)
+        if depth > limits.NESTING:
+            raise Malformed(f"nested deeper than the limit of {limits.NESTING}, or it contains itself")
+        if value is None or id(value) in owners:
+            return
+        prefix, value = f"{name}." if name else "", containers.listed_out(value)
+        if isinstance(value, Arrays | TensorSet | np.lib.npyio.NpzFile):  # lazy, and kept so
+            lazy = value.tensors if isinstance(value, Arrays) else value
+            yield from ((prefix + key, partial(_item, lazy, key, self.origin)) for key in lazy)
+        elif _is_tensor(value):
+            yield name, partial(self.opening, value, self.origin)
+        elif (children := _children(value)) is not None:
+            for key, child in children:
+                yield from self.members(child, f"{prefix}{key}", depth + 1, owners)
+        elif containers.is_metadata(value):
+            self.skipped.append(name)
+        elif (attributes := containers.attributes(value)) is not None:
+            for key, child in attributes:
+                yield from self.members(child, f"{prefix}{key}", depth + 1, (*owners, id(value)))
+        else:
+            yield name, partial(_refuse, containers.why_opaque(value))
+
+
+def _refuse(reason: str) -> Tensor:
+    raise Malformed(reason)
 
 
 def _item(mapping: Mapping[str, Any], key: str, origin: Origin) -> Tensor:
-    return _tensor(mapping[key], origin)
+    return tensor_of(mapping[key], origin)
 
 
-def _children(value: Any) -> list[tuple[Any, Any]] | None:
+def _children(value: Any) -> containers.Children | None:
     if isinstance(value, Arrays | TensorSet | np.lib.npyio.NpzFile):
         return []
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    return list(enumerate(value.unbind())) if _is_torch(value) else None
+    if containers.is_instance(value, "torch.nn", "Module"):
+        return list(value.state_dict().items())
+    return list(enumerate(value.unbind())) if _is_torch(value) else containers.children(value)
 
 
 def _is_torch(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return containers.is_instance(value, "torch", "Tensor")
 
 
 def is_array(value: Any) -> bool:
     """One tensor that states its own dtype and shape."""
-    return isinstance(value, np.ndarray) or (_is_torch(value) and not value.is_nested)
+    if isinstance(value, np.ndarray):
+        return not value.dtype.hasobject
+    return _is_torch(value) and not value.is_nested
 
 
 def _is_tensor(value: Any) -> bool:
@@ -97,9 +120,7 @@ def _is_tensor(value: Any) -> bool:
         return not hasattr(value, "_fields") and _is_numbers(value)
     if _is_torch(value):
         return not value.is_nested
-    return not isinstance(value, Mapping | type | str | bytes) and (
-        hasattr(value, "__array__") or hasattr(value, "numpy")
-    )
+    return containers.is_array_like(value)
 
 
 def _is_numbers(items: Any) -> bool:
@@ -114,13 +135,13 @@ def _is_numbers(items: Any) -> bool:
         if not items:
             return True
         count *= len(items)
-        if len(items) <= 64 and any(_is_torch(item) or isinstance(item, np.ndarray | Mapping) for item in items):
+        if len(items) <= 64 and not all(isinstance(item, _IN_LISTS) for item in items):
             return False  # (loss, logits)
         items = items[0]
     return False
 
 
-def _tensor(value: Any, origin: Origin) -> Tensor:
+def tensor_of(value: Any, origin: Origin) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if _is_torch(value):
@@ -128,14 +149,40 @@ def _tensor(value: Any, origin: Origin) -> Tensor:
     elif isinstance(value, list | tuple) or type(value) in (int, float, complex, bool):
         values = _from_lists(value)
         origin = dataclasses.replace(origin, typed=values.dtype not in (np.float64, np.int64))
-    elif isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())) and np.ma.is_masked(value):
+    elif containers.is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         raise Malformed("its mask would be ignored; pass `x.data` with `mask=~x.mask`, or `x.filled(...)`")
     else:
-        values = np.asarray(value if hasattr(value, "__array__") or not hasattr(value, "numpy") else value.numpy())
+        values = _from_array_like(value)
     if not kind_of(values.dtype):
         raise Malformed(f"it holds {values.dtype} values, not numbers of up to 64 bits")
     checked_shape(values.shape)
     return ArrayTensor(values, origin)
+
+
+def _from_array_like(value: Any) -> np.ndarray:
+    try:
+        if containers.is_sparse(value):
+            _check_dense(math.prod(value.shape) * value.dtype.itemsize)
+            return value.toarray()
+        if containers.is_instance(value, "PIL.Image", "Image") and value.mode in ("P", "PA"):  # colours, not indices
+            return np.asarray(value.convert("RGBA" if value.has_transparency_data else "RGB"))
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+            return np.asarray(value)
+        if hasattr(value, "numpy"):
+            return np.asarray(value.numpy())
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    except (Malformed, MemoryError):
+        raise
+    except Exception as error:  # another library's code
+        reason = str(error).partition("\n")[0]
+        raise Malformed(f"its values cannot be read ({reason}); convert it to a numpy array") from error
+
+
+def _check_dense(size: int) -> None:
+    if size > limits.INFLATED_BYTES:
+        raise Malformed(f"made dense it is over the limit of {limits.INFLATED_BYTES >> 30} GiB")
 
 
 def _from_lists(items: Any) -> np.ndarray:
@@ -161,8 +208,7 @@ def _from_torch(tensor: Any) -> np.ndarray:
         tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor  # sharded
         tensor = tensor.dequantize() if tensor.is_quantized else tensor
         if tensor.layout != torch.strided:
-            if tensor.numel() * tensor.element_size() > limits.INFLATED_BYTES:
-                raise Malformed(f"made dense it is over the limit of {limits.INFLATED_BYTES >> 30} GiB")
+            _check_dense(tensor.numel() * tensor.element_size())
             tensor = tensor.to_dense()
         tensor = tensor.cpu().resolve_conj().resolve_neg()
         if tensor.dtype == torch.complex32:

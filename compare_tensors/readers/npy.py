@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_tensors.core.dtypes import parse_dtype
-from compare_tensors.core.file_tensor import FileTensor
 from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Tensor, row_major_strides
 from compare_tensors.core.wording import shortened
 from compare_tensors.readers.source import HEAD_BYTES, SMALL_BYTES, Malformed, Source, check_bytes, checked_shape
@@ -27,9 +26,9 @@ class Header(NamedTuple):
         values = np.ndarray(self.shape, self.dtype, data, self.length, None, "F" if self.fortran else "C")
         return ArrayTensor(values, self._noted(origin))
 
-    def in_file(self, path: str, offset: int, origin: Origin) -> Tensor:
+    def in_file(self, source: Source, offset: int, origin: Origin) -> Tensor:
         strides = row_major_strides(self.shape[::-1])[::-1] if self.fortran else None
-        return FileTensor(path, offset + self.length, self.shape, self.dtype, self._noted(origin), strides)
+        return source.tensor(offset + self.length, self.shape, self.dtype, self._noted(origin), strides)
 
     def _noted(self, origin: Origin) -> Origin:
         if not self.opaque:
@@ -42,7 +41,7 @@ class Header(NamedTuple):
 def read(source: Source) -> Tensor:
     header, origin = header_of(source.head, source.size), Origin("npy", source.path)
     if source.size > SMALL_BYTES:
-        return header.in_file(source.path, 0, origin)
+        return header.in_file(source, 0, origin)
     return header.in_memory(source.read(0, source.size), origin)
 
 

@@ -1,6 +1,5 @@
 """Zip files: numpy's .npz, and telling it from torch's, which has the same magic."""
 
-import struct
 import zipfile
 import zlib
 from functools import partial
@@ -14,15 +13,13 @@ from compare_tensors.readers.source import (
     Malformed,
     Source,
     check_count,
-    check_inflation,
     library,
     tensor_set,
 )
+from compare_tensors.readers.zip_entries import DAMAGED, check_inflation, data_start
 
 DTYPE_COMMENT = b"dtype="  # on a member that we wrote, of a type that .npy cannot name
 _PIECE_BYTES = 1 << 18
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, and the lengths of the name and the extra field
-_DAMAGED = "its place in the zip file is damaged or cut off; save or copy the file again"
 
 
 def read(source: Source) -> Found:
@@ -66,14 +63,10 @@ def _member(source: Source, origin: Origin, entry: zipfile.ZipInfo) -> Tensor:
     check_inflation(entry)
     if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Malformed("encrypted, or compressed in a way that numpy never uses; save it with numpy.savez")
-    local = source.read(max(entry.header_offset, 0), _LOCAL_HEADER.size)
-    magic, name_length, extra_length = _LOCAL_HEADER.unpack(local.ljust(_LOCAL_HEADER.size))
-    start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
-    if magic != b"PK\x03\x04" or entry.header_offset < 0 or start + entry.compress_size > source.size:
-        raise Malformed(_DAMAGED)
+    start = data_start(source, entry)
     if entry.compress_type == zipfile.ZIP_STORED and entry.compress_size > _PIECE_BYTES:  # its checksum goes unread
         header = npy.header_of(source.read(start, HEAD_BYTES), entry.compress_size)
-        return _typed(header.in_file(source.path, start, origin), entry)
+        return _typed(header.in_file(source, start, origin), entry)
     data = _inflated(source, start, entry) if entry.compress_type else source.read(start, entry.compress_size)
     header = npy.header_of(data, entry.file_size)
     if len(data) != entry.file_size or zlib.crc32(data) != entry.CRC:
@@ -89,7 +82,7 @@ def _inflated(source: Source, start: int, entry: zipfile.ZipInfo) -> bytearray:
         try:
             data += inflater.decompress(piece, entry.file_size + 1 - len(data))
         except zlib.error:
-            raise Malformed(_DAMAGED) from None
+            raise Malformed(DAMAGED) from None
         if inflater.eof or len(data) > entry.file_size:
             break
         npy.header_of(data, entry.file_size)  # a false one is refused before the rest is inflated

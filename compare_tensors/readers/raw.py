@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from compare_tensors.core.dtypes import is_integral, kind_of, parse_dtype
-from compare_tensors.core.file_tensor import FileTensor
 from compare_tensors.core.tensor import Origin, Shape, Tensor
 from compare_tensors.core.wording import bracketed
 from compare_tensors.readers import rten
@@ -34,9 +33,9 @@ def read(source: Source) -> Tensor:
     in_result = re.fullmatch(r"Result_\d+", os.path.basename(folder))
     if in_result and name.endswith(".raw") and not name.endswith("_native.raw") and source.size % 4 == 0:
         origin = Origin("QNN raw", source.path, shaped=False, notes=("read as float32, which QNN writes in Result_N",))
-        return FileTensor(source.path, 0, (source.size // 4,), rten.FLOAT32, origin)
+        return source.tensor(0, (source.size // 4,), rten.FLOAT32, origin)
     origin = Origin("raw", source.path, typed=False, shaped=False, raw=True)
-    return FileTensor(source.path, 0, (source.size,), BYTE, origin)
+    return source.tensor(0, (source.size,), BYTE, origin)
 
 
 def viewed(source: Source, dtype: np.dtype, shape: Shape | None, stated: bool = True) -> Tensor:
@@ -54,7 +53,7 @@ def viewed(source: Source, dtype: np.dtype, shape: Shape | None, stated: bool = 
             wanted = f"but {dtype} {bracketed(shape)} needs {count * dtype.itemsize:,}; check --dtype and --shape"
         raise Malformed(_damage(source) or f"holds {source.size:,} bytes, {wanted}")
     origin = Origin("raw", source.path, shaped=shape is not None)
-    return FileTensor(source.path, 0, (count,) if shape is None else shape, dtype, origin)
+    return source.tensor(0, (count,) if shape is None else shape, dtype, origin)
 
 
 def retyped(tensor: Tensor, dtype: np.dtype) -> Tensor:

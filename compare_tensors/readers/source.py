@@ -10,23 +10,19 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from operator import call
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from compare_tensors.core.errors import ReadError, UsageError
-from compare_tensors.core.file_tensor import FileTensor
+from compare_tensors.core.file_tensor import SHRANK, FileTensor, Stamp
 from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Side, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, printable, shortened
 from compare_tensors.readers import limits
 
-if TYPE_CHECKING:
-    from zipfile import ZipInfo
-
 HEAD_BYTES = 4096
 SMALL_BYTES = 1 << 14  # this much takes less time to read than its file takes to open
 _PAGE_BYTES = 1 << 15
-_SHRANK = "the file shrank while it was read; let its writer finish, then try again"
 Text = bytes | mmap.mmap  # UTF-8
 Entry = TypeVar("Entry")
 Opener = Callable[[], Tensor]
@@ -102,7 +98,7 @@ class Source:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # before opening it: a pipe would block
             raise Malformed("not a regular file; a pipe or device cannot be read twice, so save it to a file first")
-        self.path, self.size = path, status.st_size
+        self.path, self.size, self.stamp = path, status.st_size, Stamp.of(status)
         if not self.size:
             raise Malformed("the file is empty; check that its writer flushed and closed it")
         self.head = self._fetch(0, HEAD_BYTES)
@@ -128,8 +124,9 @@ class Source:
             if start:
                 file.seek(start)
             data = file.read(count)
+            check_unchanged(self.stamp, file.fileno())
         if len(data) < count:
-            raise Malformed(_SHRANK)
+            raise Malformed(SHRANK)
         return data
 
     def text(self) -> Text:
@@ -142,13 +139,25 @@ class Source:
             memory.madvise(mmap.MADV_HUGEPAGE)
         with open(self.path, "rb") as file:
             if file.readinto(memory) < self.size:
-                raise Malformed(_SHRANK)
+                raise Malformed(SHRANK)
+            check_unchanged(self.stamp, file.fileno())
         return as_utf8(memory)
+
+    def tensor(
+        self, offset: int, shape: Shape, dtype: np.dtype, origin: Origin, strides: Shape | None = None
+    ) -> FileTensor:
+        """Values that are read when they are wanted, from this version of the file alone."""
+        return FileTensor(self.path, offset, shape, dtype, origin, strides, self.stamp)
 
     @cached_property
     def opening(self) -> bytes:
         """The first bytes as text, less leading space."""
         return as_utf8(self.head)[:].lstrip()
+
+
+def check_unchanged(stamp: Stamp, file: int | str) -> None:
+    if change := stamp.change(file):
+        raise Malformed(change)
 
 
 @lru_cache(128)
@@ -183,19 +192,11 @@ def check_bytes(held: int, shape: Sequence[int], dtype: np.dtype) -> None:
         raise Malformed(f"holds {held:,} bytes of values, but {dtype} {bracketed(shape)} needs {needed:,}; {advice}")
 
 
-def check_inflation(entry: "ZipInfo") -> None:
-    if entry.compress_type and entry.file_size > limits.INFLATED_BYTES:
-        raise Malformed(
-            f"inflates to {entry.file_size:,} bytes, over the limit of {limits.INFLATED_BYTES >> 30} GiB; "
-            "save it uncompressed, which has no limit"
-        )
-
-
 def stored(source: Source, offset: int, length: int, shape: Shape, dtype: np.dtype, origin: Origin) -> Tensor:
     """The tensor that lies in these bytes of the file, which must all be there and fit the (checked) shape."""
     check_bytes(length if offset + length <= source.size else max(0, source.size - offset), shape, dtype)
     if length > SMALL_BYTES:
-        return FileTensor(source.path, offset, shape, dtype, origin)
+        return source.tensor(offset, shape, dtype, origin)
     return ArrayTensor(np.ndarray(shape, dtype, source.read(offset, length)), origin)
 
 

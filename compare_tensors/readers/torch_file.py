@@ -2,33 +2,92 @@
 
 import pickle
 import re
+import sys
 import warnings
 from collections.abc import Sequence
-from typing import IO
+from functools import partial
+from typing import IO, Any
 from zipfile import ZIP_STORED, ZipInfo
 
-from compare_tensors.core.tensor import Origin, Side
-from compare_tensors.readers.memory import side_of
-from compare_tensors.readers.source import Malformed, Source, check_inflation, library
+from compare_tensors.core.tensor import ArrayTensor, Origin, Side, Tensor
+from compare_tensors.readers.memory import side_of, tensor_of
+from compare_tensors.readers.source import Malformed, Source, check_unchanged, library, stored
+from compare_tensors.readers.zip_entries import check_inflation, data_start
 
 
 def read(source: Source, entries: Sequence[ZipInfo] = ()) -> Side:
+    """`entries` are those of the zip file; the format before it has none."""
     if not (entries or source.head.startswith(b"\x80")):
         raise Malformed("not a torch file, whatever its name; save or download it again")
+    _check_entries(entries)
     origin = Origin("torch", source.path)
-    if source.path.endswith(".safetensors"):  # given a path, torch.load would believe the suffix
-        with open(source.path, "rb") as file:
-            return unpickled(file, origin, entries)
-    return unpickled(source.path, origin, entries)
+    if _is_mappable(source, entries):
+        value, addresses = _load(source.path)
+        check_unchanged(source.stamp, source.path)
+        if (base := _mapped_at(source, entries, addresses)) is not None:
+            return side_of(value, origin, partial(_in_file, source, base))
+    with open(source.path, "rb") as file:
+        side = unpickled(file, origin, entries)
+        check_unchanged(source.stamp, file.fileno())
+    return side
 
 
-def unpickled(file: str | IO[bytes], origin: Origin, entries: Sequence[ZipInfo]) -> Side:
-    """`entries` are those of the zip file; the format before it has none."""
+def unpickled(file: IO[bytes], origin: Origin, entries: Sequence[ZipInfo]) -> Side:
+    """Read whole, into memory."""
+    _check_entries(entries)
+    return side_of(_load(file)[0], origin)
+
+
+def _check_entries(entries: Sequence[ZipInfo]) -> None:
     for entry in entries:
         check_inflation(entry)
         if entry.filename.endswith("/constants.pkl"):
             raise Malformed("a TorchScript program, which is never loaded; save its state_dict() instead")
-    mappable = isinstance(file, str) and {entry.compress_type for entry in entries} == {ZIP_STORED}
+
+
+def _is_mappable(source: Source, entries: Sequence[ZipInfo]) -> bool:
+    if source.path.endswith(".safetensors"):  # given a path, torch.load would believe the suffix
+        return False
+    if {entry.compress_type for entry in entries} != {ZIP_STORED}:
+        return False
+    orders = (entry for entry in entries if entry.filename.endswith("/byteorder"))
+    return all(source.read(data_start(source, entry), entry.file_size) == sys.byteorder.encode() for entry in orders)
+
+
+def _mapped_at(source: Source, entries: Sequence[ZipInfo], addresses: set[int]) -> int | None:
+    """The address of the file's first byte, if the storages lie in memory just as their records do in the file."""
+    records = (entry for entry in entries if entry.file_size and re.search(r"/data/[^/]+$", entry.filename))
+    starts = {data_start(source, entry) for entry in records}
+    if not starts or not addresses:
+        return None
+    base = min(addresses) - min(starts)
+    return base if addresses == {base + start for start in starts} else None
+
+
+def _in_file(source: Source, base: int, value: Any, origin: Origin) -> Tensor:
+    """Read from the file, not through torch's mapping: that shows later writes, and crashes if the file shrinks."""
+    check_unchanged(source.stamp, source.path)
+    tensor = tensor_of(value, origin)
+    if isinstance(tensor, ArrayTensor) and tensor.size:
+        values = tensor.values
+        if 0 <= (offset := values.ctypes.data - base) < source.size:
+            if values.flags.c_contiguous:
+                return stored(source, offset, values.nbytes, values.shape, values.dtype, tensor.origin)
+            strides = tuple(stride // values.itemsize for stride in values.strides)
+            return source.tensor(offset, values.shape, values.dtype, tensor.origin, strides)
+    check_unchanged(source.stamp, source.path)  # it is a copy, such as a sparse tensor made dense
+    return tensor
+
+
+def _load(file: str | IO[bytes]) -> tuple[Any, set[int]]:
+    """The value, and the addresses of its storages. A path is mapped into memory."""
+    addresses: set[int] = set()
+
+    def on_cpu(storage: Any, location: str) -> Any:
+        if storage.nbytes():
+            addresses.add(storage.data_ptr())
+        return storage
+
     try:
         import torch
     except ImportError:
@@ -38,11 +97,11 @@ def unpickled(file: str | IO[bytes], origin: Origin, entries: Sequence[ZipInfo])
     with library("torch file"), warnings.catch_warnings(action="ignore"):
         try:
             with torch.sparse.check_sparse_tensor_invariants():  # false indices would write outside the dense copy
-                value = torch.load(file, map_location="cpu", weights_only=True, mmap=mappable)
+                value = torch.load(file, map_location=on_cpu, weights_only=True, mmap=isinstance(file, str))
         except pickle.UnpicklingError as error:
             named = re.search(r"GLOBAL ([\w.]+)", str(error))
             raise Malformed(
                 f"holds pickled objects{f' ({named[1]})' if named else ''}, which can run code and are never loaded; "
                 "save only tensors, such as module.state_dict()"
             ) from None
-    return side_of(value, origin)
+    return value, addresses

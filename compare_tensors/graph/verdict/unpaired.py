@@ -3,7 +3,6 @@
 import math
 
 from compare_tensors.core.errors import ReadError, UsageError
-from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.graph.running.network import Network
 from compare_tensors.graph.verdict import non_tensors
@@ -64,12 +63,13 @@ def account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> None
     run.only_other = tuple(key for key in theirs.outputs if key not in ends.values() and selected(key, options))
     run.lacks_output = bool(run.only_model or run.only_other) and not options.common
     for name in wanted:
-        if name not in ends or name in trace.sightings or name in run.unchecked:
+        if name not in ends or name in run.unchecked:
             continue
-        if name in trace.outputs and ends[name] in evidence.non_tensors:
-            sides = non_tensors.as_numbers(trace.outputs[name], evidence.non_tensors[ends[name]])
-            run.tensors[name] = trace.judge(sides[0], ArrayTensor(sides[1]), name, evidence.precision)
-            trace.cover(name)
+        if name in trace.sightings:
+            if name in trace.outputs and trace.outputs[name] is None:  # an optional output that only theirs fills
+                non_tensors.judge_output(run, name, None, trace.sightings[name].tensor.array())
+        elif name in trace.outputs and ends[name] in evidence.non_tensors:
+            non_tensors.judge_output(run, name, trace.outputs[name], evidence.non_tensors[ends[name]])
         else:
             reasons = {
                 theirs.producer[key].name: why for key, why in evidence.stand_ins.items() if key in theirs.producer

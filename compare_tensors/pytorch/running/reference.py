@@ -1,13 +1,13 @@
 """Running the user's module on one set of inputs, plainly or traced, always from the same state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from compare_tensors.core.errors import UsageError
-from compare_tensors.pytorch.nesting import Path, leaves, tensors
+from compare_tensors.pytorch.nesting import Path, Unread, results
 from compare_tensors.pytorch.running.examples import Example
 from compare_tensors.pytorch.running.program import Program
 from compare_tensors.pytorch.running.state import Snapshot
@@ -35,6 +35,7 @@ class Reference:
     snapshot: Snapshot
     evaluating: bool = False  # whatever mode the user left it in
     expected: float = 0  # outputs on the other side; where torch returns fewer tensors, its Python numbers count too
+    unread: dict[Path, str] = field(default_factory=dict)  # results of any run that cannot be looked into, and why
 
     @property
     def weights(self) -> Mapping[str, torch.Tensor]:
@@ -81,10 +82,12 @@ class Reference:
 
     def _call(self, example: Example) -> Outputs:
         with torch.no_grad():
-            result = self.module(*example.args, **example.kwargs)
-        if len(found := tensors(result)) >= self.expected:
-            return found
-        return {path: torch.as_tensor(leaf) for path, leaf in leaves(result)}
+            found = dict(results(self.module(*example.args, **example.kwargs)))
+        self.unread.update({path: each.reason for path, each in found.items() if isinstance(each, Unread)})
+        tensors = {path: each for path, each in found.items() if isinstance(each, torch.Tensor)}
+        if len(tensors) >= self.expected:
+            return tensors
+        return {path: torch.as_tensor(each) for path, each in found.items() if not isinstance(each, Unread)}
 
 
 def _values(trace: Trace, named: Outputs) -> dict[Path, Value]:
