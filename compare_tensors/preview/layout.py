@@ -9,10 +9,12 @@ from compare_tensors.core.tensor import Box, Shape
 from compare_tensors.core.wording import bracketed
 
 COLOUR_CHANNELS = 4  # a last axis this short, after two longer ones, holds channels
+IMAGE_RANK = 3  # height, width and channels
+SQUARER = 1.5  # how much less elongated a pair of axes must be to look more like an image
 
 
 @dataclass(frozen=True)
-class Layout:
+class PlaneLayout:
     """The axes that run down and across a plane; a vector has no `down`, and a single value neither."""
 
     shape: Shape
@@ -20,11 +22,13 @@ class Layout:
     across: int | None
 
     @classmethod
-    def of(cls, shape: Shape) -> "Layout":
-        axes: list[int | None] = [None, None, *(long := [axis for axis, length in enumerate(shape) if length > 1])]
-        if len(long) > 2 and _channels_last([shape[axis] for axis in long[-3:]], batched=len(shape) > 3):
-            axes.pop()
-        return cls(shape, axes[-2], axes[-1])
+    def of(cls, shape: Shape) -> "PlaneLayout":
+        long = [axis for axis, length in enumerate(shape) if length > 1]
+        lengths = [shape[axis] for axis in long[-IMAGE_RANK:]]
+        if len(lengths) == IMAGE_RANK and _channels_last(lengths, batched=len(shape) > IMAGE_RANK):
+            long.pop()
+        down, across = [None, None, *long][-2:]
+        return cls(shape, down, across)
 
     @property
     def stack(self) -> Shape:
@@ -71,7 +75,7 @@ def _channels_last(lengths: list[int], batched: bool) -> bool:
     if last <= COLOUR_CHANNELS:
         return middle > 2 * last
     # Images are roughly square. Without a batch axis, a long last axis is more often [batch, token, feature].
-    squarer = first == middle != last or 1.5 * _elongation(first, middle) < _elongation(middle, last)
+    squarer = first == middle != last or SQUARER * _elongation(first, middle) < _elongation(middle, last)
     return squarer and (batched or last < middle)
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from compare_tensors.core.blocks import map_boxes
 from compare_tensors.core.tensor import Box
 from compare_tensors.preview import ranks
-from compare_tensors.preview.layout import Layout
+from compare_tensors.preview.layout import PlaneLayout
+
+STRIP_ASPECT = 3  # a plane more elongated than this keeps detail on its short axis, and any other has square cells
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,12 @@ class Grid:
     def over(cls, rows: range, columns: range, cells: int, side: int) -> "Grid":
         """The finest with at most `cells` cells, and at most `side` along either axis."""
         short, long = sorted((len(rows), len(columns)))
-        across_short = min(short, side, max(math.isqrt(cells * short // long), math.isqrt(cells) // 3, 1))
-        step_short = -(-short // across_short)
-        step_long = -(-long // min(side, cells // -(-short // step_short)))
-        if long <= 3 * short:
+        in_proportion = math.isqrt(cells * short // long)
+        cells_short = min(short, side, max(in_proportion, math.isqrt(cells) // STRIP_ASPECT, 1))
+        step_short = math.ceil(short / cells_short)
+        cells_long = min(side, cells // math.ceil(short / step_short))
+        step_long = math.ceil(long / cells_long)
+        if long <= STRIP_ASPECT * short:
             step_short = step_long = max(step_short, step_long)
         down, across = (step_short, step_long) if len(rows) <= len(columns) else (step_long, step_short)
         return cls(range(rows.start, rows.stop, down), range(columns.start, columns.stop, across))
@@ -59,11 +63,11 @@ class Plane:
 
     @property
     def failing(self) -> np.ndarray:
-        return ranks.standing(self.ranks) == ranks.FAILING
+        return ranks.status(self.ranks) == ranks.FAILING
 
     @property
     def masked(self) -> np.ndarray:
-        return ranks.standing(self.ranks) == ranks.MASKED
+        return ranks.status(self.ranks) == ranks.MASKED
 
     @property
     def worst(self) -> tuple[int, int]:
@@ -71,7 +75,7 @@ class Plane:
         return divmod(int(self.ranks.argmax()), len(self.grid.columns))
 
 
-def read_planes(ranker: ranks.Ranker, layout: Layout, numbers: Sequence[int], grid: Grid) -> list[Plane]:
+def read_planes(ranker: ranks.Ranker, layout: PlaneLayout, numbers: Sequence[int], grid: Grid) -> list[Plane]:
     wanted = np.sort(numbers)
     kinds = (ranker.pair.reference.dtype, ranker.pair.candidate.dtype, np.uint64, np.int64, np.int64)
     fields = reference, candidate, best, row, column = [np.zeros((len(wanted), *grid.shape), kind) for kind in kinds]
@@ -102,7 +106,7 @@ def read_planes(ranker: ranks.Ranker, layout: Layout, numbers: Sequence[int], gr
     ]
 
 
-def _cut_down(boxes: list[Box], layout: Layout, wanted: np.ndarray, grid: Grid) -> list[Box]:
+def _cut_down(boxes: list[Box], layout: PlaneLayout, wanted: np.ndarray, grid: Grid) -> list[Box]:
     """The part of each box that holds wanted values, if any does."""
     indices = np.array([layout.index(number) for number in wanted.tolist()], np.int64)
     limits = {layout.down: grid.rows, layout.across: grid.columns}

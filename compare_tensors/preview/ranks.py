@@ -1,6 +1,6 @@
 """One integer a value that says how much it deserves to be seen, so that a plain maximum finds the worst.
 
-From the top: two bits of standing, the leading bits of the absolute error, a bit for ties, and room for a position.
+From the top: two bits of status, the leading bits of the absolute error, a bit for ties, and room for a position.
 The bits of non-negative floats sort as the floats do.
 """
 
@@ -14,17 +14,18 @@ from compare_tensors.core.dtypes import difference, wide
 from compare_tensors.core.tensor import Box, Pair, Shape
 from compare_tensors.core.tolerance import Tolerance
 
-MASKED, PASSING, SHARED_NAN, FAILING = range(4)
+MASKED, PASSING, SHARED_NAN, FAILING = STATUSES = range(4)
 POSITION = np.uint64(2**20 - 1)  # a box holds fewer values than this
 EXPONENTS = 2048  # of float64; the last is that of infinity, which also stands for an unmatched NaN
-_STANDING_SHIFT = 62
+_STATUS_SHIFT = 62
 _EXPONENT_SHIFT = 51
+DENSE_SHARE = 0.25  # with more values than this to check, checking all is faster than picking them out
 _NAMED = np.uint64(2**20)
-_ERROR = np.uint64(2**_STANDING_SHIFT - 2**21)
+_ERROR = np.uint64(2**_STATUS_SHIFT - 2**21)
 
 
 @dataclass(frozen=True)
-class Ranked:
+class RankedBox:
     reference: np.ndarray
     candidate: np.ndarray
     ranks: np.ndarray
@@ -40,7 +41,7 @@ class Ranker:
         reference, candidate = self.pair.reference, self.pair.candidate
         return small_boxes(reference.shape, reference.order, candidate.order)
 
-    def rank(self, box: Box) -> Ranked:
+    def rank(self, box: Box) -> RankedBox:
         pair = self.pair
         reference, candidate = pair.reference.read(box), pair.candidate.read(box)
         with np.errstate(all="ignore"):
@@ -51,26 +52,27 @@ class Ranker:
                 ranks[tuple(at for at, _ in within)] |= _NAMED
         if pair.mask is not None:
             ranks *= pair.mask.read(box).astype(bool, copy=False)
-        return Ranked(reference, candidate, ranks)
+        return RankedBox(reference, candidate, ranks)
 
     def _ranks(self, reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
         errors = difference(reference, candidate)
         errors = np.abs(errors, out=errors if errors.dtype.kind == "f" else None)
         beyond = ~(errors <= self.tolerance.atol)
-        doubtful = slice(None) if np.count_nonzero(beyond) > beyond.size // 4 else np.flatnonzero(beyond)
+        doubtful = slice(None) if np.count_nonzero(beyond) > DENSE_SHARE * beyond.size else np.flatnonzero(beyond)
         left, right, large = reference[doubtful], candidate[doubtful], errors[doubtful]
-        standings = ~self.tolerance.allows(left, right) * np.uint8(FAILING - PASSING) + np.uint8(PASSING)
+        outside = ~self.tolerance.allows(left, right)
+        statuses = PASSING + outside * np.uint8(FAILING - PASSING)  # faster than np.where
         if not large.max(initial=0) < np.inf:
             odd = np.flatnonzero(~np.isfinite(large))
             agreed = self.pair.agree_nonfinite(wide(left[odd]), wide(right[odd]))
             large[odd] = np.where(agreed, 0, np.inf)
-            standings[odd] = np.where(agreed, np.where(np.isnan(wide(left[odd])), SHARED_NAN, PASSING), FAILING)
+            statuses[odd] = np.where(agreed, np.where(np.isnan(wide(left[odd])), SHARED_NAN, PASSING), FAILING)
             errors[doubtful] = large
         ranks = errors.view(np.uint64)
-        ranks >>= 1
+        ranks >>= 1  # the sign bit is zero, so this frees two bits
         ranks &= _ERROR
-        ranks |= np.uint64(PASSING << _STANDING_SHIFT)
-        ranks[doubtful] ^= np.left_shift(standings ^ np.uint8(PASSING), _STANDING_SHIFT, dtype=np.uint64)
+        ranks |= np.uint64(PASSING << _STATUS_SHIFT)
+        ranks[doubtful] ^= np.left_shift(statuses ^ np.uint8(PASSING), _STATUS_SHIFT, dtype=np.uint64)
         return ranks
 
 
@@ -81,8 +83,8 @@ def small_boxes(shape: Shape, *orders: Sequence[int]) -> list[Box]:
     return blocks.boxes(shape, *orders, budget=max(blocks.BUDGET // 4, 1))
 
 
-def standing(ranks: np.ndarray) -> np.ndarray:
-    return (ranks >> _STANDING_SHIFT).astype(np.uint8)
+def status(ranks: np.ndarray) -> np.ndarray:
+    return (ranks >> _STATUS_SHIFT).astype(np.uint8)
 
 
 def error(ranks: np.ndarray) -> np.ndarray:
@@ -91,6 +93,6 @@ def error(ranks: np.ndarray) -> np.ndarray:
 
 
 def tally(ranks: np.ndarray) -> np.ndarray:
-    """Counts by [standing, exponent of the error]."""
+    """Counts by [status, exponent of the error]."""
     bins = (ranks >> _EXPONENT_SHIFT).view(np.int64).ravel("K")
-    return np.bincount(bins, minlength=4 * EXPONENTS).reshape(4, EXPONENTS)
+    return np.bincount(bins, minlength=len(STATUSES) * EXPONENTS).reshape(-1, EXPONENTS)

@@ -11,8 +11,12 @@ from compare_tensors.preview.planes import Plane
 RAMP = 240  # shades below this lie on a scale
 FIRST_FAILING = 40  # errors within the tolerance take the shades below this
 NAN, INFINITE, MASKED = 250, 251, 252
-ATTENTION_MASK = -9e3
-ERROR_DECADES = 2
+ATTENTION_MASK = -9e3  # masks are -1e4 or less, give or take the score that they are added to
+ERROR_DECADES = 2  # the most that the scale of mismatches spans
+FLAT_SHARE = 1 / 8  # a side that takes less of a shared scale than this looks flat
+OUTLIER_SHARE = 1 / 200  # of the values, at each end, may be left off a scale
+OUTLIER_STRETCH = 3  # and are, if they make it this many times longer
+FEW_VALUES = 8  # among no more than this, none counts as an outlier
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,11 @@ class Scale:
     high: float
     clipped_low: bool = False  # some values lie beyond it, and take its colour
     clipped_high: bool = False
+
+    @property
+    def radius(self) -> float:
+        """Half of the span, which unlike the span cannot overflow."""
+        return self.high / 2 - self.low / 2
 
     def fraction(self, values: np.ndarray) -> np.ndarray:
         if self.low == self.high:
@@ -54,10 +63,9 @@ def value_scales(*planes: Plane) -> tuple[Scale, Scale]:
     first, second = (_ordinary(values) for values in sides)
     if not (sides[0].size and sides[1].size):
         return (first, first) if sides[0].size else (second, second)
-    low, high = min(first.low, second.low), max(first.high, second.high)
-    if any(0 < own.high / 2 - own.low / 2 < high / 16 - low / 16 for own in (first, second)):
+    shared = _between(min(first.low, second.low), max(first.high, second.high), np.concatenate(sides))
+    if any(0 < own.radius < FLAT_SHARE * shared.radius for own in (first, second)):
         return first, second
-    shared = _between(low, high, np.concatenate(sides))
     return shared, shared
 
 
@@ -68,13 +76,13 @@ def _ordinary(values: np.ndarray) -> Scale:
     usual = values[values > ATTENTION_MASK]
     if not 0 < usual.size < values.size or np.abs(usual).max() > -ATTENTION_MASK / 10:
         usual = values
-    low, high = float(usual.min()), float(usual.max())
-    if usual.size > 8:
-        spare = max(1, usual.size // 200)
-        inner_low, inner_high = np.sort(usual)[[spare, -1 - spare]].tolist()
-        if 0 < inner_high / 2 - inner_low / 2 < high / 6 - low / 6:
-            low, high = inner_low, inner_high
-    return _between(low, high, values)
+    usual = np.sort(usual)
+    whole = _between(float(usual[0]), float(usual[-1]), values)
+    if usual.size <= FEW_VALUES:
+        return whole
+    outliers = max(1, int(OUTLIER_SHARE * usual.size))
+    inner = _between(float(usual[outliers]), float(usual[-1 - outliers]), values)
+    return inner if 0 < inner.radius < whole.radius / OUTLIER_STRETCH else whole
 
 
 def _between(low: float, high: float, values: np.ndarray) -> Scale:

@@ -1,10 +1,13 @@
 """Showing a comparison. Every form is drawn from the same records, so no two can disagree."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compare_tensors.core.files import PathLike, atomic, check_outputs
 from compare_tensors.results import Comparison
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 EXIT_CODES = {"match": 0, "differ": 1, "incomplete": 2}
 
@@ -38,6 +41,12 @@ class Report:
         from compare_tensors.report.data import to_dict
 
         return to_dict(self.comparison)
+
+    def figure(self) -> "Figure":
+        """What `save_heatmap` draws. A notebook shows it, without pyplot."""
+        from compare_tensors.report.heatmap import figure
+
+        return figure(self.comparison)
 
     def save_heatmap(self, path: PathLike) -> None:
         from compare_tensors.report.heatmap import save_heatmap

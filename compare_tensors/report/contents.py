@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,12 @@ from compare_tensors.options import Options
 from compare_tensors.report.data import plain
 
 SCREEN_ROWS, SCREEN_NOTES = 14, 4
+NAME_WIDTH, COLUMN_WIDTH = 44, 60
 _FEW_VALUES = 8
 
 
 @dataclass(frozen=True)
-class Entry:
+class TensorSummary:
     """The range and mean are of the finite values, and of magnitudes for a complex tensor."""
 
     name: str
@@ -40,7 +40,7 @@ class Entry:
     error: str | None = None
 
     @property
-    def is_remarkable(self) -> bool:
+    def has_problem(self) -> bool:
         return bool(self.error or self.nan or self.posinf or self.neginf)
 
 
@@ -48,7 +48,7 @@ class Entry:
 class Contents:
     path: str
     format: str
-    tensors: tuple[Entry, ...]
+    tensors: tuple[TensorSummary, ...]
     notes: tuple[str, ...] = ()
     is_set: bool = False
     first_values: tuple[complex, ...] = ()
@@ -81,14 +81,14 @@ def _row_start(tensor: Tensor) -> tuple[slice, ...]:
     return tuple(slice(0, length) for length in reversed(lengths))
 
 
-def _member(tensors: TensorSet, name: str) -> Entry:
+def _member(tensors: TensorSet, name: str) -> TensorSummary:
     try:
         return _entry(name, readers.settle(tensors[name]))
     except ReadError as error:
-        return Entry(name, error=str(error))
+        return TensorSummary(name, error=str(error))
 
 
-def _entry(name: str, tensor: Tensor) -> Entry:
+def _entry(name: str, tensor: Tensor) -> TensorSummary:
     parts = list(map_boxes(lambda box: _measured(tensor.read(box)), boxes(tensor.shape, tensor.order)))
     ranged = [part for part in parts if part.count]
     origin, finite = tensor.origin, sum(part.count for part in parts)
@@ -99,7 +99,7 @@ def _entry(name: str, tensor: Tensor) -> Entry:
         f"rounded to {origin.significant} digits": origin.significant,
         f"rounded to {origin.decimals} decimals": origin.decimals,
     }
-    return Entry(
+    return TensorSummary(
         name,
         tensor.shape,
         tensor.dtype.name,
@@ -114,18 +114,18 @@ def _entry(name: str, tensor: Tensor) -> Entry:
     )
 
 
-def _measured(values: np.ndarray) -> Entry:
+def _measured(values: np.ndarray) -> TensorSummary:
     """One box; `count` is of its finite values."""
-    kind, part = kind_of(values.dtype), Entry("")
+    kind, part = kind_of(values.dtype), TensorSummary("")
     with np.errstate(all="ignore"):
         if kind == "c":
             values = np.abs(wide(values))
-        elif values.itemsize < 4 and values.dtype.kind not in "iu":
+        elif values.itemsize < np.float32().itemsize and values.dtype.kind not in "iu":
             values = values.astype(np.float32 if kind == "f" else np.int16)
         low, high = values.min().item(), values.max().item()
         if not (math.isfinite(low) and math.isfinite(high)):
             nan, posinf, neginf = (int(np.count_nonzero(test(values))) for test in (np.isnan, np.isposinf, np.isneginf))
-            part, values = Entry("", nan=nan, posinf=posinf, neginf=neginf), values[np.isfinite(values)]
+            part, values = TensorSummary("", nan=nan, posinf=posinf, neginf=neginf), values[np.isfinite(values)]
             if not values.size:
                 return part
             low, high = values.min().item(), values.max().item()
@@ -135,7 +135,7 @@ def _measured(values: np.ndarray) -> Entry:
     return replace(part, count=values.size, min=low, max=high, mean=mean)
 
 
-def to_dict(contents: Contents) -> dict[str, Any]:
+def to_dict(contents: Contents) -> dict[str, object]:
     tensors = [{"name": entry.name, "error": entry.error} if entry.error else entry for entry in contents.tensors]
     data = {"path": printable(contents.path), "format": contents.format, "tensors": tensors, "notes": contents.notes}
     return {"schema": 1, **plain(data)}
@@ -143,63 +143,62 @@ def to_dict(contents: Contents) -> dict[str, Any]:
 
 def lines(contents: Contents, everything: bool = False) -> list[str]:
     if not contents.is_set:
-        (entry,) = contents.tensors
-        values = ", ".join(number(value, 6) for value in contents.first_values)
-        more = ", ..." if entry.count > len(contents.first_values) else ""
-        return [
-            f"{contents.path}: {contents.format}, {entry.dtype} {bracketed(entry.shape)}",
-            f"  {counted(entry.count, 'value')}{', ' + _values(entry) if entry.count else ''}",
-            *([f"  {values}{more}"] if values else []),
-            *(f"  note: {note}" for note in entry.notes),
-        ]
+        return _lone_lines(contents)
     entries = contents.tensors
     shown = entries if everything else _one_screen(entries)
+    told = [f"{contents.path}: {contents.format}, {_totals(entries)}", *_table(shown, everything)]
+    if len(shown) < len(entries):
+        told.append(f"  ... and {len(entries) - len(shown):,} more; see --all, or --only GLOB")
     notes = list(dict.fromkeys([*contents.notes, *(note for entry in entries for note in entry.notes)]))
-    rest = [f"  ... and {len(entries) - len(shown):,} more; see --all, or --only GLOB"] * (len(shown) < len(entries))
-    return [
-        f"{contents.path}: {contents.format}, {_totals(entries)}",
-        *_table(shown, everything),
-        *rest,
-        *(f"  note: {_with_owners(note, entries)}" for note in (notes if everything else notes[:SCREEN_NOTES])),
-    ]
+    return told + [f"  note: {_with_owners(note, entries)}" for note in (notes if everything else notes[:SCREEN_NOTES])]
 
 
-def _with_owners(note: str, entries: Sequence[Entry]) -> str:
+def _lone_lines(contents: Contents) -> list[str]:
+    (entry,) = contents.tensors
+    head = f"{contents.path}: {contents.format}, {entry.dtype} {bracketed(entry.shape)}"
+    told = [counted(entry.count, "value")]
+    if entry.count:
+        first = ", ".join(number(value, 6) for value in contents.first_values)
+        told[0] += f", {_values(entry)}"
+        told.append(f"{first}, ..." if entry.count > len(contents.first_values) else first)
+    told += [f"note: {note}" for note in entry.notes]
+    return [head, *(f"  {line}" for line in told)]
+
+
+def _with_owners(note: str, entries: Sequence[TensorSummary]) -> str:
     owners = [entry.name for entry in entries if note in entry.notes]
     return f"{listed(owners, 2)}: {note}" if 0 < len(owners) < len(entries) else note
 
 
-def _one_screen(entries: Sequence[Entry]) -> list[Entry]:
+def _one_screen(entries: Sequence[TensorSummary]) -> list[TensorSummary]:
     """The first few, and the first of those with something wrong, wherever they are."""
-    remarkable = [place for place, entry in enumerate(entries) if entry.is_remarkable][: SCREEN_ROWS // 2]
-    places = list(dict.fromkeys([*remarkable, *range(min(SCREEN_ROWS, len(entries)))]))[:SCREEN_ROWS]
+    problems = [place for place, entry in enumerate(entries) if entry.has_problem][: SCREEN_ROWS // 2]
+    places = list(dict.fromkeys([*problems, *range(min(SCREEN_ROWS, len(entries)))]))[:SCREEN_ROWS]
     return [entries[place] for place in sorted(places)]
 
 
-def _totals(entries: Sequence[Entry]) -> str:
+def _totals(entries: Sequence[TensorSummary]) -> str:
     unreadable = sum(entry.error is not None for entry in entries)
-    nonfinite = sum(entry.is_remarkable for entry in entries) - unreadable
+    nonfinite = sum(entry.has_problem for entry in entries) - unreadable
     totals = [counted(len(entries), "tensor"), counted(sum(entry.count for entry in entries), "value")]
-    totals += [f"{nonfinite:,} with NaN or inf"] * bool(nonfinite) + [f"{unreadable:,} unreadable"] * bool(unreadable)
+    problems = {"with NaN or inf": nonfinite, "unreadable": unreadable}
+    totals += [f"{count:,} {problem}" for problem, count in problems.items() if count]
     return ", ".join(totals)
 
 
-def _table(entries: Sequence[Entry], whole_names: bool) -> list[str]:
-    names = [printable(entry.name if whole_names else shortened(entry.name, 44)) for entry in entries]
+def _table(entries: Sequence[TensorSummary], whole_names: bool) -> list[str]:
+    names = [printable(entry.name if whole_names else shortened(entry.name, NAME_WIDTH)) for entry in entries]
     kinds = [f"{entry.dtype} {bracketed(entry.shape)}" if not entry.error else "unreadable" for entry in entries]
-    name_width, kind_width = (min(60, max(map(len, column))) for column in (names, kinds))
+    name_width, kind_width = (min(COLUMN_WIDTH, max(map(len, column))) for column in (names, kinds))
     return [
         f"  {name:{name_width}}  {kind:{kind_width}}  {entry.error or _values(entry)}".rstrip()
         for name, kind, entry in zip(names, kinds, entries, strict=True)
     ]
 
 
-def _values(entry: Entry) -> str:
-    facts = [
-        f"{count:,} {word}"
-        for word, count in (("NaN", entry.nan), ("inf", entry.posinf), ("-inf", entry.neginf))
-        if count
-    ]
+def _values(entry: TensorSummary) -> str:
+    counts = {"NaN": entry.nan, "inf": entry.posinf, "-inf": entry.neginf}
+    facts = [f"{count:,} {word}" for word, count in counts.items() if count]
     if entry.min is None or entry.max is None or entry.mean is None:
         return ", ".join(facts)
     span = f"{number(entry.min)} to {number(entry.max)}, mean {number(entry.mean)}"

@@ -241,3 +241,12 @@ def test_the_page_works_within_a_notebook_cell(show):
     frame = page.frame_locator("iframe")
     frame.get_by_role("cell", name="norm").click()
     expect(frame.locator(".error output")).to_have_text("+40")
+
+
+@pytest.mark.parametrize(("verdict", "status"), [("differ", "differs"), ("incomplete", "incomplete")])
+def test_an_error_that_no_single_value_shows_is_drawn_under_its_own_status(show, verdict, status):
+    page = show(records.subtle(verdict))
+    expect(page.locator("#detail .status")).to_have_text(status)
+    expect(page.locator("#status")).to_contain_text(f"{status} (1)")
+    expect(page.locator(".readout .standing")).to_have_text("within tolerance")
+    assert page.locator(".panel.error canvas").evaluate(COUNT_PIXELS, [0xFD, 0xE7, 0x25])

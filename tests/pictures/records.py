@@ -39,6 +39,14 @@ def named(pairs, **fields):
     return Comparison("match" if all(result.ok for result in tensors) else "differ", tensors, **fields)
 
 
+def subtle(verdict):
+    """A set whose second tensor has this verdict for a gain of 2%, with each value within the tolerance."""
+    values = np.linspace(1, 2, 400).reshape(20, 20)
+    gained = replace(judged(values, values * 1.02, name="gained", atol=1), verdict=verdict)
+    assert not gained.stats.mismatched
+    return Comparison(verdict, (judged(values, values, name="same"), gained), resize=ResizeResult("a gain"))
+
+
 def graph(nodes, shape=(1, 4, 16, 16), faults=(30, 45), prefix="node"):
     """A chain in which the nodes `faults` add error, and all after the first of them inherit it."""
     random = np.random.default_rng(0)

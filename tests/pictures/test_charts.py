@@ -58,7 +58,7 @@ def test_unmeasured_nodes_are_left_out_but_an_unmeasured_culprit_is_marked():
 def test_colour_blind_readers_tell_passing_failing_and_nan_apart(theme, vision):
     values, errors = (
         255 * np.clip(linear(table) @ np.transpose(VISIONS[vision]), 0, 1) ** (1 / 2.2)
-        for table in (theme.value_colours(), theme.error_colours())
+        for table in (theme.colours("value"), theme.colours("error"))
     )
     for kinds in (
         (values[: shades.RAMP], values[[shades.NAN]], values[[shades.INFINITE]]),

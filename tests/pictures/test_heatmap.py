@@ -1,10 +1,15 @@
+import io
 from dataclasses import replace
 
+import matplotlib
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from matplotlib.backends.backend_agg import RendererAgg
+from matplotlib.figure import Figure
+from PIL import Image
 
 from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.report import Report
 from compare_tensors.report.heatmap import save_heatmap
 from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison
@@ -14,7 +19,7 @@ from tests.pictures.cases import AWKWARD, RAMP, changed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-MAGENTA, DARKEST_RED = (0xFF, 0x2F, 0xE0), (0x4D, 0x0A, 0x12)
+MAGENTA, DARKEST_RED, BRIGHTEST_YELLOW = (0xFF, 0x2F, 0xE0), (0x4D, 0x0A, 0x12), (0xFD, 0xE7, 0x25)
 
 
 @pytest.fixture
@@ -22,16 +27,17 @@ def draw(tmp_path, monkeypatch):
     """Gives the picture's pixels, and all that is written on it."""
 
     def draw_comparison(comparison):
-        written, write = [], ImageDraw.ImageDraw.text
+        written, write = [], RendererAgg.draw_text
 
-        def text(pen, origin, words, *arguments, **keywords):
+        def text(renderer, context, x, y, words, *arguments, **keywords):
+            assert not keywords.get("ismath")
             written.append(words)
-            write(pen, origin, words, *arguments, **keywords)
+            write(renderer, context, x, y, words, *arguments, **keywords)
 
-        monkeypatch.setattr(ImageDraw.ImageDraw, "text", text)
+        monkeypatch.setattr(RendererAgg, "draw_text", text)
         save_heatmap(comparison, tmp_path / "out.png")
         with Image.open(tmp_path / "out.png") as image:
-            return np.asarray(image), " ".join(text.strip() for text in written)
+            return np.asarray(image.convert("RGB")), " ".join(text.strip() for text in written if text.strip())
 
     return draw_comparison
 
@@ -44,7 +50,8 @@ def where(pixels, colour):
 def test_any_pair_is_drawn_under_the_terminal_s_verdict(draw, case):
     comparison = records.lone(*AWKWARD[case])
     _, text = draw(comparison)
-    assert text.startswith(lines(comparison)[0])
+    assert lines(comparison)[0] in text
+    assert Report(comparison).figure().texts[0].get_text() == f"{comparison.verdict.upper()}:"
     assert ("The tensors are empty." if case == "empty" else "Candidate") in text
 
 
@@ -144,10 +151,68 @@ def test_a_json_null_that_stands_for_an_infinity_is_no_mismatch(run, tmp_path):
     (tmp_path / "b.json").write_text("[1, null, 3]")
     run("compare-tensors", "a.npy", "b.json", "--heatmap", "out.png", code=0)
     with Image.open(tmp_path / "out.png") as image:
-        assert set(where(np.asarray(image), MAGENTA)[:, 1] * 3 // 1640) == {1}  # the candidate, and not the error
+        assert set(where(np.asarray(image.convert("RGB")), MAGENTA)[:, 1] * 3 // 1640) == {
+            1
+        }  # the candidate, and not the error
 
 
 def test_a_job_that_judges_nothing_has_no_verdict_and_shows_its_table(draw):
     table = Table("Cases", (), (("linear", "12 written"), ("cubic", "")))
     _, text = draw(Comparison("match", resize=ResizeResult("wrote: 12 cases", tables=(table,), judges=False)))
     assert text == "wrote: 12 cases Cases linear 12 written cubic"
+
+
+@pytest.mark.parametrize("verdict", ["differ", "incomplete"])
+def test_an_error_that_no_single_value_shows_is_not_faint(draw, verdict):
+    comparison = records.subtle(verdict)
+    pixels, text = draw(comparison)
+    assert "Absolute error, no single value outside" in text
+    assert len(where(pixels[:, 1100:], BRIGHTEST_YELLOW)) > 400  # the cell of the largest error, 22 pixels a side
+
+
+def test_an_incomplete_tensor_neither_differs_nor_matches(draw):
+    pixels, text = draw(records.subtle("incomplete"))
+    assert "INCOMPLETE: gained" in text
+    assert "incomplete" in text.split()
+    assert "differs" not in text
+    assert not len(where(pixels, (0xC2, 0x41, 0x0C)))
+
+
+def test_a_notebook_is_given_the_picture_that_is_saved(tmp_path):
+    report = Report(records.graph(50))
+    report.save_heatmap(tmp_path / "out.png")
+    figure = report.figure()
+    assert isinstance(figure, Figure)
+    assert figure._repr_png_() == (tmp_path / "out.png").read_bytes()
+
+
+@pytest.mark.parametrize("form", ["png", "svg", "pdf"])
+def test_the_figure_can_be_saved_as_matplotlib_saves_any(form):
+    figure = Report(records.named({records.HOSTILE: (RAMP, changed(RAMP)), "b": (RAMP, RAMP)})).figure()
+    file = io.BytesIO()
+    figure.savefig(file, format=form, dpi=100, bbox_inches="tight")
+    assert form.encode() in file.getvalue()[:200].lower()
+
+
+def test_the_user_s_settings_neither_spoil_the_picture_nor_are_changed():
+    report = Report(records.graph(50))
+    plain = report.figure()._repr_png_()
+    settings = {
+        "text.usetex": True,
+        "image.origin": "lower",
+        "figure.facecolor": "black",
+        "figure.autolayout": True,
+        "axes.grid": True,
+        "savefig.dpi": 10,
+        "path.sketch": (1, 100, 2),
+    }
+    with matplotlib.rc_context(settings):
+        before = matplotlib.rcParams.copy()
+        assert report.figure()._repr_png_() == plain
+        assert dict.items(matplotlib.rcParams) == dict.items(before)
+
+
+def test_long_text_of_wide_letters_stays_on_the_figure():
+    table = Table("W" * 300, (), (("a", "i " * 100 + "W" * 2000),))
+    figure = Report(Comparison("differ", resize=ResizeResult("M " * 900, tables=(table,)))).figure()
+    assert max(text.get_window_extent().x1 for text in figure.texts) < figure.bbox.x1

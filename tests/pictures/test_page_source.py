@@ -28,8 +28,12 @@ class Parsed(HTMLParser):
         self.text += "" if self.cdata_elem in ("script", "style") else data
 
     @property
-    def parcels(self):
-        return [int(found["id"][7:]) for _, found in self.tags if found.get("id", "").startswith("parcel-")]
+    def payloads(self):
+        return [
+            int(found["id"].removeprefix("payload-"))
+            for _, found in self.tags
+            if found.get("id", "").startswith("payload-")
+        ]
 
 
 @pytest.mark.parametrize("case", AWKWARD)
@@ -37,7 +41,7 @@ def test_any_pair_gives_a_page_that_says_whether_it_holds_values(case):
     comparison = records.lone(*AWKWARD[case])
     page = Parsed(render(comparison))
     assert lines(comparison)[0] in page.text
-    assert ("This page holds tensor values" in page.text) == bool(page.parcels) == (case != "empty")
+    assert ("This page holds tensor values" in page.text) == bool(page.payloads) == (case != "empty")
 
 
 def test_the_verdict_and_causes_come_first_and_one_fault_is_told_once():
@@ -68,7 +72,7 @@ def test_no_text_becomes_markup():
 def test_a_thousand_nodes_that_differ_fit_in_10_mb_and_each_has_values():
     source = render(records.graph(1000, shape=(1, 4, 32, 32), faults=(3,)))
     assert len(source.encode()) < 10e6
-    assert sorted(Parsed(source).parcels) == list(range(3, 1001))  # the last is the culprit's replay
+    assert sorted(Parsed(source).payloads) == list(range(3, 1001))  # the last is the culprit's replay
 
 
 def test_ten_thousand_tensors_fit_in_10_mb_and_the_worst_has_values():
@@ -81,7 +85,7 @@ def test_ten_thousand_tensors_fit_in_10_mb_and_the_worst_has_values():
     tensors[9000] = records.judged(RAMP, RAMP * 50, name="worst")
     source = render(Comparison("differ", tuple(tensors)))
     assert len(source.encode()) < 10e6
-    assert Parsed(source).parcels[:2] == [0, 9000]
+    assert Parsed(source).payloads[:2] == [0, 9000]
 
 
 def test_a_notebook_shows_the_text_and_keeps_scripts_inside_a_sandbox():
@@ -92,7 +96,7 @@ def test_a_notebook_shows_the_text_and_keeps_scripts_inside_a_sandbox():
     assert lines(comparison)[0] in cell.text
     frame = cell.tags[-1][1]
     assert frame["sandbox"] == "allow-scripts"
-    assert Parsed(frame["srcdoc"]).parcels == [0]
+    assert Parsed(frame["srcdoc"]).payloads == [0]
     assert len(source) < 1.2e6
 
 

@@ -9,9 +9,9 @@ from compare_tensors.core import blocks
 from compare_tensors.core.tensor import ComputedTensor, Pair, extent
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.preview import Limits, preview, shades
-from compare_tensors.preview.layout import Layout
+from compare_tensors.preview.layout import PlaneLayout
 from compare_tensors.preview.planes import Grid
-from compare_tensors.report.visual.views import View, panels
+from compare_tensors.report.visual.views import TensorView, panels
 from tests.pictures.records import pair
 
 HALF = Tolerance(0.5, 0)
@@ -47,7 +47,7 @@ def worst_index(found):
     ],
 )
 def test_the_spatial_axes_make_the_plane(shape, label):
-    assert Layout.of(shape).label(0) == label
+    assert PlaneLayout.of(shape).label(0) == label
 
 
 @given(st.integers(1, 10**7), st.integers(1, 10**7), st.integers(1, 10**6), st.integers(1, 2000))
@@ -84,7 +84,7 @@ def test_each_cell_holds_the_worst_of_its_values_however_the_tensor_is_cut(shape
             block = stack[plane.number, rows[i] : rows[i] + rows.step, columns[j] : columns[j] + columns.step]
             assert plane.errors[i, j] == errors[index] == block.max()
             assert (plane.reference[i, j], plane.candidate[i, j]) == (reference[index], candidate[index])
-    histogram = found.survey.histogram
+    histogram = found.summary.histogram
     assert (histogram.equal, sum(histogram.failing)) == ((errors == 0).sum(), (errors > 0).sum())
 
 
@@ -95,7 +95,7 @@ def test_a_small_mismatch_outranks_a_large_error_that_is_allowed():
 
 def test_the_histogram_counts_by_powers_of_two():
     candidate = [0, 0.25, 0.3, 0.5, 0.75, 2, np.nan, np.inf, np.nan]
-    histogram = look([0] * 8 + [np.nan], candidate).survey.histogram
+    histogram = look([0] * 8 + [np.nan], candidate).summary.histogram
     assert (histogram.first, histogram.octaves) == (-2, 1)
     assert (histogram.passing, histogram.failing) == ((2, 1, 0, 0), (0, 1, 0, 1))
     assert (histogram.equal, histogram.nonfinite) == (2, 2)
@@ -104,7 +104,7 @@ def test_the_histogram_counts_by_powers_of_two():
 def test_masked_values_are_neither_worst_nor_counted():
     found = look([0.0, 0, 0], [9.0, np.nan, 1], mask=np.array([False, False, True]))
     assert worst_index(found) == (2,)
-    assert (found.survey.histogram.failing, found.survey.histogram.nonfinite) == ((1,), 0)
+    assert (found.summary.histogram.failing, found.summary.histogram.nonfinite) == ((1,), 0)
     assert shades.error_shades(found.planes[0], found.error_scale).tolist() == [[shades.MASKED] * 2 + [shades.RAMP - 1]]
 
 
@@ -142,7 +142,7 @@ def test_the_sides_share_a_scale_unless_it_would_flatten_one():
 
 def test_the_scale_covers_the_close_up_as_well_as_the_worst_of_each_cell():
     reference = np.tile(np.arange(100.0), (3, 100))
-    view = View(("reference", "candidate"), look(reference, reference * 2))  # each cell shows a 99
+    view = TensorView(("reference", "candidate"), look(reference, reference * 2))  # each cell shows a 99
     assert {panels(view, plane)[0].scale.low for plane in (view.preview.planes[0], view.preview.close_up)} == {0}
 
 

@@ -3,27 +3,32 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.patches import Patch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compare_tensors.core.dtypes import is_integral, wide
 from compare_tensors.core.wording import bracketed, number
 from compare_tensors.preview import Limits, shades
-from compare_tensors.preview.planes import Plane
-from compare_tensors.report.heatmap.plots import columns, draw_charts
-from compare_tensors.report.heatmap.sheet import NORMAL, SMALL, Sheet
-from compare_tensors.report.visual import axes
-from compare_tensors.report.visual.charts import Chart, Series, histogram_chart, profile_chart
+from compare_tensors.preview.planes import Grid, Plane
+from compare_tensors.report.heatmap.plots import draw_charts
+from compare_tensors.report.heatmap.sheet import INKS, NORMAL, Sheet, columns, text_width
+from compare_tensors.report.visual.axes import round_numbers
+from compare_tensors.report.visual.charts import histogram_chart, profile_chart, vector_chart
 from compare_tensors.report.visual.palette import LIGHT
-from compare_tensors.report.visual.views import NoPicture, Panel, View, downsampling, is_vector, panels, spelled, views
+from compare_tensors.report.visual.views import NoPicture, Panel, TensorView, downsampling, is_vector, panels, views
 from compare_tensors.results import TensorResult
 
-COLUMNS = columns(3)
-PANEL = COLUMNS[0][1]
+LEFTS, PANEL = columns(3)
+LEAST_WIDTH, LEAST_HEIGHT, CLOSE_UP_HEIGHT = 200, 110, 250
+TITLE_ROOM, TICK_ROOM, BAR_ROOM, LEGEND_ROOM = 30, 38, 44, 26
 IMAGE_LIMITS = Limits(cells=(PANEL // 2) ** 2 * 2, side=PANEL // 2 + 8, planes=1)  # about two pixels a cell
 VECTOR_LIMITS = Limits(cells=4096, side=2048, planes=1)
 WRITTEN_CELLS = 8  # up to this many a side, each cell has its value written in it
-RINGED_CELLS = 24  # up to this many lone mismatches, each is circled
-SPECIAL_NAMES = {shades.NAN: "NaN", shades.INFINITE: "infinite", shades.MASKED: "masked out"}
+SMALL_CELL = 6  # pixels; a lone mismatch under this size is overlooked, unless it is ringed
+MOST_RINGS = 24
+LUMA, MID_GREY = (0.3, 0.59, 0.11), 130  # on a cell lighter than this, writing is dark
 
 
 def draw_tensor(sheet: Sheet, result: TensorResult) -> None:
@@ -31,156 +36,141 @@ def draw_tensor(sheet: Sheet, result: TensorResult) -> None:
     try:
         found = views(result, VECTOR_LIMITS if vector else IMAGE_LIMITS)
     except NoPicture as reason:
-        sheet.paragraph(str(reason))
+        sheet.paragraph(str(reason), ink="muted")
         return
     for view in found:
-        if caption := _caption(view):
-            sheet.paragraph(caption)
-    sheet.top += 14
-    shown = [(view, view.preview.planes[0]) for view in found]
-    if vector and max(plane.ranks.size for _, plane in shown) > WRITTEN_CELLS:
-        draw_charts(sheet, [_curve(plane, panel) for view, plane in shown for panel in panels(view, plane)], 260)
+        sheet.paragraph(_caption(view), ink="muted")
+    sheet.top += NORMAL
+    shown = [panel for view in found for panel in panels(view, view.preview.planes[0])]
+    if vector and max(panel.shades.size for panel in shown) > WRITTEN_CELLS:
+        draw_charts(sheet, [vector_chart(panel) for panel in shown], height=260)
     else:
-        _draw_row(sheet, shown, PANEL)
+        _draw_panels(sheet, shown)
     view, preview = found[0], found[0].preview
-    if "error" in view.roles:
-        if preview.close_up and not vector:
-            sheet.paragraph("Close-up around the worst, one cell a value.")
-            sheet.top += 8
-            _draw_row(sheet, [(view, preview.close_up)], 250, titled=False)
-        sheet.top += 10
-        draw_charts(
-            sheet, [chart for chart in (histogram_chart(preview.survey.histogram), profile_chart(preview)) if chart]
-        )
+    if "error" not in view.roles:
+        return
+    if preview.close_up and not vector:
+        sheet.paragraph("Close-up around the worst, one cell a value.", ink="muted")
+        width, height = _size(preview.close_up.grid, CLOSE_UP_HEIGHT)
+        for panel, left in zip(panels(view, preview.close_up), LEFTS, strict=True):
+            _draw_cells(sheet.axes(left, sheet.top + 8, width, height), panel, width, height)
+        sheet.top += height + TICK_ROOM + NORMAL
+    charts = (histogram_chart(preview.summary.histogram), profile_chart(preview))
+    draw_charts(sheet, [chart for chart in charts if chart], height=190)
 
 
-def _caption(view: View) -> str:
+def _caption(view: TensorView) -> str:
     layout, plane, alone = view.preview.layout, view.preview.planes[0], len(view.roles) == 1
     cell = plane.worst
-    erring = plane.errors[cell] != 0 or plane.failing[cell]
+    has_error = plane.errors[cell] != 0 or plane.failing[cell]
     sentences = []
     if layout.planes > 1:
-        sentences.append(
-            f"Slice {layout.label(plane.number)}, {'the worst' if erring else 'one'} of {layout.planes:,}."
-        )
-    if erring:
+        which = "the worst" if has_error else "one"
+        sentences.append(f"Slice {layout.label(plane.number)}, {which} of {layout.planes:,}.")
+    if has_error:
         index = layout.index(plane.number, int(plane.row[cell]), int(plane.column[cell]))
-        values = f"reference {spelled(plane.reference[cell])}, candidate {spelled(plane.candidate[cell])}"
-        sentences.append(f"Worst{f' at {bracketed(index)}' if index else ''}: {values}.")
+        where = f" at {bracketed(index)}" if index else ""
+        reference, candidate = _spelled(plane.reference[cell]), _spelled(plane.candidate[cell])
+        sentences.append(f"Worst{where}: reference {reference}, candidate {candidate}.")
     caption = " ".join([*sentences, downsampling(plane.grid, alone)]).strip()
     return f"{view.roles[0].title()}: {caption}" if alone and caption else caption
 
 
-def _draw_row(sheet: Sheet, shown: Sequence[tuple[View, Plane]], tallest: int, titled: bool = True) -> None:
-    top, lowest = sheet.top + 30 * titled, 0
-    drawn = [(plane, panel) for view, plane in shown for panel in panels(view, plane)]
-    for (plane, panel), (left, _) in zip(drawn, COLUMNS, strict=False):
-        width, height = _size(plane, tallest)
-        _draw_cells(sheet, plane, panel, left, top, width, height)
-        if titled:
-            sheet.text(left, sheet.top + 12, panel.title, NORMAL, "text", bold=True)
-            _draw_key(sheet, panel, left, top + height + 36)
-        keyed = titled and bool((panel.shades >= shades.RAMP).any())
-        lowest = max(lowest, top + height + 40 + 44 * titled + 26 * keyed)
-    sheet.top = lowest
+def _spelled(value: np.generic) -> str:
+    """A stored value, in as few digits as tell it from its neighbours."""
+    return str(value).lower().replace("nan", "NaN").strip("()")
 
 
-def _size(plane: Plane, tallest: int) -> tuple[int, int]:
+def _draw_panels(sheet: Sheet, shown: Sequence[Panel]) -> None:
+    top, bottoms = sheet.top + TITLE_ROOM, []
+    for panel, left in zip(shown, LEFTS, strict=False):
+        width, height = _size(panel.plane.grid, PANEL)
+        sheet.write(panel.title, left, bold=True)
+        _draw_cells(sheet.axes(left, top, width, height), panel, width, height)
+        bottoms.append(_draw_key(sheet, panel, left, top + height + TICK_ROOM))
+    sheet.top = max(bottoms) + NORMAL
+
+
+def _size(grid: Grid, tallest: int) -> tuple[int, int]:
     """In proportion, unless that leaves a sliver or less than two pixels a cell."""
-    grid = plane.grid
+    rows, across = grid.shape
     aspect = (grid.rows.stop - grid.rows.start) / (grid.columns.stop - grid.columns.start)
-    height = int(np.clip(max(PANEL * aspect, 2 * grid.shape[0]), 110, 110 if grid.shape[0] == 1 else tallest))
-    few = max(grid.shape) <= WRITTEN_CELLS
-    return PANEL if few else int(np.clip(max(height / aspect, 2 * grid.shape[1]), 200, PANEL)), height
+    height = LEAST_HEIGHT if rows == 1 else int(np.clip(max(PANEL * aspect, 2 * rows), LEAST_HEIGHT, tallest))
+    if max(grid.shape) <= WRITTEN_CELLS:
+        return PANEL, height
+    return int(np.clip(max(height / aspect, 2 * across), LEAST_WIDTH, PANEL)), height
 
 
-def _draw_cells(sheet: Sheet, plane: Plane, panel: Panel, left: int, top: int, width: int, height: int) -> None:
-    colours = _colours(panel)[panel.shades]
-    sheet.box(left - 1, top - 1, left + width + 1, top + height + 1, "line")
-    sheet.image(left, top, width, height, colours)
-    label_width = max(65, int(sheet.width(f"{plane.grid.columns.stop:,}", SMALL)) + 30)
-    rows, across = _ticks(plane.grid.rows, height // 45), _ticks(plane.grid.columns, width // label_width)
-    for at, label in rows:
-        sheet.text(left - 7, top + at * height, label, at=1)
-    for at, label in across:
-        sheet.text(left + at * width, top + height + 15, label, at=0.5)
-    cell_height, cell_width = height / len(colours), width / colours.shape[1]
-    if max(plane.grid.shape) <= WRITTEN_CELLS:
-        values = plane.errors if panel.role == "error" else getattr(plane, panel.role)
-        values = values if is_integral(values.dtype) else wide(values)
-        digits = 3 if cell_width < 100 else 6
-        for (row, column), value in np.ndenumerate(values):
-            text = "" if panel.shades[row, column] == shades.MASKED else number(value.item(), digits)
-            size = min(NORMAL, int(NORMAL * (cell_width - 6) / (sheet.width(text, NORMAL) or 1)))
-            ink = "text" if colours[row, column] @ (0.3, 0.59, 0.11) > 130 else "paper"
-            x, y = left + (column + 0.5) * cell_width, top + (row + 0.5) * cell_height
-            sheet.text(x, y, text.replace("nan", "NaN"), size, ink, at=0.5)
+def _draw_cells(axes: Axes, panel: Panel, width: int, height: int) -> None:
+    plane, grid = panel.plane, panel.plane.grid
+    colours = LIGHT.colours(panel.palette)[panel.shades]
+    # The last cell is as wide as the others, though it may cover fewer values.
+    left, right = grid.columns[0] - 0.5, grid.columns[-1] + grid.columns.step - 0.5
+    top, bottom = grid.rows[0] - 0.5, grid.rows[-1] + grid.rows.step - 0.5
+    axes.imshow(colours, extent=(left, right, bottom, top))
+    axes.autoscale(False)
+    axes.spines[:].set_position(("outward", 1))  # so that the frame hides no cell
+    label_width = text_width(f"{grid.columns.stop:,}") + 2 * NORMAL
+    _number_axis(axes.xaxis, grid.columns, most=int(width / label_width))
+    _number_axis(axes.yaxis, grid.rows, most=height // (3 * NORMAL))
+    cell_height, cell_width = height / grid.shape[0], width / grid.shape[1]
+    if max(grid.shape) <= WRITTEN_CELLS:
+        _write_values(axes, panel, colours, cell_width)
     elif plane.failing.any():
-        specks = _specks(plane.failing) if panel.role == "error" and max(cell_width, cell_height) < 6 else []
-        cells = np.array([plane.worst, *specks])
-        x, y = left + (cells[:, 1] + 0.5) * cell_width, top + (cells[:, 0] + 0.5) * cell_height
-        ring = 18 + 1.2 * min(cell_width, cell_height)
-        sheet.rings(x, y, "paper", ring, 4)
-        sheet.rings(x, y, "text", ring, 1.5)
+        cells = [plane.worst]
+        if panel.role == "error" and max(cell_width, cell_height) < SMALL_CELL:
+            cells += _lone_mismatches(plane)
+        down, across = (np.array(cells) + 0.5).T
+        x, y = left + across * grid.columns.step, top + down * grid.rows.step
+        size = NORMAL + 1.5 * min(cell_width, cell_height)
+        for ink, thickness in (("paper", 4), ("text", 1.5)):
+            axes.plot(x, y, "o", ms=size, mfc="none", mec=INKS[ink], mew=thickness, clip_on=False, zorder=3)
 
 
-def _ticks(cells: range, most: int) -> list[axes.Tick]:
-    """The last cell is as wide as the others, though it may cover fewer values."""
-    covered = (cells.stop - cells.start) / (len(cells) * cells.step)
-    ticks = axes.positions(cells.start, cells.stop, most).ticks if cells.stop > 1 else ()
-    return [(at * covered, label) for at, label in ticks]
+def _number_axis(axis: Axis, cells: range, most: int) -> None:
+    ticks = round_numbers(cells.start, cells.stop - 1, most, whole=True) if cells.stop > 1 else []
+    axis.set_ticks(ticks, [f"{tick:,.0f}" for tick in ticks])
 
 
-def _specks(failing: np.ndarray) -> list[np.ndarray]:
-    """The mismatches that would be overlooked: those with hardly any others around them, unless they abound."""
-    around = sliding_window_view(np.pad(failing, 2), (5, 5))[failing].sum(axis=(1, 2))
-    specks = np.argwhere(failing)[around <= 2]
-    return list(specks) if len(specks) <= RINGED_CELLS else []
+def _write_values(axes: Axes, panel: Panel, colours: np.ndarray, cell_width: float) -> None:
+    grid = panel.plane.grid
+    values = panel.values if is_integral(panel.values.dtype) else wide(panel.values)
+    digits = 6 if cell_width > text_width("-0.0000000") else 3
+    for row, column in np.argwhere(panel.shades != shades.MASKED):
+        text = number(values[row, column].item(), digits).replace("nan", "NaN")
+        size = NORMAL * min(1, 0.9 * cell_width / text_width(text))
+        ink = "text" if colours[row, column] @ LUMA > MID_GREY else "paper"
+        axes.text(grid.columns[column], grid.rows[row], text, size=size, color=INKS[ink], ha="center", va="center")
 
 
-def _colours(panel: Panel) -> np.ndarray:
-    return LIGHT.error_colours() if panel.role == "error" else LIGHT.value_colours()
+def _lone_mismatches(plane: Plane) -> list[tuple[int, int]]:
+    """Those with one other at most within two cells, unless they abound."""
+    nearby = sliding_window_view(np.pad(plane.failing, 2), (5, 5))[plane.failing].sum(axis=(1, 2))
+    cells = np.argwhere(plane.failing)[nearby <= 2]
+    return list(map(tuple, cells)) if len(cells) <= MOST_RINGS else []
 
 
-def _draw_key(sheet: Sheet, panel: Panel, left: int, top: int) -> None:
-    colours, start, first, stop = _colours(panel)[None], left, 0, shades.RAMP
-    if panel.role == "error":
-        start += int(sheet.text(left, top + 24, "within tolerance")) + 24 if panel.scale else 0
-        first, stop = (shades.FIRST_FAILING, stop) if panel.scale else (0, shades.FIRST_FAILING)
-        if panel.scale:
-            sheet.image(left, top, start - left - 12, 10, colours[:, :first])
-        else:
-            sheet.text(left, top + 24, "within tolerance")
-    sheet.image(start, top, left + PANEL - start, 10, colours[:, first:stop])
-    sheet.text(start, top + 24, panel.ends[0])
-    sheet.text(left + PANEL, top + 24, panel.ends[1], at=1)
-    for shade, name in SPECIAL_NAMES.items():
-        if (panel.shades == shade).any():
-            name = "off by NaN or infinity" if panel.role == "error" and shade == shades.NAN else name
-            sheet.image(left, top + 43, 14, 14, colours[:, shade : shade + 1])
-            left += 44 + int(sheet.text(left + 20, top + 50, name, SMALL))
-
-
-def _curve(plane: Plane, panel: Panel) -> Chart:
-    """A vector reads better as a curve than as a strip of colours."""
-    across = axes.positions(0, plane.grid.columns.stop, 5)
-    x, painted = across.place(plane.column[0]), panel.shades[0]
-    ordinary = painted < shades.RAMP
-    if panel.role == "error":
-        up = axes.error_sizes(plane.errors[0][ordinary])
-        y, ticks, failing = up.place(plane.errors[0]), up.ticks, plane.failing[0]
-        passing, failing = ordinary & ~failing, ordinary & failing
-        series = [
-            Series("dots", "quiet", "", x[passing], y[passing]),
-            Series("diamonds", "differ", "outside", x[failing], y[failing]),
-        ]
+def _draw_key(sheet: Sheet, panel: Panel, left: float, top: float) -> float:
+    """The colour bar, and the special colours that occur. Returns where they end."""
+    colours = LIGHT.colours(panel.palette)
+    passing, failing = np.split(colours[: shades.RAMP], [shades.FIRST_FAILING])
+    low, high = panel.ends
+    if panel.palette == "value":
+        ramp, labels = colours[: shades.RAMP], {0.0: low}
+    elif panel.scale is None:
+        ramp, labels = passing, {0.0: "within tolerance"}
     else:
-        assert panel.scale is not None
-        y = panel.scale.fraction(shades.real(getattr(plane, panel.role))[0][ordinary])
-        ticks = ((0.5, panel.ends[0]),) if panel.scale.low == panel.scale.high else tuple(enumerate(panel.ends))
-        series = [Series("line", "accent", "", x[ordinary], y)]
-    for shade, ink in ((shades.NAN, "nan"), (shades.INFINITE, "infinite")):
-        at = x[painted == shade]
-        name = "NaN or inf" if panel.role == "error" else SPECIAL_NAMES[shade]
-        series.append(Series("stems", ink, name, at, np.ones_like(at)))
-    return Chart(panel.title, "index", across.ticks, ticks, tuple(series))
+        ramp = np.vstack([passing.repeat(2, axis=0), failing])  # twice as wide, to fit its label
+        labels = {0.0: "within tolerance", 1 - len(failing) / len(ramp): low}
+    axes = sheet.axes(left, top, PANEL, 10)
+    axes.imshow(ramp[None], extent=(0, 1, 0, 1))
+    axes.set_axis_off()
+    for at, label in {**labels, 1.0: high}.items():
+        axes.text(at, -2, label, color=INKS["muted"], ha="right" if at == 1 else "left")
+    nan = "off by NaN or infinity" if panel.role == "error" else "NaN"
+    names = {shades.NAN: nan, shades.INFINITE: "infinite", shades.MASKED: "masked out"}
+    patches = [Patch(color=colours[shade] / 255, label=name) for shade, name in names.items() if shade in panel.shades]
+    if not patches:
+        return top + BAR_ROOM
+    axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(0, -3), ncols=len(patches))
+    return top + BAR_ROOM + LEGEND_ROOM

@@ -4,7 +4,6 @@ import base64
 import hashlib
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -15,8 +14,7 @@ from compare_tensors.report.page import content, values
 from compare_tensors.report.text import lines
 from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
 from compare_tensors.report.visual.palette import DARK, LIGHT
-from compare_tensors.report.visual.verdict import verdict_and_headline
-from compare_tensors.report.visual.views import NoPicture, subjects
+from compare_tensors.report.visual.views import NoPicture, subjects, verdict_and_headline
 from compare_tensors.results import Comparison
 
 PAGE_BYTES = 8_000_000
@@ -32,7 +30,8 @@ def render(comparison: Comparison) -> str:
 
 def notebook(comparison: Comparison) -> str:
     """The terminal's text, which needs no script, and for a difference the page in a frame of its own."""
-    page = _page(comparison, NOTEBOOK_BYTES, embedded=True) if comparison.verdict == "differ" else ""
+    has_incomplete = any(result.verdict == "incomplete" for result in comparison.tensors)
+    page = _page(comparison, NOTEBOOK_BYTES, embedded=True) if comparison.verdict == "differ" or has_incomplete else ""
     template = _templates().get_template("notebook.html")
     return template.render(comparison=comparison, lines=lines(comparison), page=Markup.escape(page), inks=LIGHT.inks)
 
@@ -43,35 +42,33 @@ def _page(comparison: Comparison, budget: int, embedded: bool) -> str:
     order = [positions[id(result)] for result in shown]
     script = "\n".join(_source(name) for name in SCRIPTS)
     manifest = values.packed(_manifest(comparison, entries, order))
-    parcels, reasons = {}, {}
-    for at, parcel in zip(order, values.parcels(shown, max(budget - len(manifest), budget // 10)), strict=True):
-        if isinstance(parcel, NoPicture):
-            reasons[str(at)] = printable(str(parcel))
+    payloads, reasons = {}, {}
+    for at, payload in zip(order, values.payloads(shown, max(budget - len(manifest), budget // 10)), strict=True):
+        if isinstance(payload, NoPicture):
+            reasons[str(at)] = printable(str(payload))
         else:
-            parcels[at] = Markup(parcel)
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            comparison=comparison,
-            verdict=verdict_and_headline(comparison),
-            causes=content.causes(comparison, positions),
-            listing=sum("unlisted" not in entry for entry in entries)
-            > (comparison.lone or comparison.resize is not None),
-            limits={"causes": content.MOST_CAUSES, "places": content.MOST_PLACES, "rows": MOST_TABLE_ROWS},
-            embedded=embedded,
-            themes=THEMES,
-            style=Markup(_source("page.css")),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            manifest=Markup(manifest),
-            reasons=Markup(values.packed(reasons)),
-            parcels=parcels,
-        )
+            payloads[at] = Markup(payload)
+    rows = sum("unlisted" not in entry for entry in entries)
+    is_one_tensor = comparison.lone or comparison.resize is not None
+    template = _templates().get_template("page.html")
+    return template.render(
+        comparison=comparison,
+        verdict=verdict_and_headline(comparison),
+        causes=content.causes(comparison, positions),
+        listing=rows > 1 if is_one_tensor else rows > 0,
+        limits={"causes": content.MOST_CAUSES, "places": content.MOST_PLACES, "rows": MOST_TABLE_ROWS},
+        embedded=embedded,
+        themes=THEMES,
+        style=Markup(_source("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        manifest=Markup(manifest),
+        reasons=Markup(values.packed(reasons)),
+        payloads=payloads,
     )
 
 
-def _manifest(comparison: Comparison, entries: list[content.Entry], order: list[int]) -> dict[str, Any]:
+def _manifest(comparison: Comparison, entries: list[content.Entry], order: list[int]) -> dict[str, object]:
     trend, resize = trend_chart(comparison), comparison.resize
     return {
         "entries": entries,
@@ -85,7 +82,7 @@ def _manifest(comparison: Comparison, entries: list[content.Entry], order: list[
         ],
         "shades": {name: getattr(shades, name) for name in ("RAMP", "FIRST_FAILING", "NAN", "INFINITE", "MASKED")},
         "palettes": {
-            name: {"value": theme.value_colours(), "error": theme.error_colours()} for name, theme in THEMES.items()
+            name: {palette: theme.colours(palette) for palette in ("value", "error")} for name, theme in THEMES.items()
         },
     }
 
@@ -106,6 +103,6 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """Beyond escaping: control characters, direction overrides and lone surrogates are spelled out."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

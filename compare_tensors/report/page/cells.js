@@ -8,7 +8,7 @@ const TYPED_ARRAYS = {
 };
 const FEW_CELLS = 400;
 const isFailing = (shade) => shade >= FIRST_FAILING && shade !== MASKED;
-const palette = (role) => manifest.palettes[theme()][role === "error" ? "error" : "value"];
+const palette = (name) => manifest.palettes[theme()][name];
 const rgb = (colour) => `rgb(${colour})`;
 
 /** The inverse of `stored` in values.py. */
@@ -99,8 +99,8 @@ class Cells {
 
   /** Paint the part `frame` ({top, left, rows, columns}, in cells) of one panel. */
   paint(canvas, panel, frame) {
-    const role = this.view.roles[panel];
-    const [colours, shades, context] = [palette(role), this.shades[panel], canvas.getContext("2d")];
+    const paletteName = this.plane.panels[panel].palette;
+    const [colours, shades, context] = [palette(paletteName), this.shades[panel], canvas.getContext("2d")];
     const image = new ImageData(frame.columns, frame.rows);
     const [cellWidth, cellHeight] = [canvas.width / frame.columns, canvas.height / frame.rows];
     const each = (visit) => {
@@ -117,7 +117,7 @@ class Cells {
       const at = 4 * (row * frame.columns + column);
       image.data.set(colours[shade], at);
       image.data[at + 3] = 255;
-      if (role === "error" ? isFailing(shade) : shade === NAN) urgent.push([shade, row, column]);
+      if (paletteName === "error" ? isFailing(shade) : shade === NAN) urgent.push([shade, row, column]);
     });
     const small = new OffscreenCanvas(frame.columns, frame.rows);
     small.getContext("2d").putImageData(image, 0, 0);

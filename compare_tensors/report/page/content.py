@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from compare_tensors.core.wording import bracketed, counted, listed, number, printable, share, shortened
 from compare_tensors.report.tensor_text import tolerance_text
@@ -13,11 +12,14 @@ from compare_tensors.results.graph import Culprit, Source
 
 MOST_CAUSES = 40
 MOST_PLACES = 24  # named under one cause
-Entry = dict[str, Any]
+STATUSES = {"match": "matches", "differ": "differs", "incomplete": "incomplete"}
+MOST_NODES = 3  # of a longer span, only the ends are named
+LARGEST_IN_JSON = 1.7e308
+Entry = dict[str, object]
 
 
 @dataclass(frozen=True)
-class Cause:
+class CauseGroup:
     """One explanation, and each place where it holds: a name and, if it has one, the position of its entry."""
 
     kind: str  # the operator, for a culprit
@@ -27,15 +29,15 @@ class Cause:
     dump_next: list[str] = field(default_factory=list)
 
 
-def causes(comparison: Comparison, positions: dict[int, int]) -> list[Cause]:
+def causes(comparison: Comparison, positions: dict[int, int]) -> list[CauseGroup]:
     """The same fault in many places is one cause. `positions` maps a result's `id` to its entry."""
-    groups: dict[tuple[str, ...], Cause] = {}
+    groups: dict[tuple[str, ...], CauseGroup] = {}
 
-    def group(kind: str, findings: tuple[Finding, ...]) -> Cause:
-        return groups.setdefault((kind, *(one.summary + one.fix for one in findings)), Cause(kind, findings))
+    def group(kind: str, findings: tuple[Finding, ...]) -> CauseGroup:
+        return groups.setdefault((kind, *(one.summary + one.fix for one in findings)), CauseGroup(kind, findings))
 
     if comparison.resize and comparison.resize.findings:
-        return [] if comparison.resize.tabulates_findings else [Cause("", comparison.resize.findings)]
+        return [] if comparison.resize.tabulates_findings else [CauseGroup("", comparison.resize.findings)]
     culprits = comparison.graph.culprits if comparison.graph else ()
     for culprit in culprits:
         cause = group(culprit.op_type if culprit.span == 1 else f"A span of {culprit.span:,} nodes", culprit.findings)
@@ -46,13 +48,14 @@ def causes(comparison: Comparison, positions: dict[int, int]) -> list[Cause]:
     for result in () if culprits else comparison.tensors:
         if result.findings:
             places = group("", result.findings).places
-            places += [] if comparison.lone else [(result.name, positions[id(result)])]
+            if not comparison.lone:
+                places.append((result.name, positions[id(result)]))
     return list(groups.values())
 
 
 def _nodes(culprit: Culprit) -> str:
     nodes = culprit.nodes
-    return listed(nodes, 3) if len(nodes) <= 3 else f"{shortened(nodes[0])} … {shortened(nodes[-1])}"
+    return listed(nodes, MOST_NODES) if len(nodes) <= MOST_NODES else f"{shortened(nodes[0])} … {shortened(nodes[-1])}"
 
 
 def entries(comparison: Comparison) -> tuple[list[Entry], dict[int, int]]:
@@ -65,7 +68,8 @@ def entries(comparison: Comparison) -> tuple[list[Entry], dict[int, int]]:
         if result.name in steps:
             entry["step"], step = steps[result.name]
             entry |= {"node": printable(f"{step.op_type} {step.node}"), "added": _figure(step.added)}
-            entry["status"] = "culprit" if step.culprit else entry["status"]
+            if step.culprit:
+                entry["status"] = "culprit"
     for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):
         found += [_absent(name, f"only in {role}", f"Only the {role} has this tensor.") for name in names]
     found += [_absent(member.name, "not checked", member.reason) for member in comparison.unchecked]
@@ -91,10 +95,7 @@ def _entry(result: TensorResult, with_findings: bool) -> Entry:
     stats = result.stats
     findings = result.findings if with_findings else ()
     sentences = [
-        *(
-            " ".join(["Hint:" * (not one.verified), one.summary, one.evidence, one.fix and f"Fix: {one.fix}"])
-            for one in findings
-        ),
+        *map(_sentence, findings),
         result.pattern,
         result.prediction.summary.replace("\n", " ") if result.prediction else "",
         f"The candidate calls it {result.name_candidate}." if result.name_candidate else "",
@@ -103,8 +104,8 @@ def _entry(result: TensorResult, with_findings: bool) -> Entry:
     shapes = dict.fromkeys(map(bracketed, (result.shape_reference, result.shape_candidate)))
     return {
         "name": printable(result.name),
-        "status": "identical" if result.identical else "matches" if result.ok else "differs",
-        "shape": (math.prod(result.shape_reference) * 1.0, " ≠ ".join(shapes)),
+        "status": "identical" if result.ok and result.identical else STATUSES[result.verdict],
+        "shape": (float(math.prod(result.shape_reference)), " ≠ ".join(shapes)),
         "type": described(result),
         "outside": stats and (stats.mismatched / (stats.count or 1), share(stats.mismatched, stats.count)),
         "largest": stats and _figure(stats.max_abs),
@@ -115,6 +116,12 @@ def _entry(result: TensorResult, with_findings: bool) -> Entry:
     }
 
 
+def _sentence(finding: Finding) -> str:
+    hint = "" if finding.verified else "Hint:"
+    fix = f"Fix: {finding.fix}" if finding.fix else ""
+    return f"{hint} {finding.summary} {finding.evidence} {fix}"
+
+
 def _verified(findings: Sequence[Finding]) -> str:
     return printable(", ".join(dict.fromkeys(finding.cause for finding in findings if finding.verified)))
 
@@ -123,7 +130,7 @@ def _figure(value: float | None) -> tuple[float, str] | None:
     """What to sort by, which JSON must be able to hold, and what to write."""
     if value is None:
         return None
-    return (float(value), number(value)) if math.isfinite(value) else (1.7e308, "∞")
+    return (float(value), number(value)) if math.isfinite(value) else (LARGEST_IN_JSON, "∞")
 
 
 def _facts(result: TensorResult) -> Iterator[tuple[str, str]]:
@@ -147,14 +154,15 @@ def _facts(result: TensorResult) -> Iterator[tuple[str, str]]:
         yield "Mismatches lie within", bracketed([a if a == b else f"{a}:{b + 1}" for a, b in stats.bounds])
     if stats.mismatched and stats.passing_atol and not stats.mismatched_nonfinite:
         enough = number(stats.passing_atol * 1.005)  # so that rounding cannot take it below
-        yield "Passes at", f"--atol {enough}" + f" --rtol {tolerance.rtol:g}" * bool(tolerance.rtol)
+        rtol = f" --rtol {tolerance.rtol:g}" if tolerance.rtol else ""
+        yield "Passes at", f"--atol {enough}{rtol}"
     for role, odd in (("reference", stats.reference_nonfinite), ("candidate", stats.candidate_nonfinite)):
         kinds = ((odd.nan, "NaN"), (odd.posinf, "+inf"), (odd.neginf, "-inf"))
         if text := ", ".join(counted(count, kind, kind) for count, kind in kinds if count):
             yield f"Not finite in {role}", text
 
 
-def steps(comparison: Comparison, found: Sequence[Entry]) -> list[tuple[str, str, int | None]] | None:
+def steps(comparison: Comparison, found: Sequence[Entry]) -> list[tuple[str, str, object]] | None:
     """For each node along the graph: its name, its errors in words, and the entry that a click on it opens."""
     if not (comparison.graph and comparison.graph.steps):
         return None
@@ -162,7 +170,7 @@ def steps(comparison: Comparison, found: Sequence[Entry]) -> list[tuple[str, str
     told = []
     for step in comparison.graph.steps:
         errors = (("added", step.added), ("accumulated", step.accumulated))
-        words = ", ".join(f"{what} {number(error)}" for what, error in errors if error is not None)
+        words = ", ".join(f"{what} {number(error)}" for what, error in errors if error is not None) or "not measured"
         name = printable(f"{step.op_type} {step.node}")
-        told.append((name, "culprit; " * step.culprit + (words or "not measured"), by_name.get(step.tensor)))
+        told.append((name, f"culprit; {words}" if step.culprit else words, by_name.get(step.tensor)))
     return told

@@ -13,10 +13,10 @@ async function choose(at, follow) {
   const entry = entries[(latest = at)];
   const listed = entry.unlisted ? entries.findIndex((other) => other.replay === at) : at;
   table?.mark(listed);
-  const parcel = byId(`parcel-${at}`) && (await unpack(`parcel-${at}`));
+  const payload = byId(`payload-${at}`) && (await unpack(`payload-${at}`));
   if (latest !== at) return;
-  const views = parcel?.content ?? [];
-  viewers = views.map((view) => new Viewer(view, parcel.data));
+  const views = payload?.content ?? [];
+  viewers = views.map((view) => new Viewer(view, payload.data));
   const link = (to, label) => html("button", { type: "button", class: "link", onclick: () => choose(to, true) }, label);
   detail.style.minHeight = `${detail.offsetHeight}px`; // so that the page does not jump under the reader
   detail.replaceChildren();
@@ -30,7 +30,7 @@ async function choose(at, follow) {
     entry.sentences?.map((sentence) => html("p", {}, sentence)),
     html("dl", { class: "facts" },
       entry.facts?.map(([label, text]) => html("div", {}, html("dt", {}, label), html("dd", {}, text)))),
-    !parcel && html("p", { class: "muted reason" }, entry.reason ?? reasons[at] ?? NOT_INCLUDED),
+    !payload && html("p", { class: "muted reason" }, entry.reason ?? reasons[at] ?? NOT_INCLUDED),
     html("div", { class: views[0]?.roles.length === 1 && "sidelong" }, viewers.map((viewer) => viewer.element)),
     html("div", { class: "charts" }, views.flatMap((view) => view.charts.map((chart) => chartFigure(chart, 130)))),
   ]);

@@ -1,7 +1,9 @@
 // The table of tensors: sorting, filtering and the keyboard. Rows are made as they are scrolled to.
 
 const ROWS_AT_ONCE = 150;
-const STATUSES = ["culprit", "differs", "only in reference", "only in candidate", "not checked", "matches", "identical"];
+const STATUSES = [
+  "culprit", "differs", "only in reference", "only in candidate", "incomplete", "not checked", "matches", "identical",
+];
 const collator = new Intl.Collator("en", { numeric: true });
 // A figure is [what to sort by, what to write].
 const COLUMNS = [

@@ -1,10 +1,9 @@
-"""Tensor values for the page: one compressed parcel a tensor, within one budget of bytes for them all."""
+"""Tensor values for the page: one compressed payload a tensor, within one budget of bytes for them all."""
 
 import base64
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import orjson
@@ -14,7 +13,7 @@ from compare_tensors.core.dtypes import kind_of
 from compare_tensors.preview import Limits
 from compare_tensors.preview.planes import Plane
 from compare_tensors.report.visual.charts import Chart, histogram_chart, profile_chart
-from compare_tensors.report.visual.views import NoPicture, View, downsampling, is_vector, panels, views
+from compare_tensors.report.visual.views import NoPicture, TensorView, downsampling, is_vector, panels, views
 from compare_tensors.results import TensorResult
 
 MOST_TENSORS = 1200
@@ -22,38 +21,38 @@ MOST_CELLS = 2**18  # a tensor: a 512 x 512 plane, or an image of 3 x 224 x 224,
 LEAST_CELLS = 64
 MOST_PLANES = 512
 SIDE = 1024
-PARCEL_OVERHEAD = 900  # bytes, roughly, for its histogram and labels
-PROFILE_CELLS = 4000  # a parcel smaller than this goes without the chart of slices
+PAYLOAD_OVERHEAD = 900  # bytes, roughly, for its histogram and labels
+PROFILE_CELLS = 4000  # a payload smaller than this goes without the chart of slices
 NO_ROOM = "Its values were left out to keep this page small. To see them, compare it alone with --only."
 
 
-def parcels(results: Sequence[TensorResult], budget: int) -> Iterator[str | NoPicture]:
-    """For each result, its parcel or the reason why it has none. Earlier ones get more room."""
-    count = min(len(results), MOST_TENSORS, max(1, budget // (4 * PARCEL_OVERHEAD)))
+def payloads(results: Sequence[TensorResult], budget: int) -> Iterator[str | NoPicture]:
+    """For each result, its payload or the reason why it has none. Earlier ones get more room."""
+    count = min(len(results), MOST_TENSORS, max(1, budget // (4 * PAYLOAD_OVERHEAD)))
     falling = 1 / np.arange(1, count + 1)
     weights = falling / falling.sum() + 1 / max(count, 1)
     shares = weights / np.cumsum(weights[::-1])[::-1]  # of what the earlier ones have left
     with progress.track("Drawing", count) as advance:
         for result, share in zip(results, shares, strict=False):
             try:
-                parcel = _parcel(result, int(budget * share))
-                if len(parcel) > budget:
+                payload = _payload(result, int(budget * share))
+                if len(payload) > budget:
                     raise NoPicture(NO_ROOM)
-                budget -= len(parcel)
-                yield parcel
+                budget -= len(payload)
+                yield payload
             except NoPicture as reason:
                 yield reason
             advance(1)
     yield from [NoPicture(NO_ROOM)] * (len(results) - count)
 
 
-def packed(content: Any, data: bytes = b"") -> str:
+def packed(content: object, data: bytes = b"") -> str:
     """Base64 of the deflated JSON, a zero byte and the data. It can hold no markup."""
     text = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
     return base64.b64encode(zlib.compress(text + b"\0" + data, 1)).decode()
 
 
-def chart_data(chart: Chart) -> dict[str, Any]:
+def chart_data(chart: Chart) -> dict[str, object]:
     """Coordinates are rounded well below a pixel, and finer across, where they tell 20,000 nodes apart."""
     series = [
         vars(one) | {"x": one.x.round(5), "y": one.y.round(3), "width": round(one.width, 4)} for one in chart.series
@@ -62,8 +61,8 @@ def chart_data(chart: Chart) -> dict[str, Any]:
     return vars(chart) | ticks | {"series": series}
 
 
-def _parcel(result: TensorResult, room: int) -> str:
-    cells = min(max((room - PARCEL_OVERHEAD) // _cell_bytes(result), LEAST_CELLS), MOST_CELLS)
+def _payload(result: TensorResult, room: int) -> str:
+    cells = min(max((room - PAYLOAD_OVERHEAD) // _cell_bytes(result), LEAST_CELLS), MOST_CELLS)
     data = bytearray()
     found = views(result, Limits(cells, cells if is_vector(result) else SIDE, min(MOST_PLANES, cells // 32)))
     return packed([_view(view, data, with_profile=cells >= PROFILE_CELLS) for view in found], bytes(data))
@@ -75,9 +74,9 @@ def _cell_bytes(result: TensorResult) -> int:
     return (sum(16 if "128" in name else 8 if "64" in name else 4 for name in names) + 4) * 4 // 3
 
 
-def _view(view: View, data: bytearray, with_profile: bool) -> dict[str, Any]:
+def _view(view: TensorView, data: bytearray, with_profile: bool) -> dict[str, object]:
     preview = view.preview
-    charts = [histogram_chart(preview.survey.histogram), profile_chart(preview) if with_profile else None]
+    charts = [histogram_chart(preview.summary.histogram), profile_chart(preview) if with_profile else None]
     return {
         **asdict(preview.layout),
         "roles": view.roles,
@@ -89,7 +88,7 @@ def _view(view: View, data: bytearray, with_profile: bool) -> dict[str, Any]:
     }
 
 
-def _plane(view: View, plane: Plane, data: bytearray) -> dict[str, Any]:
+def _plane(view: TensorView, plane: Plane, data: bytearray) -> dict[str, object]:
     def stored(values: np.ndarray) -> tuple[str, int, int]:
         """First bytes together, then second bytes, and so on: that deflates far better."""
         flat = np.ascontiguousarray(values, _typed_array(values.dtype)).ravel()
@@ -115,9 +114,10 @@ def _plane(view: View, plane: Plane, data: bytearray) -> dict[str, Any]:
             {
                 "title": panel.title,
                 "ends": panel.ends,
+                "palette": panel.palette,
                 "scaled": panel.scale is not None,
                 "shades": stored(panel.shades),
-                "values": None if panel.role == "error" else stored(getattr(plane, panel.role)),
+                "values": None if panel.role == "error" else stored(panel.values),
             }
             for panel in panels(view, plane)
         ],

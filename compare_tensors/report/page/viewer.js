@@ -4,13 +4,13 @@ const LEAST_FRAME = 6; // cells along a side, at the greatest zoom
 const SPECIAL_NAMES = { [NAN]: "NaN", [INFINITE]: "infinite", [MASKED]: "masked out" };
 
 function colourKey(role, panel, shades) {
-  const colours = palette(role);
+  const colours = palette(panel.palette);
   const bar = (first, stop, ends, kind = "") => {
     const stops = Array.from({ length: 13 }, (_, n) => rgb(colours[Math.round(first + ((stop - 1 - first) * n) / 12)]));
     const style = `background-image:linear-gradient(to right,${stops})`;
     return html("div", { class: `bar ${kind}`, style }, ends.map((end) => html("span", {}, end)));
   };
-  const bars = role !== "error" ? [bar(0, RAMP, panel.ends)]
+  const bars = panel.palette === "value" ? [bar(0, RAMP, panel.ends)]
     : panel.scaled ? [bar(0, FIRST_FAILING, ["within tolerance"], "within"), bar(FIRST_FAILING, RAMP, panel.ends)]
     : [bar(0, FIRST_FAILING, ["within tolerance", panel.ends[1]])];
   const specials = [NAN, INFINITE, MASKED].filter((shade) => shades.includes(shade)).map((shade) =>
@@ -189,12 +189,13 @@ class Viewer {
       });
     });
     const shade = this.cells.shades.at(-1)[this.cell];
-    const standing = shade === MASKED ? "masked out" : isFailing(shade) ? "outside tolerance" : "within tolerance";
+    const outside = this.cells.plane.panels.at(-1).palette === "error" && isFailing(shade);
+    const standing = shade === MASKED ? "masked out" : outside ? "outside tolerance" : "within tolerance";
     const spoken = this.panels.map(({ role, value }) => `${role} ${value.textContent}`).join(", ");
     this.readout.replaceChildren(
       html("span", { class: "name index" }, `[${this.cells.index(this.cell).join(", ")}]`),
       html("span", { class: "unseen" }, spoken),
-      this.linked ? html("span", { class: `standing ${isFailing(shade) ? "outside" : "muted"}` }, standing) : "",
+      this.linked ? html("span", { class: `standing ${outside ? "outside" : "muted"}` }, standing) : "",
     );
   }
 }

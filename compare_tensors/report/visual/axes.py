@@ -10,6 +10,10 @@ from numpy.typing import ArrayLike
 from compare_tensors.core.wording import number
 
 Tick = tuple[float, str]
+SPELLED_POWERS = range(-2, 4)  # 0.01 to 1,000; others are written as 1e4
+SMALL_COUNT = 10
+COUNT_OF_ONE = 0.1  # its height on a logarithmic axis
+EXTRA_ROW = 0.14  # the share of a logarithmic axis that zero takes, and that infinity does
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,17 @@ def decades(low: float, high: float, most: int = 6) -> Axis:
     first = math.floor(low)
     last = max(math.ceil(high), first + 1)
     powers = map(int, round_numbers(first, last, most, whole=True))
-    return _straight(first, last, {n: f"{10**n:,}" if -3 < n < 4 else f"1e{n}" for n in powers})
+    return _straight(first, last, {n: f"{10**n:,}" if n in SPELLED_POWERS else f"1e{n}" for n in powers})
 
 
 def counts(most: int) -> Axis:
     """Logarithmic unless all are small; a count of one has some height either way."""
-    if most <= 10:
+    if most <= SMALL_COUNT:
         return _straight(0, most, {value: f"{value:.0f}" for value in round_numbers(0, most, 5, whole=True)})
     inner = decades(0, math.log10(most), 4)
-    ticks = tuple((0.1 + 0.9 * at, label) for at, label in inner.ticks)
-    return Axis(lambda values: 0.1 + 0.9 * inner.place(np.log10(values)), ticks)
+    span = 1 - COUNT_OF_ONE
+    ticks = tuple((COUNT_OF_ONE + span * at, label) for at, label in inner.ticks)
+    return Axis(lambda values: COUNT_OF_ONE + span * inner.place(np.log10(values)), ticks)
 
 
 def error_sizes(errors: ArrayLike, beyond: str = "NaN") -> Axis:
@@ -60,8 +65,9 @@ def error_sizes(errors: ArrayLike, beyond: str = "NaN") -> Axis:
     errors = np.asarray(errors, np.float64)
     logs = np.log10(errors[np.isfinite(errors) & (errors > 0)])
     inner = decades(logs.min(), logs.max(), 5) if logs.size else Axis(np.asarray, ())
-    zero, unbounded = bool((errors == 0).any()), not np.isfinite(errors).all()
-    floor, span = 0.14 * zero, 1 - 0.14 * zero - 0.14 * unbounded
+    floor = EXTRA_ROW if (errors == 0).any() else 0.0
+    headroom = 0.0 if np.isfinite(errors).all() else EXTRA_ROW
+    span = 1 - floor - headroom
 
     def place(values: ArrayLike) -> np.ndarray:
         values = np.asarray(values, np.float64)
@@ -70,7 +76,11 @@ def error_sizes(errors: ArrayLike, beyond: str = "NaN") -> Axis:
         return np.where(values == 0, 0.0, np.where(np.isfinite(values), inside, 1.0))
 
     ticks = [(floor + span * at, label) for at, label in inner.ticks]
-    return Axis(place, (*[(0.0, "0")] * zero, *ticks, *[(1.0, beyond)] * unbounded))
+    if floor:
+        ticks.insert(0, (0.0, "0"))
+    if headroom:
+        ticks.append((1.0, beyond))
+    return Axis(place, tuple(ticks))
 
 
 def _straight(low: float, high: float, labels: dict[float, str]) -> Axis:

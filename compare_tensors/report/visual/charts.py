@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_tensors.core.wording import counted, number, printable, shortened
-from compare_tensors.preview import Preview, ranks
-from compare_tensors.preview.survey import Histogram
+from compare_tensors.preview import Preview, ranks, shades
+from compare_tensors.preview.summary import Histogram
 from compare_tensors.report.visual import axes
 from compare_tensors.report.visual.axes import Tick
+from compare_tensors.report.visual.views import Panel
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Step
 from compare_tensors.results.resize import Coordinates
 
 MOST_MARKS = 5
 MOST_COORDINATES = 400
-_LOG10_2 = math.log10(2)
+LEAST_DECADES = 3  # of a histogram, so that one bar does not fill it
 
 Mark = tuple[float, float, str]  # a labelled point
 
@@ -54,8 +55,8 @@ def histogram_chart(histogram: Histogram) -> Chart:
         return replace(chart, x_label="", note=note or "no value counts")
     failing = np.array(histogram.failing)
     totals = failing + histogram.passing
-    edges = (histogram.first + histogram.octaves * np.arange(len(totals) + 1)) * _LOG10_2
-    spare = max(0.0, 3 - (edges[-1] - edges[0])) / 2
+    edges = (histogram.first + histogram.octaves * np.arange(len(totals) + 1)) * math.log10(2)
+    spare = max(0.0, LEAST_DECADES - (edges[-1] - edges[0])) / 2
     across, up = axes.decades(edges[0] - spare, edges[-1] + spare), axes.counts(int(totals.max()))
     edges = across.place(edges)
     width = float(edges[1] - edges[0])
@@ -72,10 +73,10 @@ def histogram_chart(histogram: Histogram) -> Chart:
 
 def profile_chart(preview: Preview) -> Chart | None:
     """The largest error of each channel or slice, if there are several."""
-    layout, found = preview.layout, preview.survey
+    layout, found = preview.layout, preview.summary
     if layout.planes == 1:
         return None
-    errors, failing = ranks.error(found.profile), ranks.standing(found.profile) == ranks.FAILING
+    errors, failing = ranks.error(found.profile), ranks.status(found.profile) == ranks.FAILING
     across, up = axes.positions(0, layout.planes), axes.error_sizes(errors)
     x, y = across.place(np.arange(len(errors)) * found.profile_step), up.place(errors)
     long = [str(axis) for axis in layout.stack if layout.shape[axis] > 1]
@@ -92,6 +93,30 @@ def profile_chart(preview: Preview) -> Chart | None:
     )
 
 
+def vector_chart(panel: Panel) -> Chart:
+    """A vector reads better as a curve than as a strip of colours."""
+    plane, values, painted = panel.plane, shades.real(panel.values)[0], panel.shades[0]
+    across = axes.positions(0, plane.grid.columns.stop, 5)
+    x, ordinary = across.place(plane.column[0]), painted < shades.RAMP
+    if panel.role == "error":
+        up = axes.error_sizes(values[ordinary])
+        y, ticks = up.place(values), up.ticks
+        passing, failing = ordinary & ~plane.failing[0], ordinary & plane.failing[0]
+        series = [
+            Series("dots", "quiet" if panel.palette == "error" else "accent", "", x[passing], y[passing]),
+            Series("diamonds", "differ", "outside", x[failing], y[failing]),
+        ]
+    else:
+        assert panel.scale is not None
+        ticks = ((0.5, panel.ends[0]),) if panel.scale.low == panel.scale.high else tuple(enumerate(panel.ends))
+        series = [Series("line", "accent", "", x[ordinary], panel.scale.fraction(values[ordinary]))]
+    nan = "NaN or inf" if panel.role == "error" else "NaN"
+    for shade, ink, name in ((shades.NAN, "nan", nan), (shades.INFINITE, "infinite", "infinite")):
+        at = x[painted == shade]
+        series.append(Series("stems", ink, name, at, np.ones_like(at)))
+    return Chart(panel.title, "index", across.ticks, ticks, tuple(series))
+
+
 def trend_chart(comparison: Comparison) -> Chart | None:
     """Error along the graph, or else against position in the set."""
     if comparison.graph and comparison.graph.steps:
@@ -106,11 +131,10 @@ def _graph_chart(steps: Sequence[Step]) -> Chart:
 
     added_at, added = measured([step.added for step in steps])
     carried_at, carried = measured([step.accumulated for step in steps])
-    guilty = [position for position, step in enumerate(steps) if step.culprit]
-    # A culprit that has no figure changed the shape, or made nothing to measure.
-    blame = [next(e for e in (steps[at].added, steps[at].accumulated, math.inf) if e is not None) for at in guilty]
-    across, up = axes.positions(0, len(steps), 10), axes.error_sizes([*added, *carried, *blame], "∞")
-    x, y = across.place(guilty), up.place(blame)
+    culprits = [position for position, step in enumerate(steps) if step.culprit]
+    culprit_errors = [_culprit_error(steps[at]) for at in culprits]
+    across, up = axes.positions(0, len(steps), 10), axes.error_sizes([*added, *carried, *culprit_errors], "∞")
+    x, y = across.place(culprits), up.place(culprit_errors)
     return Chart(
         "Relative L2 error along the graph",
         "node, in order of execution",
@@ -121,24 +145,40 @@ def _graph_chart(steps: Sequence[Step]) -> Chart:
             Series("line", "accent", "accumulated", across.place(carried_at), up.place(carried)),
             Series("diamonds", "differ", "culprit", x, y),
         ),
-        _marks([(x[n], y[n], steps[at].node) for n, at in enumerate(guilty[:MOST_MARKS])]),
+        _marks([(x[n], y[n], steps[at].node) for n, at in enumerate(culprits[:MOST_MARKS])]),
     )
+
+
+def _culprit_error(step: Step) -> float:
+    """One that has no figure changed the shape, or made nothing to measure."""
+    return next(error for error in (step.added, step.accumulated, math.inf) if error is not None)
 
 
 def _set_chart(comparison: Comparison) -> Chart:
     tensors = comparison.tensors
-    errors, ok = np.array([result.severity for result in tensors]), np.array([result.ok for result in tensors])
+    errors = np.array([result.severity for result in tensors])
+    verdicts = np.array([result.verdict for result in tensors])
     across, up = axes.positions(0, len(tensors), 10), axes.error_sizes(errors, "∞")
     x, y = across.place(np.arange(len(tensors))), up.place(errors)
-    differing = np.flatnonzero(~ok).tolist()
-    named = {max(differing, key=errors.__getitem__): "worst: ", differing[0]: "first: "} if differing else {}
+
+    def series(verdict: str, kind: str, ink: str, label: str) -> Series:
+        return Series(kind, ink, label, x[verdicts == verdict], y[verdicts == verdict])
+
+    named = {}
+    if differing := np.flatnonzero(verdicts == "differ").tolist():
+        first, worst = differing[0], max(differing, key=lambda at: errors[at])
+        named = {first: ""} if first == worst else {worst: "worst: ", first: "first: "}
     return Chart(
         "Relative L2 error of each tensor",
         "position in the set",
         across.ticks,
         up.ticks,
-        (Series("dots", "quiet", "matches", x[ok], y[ok]), Series("diamonds", "differ", "differs", x[~ok], y[~ok])),
-        _marks([(x[at], y[at], role * (len(named) > 1) + tensors[at].name) for at, role in named.items()]),
+        (
+            series("match", "dots", "quiet", "matches"),
+            series("incomplete", "stems", "incomplete", "incomplete"),
+            series("differ", "diamonds", "differ", "differs"),
+        ),
+        _marks([(x[at], y[at], role + tensors[at].name) for at, role in named.items()]),
         note="" if np.isfinite(errors).all() else "∞: another shape, NaN or infinity",
     )
 

@@ -17,15 +17,13 @@ class Theme:
     passing: tuple[str, ...]
     failing: tuple[str, ...]
 
-    def value_colours(self) -> np.ndarray:
-        """RGB bytes for each shade of a value."""
-        return self._table(_ramp(VIRIDIS, shades.RAMP))
-
-    def error_colours(self) -> np.ndarray:
-        passing = _ramp(self.passing, shades.FIRST_FAILING)
-        return self._table(np.vstack([passing, _ramp(self.failing, shades.RAMP - shades.FIRST_FAILING)]))
-
-    def _table(self, ramp: np.ndarray) -> np.ndarray:
+    def colours(self, palette: str) -> np.ndarray:
+        """RGB bytes for each shade of the "value" or the "error" palette."""
+        if palette == "value":
+            ramp = _ramp(VIRIDIS, shades.RAMP)
+        else:
+            passing = _ramp(self.passing, shades.FIRST_FAILING)
+            ramp = np.vstack([passing, _ramp(self.failing, shades.RAMP - shades.FIRST_FAILING)])
         table = np.zeros((256, 3), np.uint8)
         table[: len(ramp)] = ramp
         for shade, colour in {**SPECIAL, shades.MASKED: self.inks["masked"]}.items():

@@ -1,5 +1,6 @@
-"""Which tensors deserve a picture, and the panels that each one gets."""
+"""What is shown: the headline, which tensors deserve a picture, and the panels that each one gets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,10 +10,12 @@ from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Pair
 from compare_tensors.core.wording import bracketed, number
 from compare_tensors.preview import Limits, Preview, preview, shades
-from compare_tensors.preview.layout import Layout
+from compare_tensors.preview.layout import PlaneLayout
 from compare_tensors.preview.planes import Grid, Plane
 from compare_tensors.preview.shades import Scale
+from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.results.graph import Culprit
 
 CLOSE_MATCHES = 5  # how many tensors are shown of a set in which none differs
 CHANGED = "Its values have changed since they were compared; compare them again."
@@ -25,45 +28,65 @@ class NoPicture(Exception):
 @dataclass(frozen=True)
 class Subject:
     result: TensorResult
-    replay_of: int | None = None  # the position of the culprit whose replay this is
+    culprit: Culprit | None = None  # whose replay this is
 
 
 @dataclass(frozen=True)
-class View:
+class TensorView:
     roles: tuple[str, ...]  # of its panels: "reference", "candidate", "error"
     preview: Preview
+    is_subtle: bool = False  # it is no match, although each value is within the tolerance
 
 
 @dataclass(frozen=True)
 class Panel:
     role: str
     title: str
+    plane: Plane
+    values: np.ndarray
+    palette: str  # "value", or "error", which sets those within the tolerance apart
     shades: np.ndarray
     scale: Scale | None  # of the values, or of the errors outside the tolerance
     ends: tuple[str, str]  # what to write under the colour bar
 
 
+def verdict_and_headline(comparison: Comparison) -> tuple[str, str]:
+    """The terminal's first line, so that its verdict can be set in colour. A job that judges nothing has none."""
+    first, word = lines(comparison)[0], comparison.verdict.upper()
+    return (word, first.removeprefix(f"{word}: ")) if first.startswith(f"{word}: ") else ("", first)
+
+
 def subjects(comparison: Comparison) -> list[Subject]:
-    """The most telling first: culprits' replays, the first that differs, outputs, then the rest from the worst."""
-    graph = comparison.graph
-    replays = [Subject(one.replay, at) for at, one in enumerate(graph.culprits if graph else ()) if one.replay]
+    """The most telling first: culprits' replays, then the tensors; those without values come last."""
+    culprits = comparison.graph.culprits if comparison.graph else ()
+    replays = [Subject(culprit.replay, culprit) for culprit in culprits if culprit.replay]
     replays.sort(key=lambda subject: subject.result.ok)  # a fault within the tolerance makes a faint picture
-    outputs = set(graph.outputs if graph else ())
-    differing = [result for result in comparison.tensors if not result.ok]
-    differing[1:] = sorted(differing[1:], key=lambda result: (result.name not in outputs, -result.severity))
-    matching = [result for result in comparison.tensors if result.ok and result.reopen]
-    if len(comparison.tensors) > 1:
-        matching = [] if differing else [result for result in matching if not result.identical]
-    matching.sort(key=lambda result: -result.severity)
-    found = replays + [Subject(result) for result in differing + matching[:CLOSE_MATCHES]]
-    return sorted(found, key=lambda subject: subject.result.reopen is None)
+    tensors = _unmatched(comparison) or _farthest_matches(comparison.tensors)
+    return sorted([*replays, *map(Subject, tensors)], key=lambda subject: subject.result.reopen is None)
+
+
+def _unmatched(comparison: Comparison) -> list[TensorResult]:
+    """The first that differs, outputs that differ, the others from the worst, then the incomplete ones."""
+    outputs = set(comparison.graph.outputs if comparison.graph else ())
+
+    def importance(result: TensorResult) -> tuple[bool, float]:
+        return result.name not in outputs, -result.severity
+
+    differing = [result for result in comparison.tensors if result.verdict == "differ"]
+    incomplete = [result for result in comparison.tensors if result.verdict == "incomplete"]
+    return differing[:1] + sorted(differing[1:], key=importance) + sorted(incomplete, key=importance)
+
+
+def _farthest_matches(tensors: Sequence[TensorResult]) -> list[TensorResult]:
+    worth_seeing = [result for result in tensors if result.reopen and (len(tensors) == 1 or not result.identical)]
+    return sorted(worth_seeing, key=lambda result: -result.severity)[:CLOSE_MATCHES]
 
 
 def is_vector(result: TensorResult) -> bool:
-    return all(Layout.of(shape).down is None for shape in (result.shape_reference, result.shape_candidate))
+    return all(PlaneLayout.of(shape).down is None for shape in (result.shape_reference, result.shape_candidate))
 
 
-def views(result: TensorResult, limits: Limits) -> list[View]:
+def views(result: TensorResult, limits: Limits) -> list[TensorView]:
     """One view of three linked panels or, when the shapes differ, a view of each side."""
     if result.reopen is None:
         raise NoPicture("Its values were not kept.")
@@ -77,35 +100,52 @@ def views(result: TensorResult, limits: Limits) -> list[View]:
         if stats := result.stats:
             worst = stats.worst[0].index if stats.worst else stats.max_abs_index
             found = preview(pair, result.tolerance, limits, worst)
-            if found.survey.histogram.mismatched != stats.mismatched:
+            if found.summary.histogram.mismatched != stats.mismatched:
                 raise NoPicture(CHANGED)
-            return [View((*sides, "error"), found)]
+            return [TensorView((*sides, "error"), found, is_subtle=not (result.ok or stats.mismatched))]
         half = replace(limits, cells=limits.cells // 2)
         alone = {role: Pair(side, side) for role, side in sides.items() if side.size}
-        return [View((role,), preview(each, result.tolerance, half)) for role, each in alone.items()]
+        return [TensorView((role,), preview(each, result.tolerance, half)) for role, each in alone.items()]
     except ReadError as error:
         raise NoPicture(f"Its values could not be read again: {error}") from error
 
 
-def panels(view: View, plane: Plane) -> list[Panel]:
+def panels(view: TensorView, plane: Plane) -> list[Panel]:
     # A close-up shares the colours of its plane, whose cells alone would be no fair sample of the values.
-    cut = (view.preview.planes[0], view.preview.close_up) if view.preview.close_up else ()
-    scales = shades.value_scales(*(cut if any(plane is each for each in cut) else (plane,)))
+    first, close_up = view.preview.planes[0], view.preview.close_up
+    sampled = (first, close_up) if close_up and (plane is first or plane is close_up) else (plane,)
+    scales = shades.value_scales(*sampled)
     found = []
     for role, values, scale in zip(view.roles, (plane.reference, plane.candidate), scales, strict=False):
-        remarks = ", magnitude" * (kind_of(values.dtype) == "c") + ", on its own scale" * (scales[0] != scales[1])
+        title = role.title()
+        if kind_of(values.dtype) == "c":
+            title += ", magnitude"
+        if scales[0] != scales[1]:
+            title += ", on its own scale"
         painted = shades.value_shades(values, plane.masked, scale)
-        found.append(Panel(role, role.title() + remarks, painted, scale, _ends(scale)))
+        found.append(Panel(role, title, plane, values, "value", painted, scale, _ends(scale)))
     if "error" in view.roles:
-        errors = view.preview.error_scale
-        ends = _ends(errors.failing) if errors.failing else ("", number(errors.passing) if errors.passing else "")
-        found.append(Panel("error", "Absolute error", shades.error_shades(plane, errors), errors.failing, ends))
+        found.append(_error_panel(view, plane))
     return found
 
 
+def _error_panel(view: TensorView, plane: Plane) -> Panel:
+    errors, scale = plane.errors, view.preview.error_scale
+    if view.is_subtle and scale.passing:  # in the faint grey of passing errors, it would look like a match
+        linear = Scale(0.0, scale.passing)
+        painted = shades.value_shades(errors, plane.masked, linear)
+        title = "Absolute error, no single value outside"
+        return Panel("error", title, plane, errors, "value", painted, linear, _ends(linear))
+    ends = _ends(scale.failing) if scale.failing else ("", number(scale.passing) if scale.passing else "")
+    painted = shades.error_shades(plane, scale)
+    return Panel("error", "Absolute error", plane, errors, "error", painted, scale.failing, ends)
+
+
 def _ends(scale: Scale) -> tuple[str, str]:
+    """In as many digits as tell the two apart."""
     digits = next((n for n in range(3, 10) if number(scale.low, n) != number(scale.high, n)), 3)
-    return "≤ " * scale.clipped_low + number(scale.low, digits), "≥ " * scale.clipped_high + number(scale.high, digits)
+    low, high = number(scale.low, digits), number(scale.high, digits)
+    return f"≤ {low}" if scale.clipped_low else low, f"≥ {high}" if scale.clipped_high else high
 
 
 def downsampling(grid: Grid, alone: bool) -> str:
@@ -120,11 +160,3 @@ def described(result: TensorResult) -> str:
     """float32 [1, 3, 8, 8], with each side's where they differ."""
     sides = ((result.dtype_reference, result.shape_reference), (result.dtype_candidate, result.shape_candidate))
     return " against ".join(dict.fromkeys(f"{dtype} {bracketed(shape)}" for dtype, shape in sides))
-
-
-def spelled(value: np.generic) -> str:
-    """A stored value, in as few digits as tell it from its neighbours."""
-    kind = kind_of(value.dtype)
-    if kind in "iu":
-        return str(int(value))
-    return str(value).lower().replace("nan", "NaN").strip("()")
