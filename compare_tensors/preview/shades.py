@@ -12,6 +12,7 @@ RAMP = 240  # shades below this lie on a scale
 FIRST_FAILING = 40  # errors within the tolerance take the shades below this
 NAN, INFINITE, MASKED = 250, 251, 252
 ATTENTION_MASK = -9e3  # masks are -1e4 or less, give or take the score that they are added to
+LARGEST_SCORE = 900  # beside larger values, those below ATTENTION_MASK are no mask
 ERROR_DECADES = 2  # the most that the scale of mismatches spans
 FLAT_SHARE = 1 / 8  # a side that takes less of a shared scale than this looks flat
 OUTLIER_SHARE = 1 / 200  # of the values, at each end, may be left off a scale
@@ -74,7 +75,7 @@ def _ordinary(values: np.ndarray) -> Scale:
     if not values.size:
         return Scale(0.0, 0.0)
     usual = values[values > ATTENTION_MASK]
-    if not 0 < usual.size < values.size or np.abs(usual).max() > -ATTENTION_MASK / 10:
+    if not 0 < usual.size < values.size or np.abs(usual).max() > LARGEST_SCORE:
         usual = values
     usual = np.sort(usual)
     whole = _between(float(usual[0]), float(usual[-1]), values)
