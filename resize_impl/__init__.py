@@ -1,6 +1,6 @@
 """Reproduce the resize of twelve frameworks, with none of them installed. Importing this loads no compiler."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .api import emulate, emulate_grad, output_shape, plan_call, resize
 from .convention import Convention
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in ("explain", "identify", "translate"):
         from . import identification
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 from .coordinates import Arithmetic, CoordinateMap, NearestRule
 
+Border = Literal["clamp", "renormalise"]
+
 
 @dataclass(frozen=True)
 class Convention:
@@ -15,7 +17,7 @@ class Convention:
     coordinates: str | CoordinateMap = "half_pixel"
     """A name in `coordinates.COORDINATE_MODES`, or a function of one's own."""
     arithmetic: Arithmetic = "float64"
-    border: Literal["clamp", "renormalise"] = "clamp"
+    border: Border = "clamp"
     """Repeat the edge pixel, or drop the taps outside and rescale the rest."""
     antialias: bool = False
     """Widen the kernel by the step when shrinking."""

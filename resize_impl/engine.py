@@ -6,13 +6,13 @@ import numpy as np
 
 from .errors import ResizeError
 from .plan import Plan
-from .program import Program, prepare
+from .program import PreparedResize, prepare
 
 _KEPT_BYTES = 2**28
 _PROGRAM_BYTES = 2**16
 """What a program counts for, beside its tables."""
 
-_programs: dict[Hashable, Program] = {}
+_programs: dict[Hashable, PreparedResize] = {}
 _kept_bytes = 0
 
 

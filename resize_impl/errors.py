@@ -6,6 +6,11 @@ from collections.abc import Iterable
 class ResizeError(ValueError):
     """A request that cannot be carried out. The message names the offending value and the way out."""
 
+    def __init__(self, problem: str, way_out: str = "") -> None:
+        """Either a whole message, or two clauses for a caller that wants the first alone."""
+        super().__init__(f"{problem}; {way_out}." if way_out else problem)
+        self.problem = problem
+
 
 def unknown(what: str, given: object, known: Iterable[object]) -> ResizeError:
     """The refusal of a name that is not among `known`, with the nearest spelling if there is one."""

@@ -25,6 +25,10 @@ class Geometry:
     origin: float = 0.0
     """Added to every source coordinate."""
 
+    @property
+    def keeps_length(self) -> bool:
+        return self.in_length == self.out_length
+
     @classmethod
     def from_sizes(cls, in_length: int, out_length: int) -> "Geometry":
         return cls(in_length, out_length, in_length / out_length)

@@ -64,3 +64,9 @@ KERNELS = {
     "mks2013": Kernel(2.5, _magic_2013),
     "mks2021": Kernel(4.5, _magic_2021),
 }
+BY_CELLS = ("adaptive", "area", "area_blend")
+"""Kernels that average a cell of the input. They sample no coordinate, and are no function of distance."""
+
+
+def find_kernel(name: str, cubic_a: float) -> Kernel:
+    return cubic(cubic_a) if name == "cubic" else KERNELS[name]

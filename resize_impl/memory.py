@@ -10,6 +10,7 @@ from .errors import ResizeError
 _RECYCLED = range(2**16, 2**27)
 """Sizes in bytes. The system takes longer to clear fresh pages than the loops take to fill them."""
 
+_CACHE_LINE = 64
 _latest: list[tuple[np.ndarray, int]] = []
 """The last two large buffers, each with its distance from a cache line."""
 
@@ -38,15 +39,15 @@ def _recycled(size: int) -> tuple[np.ndarray, int] | None:
             entry = _latest.pop(0)  # Atomic, so no other thread can take the same one.
         except IndexError:
             break
-        if len(entry[0]) == size + 64 and _holders(entry) == _UNHELD:
+        if len(entry[0]) == size + _CACHE_LINE and _holders(entry) == _UNHELD:
             return entry
         _latest.append(entry)
     return None
 
 
 def _fresh(size: int) -> tuple[np.ndarray, int]:
-    buffer = np.empty(size + 64, np.uint8)
-    return buffer, -buffer.ctypes.data % 64
+    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    return buffer, -buffer.ctypes.data % _CACHE_LINE
 
 
 def aligned(size: int) -> np.ndarray:

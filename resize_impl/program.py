@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .compiler import needing_numba
 from .errors import ResizeError
 from .memory import allocate, require_room
-from .plan import AxisPlan, Plan
+from .plan import AxisPlan, Plan, Shape
 from .taps import Taps, plan_taps
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _MOST_SIGNALS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class PreparedResize:
     """For arrays of one type, shape and order in memory."""
 
     plan: Plan
@@ -48,9 +49,10 @@ class Program:
 
     def run(self, x: np.ndarray) -> np.ndarray:
         if self.plan.premultiplies_alpha:
-            from .loops import alpha
+            with needing_numba():
+                from .loops import alpha
 
-            x = alpha.premultiplied(x)
+                x = alpha.premultiplied(x)
         if self.flipped:
             x = np.flip(x, self.flipped)
         if self.order:
@@ -126,39 +128,55 @@ def _pieces(plan: Plan, transposed: bool) -> Iterator[dict[int, Taps]]:
         yield tables
 
 
-def prepare(plan: Plan, x: np.ndarray, transposed: bool) -> Program:
+def prepare(plan: Plan, x: np.ndarray, transposed: bool) -> PreparedResize:
     in_shape, out_shape = (plan.output_shape, plan.input_shape) if transposed else (plan.input_shape, plan.output_shape)
-    if x.shape != in_shape:
-        role = "gradient" if transposed else "input"
-        raise ResizeError(f"The {role} has shape {list(x.shape)}, but this resize needs {list(in_shape)}.")
+    source = x.dtype.newbyteorder("=")
+    _check(x.shape, in_shape, source, transposed)
     if transposed:
         plan = replace(plan, summation="any_order", premultiplies_alpha=False)
-    source = x.dtype.newbyteorder("=")
-    if transposed and source.kind in "biu":
-        raise ResizeError(f"A gradient holds floats, not {source}; convert it to float32.")
-    target = result = source if transposed or plan.dtype is None else np.dtype(plan.dtype)
+    result = source if transposed or plan.dtype is None else np.dtype(plan.dtype)
     require_room(math.prod(out_shape) * result.itemsize, f"An output of shape {list(out_shape)}")
     flipped = _flipped(plan, x) if math.prod(out_shape) < x.size else ()
     x = np.flip(x, flipped) if flipped else x
     order = _memory_order(x)
-    stored = order or tuple(range(x.ndim))
-    stored_shape = tuple(out_shape[axis] for axis in stored)
+    stored_shape = tuple(out_shape[axis] for axis in order) if order else out_shape
+    prepared = PreparedResize(plan, source, flipped, order, (), 0, stored_shape, result, result, ())
+    if not x.size:
+        return prepared
+    with needing_numba():
+        return _with_sweeps(prepared, x, transposed)
+
+
+def _check(shape: Shape, needed: Shape, dtype: np.dtype, transposed: bool) -> None:
+    if shape != needed:
+        role = "gradient" if transposed else "input"
+        raise ResizeError(f"The {role} has shape {list(shape)}, but this resize needs {list(needed)}.")
+    if transposed and dtype.kind in "biu":
+        raise ResizeError(f"A gradient holds floats, not {dtype}; convert it to float32.")
+
+
+def _with_sweeps(copying: PreparedResize, x: np.ndarray, transposed: bool) -> PreparedResize:
+    """Adds the loops, if there is more to do than to copy."""
+    plan, stored = copying.plan, copying.order or tuple(range(x.ndim))
     pieces: list[tuple[Sweep, ...]] = []
     filled: list[tuple[int, np.ndarray]] = []
-    for tables in _pieces(plan, transposed) if x.size else ():
+    for tables in _pieces(plan, transposed):
         from .loops import schedule
 
-        source, target = schedule.loop_type(source), schedule.loop_type(target)
+        source, target = schedule.loop_type(copying.source), schedule.loop_type(copying.target)
         by_position = {stored.index(axis): taps for axis, taps in tables.items()}
         for axis, taps in tables.items():
             if taps.outside is not None:
                 filled.append((axis, len(pieces) * _PIECE + np.flatnonzero(taps.outside)))
-        pieces.append(schedule.schedule(plan, [in_shape[axis] for axis in stored], by_position, source, target))
-    sweeps: tuple[Sweep | Pieces, ...] = pieces[0] if pieces else ()
+        pieces.append(schedule.schedule(plan, [x.shape[axis] for axis in stored], by_position, source, target))
+    if not pieces:
+        return copying
+    sweeps: tuple[Sweep | Pieces, ...] = pieces[0]
     span = 0
     if len(pieces) > 1:
-        sweeps = (schedule.Pieces(tuple(sweep for (sweep,) in pieces), math.prod(stored_shape[: min(by_position)])),)
-    elif pieces and not (order or x.flags.c_contiguous or plan.premultiplies_alpha) and x.dtype == source:
+        signals = math.prod(copying.stored_shape[: min(by_position)])
+        sweeps = (schedule.Pieces(tuple(sweep for (sweep,) in pieces), signals),)
+    elif not (copying.order or x.flags.c_contiguous or plan.premultiplies_alpha) and x.dtype == source:
         first, span = pieces[0][0].over_gaps(x) or (pieces[0][0], 0)
         sweeps = first, *sweeps[1:]
-    return Program(plan, source, flipped, order, sweeps, span, stored_shape, target, result, tuple(filled))
+    return replace(copying, source=source, target=target, sweeps=sweeps, span=span, filled=tuple(filled))

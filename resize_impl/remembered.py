@@ -13,7 +13,7 @@ class remembered(Generic[_Value]):
     def __init__(self, function: Callable[[Any], _Value]) -> None:
         self.function = function
 
-    def __get__(self, owner: Any, _: type | None = None) -> _Value:
+    def __get__(self, owner: object, _: type | None = None) -> _Value:
         if owner is None:
             return self  # type: ignore[return-value]  # Asked of the class, as by help().
         value = vars(owner)[self.function.__name__] = self.function(owner)

@@ -9,13 +9,14 @@ import numpy as np
 from .convention import Convention
 from .coordinates import locate, nearest_pixels
 from .geometry import Geometry
-from .kernels import KERNELS, cubic
+from .kernels import KERNELS, find_kernel
 from .plan import AxisPlan
 from .remembered import remembered
 
 LONGEST_SHARED, SHARED_COUNT = 2**11, 2**10
 """Tables of axes up to this long are kept, this many of each kind: images of many shapes have few different lengths."""
 _SLAB = 2**13
+_INT16_MAX = 2**15 - 1
 
 Windows = tuple[np.ndarray, np.ndarray]
 """Each output's first source pixel, perhaps outside the input, and the weights from there on, a row for each tap."""
@@ -159,7 +160,7 @@ def _pixels(start: np.ndarray, count: float) -> np.ndarray:
 
 
 def _by_distance(_: np.ndarray, source: np.ndarray, convention: Convention, geometry: Geometry) -> Windows:
-    kernel = cubic(convention.cubic_a) if convention.kernel == "cubic" else KERNELS[convention.kernel]
+    kernel = find_kernel(convention.kernel, convention.cubic_a)
     if convention.fraction_steps:
         to_whole = np.floor if convention.truncates_fraction else np.rint
         source = to_whole(source * convention.fraction_steps) / convention.fraction_steps
@@ -243,7 +244,7 @@ def _fixed_point(weights: np.ndarray, convention: Convention) -> np.ndarray:
     if convention.fixed_point is None:
         return weights
     bits, largest = 22, weights.max()
-    while convention.fixed_point == "int16" and int(largest * 2**bits + 0.5) >= 2**15:
+    while convention.fixed_point == "int16" and int(largest * 2**bits + 0.5) > _INT16_MAX:
         bits -= 1
     return np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
 

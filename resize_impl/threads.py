@@ -4,11 +4,10 @@ import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any
 
 from .errors import ResizeError
 
-_invitations: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
+_invitations: SimpleQueue[tuple[Callable[..., object], tuple[object, ...]]] = SimpleQueue()
 _helpers: list[threading.Thread] = []
 
 
@@ -29,7 +28,7 @@ def _help() -> None:
         del arguments
 
 
-def invite(count: int, function: Callable[..., object], *arguments: Any) -> None:
+def invite(count: int, function: Callable[..., object], *arguments: object) -> None:
     """Offer `function(*arguments, number)`, for numbers from 1 to `count`. The caller must not rely on any of it."""
     while len(_helpers) < count:
         helper = threading.Thread(target=_help, name="resize", daemon=True)

@@ -7,7 +7,7 @@ import resize_impl as ri
 from compare_tensors.resizing import catalogue
 from resize_impl.coordinates import COORDINATE_MODES
 from resize_impl.frameworks.framework import Framework
-from resize_impl.identification.wording import BY_CELLS
+from resize_impl.kernels import BY_CELLS
 
 PAGE = Path(__file__).parents[1] / "docs" / "resize-conventions.md"
 INTRODUCTION = """\

@@ -6,11 +6,12 @@ import click
 
 from compare_tensors import __version__
 from compare_tensors.cli import shell
-from compare_tensors.cli.resize_arguments import choice_completion, choice_option, numbers_option
+from compare_tensors.cli.resize_arguments import Decorator, choice_completion, choice_option, numbers_option
 from compare_tensors.cli.shell import PATH
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import check_outputs
 from compare_tensors.options import Options
+from compare_tensors.results import Comparison
 
 SUBCOMMANDS = {
     name: f"compare_tensors.cli.resize_commands:{name}"
@@ -40,7 +41,7 @@ Exit code: 0 match, 1 differ, 2 incomplete or an error.
 """
 
 
-def _per_file(name: str, metavar: str, text: str) -> Any:
+def _per_file(name: str, metavar: str, text: str) -> Decorator:
     return shell.with_options(
         *(
             click.option(f"--{role}-{name}", metavar=metavar, help=text.format(role.upper()))
@@ -49,7 +50,7 @@ def _per_file(name: str, metavar: str, text: str) -> Any:
     )
 
 
-def _numbers(flag: str, metavar: str, text: str) -> Any:
+def _numbers(flag: str, metavar: str, text: str) -> Decorator:
     return click.option(flag, metavar=metavar, callback=numbers_option, help=text)
 
 
@@ -114,7 +115,7 @@ def check(
     shell.finish(Report(comparison), as_json, heatmap, html, everything)
 
 
-def _check_mode(given: dict[str, Any]) -> Any:
+def _check_mode(given: dict[str, Any]) -> Comparison:
     if GRID not in given:
         raise UsageError("give INPUT and OUTPUT, or a --mode to check; see --help")
     if unused := sorted(given.keys() - {GRID, "mode", "provider", "no_torch"}):
@@ -124,22 +125,23 @@ def _check_mode(given: dict[str, Any]) -> Any:
     return check_mode(given[GRID], given.get("mode"), given.get("provider"), torch=not given.get("no_torch"))
 
 
-def _check_files(files: tuple[str, ...], given: dict[str, Any]) -> Any:
+def _check_files(files: tuple[str, ...], given: dict[str, Any]) -> Comparison:
     if len(files) != 2:
         raise UsageError(_miscounted(files))
     if unused := sorted(given.keys() & {"provider", "no_torch"}):
         raise UsageError(f"--{unused[0].replace('_', '-')} is for checking a --mode with no files; leave it out")
     from compare_tensors.resizing.pair import check_pair
-    from compare_tensors.resizing.pair_files import Request
+    from compare_tensors.resizing.pair_files import PairRequest
     from compare_tensors.resizing.sides import TensorFile
 
-    source, result = (
-        TensorFile(path, *(given.pop(f"{role}_{fact}", None) for fact in ("dtype", "shape", "name")), f"--{role}-")  # type: ignore[call-arg]
-        for path, role in zip(files, ("input", "output"), strict=True)
-    )
+    def described(path: str, role: str) -> TensorFile:
+        dtype, shape, name = (given.pop(f"{role}_{fact}", None) for fact in ("dtype", "shape", "name"))
+        return TensorFile(path, dtype, shape, name, f"--{role}-")
+
+    source, result = described(files[0], "input"), described(files[1], "output")
     reading = {name: given.pop(name, None) for name in ("dtype", "shape", "atol", "probe")}
     Options.parse(atol=reading["atol"])
-    return check_pair(Request(source, result, given, **reading))
+    return check_pair(PairRequest(source, result, given, **reading))
 
 
 def _miscounted(files: tuple[str, ...]) -> str:

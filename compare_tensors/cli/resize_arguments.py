@@ -1,8 +1,7 @@
 """A framework's call as people type it on a command line: `mode=bilinear size=64,64 antialias=True`."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -11,13 +10,15 @@ from compare_tensors.core.errors import UsageError
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "nil": None}
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|nan)"
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-def parse_settings(words: Sequence[str]) -> dict[str, Any]:
+
+def parse_settings(words: Sequence[str]) -> dict[str, object]:
     """Spaces and commas may fall anywhere, as in a call pasted from code: `size=(64, 64), mode='bilinear'`."""
     before, *parts = re.split(r"(?:^|[\s,])\s*-{0,2}([A-Za-z_][\w-]*)\s*=", " ".join(words))
     if before.strip():
         raise UsageError(f"arguments are written NAME=VALUE, such as size=64,64, not {before.strip()!r}")
-    settings: dict[str, Any] = {}
+    settings: dict[str, object] = {}
     for name, text in zip(parts[::2], parts[1::2], strict=True):
         name = name.lower().replace("-", "_")
         if name in settings:
@@ -28,7 +29,7 @@ def parse_settings(words: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str) -> float | list[float] | str | None:
     """A number, a list of them (64,64 or 64x64 or [64, 64]), a truth value, or a name less its module."""
     bare = text.strip(" ,").strip("'\"")
     items = re.split(r"\s*[,;x\N{MULTIPLICATION SIGN}]\s*|\s+", bare.lower().strip("()[]{}, "))
@@ -48,13 +49,15 @@ def _number(text: str) -> int | float:
 
 
 def numbers_option(_: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
-    value = None if text is None else parse_value(text)
-    if text is not None and (value is None or isinstance(value, str | bool)):
+    if text is None:
+        return None
+    value = parse_value(text)
+    if value is None or isinstance(value, str | bool):
         raise UsageError(f"{option.opts[0]} takes numbers with commas between them, not {text!r}")
-    return value if value is None or isinstance(value, list) else [value]
+    return value if isinstance(value, list) else [value]
 
 
-def choice_option(argument: str) -> Any:
+def choice_option(argument: str) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
     """A callback that reads one of the choices of an ONNX attribute, in any letter case and with hyphens."""
 
     def read(_: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -76,11 +79,11 @@ def choice_option(argument: str) -> Any:
     return read
 
 
-def choice_completion(argument: str) -> Any:
+def choice_completion(argument: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     return lambda _, __, typed: [choice for choice in _onnx_choices()[argument] if choice.startswith(typed)]
 
 
-def _onnx_choices() -> dict[str, Any]:
+def _onnx_choices() -> dict[str, tuple[str, ...]]:
     from resize_impl import FRAMEWORKS
 
     return {known.name: known.choices for known in FRAMEWORKS["onnx"].arguments}

@@ -1,6 +1,7 @@
 """The subcommands of `resize-check`: their arguments, and nothing else."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,9 @@ from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import check_outputs
 from compare_tensors.options import parse_integers
 from compare_tensors.report import Report
+
+if TYPE_CHECKING:
+    from resize_impl.frameworks.arguments import Argument
 
 _OTHER_NAMES = {
     "pytorch": "torch",
@@ -43,9 +47,13 @@ class _CallCommand(click.Command):
             formatter.write_dl([(argument.name, _argument_help(argument)) for argument in row.arguments])
 
 
-def _argument_help(argument: Any) -> str:
-    choices = f" [{'|'.join(map(str, argument.choices))}]" * bool(argument.choices)
-    return argument.help + choices + f" (default: {argument.default})" * (argument.default is not None)
+def _argument_help(argument: "Argument") -> str:
+    text = argument.help
+    if argument.choices:
+        text += f" [{'|'.join(argument.choices)}]"
+    if argument.default is not None:
+        text += f" (default: {argument.default})"
+    return text
 
 
 def _framework(_: click.Context, __: click.Parameter, name: str) -> str:
@@ -54,14 +62,14 @@ def _framework(_: click.Context, __: click.Parameter, name: str) -> str:
     return find_framework(_OTHER_NAMES.get(name.lower(), name)).name
 
 
-def _command(examples: str, **settings: Any) -> Any:
+def _command(examples: str, cls: type[click.Command] = click.Command) -> Callable[[Callable[..., None]], click.Command]:
     lines = "".join(f"  resize-check {line}\n" for line in examples.splitlines())
     return click.command(
-        context_settings=shell.CONTEXT, epilog=f"\b\nExamples:\n{lines}", no_args_is_help=True, **settings
+        context_settings=shell.CONTEXT, epilog=f"\b\nExamples:\n{lines}", no_args_is_help=True, cls=cls
     )
 
 
-_call_options: Any = shell.with_options(
+_call_options = shell.with_options(
     click.argument("settings", nargs=-1, metavar="NAME=VALUE..."),
     click.option(
         "--like",
@@ -98,7 +106,7 @@ def _parse_shape(text: str) -> tuple[int, ...]:
 @shell.describing_options
 @click.option("--name", metavar="NAME", help="The tensor to take, if INPUT holds several.")
 @shell.json_option
-def run(source: str, settings: tuple[str, ...], like: str, output: str, as_json: bool, **reading: Any) -> None:
+def run(source: str, settings: tuple[str, ...], like: str, output: str, as_json: bool, **reading: str) -> None:
     """Resize INPUT as a framework would, with its own argument names and layout. It need not be installed."""
     from compare_tensors.resizing import running
     from compare_tensors.resizing.sides import TensorFile

@@ -1,7 +1,5 @@
 """A `resize-check` report in words, and its keys in the JSON."""
 
-from typing import Any
-
 from compare_tensors.report.tensor_text import aligned, finding_lines, labelled, summary, tensor_lines, tolerance_text
 from compare_tensors.results import Comparison, TensorResult
 from compare_tensors.results.resize import Table
@@ -20,7 +18,7 @@ def lines(comparison: Comparison, everything: bool) -> list[str]:
     return [head, *(line and f"  {line}" for line in body)]
 
 
-def extra_keys(comparison: Comparison) -> dict[str, Any]:
+def extra_keys(comparison: Comparison) -> dict[str, object]:
     resize = comparison.resize
     assert resize is not None
     return {"summary": resize.headline, "matches": (), "fit": (), "findings": resize.findings, **resize.data}
@@ -37,5 +35,6 @@ def _table_lines(table: Table, everything: bool) -> list[str]:
     rows = table.rows if everything else table.rows[: table.shown]
     hidden = len(table.rows) - len(rows)
     body = aligned([table.header, *rows] if table.header else rows)
-    body += [f"and {hidden:,} more (--all lists them)"] * bool(hidden)
+    if hidden:
+        body.append(f"and {hidden:,} more (--all lists them)")
     return [table.title, *(f"  {line}" for line in body)]

@@ -15,6 +15,7 @@ from compare_tensors.resizing import node, suite
 from compare_tensors.resizing.storing import WRITERS
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult
+from resize_impl.frameworks.framework import Kwargs
 
 MANIFEST = "cases.json"
 DATA_SET = "test_data_set_0"
@@ -66,7 +67,7 @@ def write_cases(folder: str, constant: bool = False, disputed: bool = False) -> 
     return Comparison("match", notes=notes, resize=ResizeResult(headline, data=data, judges=False))
 
 
-def read_manifest(folder: str) -> dict[str, dict]:
+def read_manifest(folder: str) -> dict[str, Kwargs]:
     """Each case's name and call."""
     path = Path(folder, MANIFEST)
     try:
@@ -84,7 +85,7 @@ def read_manifest(folder: str) -> dict[str, dict]:
     raise ReadError(f"{path}: is damaged; write the suite again with `resize-check cases`")
 
 
-def _write_case(folder: Path, case: suite.Case, constant: bool) -> None:
+def _write_case(folder: Path, case: suite.SuiteCase, constant: bool) -> None:
     x = case.input()
     y = ri.resize(x, **case.call)
     model, inputs = node.build_model(x, case.call, constant, y.shape), node.inputs_of(x, case.call)

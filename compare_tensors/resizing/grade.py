@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -20,13 +21,15 @@ from compare_tensors.graph.running.model import load_model
 from compare_tensors.graph.running.runtime import VERSION, RunError, Runtime
 from compare_tensors.resizing import judging
 from compare_tensors.resizing.cases import DATA_SET, EXPECTED, read_manifest
-from compare_tensors.resizing.quirks import REFUSES, quirks, quirks_behind
+from compare_tensors.resizing.findings import JobCause, as_findings, finding, sentence
+from compare_tensors.resizing.quirks import quirks, quirks_behind
 from compare_tensors.resizing.sides import TensorFile, values_of
-from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
+from compare_tensors.results import Comparison, TensorResult, Unchecked
 from compare_tensors.results.resize import ResizeResult, Table
+from resize_impl.frameworks.framework import Kwargs
+from resize_impl.identification import ResizeFinding
 
 PREFIX = "test_resize_"
-UNEXPLAINED = "unexplained"
 CASES_SHOWN = 4
 OUTPUT_FILE = re.compile(r"(actual|output|out|result|y)(_\w+)?(\.(?!log$)\w+)?")
 Fetch = Callable[[str], Tensor | None]
@@ -34,9 +37,9 @@ Fetch = Callable[[str], Tensor | None]
 
 
 @dataclass(frozen=True)
-class Mark:
+class CaseGrade:
     name: str
-    verdict: str  # "pass", "fail", "missing" or "unreadable"
+    verdict: Literal["pass", "fail", "missing", "unreadable"]
     reasons: Mapping[str, str] = field(default_factory=dict)  # a sentence for each cause; "" names none
 
 
@@ -50,16 +53,16 @@ def grade(
         fetch = partial(_run, folder, Runtime(provider))
     elif outputs is not None:
         fetch = partial(_member, _opened_set(outputs))
-    marks, tensors = [], []
+    grades, tensors = [], []
     with progress.track("Grading", len(calls)) as advance:
         for name, call in calls.items():
-            mark, result = _marked(folder, name, call, fetch, onnxruntime)
-            marks.append(mark)
+            one, result = _graded(folder, name, call, fetch, onnxruntime)
+            grades.append(one)
             tensors += [result] if result else []
             advance(1)
     place = f"in {outputs} under its case's name" if outputs else "in its case's folder as actual.npy"
     return replace(
-        _report(marks, tensors, f"Save each output {place}, or in any other format."),
+        _report(grades, tensors, f"Save each output {place}, or in any other format."),
         reference="the specification",
         candidate=f"onnxruntime {VERSION}" if onnxruntime else outputs or folder,
         sources=(folder, outputs) if outputs else (folder,),
@@ -110,37 +113,41 @@ def _input(folder: str, name: str, position: int) -> np.ndarray:
     return values_of(TensorFile(os.path.join(folder, name, DATA_SET, f"input_{position}.pb")).open())
 
 
-def _marked(
-    folder: str, name: str, call: Mapping[str, Any], fetch: Fetch, is_onnxruntime: bool
-) -> tuple[Mark, TensorResult | None]:
+def _graded(
+    folder: str, name: str, call: Kwargs, fetch: Fetch, is_onnxruntime: bool
+) -> tuple[CaseGrade, TensorResult | None]:
     try:
         if (output := fetch(name)) is None:
-            return Mark(name, "missing"), None
+            return CaseGrade(name, "missing"), None
         x = _input(folder, name, 0)
         expected = ri.resize(x, **call)  # not output_0.pb, which a runner may have written over
         y = values_of(readers.reconcile(ArrayTensor(expected), output)[1], x.dtype)
     except RunError as error:
         x = _input(folder, name, 0)
-        known = [quirk.summary for quirk in quirks(x.shape, x.dtype, call) if quirk.cause == REFUSES]
-        return Mark(name, "fail", {REFUSES: known[0] if known else str(error)}), None
+        refusals = [quirk.summary for quirk in quirks(x.shape, x.dtype, call) if quirk.cause is JobCause.REFUSES]
+        return CaseGrade(name, "fail", {JobCause.REFUSES.value: refusals[0] if refusals else str(error)}), None
     except (ReadError, ri.ResizeError, OSError) as error:
-        return Mark(name, "unreadable", {"": str(error)}), None
+        return CaseGrade(name, "unreadable", {"": str(error)}), None
     allowed = judging.allowance(x, expected)
     result = judging.compared(expected, y, allowed, name)
     if result.ok:
-        return Mark(name, "pass"), result
-    findings = (quirks_behind(x, y, call, allowed) if is_onnxruntime else []) or _explained(x, y, call)
-    result = judging.diagnosed(result, findings)
-    result = replace(result, findings=(*findings, *result.findings))
-    causes = [one for one in result.findings if one.verified and not one.params.get("alternative")]
-    return Mark(name, "fail", {one.cause: one.summary for one in causes} or {UNEXPLAINED: _symptom(result, y)}), result
+        return CaseGrade(name, "pass"), result
+    known = quirks_behind(x, y, call, allowed) if is_onnxruntime else []
+    departures = () if known else _departures(x, y, call)
+    result = judging.diagnosed(result, has_resize_cause=bool(known or departures))
+    reasons = {str(quirk.cause): quirk.summary for quirk in known}
+    reasons |= {one.cause: sentence(one.summary) for one in departures if not one.is_alternative}
+    reasons |= {one.cause: one.summary for one in result.findings if one.verified}
+    findings = *(quirk.finding() for quirk in known), *as_findings(departures), *result.findings
+    reasons = reasons or {JobCause.UNEXPLAINED.value: _symptom(result, y)}
+    return CaseGrade(name, "fail", reasons), replace(result, findings=findings)
 
 
-def _explained(x: np.ndarray, y: np.ndarray, call: Mapping[str, Any]) -> list[Finding]:
+def _departures(x: np.ndarray, y: np.ndarray, call: Kwargs) -> tuple[ResizeFinding, ...]:
     try:
-        return list(judging.findings_of(ri.explain(x, y, runtime="onnx", **{"mode": "nearest", **call})))
+        return ri.explain(x, y, runtime="onnx", **{"mode": "nearest", **call}).findings
     except ri.ResizeError:  # another rank, no values, or nothing but NaN
-        return []
+        return ()
 
 
 def _symptom(result: TensorResult, y: np.ndarray) -> str:
@@ -151,38 +158,50 @@ def _symptom(result: TensorResult, y: np.ndarray) -> str:
     return f"{result.stats.mismatched:,} of {counted(result.stats.count, 'value')} differ. {result.pattern}".strip()
 
 
-def _report(marks: list[Mark], tensors: list[TensorResult], advice: str) -> Comparison:
-    passed, failed, missing, unreadable = (
-        [mark for mark in marks if mark.verdict == verdict] for verdict in ("pass", "fail", "missing", "unreadable")
-    )
-    groups: dict[str, list[Mark]] = {}
-    for mark in failed:
-        for cause in mark.reasons:
-            groups.setdefault(cause, []).append(mark)
-    ranked = sorted(groups.items(), key=lambda item: (item[0] == UNEXPLAINED, -len(item[1])))
+def _report(grades: list[CaseGrade], tensors: list[TensorResult], advice: str) -> Comparison:
+    by_verdict = defaultdict(list)
+    for one in grades:
+        by_verdict[one.verdict].append(one)
+    passed, failed = by_verdict["pass"], by_verdict["fail"]
+    missing, unreadable = by_verdict["missing"], by_verdict["unreadable"]
+    ranked = _by_cause(failed)
     findings = tuple(
-        Finding(cause, cause != UNEXPLAINED, group[0].reasons[cause], {"cases": [mark.name for mark in group]})
-        for cause, group in ranked
+        finding(cause, group[0].reasons[cause], {"cases": [one.name for one in group]}) for cause, group in ranked
     )
     tables = [_table(cause, group, cause) for cause, group in ranked]
-    tables += [_table(title, group) for title, group in (("Unreadable", unreadable), ("No output", missing)) if group]
-    counts = [f"{len(passed)} of {counted(len(marks), 'case')} pass"]
-    counts += [f"{len(failed)} failed ({', '.join(cause for cause, _ in ranked)})"] * bool(failed)
-    counts += [f"{len(missing)} without an output"] * bool(missing) + [f"{len(unreadable)} unreadable"] * bool(
-        unreadable
-    )
+    counts = [f"{len(passed)} of {counted(len(grades), 'case')} pass"]
+    if failed:
+        counts.append(f"{len(failed)} failed ({', '.join(cause for cause, _ in ranked)})")
+    if missing:
+        counts.append(f"{len(missing)} without an output")
+    if unreadable:
+        counts.append(f"{len(unreadable)} unreadable")
+        tables.append(_table("Unreadable", unreadable))
+    if missing:
+        tables.append(_table("No output", missing))
     return Comparison(
         "differ" if failed or missing else "incomplete" if unreadable else "match",
         tuple(tensors),
-        only_reference=tuple(mark.name for mark in missing),
-        unchecked=tuple(Unchecked(mark.name, mark.reasons[""]) for mark in unreadable),
-        notes=(advice,) * bool(missing),
-        resize=ResizeResult("; ".join(counts), findings, tuple(tables), data={"cases": marks}, tabulates_findings=True),
+        only_reference=tuple(one.name for one in missing),
+        unchecked=tuple(Unchecked(one.name, one.reasons[""]) for one in unreadable),
+        notes=(advice,) if missing else (),
+        resize=ResizeResult(
+            "; ".join(counts), findings, tuple(tables), data={"cases": grades}, tabulates_findings=True
+        ),
     )
 
 
-def _table(title: str, marks: list[Mark], cause: str = "") -> Table:
-    rows = tuple((mark.name, mark.reasons.get(cause, "")) for mark in marks)
+def _by_cause(failed: list[CaseGrade]) -> list[tuple[str, list[CaseGrade]]]:
+    """The commonest first, and the unexplained last."""
+    groups = defaultdict(list)
+    for one in failed:
+        for cause in one.reasons:
+            groups[cause].append(one)
+    return sorted(groups.items(), key=lambda item: (item[0] == JobCause.UNEXPLAINED, -len(item[1])))
+
+
+def _table(title: str, grades: list[CaseGrade], cause: str = "") -> Table:
+    rows = tuple((one.name, one.reasons.get(cause, "")) for one in grades)
     return Table(
         f"{title}: {counted(len(rows), 'case')}", (), rows, CASES_SHOWN if len(rows) > CASES_SHOWN + 1 else None
     )

@@ -1,6 +1,5 @@
 """The ordinary comparison of an expected resize with an actual one, at the tolerance that "reproduces" means."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +9,13 @@ from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.locate import single
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
-from compare_tensors.results import Finding, TensorResult
-from resize_impl import FRAMEWORKS
-from resize_impl.identification import records
-from resize_impl.identification.evidence import readings
+from compare_tensors.results import TensorResult
+from resize_impl.identification.pair import readings
 
 
 def allowance(x: np.ndarray, y: np.ndarray) -> float:
     """How far an output of `y`'s type may lie from a resize of `x` that reproduces it."""
-    return readings(x, y)[0].tolerance
+    return readings(x, y)[0].limits.tolerance
 
 
 def compared(expected: np.ndarray, actual: np.ndarray, allowed: float, name: str, stated: bool = False) -> TensorResult:
@@ -27,17 +24,7 @@ def compared(expected: np.ndarray, actual: np.ndarray, allowed: float, name: str
     return result if stated else replace(result, tolerance=Tolerance(allowed, 0.0, basis))
 
 
-def diagnosed(result: TensorResult, resize_findings: Iterable[Finding]) -> TensorResult:
+def diagnosed(result: TensorResult, *, has_resize_cause: bool) -> TensorResult:
     """Where no resize cause holds, one of the ordinary ones may: swapped channels, a scale, an unwritten tail."""
-    is_open = result.stats is not None and not any(finding.verified for finding in resize_findings)
+    is_open = result.stats is not None and not has_resize_cause
     return single.explain(result, Options(atol=result.tolerance.atol, diagnose=is_open))
-
-
-def findings_of(found: records.Identification) -> tuple[Finding, ...]:
-    return tuple(Finding(one.cause, one.verified, _sentence(one.summary), one.params) for one in found.findings)
-
-
-def _sentence(clause: str) -> str:
-    first = clause.partition(" ")[0]
-    is_name = "_" in first or first in FRAMEWORKS
-    return (clause if is_name else clause[:1].upper() + clause[1:]).removesuffix(".") + "."

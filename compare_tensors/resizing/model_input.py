@@ -3,17 +3,21 @@
 import numpy as np
 
 from compare_tensors.core.tensor import Box, Shape
+from resize_impl.frameworks.framework import IMAGE_RANK
 from resize_impl.identification.layouts import MOST_COLOURS, find_layout
 from resize_impl.identification.records import Undone
+
+_SHORTEST_SIDE = 8  # of an image inside margins
+_LARGEST_NORMALISING_GAIN = 0.1  # under this, bytes were divided by 255 and then by a standard deviation
 
 
 def lined_up(image: np.ndarray, output: np.ndarray) -> tuple[np.ndarray, str]:
     """The output as HWC and what that took, if the image is HWC and the output has a batch axis or channels first."""
-    batched = output.ndim == 4 and output.shape[0] == 1
+    batched = output.ndim == IMAGE_RANK and output.shape[0] == 1
     single = output[0] if batched else output
-    if image.ndim == single.ndim == 3 and image.shape[2] <= MOST_COLOURS < min(image.shape[:2]):
+    if image.ndim == single.ndim == IMAGE_RANK - 1 and image.shape[2] <= MOST_COLOURS < min(image.shape[:2]):
         if single.shape[0] == image.shape[2] and min(single.shape[1:]) > MOST_COLOURS:
-            return single.transpose(1, 2, 0), "channels first" + " and a batch axis" * batched
+            return single.transpose(1, 2, 0), "channels first and a batch axis" if batched else "channels first"
         if batched and single.shape[2] == image.shape[2]:
             return single, "a batch axis"
     return output, ""
@@ -26,7 +30,7 @@ def inside_margins(shape: Shape, output: np.ndarray) -> Box | None:
     box = [slice(0, length) for length in output.shape]
     for axis in spatial:
         kept = np.flatnonzero(differs.any(tuple(other for other in range(output.ndim) if other != axis)))
-        if kept.size < 8:
+        if kept.size < _SHORTEST_SIDE:
             return None
         box[axis] = slice(int(kept[0]), int(kept[-1]) + 1)
     return tuple(box) if output[tuple(box)].size < output.size else None
@@ -38,9 +42,12 @@ def change_text(rescaled: Undone) -> str:
     order = rescaled.order and f", with the channels {rescaled.order} first"
     if not offsets.any() and _listed(1 / gains) == "255":
         return f"output = resized / 255{order}"
-    line = "output = resized" + f" * {_listed(gains)}" * (_listed(gains) != "1" or not offsets.any())
-    line += f" + {_listed(offsets)}" * bool(offsets.any())
-    if offsets.any() and (gains < 0.1).all():
+    line = "output = resized"
+    if _listed(gains) != "1" or not offsets.any():
+        line += f" * {_listed(gains)}"
+    if offsets.any():
+        line += f" + {_listed(offsets)}"
+    if offsets.any() and (gains < _LARGEST_NORMALISING_GAIN).all():
         line += f", which is (resized / 255 - {_listed(-offsets / gains / 255)}) / {_listed(1 / gains / 255)}"
     return line + order
 

@@ -4,17 +4,17 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import Shape
-from compare_tensors.core.wording import bracketed, counted, listed
 from compare_tensors.graph.running.model import Model, all_graphs, inlined, load_model, subgraphs
 from compare_tensors.graph.running.operators import attributes, domain, named, short_float
+from compare_tensors.resizing.model_shapes import pin_inputs
+from resize_impl.frameworks.framework import Kwargs
+from resize_impl.frameworks.onnx import GRID, LAST_OLD_OPSET
 
 Lengths = tuple[int | None, ...]
 SMALL = 64  # values; a larger tensor is no shape
@@ -34,7 +34,7 @@ class ResizeNode:
     within: str  # the nodes whose bodies hold it; empty in the main graph
     shape: Lengths | None  # of its input; None where even the rank is unknown
     dtype: np.dtype
-    call: dict[str, Any]  # the arguments of the framework `onnx`, less those in `variable`
+    call: Kwargs  # the arguments of the framework `onnx`, less those in `variable`
     variable: tuple[str, ...]  # the operands that are known only at run time
     opset: int
     invalid: str  # what onnx's checker says against it
@@ -44,7 +44,7 @@ def resize_nodes(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]
     """The nodes, and the assumptions made. `dims` and `shapes` pin the model's inputs; the name "" is the only one."""
     model = inlined(load_model(path))
     proto = _skeleton(model)
-    notes = _pin(proto.graph, dims, shapes, model.label)
+    notes = pin_inputs(proto.graph, dims, shapes, model.label)
     while True:  # a second round carries shapes out of subgraphs, which `_Scope.follow` does not
         proto = _inferred(proto)
         found = list(_walk(proto.graph, None, "", proto))
@@ -122,14 +122,14 @@ class _Scope:
         feeds = {source: self.constant(source, depth + 1) for source in node.input if source}
         return None if any(value is None for value in feeds.values()) else self._evaluated(node, name, feeds)
 
-    def _evaluated(self, node: onnx.NodeProto, name: str, feeds: dict[str, Any]) -> np.ndarray | None:
+    def _evaluated(self, node: onnx.NodeProto, name: str, feeds: Mapping[str, np.ndarray | None]) -> np.ndarray | None:
         from onnx.reference import ReferenceEvaluator
 
         inputs, outputs = ([helper.make_empty_tensor_value_info(n) for n in names] for names in (feeds, [name]))
         try:
             with warnings.catch_warnings(action="ignore"):
                 evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", inputs, outputs), self.opsets)
-                return np.asarray(next(iter(evaluator.run(None, feeds))))
+                return np.asarray(next(iter(evaluator.run(None, dict(feeds)))))
         except Exception:  # its errors share no base class; the operand then counts as variable
             return None
 
@@ -154,47 +154,6 @@ def _skeleton(model: Model) -> onnx.ModelProto:
                 tensor.CopyFrom(numpy_helper.from_array(model.values(tensor)))
     proto.ir_version = max(proto.ir_version, 4)
     return proto
-
-
-def _pin(graph: onnx.GraphProto, dims: Mapping[str, int], shapes: Mapping[str, Shape], label: str) -> list[str]:
-    inputs = {value.name: value.type.tensor_type.shape for value in graph.input}
-    symbols = {dim.dim_param for shape in inputs.values() for dim in shape.dim} - {""}
-    if strange := sorted(dims.keys() - symbols):
-        raise UsageError(
-            f"{label}: no input has a dimension {strange[0]!r}; it has {listed(sorted(symbols)) or 'none'}"
-        )
-    dims = dict(dims)
-    for name, lengths in shapes.items():
-        shape = next(iter(inputs.values())) if not name and len(inputs) == 1 else inputs.get(name)
-        if shape is None:
-            raise UsageError(f"{label}: give --shape as NAME=1,3,224,224, with one of {listed(list(inputs), 8)}")
-        if not shape.dim:
-            shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in lengths)
-        fixed = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in shape.dim]
-        if len(fixed) != len(lengths) or any(
-            isinstance(a, int) and a != b for a, b in zip(fixed, lengths, strict=True)
-        ):
-            raise UsageError(
-                f"{label}: its input is {bracketed(fixed)}, which --shape {bracketed(lengths)} does not fit"
-            )
-        for dim, length in zip(shape.dim, lengths, strict=True):
-            dims |= {dim.dim_param: length} if dim.dim_param else {}
-            dim.dim_value = length
-    batches = [
-        shape.dim[0]
-        for shape in inputs.values()
-        if shape.dim and shape.dim[0].dim_value <= 0 and shape.dim[0].dim_param not in dims
-        if len(shape.dim) > 3 or "batch" in shape.dim[0].dim_param.lower()
-    ]
-    for dim in batches:
-        dims |= {dim.dim_param: 1} if dim.dim_param else {}
-        dim.dim_value = 1
-    for nested in all_graphs(graph):
-        for value in (*nested.input, *nested.value_info, *nested.output):
-            for dim in value.type.tensor_type.shape.dim:
-                if dim.dim_param in dims:
-                    dim.dim_value = dims[dim.dim_param]
-    return [f"The batch size of {counted(len(batches), 'input')} is dynamic, and was taken as 1."] * bool(batches)
 
 
 def _inferred(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -231,19 +190,25 @@ def _fold(graph: onnx.GraphProto, node: onnx.NodeProto, scope: _Scope) -> bool:
     return folded
 
 
-def _read(node: onnx.NodeProto, scope: _Scope, within: str) -> ResizeNode:
-    opset = scope.opsets.get("", 1)
+def _stated_attributes(node: onnx.NodeProto, opsets: dict[str, int], is_old: bool) -> Kwargs:
     stated = {attribute.name for attribute in node.attribute}
-    is_old = opset <= 10 or node.op_type == "Upsample"
-    stated &= {"mode", "scales", "height_scale", "width_scale"} if is_old else stated
-    call = {name: value for name, value in attributes(node, scope.opsets).items() if name in stated}
+    if is_old:
+        stated &= {"mode", "scales", "height_scale", "width_scale"}
+    call = {name: value for name, value in attributes(node, opsets).items() if name in stated}
     if "height_scale" in call:  # the very first Upsample
         call["scales"] = [1, 1, call.pop("height_scale"), call.pop("width_scale", 1)]
     if is_old:  # which specifies no cubic, so that is put in later words, as onnxruntime runs it
-        call |= {"coordinate_transformation_mode": "asymmetric"} if call.get("mode") == "cubic" else {"opset": 10}
+        call |= {GRID: "asymmetric"} if call.get("mode") == "cubic" else {"opset": LAST_OLD_OPSET}
+    return call
+
+
+def _read(node: onnx.NodeProto, scope: _Scope, within: str) -> ResizeNode:
+    opset = scope.opsets.get("", 1)
+    is_old = opset <= LAST_OLD_OPSET or node.op_type == "Upsample"
+    call = _stated_attributes(node, scope.opsets, is_old)
     variable = []
     for operand, name in zip(("scales",) if is_old else ("roi", "scales", "sizes"), node.input[1:], strict=False):
-        if not name or (operand == "roi" and call.get("coordinate_transformation_mode") != "tf_crop_and_resize"):
+        if not name or (operand == "roi" and call.get(GRID) != "tf_crop_and_resize"):
             continue
         if (value := scope.constant(name)) is None:
             variable.append(operand)

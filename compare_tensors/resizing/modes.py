@@ -6,19 +6,27 @@ from collections.abc import Iterator
 from compare_tensors.core.wording import counted, number
 from compare_tensors.graph.running.runtime import VERSION
 from compare_tensors.resizing import catalogue
+from compare_tensors.resizing.findings import JobCause, finding
 from compare_tensors.resizing.neighbours import Separation, separation
 from compare_tensors.resizing.quirks import KERNELS
-from compare_tensors.resizing.trials import PROBES, Trial, against_onnxruntime, against_torch, load_torch, torch_call
-from compare_tensors.results import Comparison, Finding
+from compare_tensors.resizing.trials import (
+    INPUTS,
+    PeerTrial,
+    against_onnxruntime,
+    against_torch,
+    load_torch,
+    torch_call,
+)
+from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult, Table
 from resize_impl.coordinates import COORDINATE_MODES
-from resize_impl.identification.wording import BY_CELLS
+from resize_impl.kernels import BY_CELLS
 
 
 def check_mode(mode: str, interp: str | None = None, provider: str | None = None, torch: bool = True) -> Comparison:
     kernels = (interp,) if interp else KERNELS
-    peers = [f"onnxruntime {VERSION}"]
-    trials = [against_onnxruntime(mode, kernel, probe, provider) for probe in PROBES for kernel in kernels]
+    peers = {"onnxruntime": VERSION}
+    trials = [against_onnxruntime(mode, kernel, probe, provider) for probe in INPUTS for kernel in kernels]
     torch_calls = {kernel: call for kernel in kernels if (call := torch_call(mode, kernel))}
     notes = []
     if not torch_calls:
@@ -30,34 +38,29 @@ def check_mode(mode: str, interp: str | None = None, provider: str | None = None
             missing = isinstance(error, ModuleNotFoundError) and error.name == "torch"
             notes.append(f"torch {'is not installed' if missing else f'does not load ({error})'}, so it was not run.")
         else:
-            peers.append(f"torch {version}")
+            peers["torch"] = version
             trials += [
                 against_torch(mode, kernel, probe, call, interpolate)
-                for probe in PROBES
+                for probe in INPUTS
                 for kernel, call in torch_calls.items()
             ]
     return _report(mode, peers, trials, separation(mode), notes)
 
 
-def _report(mode: str, peers: list[str], trials: list[Trial], apart: Separation, notes: list[str]) -> Comparison:
+def _report(
+    mode: str, peers: dict[str, str], trials: list[PeerTrial], apart: Separation, notes: list[str]
+) -> Comparison:
     unknown = [trial for trial in trials if trial.outcome == "unknown"]
-    known = sum(trial.outcome == "known" for trial in trials)
-    if unknown:
-        strangers = " and ".join(peer for peer in peers if peer.split()[0] in {trial.peer for trial in unknown})
-        headline = f"{mode} differs from {strangers} in {len(unknown)} of {len(trials)} trials, for no known reason"
-    else:
-        headline = f"{mode} agrees with {' and '.join(peers)} in {len(trials) - known} of {len(trials)} trials"
-        headline += f"; {counted(known, 'is a known quirk', 'are known quirks')}" * bool(known)
     formula = COORDINATE_MODES[mode].formula
     users = [e for e in catalogue.entries() if e.convention.kernel not in BY_CELLS]
     tables = (
         Table("Output i of m samples an input of length n at", (), ((formula,),)),
-        _trial_table(peers, trials),
+        _trial_table(list(peers), trials),
         Table("Calls that use it", (), (*_users(mode, users),)),
         _separation_table(mode, apart),
     )
     findings = tuple(
-        Finding("unknown-difference", False, f"{t.peer}, {t.kernel}, {t.probe}: {_cell([t])}.") for t in unknown
+        finding(JobCause.UNKNOWN_DIFFERENCE, f"{t.peer}, {t.kernel}, {t.probe}: {_cell([t])}.", {}) for t in unknown
     )
     data = {
         "mode": mode,
@@ -68,12 +71,22 @@ def _report(mode: str, peers: list[str], trials: list[Trial], apart: Separation,
         ],
         "neighbour": apart,
     }
-    result = ResizeResult(headline, findings, tables, data=data, tabulates_findings=True)
+    result = ResizeResult(_headline(mode, peers, trials), findings, tables, data=data, tabulates_findings=True)
     return Comparison("differ" if unknown else "match", notes=tuple(notes), resize=result)
 
 
-def _trial_table(peers: list[str], trials: list[Trial]) -> Table:
-    names = [peer.split()[0] for peer in peers]
+def _headline(mode: str, versions: dict[str, str], trials: list[PeerTrial]) -> str:
+    def peers_of(these: list[PeerTrial]) -> str:
+        return " and ".join(dict.fromkeys(f"{trial.peer} {versions[trial.peer]}" for trial in these))
+
+    if unknown := [trial for trial in trials if trial.outcome == "unknown"]:
+        return f"{mode} differs from {peers_of(unknown)} in {len(unknown)} of {len(trials)} trials, for no known reason"
+    known = sum(trial.outcome == "known" for trial in trials)
+    headline = f"{mode} agrees with {peers_of(trials)} in {len(trials) - known} of {len(trials)} trials"
+    return f"{headline}; {counted(known, 'is a known quirk', 'are known quirks')}" if known else headline
+
+
+def _trial_table(names: list[str], trials: list[PeerTrial]) -> Table:
     kernels = [", ".join(dict.fromkeys(t.kernel for t in trials if t.peer == name)) for name in names]
     rows = tuple(
         (
@@ -81,13 +94,13 @@ def _trial_table(peers: list[str], trials: list[Trial]) -> Table:
             probe.spelled,
             *(_cell([t for t in trials if (t.probe, t.peer) == (probe.label, name)]) for name in names),
         )
-        for probe in PROBES
+        for probe in INPUTS
     )
     header = ("case", "input", *(f"{name} ({which})" for name, which in zip(names, kernels, strict=True)))
     return Table("Largest difference from our engine", header, rows)
 
 
-def _cell(trials: list[Trial]) -> str:
+def _cell(trials: list[PeerTrial]) -> str:
     """The worst outcome among the kernels."""
     rank = ("agrees", "known", "unknown")
     worst = max(trials, key=lambda trial: (rank.index(trial.outcome), trial.max_abs is None, trial.max_abs))
@@ -97,7 +110,7 @@ def _cell(trials: list[Trial]) -> str:
     return f"quirk: {worst.reason} ({size or 'another shape'})" if worst.reason else size
 
 
-def _users(mode: str, entries: list[catalogue.Entry]) -> Iterator[tuple[str, str]]:
+def _users(mode: str, entries: list[catalogue.ConventionEntry]) -> Iterator[tuple[str, str]]:
     yield "onnx", f"coordinate_transformation_mode={mode}" + (", the default" if mode == "half_pixel" else "")
     using = [entry for entry in entries if entry.convention.coordinates == mode]
     for framework, group in itertools.groupby(using, lambda entry: entry.framework):
@@ -107,7 +120,7 @@ def _users(mode: str, entries: list[catalogue.Entry]) -> Iterator[tuple[str, str
         yield "torch", "despite the name, only while no output length is 1: it is half_pixel"
 
 
-def _merged(entries: list[catalogue.Entry]) -> list[str]:
+def _merged(entries: list[catalogue.ConventionEntry]) -> list[str]:
     """Calls that differ only in their first setting, the kernel, share a line. Mere refinements are left out."""
     kernels: dict[str, list[str]] = {}
     seen = set()

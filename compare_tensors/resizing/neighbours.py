@@ -6,6 +6,7 @@ import numpy as np
 
 import resize_impl as ri
 from resize_impl.coordinates import COORDINATE_MODES
+from resize_impl.identification.tolerances import FLOAT64_SLACK
 from resize_impl.taps import plan_taps
 
 _BY_SIZE = [ri.Geometry.from_sizes(n, m) for n in range(2, 9) for m in range(1, 9) if m != n]
@@ -30,8 +31,8 @@ def separation(mode: str) -> Separation:
         for other in COORDINATE_MODES
         if other != mode
     }
-    neighbour = min(gaps, key=lambda other: ((gaps[other] > 1e-9).sum(), gaps[other].sum()))
-    at = int(np.argmax(gaps[neighbour] > 1e-9))
+    neighbour = min(gaps, key=lambda other: ((gaps[other] > FLOAT64_SLACK).sum(), gaps[other].sum()))
+    at = int(np.argmax(gaps[neighbour] > FLOAT64_SLACK))
     geometry, theirs = _SMALLEST_FIRST[at], _ramps(neighbour)[at]
     ramp = tuple(map(float, range(geometry.in_length)))
     return Separation(neighbour, ramp, geometry.scale, tuple(ours[at].tolist()), tuple(theirs.tolist()))

@@ -1,32 +1,32 @@
 """One ONNX Resize call as a model, and its result in the real onnxruntime."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from compare_tensors.graph.running.runtime import Runtime, element_type
+from resize_impl.frameworks.framework import Kwargs
+from resize_impl.frameworks.onnx import LAST_OLD_OPSET
 
 OPERANDS = {"roi": np.float32, "scales": np.float32, "sizes": np.int64}
 """The node's inputs after X, in order."""
 OPSET = 19
+_OPSETS_WITHOUT_OPTIONAL_INPUTS = (11, 12)
 
 
-def inputs_of(x: np.ndarray, call: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def inputs_of(x: np.ndarray, call: Kwargs) -> dict[str, np.ndarray]:
     """Every input of the node, in order. Before opset 13, roi and scales are there even when they are empty."""
-    required = ("roi", "scales") if 10 < call.get("opset", OPSET) < 13 else ()
+    required = ("roi", "scales") if call.get("opset", OPSET) in _OPSETS_WITHOUT_OPTIONAL_INPUTS else ()
     given = [name for name in OPERANDS if name in call or name in required]
     return {"X": x} | {name: np.array(call.get(name, ()), OPERANDS[name]) for name in given}
 
 
 def build_model(
-    x: np.ndarray, call: Mapping[str, Any], constant: bool, output_shape: tuple[int, ...] | None = None
+    x: np.ndarray, call: Kwargs, constant: bool, output_shape: tuple[int, ...] | None = None
 ) -> onnx.ModelProto:
     """`call` holds the arguments of the framework `onnx`. With `constant`, X is the model's only input."""
     opset, inputs = call.get("opset", OPSET), inputs_of(x, call)
-    slots = [name if name in inputs else "" for name in ("X", *(OPERANDS if opset > 10 else ["scales"]))]
+    slots = [name if name in inputs else "" for name in ("X", *(OPERANDS if opset > LAST_OLD_OPSET else ["scales"]))]
     while not slots[-1]:
         slots.pop()
     attributes = {name: value for name, value in call.items() if name not in (*OPERANDS, "opset")}
@@ -43,7 +43,7 @@ def build_model(
     return helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="compare-tensors")
 
 
-def run_in_onnxruntime(x: np.ndarray, call: Mapping[str, Any], provider: str | None = None) -> np.ndarray:
+def run_in_onnxruntime(x: np.ndarray, call: Kwargs, provider: str | None = None) -> np.ndarray:
     """Raises RunError if onnxruntime refuses."""
     return Runtime(provider).session(build_model(x, call, constant=True)).run({"X": x})["Y"]
 

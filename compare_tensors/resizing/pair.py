@@ -1,28 +1,23 @@
 """`INPUT OUTPUT`: which resize turned one into the other, or whether the stated one did and, if not, what did."""
 
-import itertools
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 import resize_impl as ri
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import check_outputs
-from compare_tensors.core.wording import bracketed, number
-from compare_tensors.resizing import judging, model_input, stating, storing
-from compare_tensors.resizing.pair_files import Request, read_pair
-from compare_tensors.results import Comparison, Finding
-from compare_tensors.results.resize import Coordinates, ResizeResult, Table
-from resize_impl.identification.records import AxisFit, Identification, Match, Undone
+from compare_tensors.core.wording import bracketed
+from compare_tensors.resizing import judging, model_input, pair_text, stating, storing
+from compare_tensors.resizing.findings import as_findings, sentence
+from compare_tensors.resizing.pair_files import PairRequest, read_pair
+from compare_tensors.results import Comparison, Finding, TensorResult
+from compare_tensors.results.resize import Coordinates, ResizeResult
+from resize_impl.identification.records import Identification, Undone
 from resize_impl.identification.rescaling import identify_preprocessing
-from resize_impl.identification.wording import line_text
-
-CALLS_SHOWN = 6
 
 
-def check_pair(request: Request) -> Comparison:
+def check_pair(request: PairRequest) -> Comparison:
     sources = request.input.path, request.output.path
     if request.probe is not None:
         storing.check_suffix(request.probe)
@@ -35,25 +30,20 @@ def check_pair(request: Request) -> Comparison:
         found = stating.explained(x, y, stated, notes) if stated else _identified(x, y, notes)
     except ri.ResizeError as error:
         raise UsageError(f"{sources[0]} to {sources[1]}: {error}") from error
-    findings, tensors = judging.findings_of(found), []
+    ordinary: tuple[Finding, ...] = ()
+    tensors = []
     if found.expected is not None:
         allowed = judging.allowance(x, y) if request.atol is None else request.atol
         result = judging.compared(found.expected, y, allowed, sources[1], stated=request.atol is not None)
         if request.atol is not None:
-            found = replace(found, ok=result.ok, notes=() if result.ok and not found.ok else found.notes)
-            notes += [f"Within --atol, but: {one.summary}" for one in findings if result.ok and one.verified]
-            findings = () if result.ok else findings
-        result = judging.diagnosed(result, findings)
-        if ordinary := tuple(finding for finding in result.findings if finding.verified):
-            findings, found = findings + ordinary, replace(found, notes=found.notes if found.fit else ())
-        tensors.append(replace(result, findings=(), pattern="" if findings else result.pattern))
-    headline = _headline(found, findings, stated)
-    tables = (*_call_tables(found), *(() if found.ok else _fit_table(found.fit)))
-    if found.undone:
-        tables = tuple(_call_tables(_innermost(found), "Calls that give the output once that is undone"))
+            found = _judged_by_atol(found, result.ok, notes)
+        found, ordinary, result = _diagnosed(found, result)
+        tensors.append(result)
+    headline = pair_text.verdict_on(stated, found, ordinary) if stated else pair_text.identity(found)
+    findings = as_findings(found.findings) + ordinary
     details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
     shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
-    resize = ResizeResult(f"{headline}; {shapes}", findings, tables, _coordinates(found), details)
+    resize = ResizeResult(f"{headline}; {shapes}", findings, pair_text.tables(found), _coordinates(found), details)
     return Comparison(
         "match" if found.ok else "differ",
         tuple(tensors),
@@ -64,6 +54,23 @@ def check_pair(request: Request) -> Comparison:
         notes=(*notes, *found.notes, *_probe_notes(found, request.probe)),
         resize=resize,
     )
+
+
+def _judged_by_atol(found: Identification, is_within: bool, notes: list[str]) -> Identification:
+    """Within the user's own tolerance, a departure is only a note."""
+    if not is_within:
+        return replace(found, ok=False)
+    notes += [f"Within --atol, but: {sentence(one.summary)}" for one in found.findings]
+    return replace(found, ok=True, findings=(), notes=found.notes if found.ok else ())
+
+
+def _diagnosed(found: Identification, result: TensorResult) -> tuple[Identification, tuple[Finding, ...], TensorResult]:
+    """The ordinary causes that hold, with the two records cleared of what those make needless."""
+    result = judging.diagnosed(result, has_resize_cause=bool(found.findings))
+    ordinary = tuple(one for one in result.findings if one.verified)
+    if ordinary and not found.fit:
+        found = replace(found, notes=())
+    return found, ordinary, replace(result, findings=(), pattern="" if found.findings or ordinary else result.pattern)
 
 
 def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> Identification:
@@ -92,74 +99,6 @@ def _letterboxed(x: np.ndarray, y: np.ndarray) -> Identification | None:
     )
     note = f"The image is at [{kept}] of the output, and the rest is one colour."
     return Identification(False, (), "", notes=(note, *inner.notes), padded=Undone(inner))
-
-
-def _innermost(found: Identification) -> Identification:
-    return _innermost(found.undone.resize) if found.undone else found
-
-
-def _headline(found: Identification, findings: tuple[Finding, ...], stated: Mapping[str, Any]) -> str:
-    if not stated:
-        if found.ok:
-            return found.convention + ", among others" * found.ambiguous
-        if found.padded:
-            inner = found.padded.resize
-            return (
-                f"padding was added, and {_headline(inner, (), {})}"
-                if inner.undone
-                else f"padding was added after a resize that is {_headline(inner, (), {})}"
-            )
-        if undone := found.undone:
-            change = "the values were rescaled" if found.rescaled else f"the channels were {undone.order}"
-            return f"{change} after a resize that is {_headline(undone.resize, (), {})}"
-        return "no known resize gives this output" if found.fit else "the output is no resize of the input"
-    if not found.ok:
-        causes = {one.cause: one.params.get("alternative") for one in findings if one.verified}
-        needed = " and ".join(cause for cause, is_alternative in causes.items() if not is_alternative)
-        why = ", or ".join([needed or "unexplained", *filter(causes.get, causes)])
-        return (
-            f"the output is not the {' '.join(filter(None, (stated[stating.GRID], stated.get('mode'))))} resize ({why})"
-        )
-    free = {name: value for name, value in found.attributes.items() if value and name not in stated}
-    claim = " ".join(filter(None, (stated[stating.GRID], stated.get("mode") or free.pop("mode", ""))))
-    return f"the output is the {claim} resize" + "".join(f", {name}={value}" for name, value in free.items())
-
-
-def _call_tables(found: Identification, title: str = "Calls that give this output") -> Iterator[Table]:
-    """Every call of the most familiar convention, then one for each other that the input cannot tell from it."""
-    matches = sorted((*found.matches, *found.rearranged), key=lambda match: match.group)
-    groups = [list(group) for _, group in itertools.groupby(matches, lambda match: match.group)]
-    if not groups:
-        return
-    frameworks: dict[str, list[str]] = {}
-    for match in groups[0]:
-        frameworks.setdefault(_pasteable(match), []).append(match.framework)
-    rows = tuple((", ".join(names), code) for code, names in frameworks.items())
-    if not found.ok:
-        yield Table(f"The output is {groups[0][0].convention}, as from", (), rows, 3)
-        return
-    yield Table(title, (), rows, CALLS_SHOWN)
-    if others := tuple((first.framework, _pasteable(first)) for first, *_ in groups[1:]):
-        yield Table("Other conventions that give it on this input", (), others, CALLS_SHOWN)
-
-
-def _pasteable(match: Match) -> str:
-    return match.code + f"  # {match.note}" * bool(match.note)
-
-
-def _fit_table(fits: tuple[AxisFit, ...]) -> Iterator[Table]:
-    rows = tuple(
-        (
-            str(fit.axis),
-            line_text(fit.slope, fit.offset),
-            fit.kernel if fit.exact else f"closest: {fit.kernel}",
-            number(fit.width),
-            fit.border or "not reached",
-        )
-        for fit in fits
-    )
-    if rows:
-        yield Table("Measured from the data", ("axis", "source coordinate", "kernel", "width", "border"), rows)
 
 
 def _coordinates(found: Identification) -> tuple[Coordinates, ...]:

@@ -1,9 +1,7 @@
 """`INPUT OUTPUT` as two arrays: each file's type and shape, from the flags, the other file or the statement."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,36 +11,24 @@ from compare_tensors.core.wording import bracketed
 from compare_tensors.options import parse_integers
 from compare_tensors.resizing import stating
 from compare_tensors.resizing.sides import TensorFile, values_of
+from resize_impl.frameworks.framework import Kwargs
 
 
 @dataclass(frozen=True)
-class Request:
+class PairRequest:
     input: TensorFile
     output: TensorFile
-    stated: Mapping[str, Any]  # arguments of `ri.explain`; none to identify
+    stated: Kwargs  # arguments of `ri.explain`; none to identify
     dtype: str | None = None  # for whichever file records none
     shape: str | None = None
     atol: float | None = None  # judges a stated resize instead of the usual tolerance
     probe: str | None = None  # where to save an input that tells the matching conventions apart
 
 
-def read_pair(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def read_pair(request: PairRequest) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The input, the output, and what was assumed."""
-    files = [request.input, request.output]
-    tensors = [file.open() for file in files]
-    shapeless = [at for at, tensor in enumerate(tensors) if not tensor.origin.shaped and files[at].shape is None]
-    untyped = [at for at, tensor in enumerate(tensors) if not tensor.origin.typed]
-    if request.shape is not None:
-        if shapeless:
-            files[shapeless[0]] = replace(files[shapeless[0]], shape=request.shape)
-        elif parse_integers(request.shape, "--shape", -1) not in [tensor.shape for tensor in tensors]:
-            raise UsageError(
-                "both files record another shape than --shape; --input-shape or --output-shape reshapes one"
-            )
-    if request.dtype is not None:
-        for at in untyped or (0, 1):
-            if untyped or tensors[at].origin.format != "rten":
-                files[at] = replace(files[at], dtype=request.dtype)
+    tensors = [request.input.open(), request.output.open()]
+    files = _described(request, tensors)
     notes = []
     source = tensors[0] if files[0] == request.input else files[0].open()
     if source.origin.raw and tensors[1].origin.typed:
@@ -60,6 +46,24 @@ def read_pair(request: Request) -> tuple[np.ndarray, np.ndarray, list[str]]:
     y = values_of(_shaped(result, files[1], x.ndim), x.dtype)
     opened = zip(files, (source, result), strict=True)
     return x, y, [f"{file.path}: {note}" for file, tensor in opened for note in tensor.origin.notes] + notes
+
+
+def _described(request: PairRequest, tensors: list[Tensor]) -> list[TensorFile]:
+    """The two files, with --shape and --dtype given to whichever lacks them."""
+    files = [request.input, request.output]
+    if request.shape is not None:
+        shapeless = [at for at, tensor in enumerate(tensors) if not tensor.origin.shaped and files[at].shape is None]
+        if shapeless:
+            files[shapeless[0]] = replace(files[shapeless[0]], shape=request.shape)
+        elif parse_integers(request.shape, "--shape", -1) not in [tensor.shape for tensor in tensors]:
+            raise UsageError(
+                "both files record another shape than --shape; --input-shape or --output-shape reshapes one"
+            )
+    if request.dtype is not None:
+        untyped = [at for at, tensor in enumerate(tensors) if not tensor.origin.typed]
+        for at in untyped or [at for at, tensor in enumerate(tensors) if tensor.origin.format != "rten"]:
+            files[at] = replace(files[at], dtype=request.dtype)
+    return files
 
 
 def _shaped(tensor: Tensor, file: TensorFile, rank: int | None) -> Tensor:

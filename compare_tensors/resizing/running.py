@@ -1,8 +1,5 @@
 """`run` and `shape`: one framework's call, with pixels or without."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import resize_impl as ri
 from compare_tensors.core.files import check_outputs
 from compare_tensors.core.tensor import Shape
@@ -12,15 +9,16 @@ from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult
 from resize_impl.frameworks import find_framework
+from resize_impl.frameworks.framework import Kwargs
 
 
-def shape(input_shape: Shape, framework: str, kwargs: Mapping[str, Any]) -> Comparison:
+def shape(input_shape: Shape, framework: str, kwargs: Kwargs) -> Comparison:
     output_shape = ri.output_shape(framework, input_shape, **kwargs)
     data = _call(framework, kwargs) | {"input_shape": input_shape, "output_shape": output_shape}
     return Comparison("match", resize=ResizeResult(bracketed(output_shape), data=data, judges=False))
 
 
-def run(source: TensorFile, output: str, framework: str, kwargs: Mapping[str, Any]) -> Comparison:
+def run(source: TensorFile, output: str, framework: str, kwargs: Kwargs) -> Comparison:
     call = _call(framework, kwargs)
     storing.check_suffix(output)
     check_outputs([output], [source.path])
@@ -31,15 +29,13 @@ def run(source: TensorFile, output: str, framework: str, kwargs: Mapping[str, An
     data = call | {"input_shape": x.shape, "output_shape": y.shape, "dtype": y.dtype.name, "output": output}
     headline = f"Wrote {output}: {y.dtype} {bracketed(y.shape)}, as {call['code']} gives"
     notes = [f"{source.path}: {note}" for note in tensor.origin.notes]
-    notes += [f"{source.path} records no type, and was read as {x.dtype}; --dtype states one."] * (
-        not tensor.origin.typed and x.dtype != "float32"
-    )
-    notes += ["rten's format stores the values as float32."] * (
-        output.lower().endswith(".bin") and y.dtype != "float32"
-    )
+    if not tensor.origin.typed and x.dtype != "float32":
+        notes.append(f"{source.path} records no type, and was read as {x.dtype}; --dtype states one.")
+    if output.lower().endswith(".bin") and y.dtype != "float32":
+        notes.append("rten's format stores the values as float32.")
     return Comparison("match", notes=tuple(notes), resize=ResizeResult(headline, data=data, judges=False))
 
 
-def _call(framework: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def _call(framework: str, kwargs: Kwargs) -> Kwargs:
     row = find_framework(framework)
     return {"framework": row.name, "kwargs": dict(kwargs), "code": row.spell(kwargs)}

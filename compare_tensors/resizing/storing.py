@@ -9,6 +9,9 @@ from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike, atomic
 from compare_tensors.core.wording import bracketed
 
+_LARGEST_PROTO = 2**31 - 2**10  # in bytes: what protobuf can write, less room for the other fields
+_PNG_CHANNELS = ((), (2,), (3,), (4,))
+
 
 def check_suffix(path: PathLike) -> None:
     if Path(path).suffix.lower() not in WRITERS:
@@ -51,7 +54,7 @@ def _json(path: Path, values: np.ndarray) -> None:
 def _tensor_proto(path: Path, values: np.ndarray, name: str | None = None) -> None:
     from onnx import numpy_helper
 
-    if values.nbytes >= 2**31 - 2**10:
+    if values.nbytes >= _LARGEST_PROTO:
         raise UsageError("a TensorProto holds under 2 GB; write .npy")
     path.write_bytes(numpy_helper.from_array(values, name).SerializeToString())
 
@@ -66,7 +69,7 @@ def _image(path: Path, values: np.ndarray) -> None:
     from PIL import Image
 
     pixels = values[..., 0] if values.shape[2:] == (1,) else values
-    if values.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (2,), (3,), (4,)):
+    if values.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in _PNG_CHANNELS:
         raise UsageError(f"a PNG holds uint8 HW or HWC, not {values.dtype} {bracketed(values.shape)}; write .npy")
     Image.fromarray(pixels).save(path, "PNG")
 

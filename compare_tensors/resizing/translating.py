@@ -1,8 +1,5 @@
 """`translate`: the call in another framework that gives the same values, or else the closest."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 import resize_impl as ri
@@ -10,9 +7,10 @@ from compare_tensors.core.tensor import Shape
 from compare_tensors.core.wording import bracketed, number
 from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult, Table
+from resize_impl.frameworks.framework import Kwargs
 
 
-def translate(shape: Shape, dtype: np.dtype, framework: str, kwargs: Mapping[str, Any], target: str) -> Comparison:
+def translate(shape: Shape, dtype: np.dtype, framework: str, kwargs: Kwargs, target: str) -> Comparison:
     found = ri.translate(framework, shape, target, dtype=dtype, **kwargs)
     subject = f"{dtype} {bracketed(shape)}"
     if found.exact:
@@ -28,6 +26,7 @@ def translate(shape: Shape, dtype: np.dtype, framework: str, kwargs: Mapping[str
         )
         tables = [Table(f"For {found.source_code}", (), rows)]
     call = {"framework": found.framework, "kwargs": found.kwargs, "max_abs": found.max_abs, "code": found.code}
-    data = {"translation": found.to_dict(), "matches": [call] * (found.exact and found.input_shape == shape)}
+    replays_as_given = found.exact and found.input_shape == shape
+    data = {"translation": found.to_dict(), "matches": [call] if replays_as_given else []}
     resize = ResizeResult(headline, tables=tuple(tables), data=data)
     return Comparison("match" if found.exact else "differ", notes=found.notes, resize=resize)

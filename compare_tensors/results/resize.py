@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from compare_tensors.results import Finding
 
@@ -30,6 +29,6 @@ class ResizeResult:
     findings: tuple[Finding, ...] = ()
     tables: tuple[Table, ...] = ()  # matching calls, the fit, an audit's nodes, a suite's failures
     coordinates: tuple[Coordinates, ...] = ()
-    data: Mapping[str, Any] = field(default_factory=dict)  # the job's own JSON keys, as plain values and records
+    data: Mapping[str, object] = field(default_factory=dict)  # the job's own JSON keys, as plain values and records
     judges: bool = True  # false for a job that only makes something, whose headline needs no verdict
     tabulates_findings: bool = False  # the tables already hold every finding, in its place

@@ -9,10 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ResizeError, unknown
-from ..plan import Plan, type_name
+from ..plan import Plan, Shape, type_name
 from .arguments import LONGEST_AXIS, Argument, length, several
 
-Shape = tuple[int, ...]
+SIGNAL_RANK, IMAGE_RANK, VOLUME_RANK = 3, 4, 5
+"""With a batch axis and a channel axis."""
+
+Kwargs = dict[str, Any]
+"""Arguments of a framework, by its own names. Their types are as loose as the framework's."""
 Call = SimpleNamespace
 """Every argument of a framework, read and with defaults filled in."""
 
@@ -27,9 +31,10 @@ class Framework:
     layout: str
     arguments: tuple[Argument, ...]
     planner: Callable[[Shape, np.dtype, Call], Plan]
-    speller: Callable[[dict[str, Any]], str]
+    speller: Callable[[str, Kwargs], str]
+    """From code for the input, and the stated arguments, to code for the call."""
 
-    def read(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def read(self, kwargs: Mapping[str, object]) -> Kwargs:
         """Every argument's checked value, with defaults filled in."""
         known = [argument.name for argument in self.arguments]
         for name in kwargs:
@@ -37,7 +42,7 @@ class Framework:
                 raise unknown(f"{self.name} argument", name, known)
         return {argument.name: argument.read(kwargs.get(argument.name)) for argument in self.arguments}
 
-    def plan(self, input_shape: Sequence[int], dtype: DTypeLike, kwargs: Mapping[str, Any]) -> Plan:
+    def plan(self, input_shape: Sequence[int], dtype: DTypeLike, kwargs: Mapping[str, object]) -> Plan:
         shape = several(length)("The input shape", input_shape)
         if shape is None:
             raise ResizeError("A scalar has no axis to resize.")
@@ -45,17 +50,21 @@ class Framework:
         if dtype.kind not in "biu" and type_name(dtype) not in ("float16", "bfloat16", "float32", "float64"):
             raise ResizeError(f"Cannot resize {dtype} values; use float16, bfloat16, float32, float64 or integers.")
         plan = self.planner(shape, dtype, Call(**self.read(kwargs)))
-        if dtype.kind == "b" and plan.dtype is None and any(a.convention.kernel != "nearest" for a in plan.axes):
+        if dtype.kind == "b" and plan.dtype is None and plan.blends:
             raise ResizeError("Booleans cannot be interpolated; use nearest, or convert them to float32.")
         return plan
 
-    def spell(self, kwargs: Mapping[str, Any]) -> str:
-        """The call as code of that framework, on an input named `x`. It states the arguments that `kwargs` states."""
-        stated = {name: value for name, value in self.read(kwargs).items() if kwargs.get(name) is not None}
-        return self.speller({name: value for name, value in stated.items() if value is not None})
+    def stated(self, kwargs: Mapping[str, object]) -> Kwargs:
+        """The checked values of just the arguments that `kwargs` gives."""
+        values = self.read(kwargs)
+        return {name: value for name, value in values.items() if value is not None and kwargs.get(name) is not None}
+
+    def spell(self, kwargs: Mapping[str, object], source: str = "x") -> str:
+        """The call as code of that framework, on the input `source`."""
+        return self.speller(source, self.stated(kwargs))
 
 
-def keywords(values: Mapping[str, Any]) -> str:
+def keywords(values: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
@@ -71,8 +80,8 @@ def require_lengths(shape: Shape, lengths: Mapping[int, int]) -> None:
             raise ResizeError(f"Axis {axis} of the input {list(shape)} is empty, so it cannot be resized.")
         if not 0 < out_length <= LONGEST_AXIS or shape[axis] > LONGEST_AXIS:
             raise ResizeError(
-                f"Axis {axis} would go from {shape[axis]:,} to {out_length:,} values;"
-                f" choose a size or scale that leaves it 1 to {LONGEST_AXIS:,}."
+                f"Axis {axis} would go from {shape[axis]:,} to {out_length:,} values",
+                f"choose a size or scale that leaves it 1 to {LONGEST_AXIS:,}",
             )
 
 

@@ -1,15 +1,14 @@
 """`jax.image.resize`, and Axon's resize layer, which was ported from it."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..convention import Convention
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, flag, length, several
-from .framework import Call, Framework, Shape, is_integer, keywords, require_lengths, require_rank
+from .framework import Call, Framework, Kwargs, is_integer, keywords, require_lengths, require_rank
 
 _NEAREST = Convention("nearest", "tf_half_pixel_for_nn", "float32", nearest="floor")
 _ANTIALIAS = Argument("antialias", "widen the kernel when shrinking", flag, True)
@@ -51,13 +50,13 @@ def _plan_axon(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     return Plan(shape, axes, _output_type(dtype, call))
 
 
-def _spell_axon(stated: dict[str, Any]) -> str:
-    def elixir(value: Any) -> str:
+def _spell_axon(x: str, stated: Kwargs) -> str:
+    def elixir(value: object) -> str:
         if isinstance(value, tuple):
             return "{" + ", ".join(map(str, value)) + "}"
         return f":{value}" if isinstance(value, str) else str(value).lower()
 
-    return f"Axon.Layers.resize(x, {', '.join(f'{name}: {elixir(value)}' for name, value in stated.items())})"
+    return f"Axon.Layers.resize({x}, {', '.join(f'{name}: {elixir(value)}' for name, value in stated.items())})"
 
 
 JAX = Framework(
@@ -83,7 +82,7 @@ JAX = Framework(
         _ANTIALIAS,
     ),
     _plan_jax,
-    lambda stated: f"jax.image.resize(x, {keywords(stated)})",
+    lambda x, stated: f"jax.image.resize({x}, {keywords(stated)})",
 )
 AXON = Framework(
     "axon",

@@ -1,22 +1,20 @@
 """MXNet's `contrib.BilinearResize2D`. Its modes choose only the output size; a scale never sets the step."""
 
-from typing import Any
-
 import numpy as np
 
 from ..convention import Convention
 from ..errors import ResizeError
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, flag, length, scale, several
-from .framework import Call, Framework, Shape, is_integer, keywords, require_lengths, require_rank
+from .framework import Call, Framework, Kwargs, is_integer, keywords, require_lengths, require_rank
 
 _PARITY_MODES = {"to_even_down": (0, -1), "to_even_up": (0, 1), "to_odd_down": (1, -1), "to_odd_up": (1, 1)}
 """The parity wanted, and the move that gets there."""
 
 
-def _shape_of_like(name: str, value: Any) -> Any:
-    return several(length)(name, value.shape if getattr(value, "ndim", 0) > 1 else value)
+def _shape_of_like(name: str, value: object) -> tuple[int, ...] | None:
+    return several(length)(name, getattr(value, "shape", ()) if getattr(value, "ndim", 0) > 1 else value)
 
 
 def _sizes(lengths: Shape, call: Call) -> list[int]:
@@ -47,9 +45,9 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     return Plan(shape, tuple(AxisPlan(a, convention, Geometry.from_sizes_f32(shape[a], m)) for a, m in sizes.items()))
 
 
-def _spell(stated: dict[str, Any]) -> str:
+def _spell(x: str, stated: Kwargs) -> str:
     like = f"mx.nd.zeros({stated.pop('like')}), " if "like" in stated else ""
-    return f"mx.nd.contrib.BilinearResize2D(x, {like}{keywords(stated)})"
+    return f"mx.nd.contrib.BilinearResize2D({x}, {like}{keywords(stated)})"
 
 
 MXNET = Framework(

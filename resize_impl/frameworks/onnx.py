@@ -10,12 +10,25 @@ from ..convention import Convention
 from ..coordinates import COORDINATE_MODES
 from ..errors import ResizeError
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, any_number, counted, exactly_one, flag, integer, length, number, scale, several
-from .framework import Call, Framework, Shape, is_integer, keywords, require_lengths
+from .framework import (
+    IMAGE_RANK,
+    SIGNAL_RANK,
+    VOLUME_RANK,
+    Call,
+    Framework,
+    Kwargs,
+    is_integer,
+    keywords,
+    require_lengths,
+)
 
 RUNTIME_TYPES = ("float32", "float16", "int32", "uint8", "int8")
 """The types that onnxruntime has a resize for on CPU."""
+GRID = "coordinate_transformation_mode"
+LAST_OLD_OPSET = 10
+"""Up to here, Resize and Upsample have only a mode and scales."""
 
 _ARGUMENTS = (
     Argument(
@@ -25,7 +38,7 @@ _ARGUMENTS = (
     Argument("sizes", "an output length for each axis", several(length)),
     Argument("axes", "the axes that scales, sizes and roi refer to; all by default", several(integer)),
     Argument(
-        "coordinate_transformation_mode",
+        GRID,
         "where outputs sample the input",
         default="half_pixel",
         choices=tuple(COORDINATE_MODES),
@@ -99,7 +112,7 @@ def _convention(call: Call, geometry: Geometry) -> Convention:
         cubic_a=f32(call.cubic_coeff_a),
         nearest=call.nearest_mode,
     )
-    if call.opset > 10:
+    if call.opset > LAST_OLD_OPSET:
         return convention
     return replace(convention, coordinates="asymmetric", nearest="ceil" if geometry.step > 1 else "floor")
 
@@ -107,13 +120,14 @@ def _convention(call: Call, geometry: Geometry) -> Convention:
 def _check(call: Call) -> None:
     if call.antialias and call.mode == "nearest":
         raise ResizeError("antialias needs mode 'linear' or 'cubic', not 'nearest'.")
-    if call.opset <= 10 and (call.antialias or call.coordinate_transformation_mode not in ("half_pixel", "asymmetric")):
+    has_other_grid = call.coordinate_transformation_mode not in ("half_pixel", "asymmetric")
+    if call.opset <= LAST_OLD_OPSET and (call.antialias or has_other_grid):
         raise ResizeError(f"Opset {call.opset} has no antialias, and only asymmetric coordinates; use a later one.")
 
 
 def _plan_reference(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     _check(call)
-    if call.opset <= 10 and call.mode == "cubic":
+    if call.opset <= LAST_OLD_OPSET and call.mode == "cubic":
         raise ResizeError(f"Opset {call.opset} has only nearest and linear; use a later one.")
     axes = tuple(
         AxisPlan(axis, _convention(call, geometry), geometry)
@@ -127,18 +141,36 @@ def _runtime_is_channels_last(rank: int, scaled: set[int], call: Call) -> bool:
     """Refuse what onnxruntime has no loop for, and say whether it takes the input as NHWC."""
     if call.mode == "nearest":
         return False
-    channels_last = rank == 4 and 1 in scaled and scaled <= {1, 2}
-    planar = rank == 2 or (rank == 4 and scaled <= {2, 3})
-    volume = rank == 3 or (rank == 5 and scaled <= {2, 3, 4})
+    channels_last = rank == IMAGE_RANK and 1 in scaled and scaled <= {1, 2}
+    keeps_batch_and_channels = scaled.isdisjoint({0, 1})
+    planar = rank == 2 or (rank == IMAGE_RANK and keeps_batch_and_channels)
+    volume = rank == SIGNAL_RANK or (rank == VOLUME_RANK and keeps_batch_and_channels)
     if not (planar or channels_last or (volume and call.mode == "linear")):
         layouts = "HW, NCHW or NHWC" if call.mode == "cubic" else "HW, DHW, NCHW, NHWC or NCDHW"
         raise ResizeError(
-            f"onnxruntime's {call.mode} mode takes {layouts}, not axes {sorted(scaled)} of rank {rank};"
-            " the framework 'onnx' takes any."
+            f"onnxruntime's {call.mode} mode takes {layouts}, not axes {sorted(scaled)} of rank {rank}",
+            "the framework 'onnx' takes any",
         )
     if call.mode == "linear" and call.exclude_outside and not call.antialias:
         raise ResizeError("onnxruntime refuses exclude_outside in linear mode without antialias.")
     return channels_last
+
+
+def runtime_tie_margin(nearest_mode: str) -> float:
+    """onnxruntime takes a coordinate this close to a half for the half."""
+    return 1e-6 if nearest_mode in ("round_prefer_floor", "round_prefer_ceil") else 0.0
+
+
+def _runtime_axes(call: Call, geometries: dict[int, Geometry], **details: Any) -> tuple[AxisPlan, ...]:
+    tie_margin = runtime_tie_margin(call.nearest_mode) if call.opset > LAST_OLD_OPSET else 0.0
+    details |= {"arithmetic": "float32", "tie_margin": tie_margin}
+    axes = []
+    for axis, geometry in geometries.items():
+        convention = replace(_convention(call, geometry), **details)
+        if geometry.scale == 1:  # Such an axis stays in place under every coordinate mode.
+            convention = replace(convention, coordinates="asymmetric")
+        axes.append(AxisPlan(axis, convention, geometry))
+    return tuple(axes)
 
 
 def _plan_runtime(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
@@ -148,44 +180,44 @@ def _plan_runtime(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     filters = call.antialias or (channels_last and call.mode == "cubic")
     if filters and not call.antialias and any(geometry.step > 1 for geometry in geometries.values()):
         raise ResizeError("onnxruntime shrinks NHWC in cubic mode only with antialias.")
-    resized = {axis: g for axis, g in geometries.items() if g.in_length != g.out_length}
+    resized = {axis: g for axis, g in geometries.items() if not g.keeps_length}
     if filters or not resized:
         geometries = resized
-    details: dict[str, Any] = {"arithmetic": "float32", "tie_margin": 1e-6 * call.nearest_mode.startswith("round")}
-    sums: dict[str, Any] = {}
-    if call.opset <= 10:
-        details["tie_margin"] = 0.0
-    if is_integer(dtype) and call.mode != "nearest":
-        if call.mode == "cubic" and resized and not filters:
-            raise ResizeError(f"onnxruntime has no cubic mode for {dtype} without antialias.")
-        if filters:
-            details["fixed_point"] = "22_bits_of_float32" if dtype.itemsize == 1 else None
-            sums = {"rounding": "half_up", "summation": "rounded_passes"}
-        elif channels_last and dtype.itemsize == 1:
-            details |= {"fraction_steps": 1024, "truncates_fraction": True}
-            sums = {"rounding": "truncate", "summation": "in_order"}
-        elif geometries:
-            sums = {"rounding": "truncate", "summation": "joint"}
-            spatial = (1, 2) if channels_last else range(2 * (len(shape) > 3), len(shape))
-            geometries = {
-                axis: geometries.get(axis) or Geometry.from_scale(shape[axis], shape[axis], 1.0) for axis in spatial
-            }
-
-    def convention(geometry: Geometry) -> Convention:
-        """An axis whose scale is 1 stays in place under every coordinate mode."""
-        stated = replace(_convention(call, geometry), **details)
-        return replace(stated, coordinates="asymmetric") if geometry.scale == 1 else stated
-
-    axes = tuple(AxisPlan(axis, convention(g), g) for axis, g in geometries.items())
-    return Plan(shape, axes, fill=call.extrapolation_value, **sums)
+    if not is_integer(dtype) or call.mode == "nearest":
+        return Plan(shape, _runtime_axes(call, geometries), fill=call.extrapolation_value)
+    if filters:
+        axes = _runtime_axes(call, geometries, fixed_point="22_bits_of_float32" if dtype.itemsize == 1 else None)
+        return Plan(shape, axes, rounding="half_up", summation="rounded_passes", fill=call.extrapolation_value)
+    return _plan_runtime_truncating(shape, dtype, call, geometries, channels_last)
 
 
-def _spell(stated: dict[str, Any]) -> str:
-    values = {
-        name: list(value) if isinstance(value, tuple) else int(value) if isinstance(value, bool) else value
-        for name, value in stated.items()
-    }
-    return f"Resize(x, {keywords(values)})"
+def _plan_runtime_truncating(
+    shape: Shape, dtype: np.dtype, call: Call, geometries: dict[int, Geometry], channels_last: bool
+) -> Plan:
+    """Integers, outside the loops that antialias."""
+    if call.mode == "cubic" and geometries:
+        raise ResizeError(f"onnxruntime has no cubic mode for {dtype} without antialias.")
+    if channels_last and dtype.itemsize == 1:
+        axes = _runtime_axes(call, geometries, fraction_steps=1024, truncates_fraction=True)
+        return Plan(shape, axes, rounding="truncate", summation="in_order", fill=call.extrapolation_value)
+    if not geometries:
+        return Plan(shape, (), fill=call.extrapolation_value)
+    first_spatial = 2 if len(shape) >= IMAGE_RANK else 0
+    spatial = (1, 2) if channels_last else range(first_spatial, len(shape))
+    geometries = {axis: geometries.get(axis) or Geometry.from_scale(shape[axis], shape[axis], 1.0) for axis in spatial}
+    axes = _runtime_axes(call, geometries)
+    return Plan(shape, axes, rounding="truncate", summation="joint", fill=call.extrapolation_value)
+
+
+def as_attributes(values: Kwargs) -> Kwargs:
+    """Checked arguments in the types that ONNX gives them: lists, and integers for flags."""
+    lists = {name: list(value) for name, value in values.items() if isinstance(value, tuple)}
+    flags = {name: int(value) for name, value in values.items() if isinstance(value, bool)}
+    return values | lists | flags
+
+
+def _spell(x: str, stated: Kwargs) -> str:
+    return f"Resize({x}, {keywords(as_attributes(stated))})"
 
 
 _LAYOUT = "any rank; scales or sizes name every axis, or those in axes"

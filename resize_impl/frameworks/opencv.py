@@ -1,18 +1,21 @@
 """`cv2.resize`. Its 8-bit arithmetic varies with the build, so bytes are the rounded float result."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..convention import Convention
 from ..errors import ResizeError
 from ..geometry import Geometry
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, length, scale, several
-from .framework import Call, Framework, Shape, require_lengths, require_rank
+from .framework import Call, Framework, Kwargs, require_lengths, require_rank
 
 _LAYOUT = "HW or HWC"
+OPENCV_RANKS = (2, 3)
+_IPP_CHANNELS = ((), (1,), (3,), (4,))
+_HALVING = [0.5, 0.5]
+"""The scales at which OpenCV runs its area loop in the place of linear."""
 _CONVENTIONS = {
     "INTER_NEAREST": Convention("nearest", "asymmetric", nearest="floor"),
     "INTER_LINEAR": Convention("linear", arithmetic="fused"),
@@ -25,18 +28,18 @@ _CONVENTIONS = {
 """In the order of OpenCV's enumeration."""
 
 
-def _scale_or_unset(name: str, value: Any) -> float | None:
+def _scale_or_unset(name: str, value: object) -> float | None:
     return None if isinstance(value, int | float) and value == 0 else scale(name, value)
 
 
 def _runs_in_ipp(kernel: str, shape: Shape, dtype: np.dtype) -> bool:
     """x86 builds hand these to Intel's library, whose coordinates are float64. It shows on long axes."""
     has_loop = kernel == "linear" or (kernel == "cubic" and dtype != np.float64)
-    return has_loop and shape[2:] in ((), (1,), (3,), (4,))
+    return has_loop and shape[2:] in _IPP_CHANNELS
 
 
 def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
-    require_rank("opencv", shape, (2, 3), _LAYOUT)
+    require_rank("opencv", shape, OPENCV_RANKS, _LAYOUT)
     lengths = shape[:2]
     by_size = call.dsize not in (None, (0, 0))
     if by_size:
@@ -49,7 +52,7 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     if sizes == lengths:
         return Plan(shape, ())
     scales = [m / n for m, n in zip(sizes, lengths, strict=True)] if by_size else [call.fy, call.fx]
-    halved = call.interpolation.startswith("INTER_LINEAR") and scales == [0.5, 0.5]
+    halved = call.interpolation.startswith("INTER_LINEAR") and scales == _HALVING
     convention = _CONVENTIONS["INTER_AREA" if halved else call.interpolation]
     if convention.kernel == "area" and max(scales) > 1:
         convention = Convention("area_blend")
@@ -65,10 +68,12 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     return Plan(shape, axes, rounding="half_up", summation="approximate") if dtype == np.uint8 else Plan(shape, axes)
 
 
-def _spell(stated: dict[str, Any]) -> str:
+def _spell(x: str, stated: Kwargs) -> str:
     dsize = stated.pop("dsize", None)
-    rest = "".join(f", {name}={'cv2.' * (name == 'interpolation')}{value}" for name, value in stated.items())
-    return f"cv2.resize(x, {dsize}{rest})"
+    if "interpolation" in stated:
+        stated["interpolation"] = f"cv2.{stated['interpolation']}"
+    rest = "".join(f", {name}={value}" for name, value in stated.items())
+    return f"cv2.resize({x}, {dsize}{rest})"
 
 
 OPENCV = Framework(

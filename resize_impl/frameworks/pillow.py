@@ -1,18 +1,19 @@
 """Pillow's `Image.resize`, on the image that `Image.fromarray` makes of an array."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..convention import Convention
 from ..errors import ResizeError
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, length, number, several
-from .framework import Call, Framework, Shape, is_integer, require_lengths, require_rank
+from .framework import Call, Framework, Kwargs, is_integer, require_lengths, require_rank
 
 _LAYOUT = "HW or HWC"
+_WITH_ALPHA = ((2,), (4,))
+"""The channels of the modes LA and RGBA."""
 _KERNELS = {
     "NEAREST": "nearest",
     "LANCZOS": "lanczos3",
@@ -59,14 +60,14 @@ def _plan(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     )
     if not is_integer(dtype):
         return Plan(shape, axes, np.dtype(np.float32) if dtype == np.float64 else None)
-    has_alpha = convention.fixed_point is not None and shape[2:] in ((2,), (4,)) and bool(axes)
+    has_alpha = convention.fixed_point is not None and shape[2:] in _WITH_ALPHA and bool(axes)
     return Plan(shape, axes, rounding="half_up", summation="rounded_passes", premultiplies_alpha=has_alpha)
 
 
-def _spell(stated: dict[str, Any]) -> str:
+def _spell(x: str, stated: Kwargs) -> str:
     resample = f", Image.Resampling.{stated['resample']}" if "resample" in stated else ""
     box = f", box={stated['box']}" if "box" in stated else ""
-    return f"Image.fromarray(x).resize({stated['size']}{resample}{box})"
+    return f"Image.fromarray({x}).resize({stated['size']}{resample}{box})"
 
 
 PILLOW = Framework(

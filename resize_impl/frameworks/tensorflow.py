@@ -1,16 +1,15 @@
 """`tf.image.resize`, and the TensorFlow 1 operators that three of its methods still run."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..convention import Convention
 from ..errors import ResizeError
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, flag, length, several
-from .framework import Call, Framework, Shape, keywords, require_lengths, require_rank
+from .framework import Call, Framework, Kwargs, keywords, require_lengths, require_rank
 
 _LAYOUT = "NHWC or HWC"
 _SIZE = Argument("size", "the output height and width", several(length), required=True)
@@ -74,9 +73,9 @@ def _plan_version_2(shape: Shape, _: np.dtype, call: Call) -> Plan:
     return _plan(shape, Convention(kernel, "half_pixel", "float32", "renormalise", call.antialias, -0.5), geometries)
 
 
-def _spell_version_1(stated: dict[str, Any]) -> str:
+def _spell_version_1(x: str, stated: Kwargs) -> str:
     method = stated.pop("method", "bilinear")
-    return f"tf.compat.v1.image.resize_{method}(x, {keywords(stated)})"
+    return f"tf.compat.v1.image.resize_{method}({x}, {keywords(stated)})"
 
 
 TENSORFLOW = Framework(
@@ -91,7 +90,7 @@ TENSORFLOW = Framework(
         Argument("antialias", "widen the kernel when shrinking", flag, False),
     ),
     _plan_version_2,
-    lambda stated: f"tf.image.resize(x, {keywords(stated)})",
+    lambda x, stated: f"tf.image.resize({x}, {keywords(stated)})",
 )
 TENSORFLOW1 = Framework(
     "tensorflow1",

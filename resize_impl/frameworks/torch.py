@@ -3,16 +3,25 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..convention import Convention
 from ..errors import ResizeError
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, exactly_one, flag, length, one_or_several, scale
-from .framework import Call, Framework, Shape, is_integer, keywords, require_lengths, require_rank
+from .framework import (
+    IMAGE_RANK,
+    VOLUME_RANK,
+    Call,
+    Framework,
+    Kwargs,
+    is_integer,
+    keywords,
+    require_lengths,
+    require_rank,
+)
 
 _LAYOUT = "N, C and one to three spatial axes"
 _RANKS = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
@@ -84,20 +93,25 @@ def _torch_nearest(axis: int, geometry: Geometry, mode: str, small_image: bool, 
 
 def _plan_torch(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     geometries = _geometries("torch", shape, call)
-    if call.antialias and _RANKS.get(call.mode) != 4:
+    blends_images = _RANKS.get(call.mode) == IMAGE_RANK
+    if call.antialias and not blends_images:
         raise ResizeError(f"antialias needs mode 'bilinear', 'bicubic' or 'lanczos', not {call.mode!r}.")
     if call.mode == "lanczos" and (call.align_corners or not call.antialias):
         raise ResizeError("Mode 'lanczos' needs antialias, and cannot take align_corners.")
-    double = dtype == np.float64
-    if call.mode.startswith("nearest"):
-        small = len(shape) == 4 and sum(g.out_length for g in geometries.values()) <= _SMALL_IMAGE
+    if call.mode in ("nearest", "nearest-exact"):
+        double = dtype == np.float64
+        small = len(shape) == IMAGE_RANK and sum(g.out_length for g in geometries.values()) <= _SMALL_IMAGE
         return Plan(shape, tuple(_torch_nearest(axis, g, call.mode, small, double) for axis, g in geometries.items()))
-    fixed_point = dtype == np.uint8 and _RANKS.get(call.mode) == 4
-    if is_integer(dtype) and not fixed_point:
+    if is_integer(dtype) and not (dtype == np.uint8 and blends_images):
         raise ResizeError(f"torch has no {call.mode} mode for {dtype}; convert the input to float32.")
     if call.mode == "area":
         return Plan(shape, tuple(AxisPlan(axis, _ADAPTIVE, g) for axis, g in geometries.items()))
-    double |= fixed_point
+    return _plan_torch_kernel(shape, dtype, call, geometries)
+
+
+def _plan_torch_kernel(shape: Shape, dtype: np.dtype, call: Call, geometries: dict[int, Geometry]) -> Plan:
+    fixed_point = dtype == np.uint8
+    double = fixed_point or dtype == np.float64
     convention = _interpolating(call, double)
     if call.antialias:
         convention = Convention(
@@ -105,7 +119,7 @@ def _plan_torch(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
         )
         geometries = {axis: _corner_step(g) if call.align_corners else g for axis, g in geometries.items()}
     if call.antialias or fixed_point or call.mode != "bicubic":
-        geometries = {axis: g for axis, g in geometries.items() if g.in_length != g.out_length}
+        geometries = {axis: g for axis, g in geometries.items() if not g.keeps_length}
     if fixed_point:
         convention = replace(convention, fixed_point="int16")
     axes = tuple(AxisPlan(axis, convention, g if double else _in_float32(g)) for axis, g in geometries.items())
@@ -116,13 +130,13 @@ def _plan_oneflow(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     geometries = _geometries("oneflow", shape, call)
     if is_integer(dtype) and call.mode != "nearest":
         raise ResizeError(f"oneflow has no {call.mode} mode for {dtype}; convert the input to float32.")
-    if len(shape) < 5 and all(g.in_length == g.out_length for g in geometries.values()):
+    if len(shape) < VOLUME_RANK and all(g.keeps_length for g in geometries.values()):
         return Plan(shape, ())
     double = dtype == np.float64
     if call.mode == "area":
         convention = _ADAPTIVE
     elif call.mode == "nearest":
-        convention, double = Convention("nearest", "asymmetric", "fused", nearest="floor"), len(shape) < 5
+        convention, double = Convention("nearest", "asymmetric", "fused", nearest="floor"), len(shape) < VOLUME_RANK
     elif call.mode == "linear":  # The step is float32 but the coordinate float64.
         convention = Convention("linear", "asymmetric" if call.align_corners else "half_pixel")
         geometries = {axis: _corner_step(g) if call.align_corners else g for axis, g in geometries.items()}
@@ -131,8 +145,8 @@ def _plan_oneflow(shape: Shape, dtype: np.dtype, call: Call) -> Plan:
     return Plan(shape, tuple(AxisPlan(a, convention, g if double else _in_float32(g)) for a, g in geometries.items()))
 
 
-def _speller(module: str) -> Callable[[dict[str, Any]], str]:
-    return lambda stated: f"{module}.nn.functional.interpolate(x, {keywords(stated)})"
+def _speller(module: str) -> Callable[[str, Kwargs], str]:
+    return lambda x, stated: f"{module}.nn.functional.interpolate({x}, {keywords(stated)})"
 
 
 _SHARED_MODES = ("nearest", "linear", "bilinear", "bicubic", "trilinear", "area")

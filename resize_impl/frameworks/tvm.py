@@ -1,16 +1,14 @@
 """TVM's `resize1d`, `resize2d` and `resize3d`, and the `upsampling` operators that size them by a scale."""
 
-from typing import Any
-
 import numpy as np
 
 from ..convention import Convention
 from ..coordinates import COORDINATE_MODES, NearestRule
 from ..errors import ResizeError
 from ..geometry import Geometry, f32
-from ..plan import AxisPlan, Plan
+from ..plan import AxisPlan, Plan, Shape
 from .arguments import Argument, counted, exactly_one, flag, length, number, one_or_several, scale
-from .framework import Call, Framework, Shape, keywords, require_lengths, require_rank
+from .framework import IMAGE_RANK, Call, Framework, Kwargs, keywords, require_lengths, require_rank
 
 _LAYOUTS = ("NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC")
 _SCALES = {"D": "scale_d", "H": "scale_h", "W": "scale_w"}
@@ -44,7 +42,7 @@ def _plan(shape: Shape, _: np.dtype, call: Call) -> Plan:
     coordinates = call.coordinate_transformation_mode
     rounding = call.rounding_method
     if rounding is None:
-        rounding = "round" if len(shape) == 4 else ""
+        rounding = "round" if len(shape) == IMAGE_RANK else ""
     rule, margin = _ROUNDINGS[rounding or ("round" if coordinates == "align_corners" else "floor")]
     convention = Convention(
         call.method.removesuffix("_neighbor"),
@@ -59,7 +57,7 @@ def _plan(shape: Shape, _: np.dtype, call: Call) -> Plan:
     return Plan(shape, axes, rounding="truncate")
 
 
-def _spell(stated: dict[str, Any]) -> str:
+def _spell(x: str, stated: Kwargs) -> str:
     scales = {letter: stated.pop(name) for letter, name in _SCALES.items() if name in stated}
     size = stated.pop("size", None)
     spatial = len(size) if isinstance(size, tuple) else 3 if "D" in scales else 2
@@ -69,10 +67,14 @@ def _spell(stated: dict[str, Any]) -> str:
         size = "[" + ", ".join(f"round(int(x.shape[{axis}]) * {factor})" for axis, factor in axes) + "]"
     if "cubic_exclude" in stated:
         stated["cubic_exclude"] = int(stated["cubic_exclude"])
-    if len(layout) > 3:
-        return f"relax.op.image.resize{len(layout) - 2}d(x, size={size}{', ' * bool(stated)}{keywords(stated)})"
+    if "H" in layout:
+        return f"relax.op.image.resize{len(layout) - 2}d({x}, size={size}{_after_comma(stated)})"
     renamed = {name.replace("cubic_", "bicubic_"): value for name, value in stated.items()}
-    return f"topi.image.resize1d(x, roi=(0.0, 0.0), size={size}{', ' * bool(stated)}{keywords(renamed)})"
+    return f"topi.image.resize1d({x}, roi=(0.0, 0.0), size={size}{_after_comma(renamed)})"
+
+
+def _after_comma(values: Kwargs) -> str:
+    return f", {keywords(values)}" if values else ""
 
 
 TVM = Framework(

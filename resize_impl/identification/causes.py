@@ -1,93 +1,129 @@
-"""The sentence that each cause deserves, from the plan before and after that one change."""
+"""The ways in which a runtime departs from a stated resize, as data. `wording.findings` puts them into words."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
 
-import numpy as np
+from ..plan import Plan, Rounding, Shape
 
-from ..convention import Convention
-from ..plan import AxisPlan, Plan
-from .records import Finding
-from .wording import kernel_text, line_of, line_text, rule_text
-
-
-def _differing(before: Plan, after: Plan) -> tuple[AxisPlan, AxisPlan]:
-    """The last axis whose coordinates differ."""
-    pairs = sorted(zip(before.axes, after.axes, strict=True), key=lambda pair: pair[0].axis)
-    return max(reversed(pairs), key=lambda pair: not np.allclose(pair[0].coordinates(), pair[1].coordinates()))
+ChannelSide = Literal["first", "last"]
 
 
-def _on_lines(cause: str, opening: Callable[[AxisPlan, AxisPlan], str]) -> Callable[[Plan, Plan], Finding]:
-    def word(before: Plan, after: Plan) -> Finding:
-        old, new = _differing(before, after)
+class ResizeCause(StrEnum):
+    """Its value is the name in reports."""
 
-        def source(along: AxisPlan) -> str:
-            slope, offset = line_of(along)
-            return line_text(slope * (along.geometry.out_length > 1), offset)
-
-        actual, expected = source(new), source(old)
-        same_on_all = len({(a.geometry.step, a.geometry.out_length > 1, source(a)) for a in before.axes}) == 1
-        where = "" if same_on_all else f" on axis {old.axis}"
-        params = {"axis": old.axis, "actual": actual, "expected": expected}
-        if cause == "coordinate-mode":
-            params["expected"] = str(old.convention.coordinates)
-            params["actual"] = new.convention.coordinates if isinstance(new.convention.coordinates, str) else actual
-        return Finding(cause, True, f"{opening(old, new)}: source = {actual}{where}, should be {expected}", params)
-
-    return word
+    COORDINATE_MODE = "coordinate-mode"
+    KERNEL = "kernel"
+    NEAREST_RULE = "nearest-rule"
+    ANTIALIAS = "antialias"
+    SCALE_FROM_SIZES = "scale-from-sizes"
+    SIZE_ROUNDING = "size-rounding"
+    INVERTED_SCALE = "inverted-scale"
+    WRONG_LAYOUT = "wrong-layout"
+    ROUNDING = "rounding"
 
 
-def _step_opening(old: AxisPlan, new: AxisPlan) -> str:
-    n, m = new.geometry.in_length, new.geometry.out_length
-    if abs(new.geometry.step - n / m) < 1e-9:
-        return f"the step is taken from the sizes, {n}/{m}, not from the scale {1 / old.geometry.step:.6g}"
-    return f"the step is taken from a scale of {1 / new.geometry.step:.6g}, not from the sizes, {n}/{m}"
+@dataclass(frozen=True)
+class PlanChanged:
+    """Another step, grid or kernel. The two plans differ by that alone."""
+
+    cause: ResizeCause
+    actual: Plan
+    expected: Plan
 
 
-def _grid_opening(old: AxisPlan, new: AxisPlan) -> str:
-    mode = new.convention.coordinates
-    name = mode if isinstance(mode, str) else "those of no ONNX mode"
-    return f"the coordinates are {name}, not {old.convention.coordinates}"
+@dataclass(frozen=True)
+class LengthOffByOne:
+    cause = ResizeCause.SIZE_ROUNDING
+    actual: Plan
+    expected: Shape
 
 
-def _conventions(before: Plan, after: Plan) -> tuple[Convention, Convention]:
-    old, new = _differing(before, after)
-    return old.convention, new.convention
+@dataclass(frozen=True)
+class LengthsDivided:
+    """By the scales, where they should be multiplied."""
+
+    cause = ResizeCause.INVERTED_SCALE
+    actual: Shape
+    expected: Shape
 
 
-def _kernel(before: Plan, after: Plan) -> Finding:
-    old, new = _conventions(before, after)
-    actual, expected = kernel_text(new), kernel_text(old)
-    if actual == expected:
-        edges = {"clamp": "the edge pixels repeated", "renormalise": "the taps outside dropped (exclude_outside)"}
-        actual, expected = f"{actual} with {edges[new.border]}", f"{expected} with {edges[old.border]}"
-    return Finding(
-        "kernel", True, f"the kernel is {actual}, should be {expected}", {"actual": actual, "expected": expected}
-    )
+@dataclass(frozen=True)
+class WrongAxes:
+    cause = ResizeCause.WRONG_LAYOUT
+    operand: Literal["scales", "sizes"]
+    actual_axes: tuple[int, ...]
+    expected_axes: tuple[int, ...]
+    actual: Shape
+    expected: Shape
 
 
-def _nearest_rule(before: Plan, after: Plan) -> Finding:
-    expected, actual = map(rule_text, _conventions(before, after))
-    summary = f"nearest picks its pixel by {actual}, should be {expected}"
-    return Finding("nearest-rule", True, summary, {"actual": actual, "expected": expected})
+@dataclass(frozen=True)
+class ChannelsMoved:
+    """The output has its channels on this side, and the input on the other."""
+
+    cause = ResizeCause.WRONG_LAYOUT
+    side: ChannelSide
+    actual: Shape
+    expected: Shape
 
 
-def _antialias(before: Plan, after: Plan) -> Finding:
-    old, new = _conventions(before, after)
-    if new.antialias:
-        edges = " and renormalised at the edges" if new.border == "renormalise" != old.border else ""
-        summary = f"antialias is on: the kernel is widened by the step{edges}, should be left as it is"
-    else:
-        summary = "antialias is off: the kernel keeps its width, should be widened by the step"
-    return Finding("antialias", True, summary, {"actual": int(new.antialias), "expected": int(old.antialias)})
+@dataclass(frozen=True)
+class ChannelsMisread:
+    """Both buffers were taken to have their channels on this side."""
+
+    cause = ResizeCause.WRONG_LAYOUT
+    side: ChannelSide
 
 
-WORDINGS: dict[str, Callable[[Plan, Plan], Finding]] = {
-    "inverted-scale": _on_lines(
-        "inverted-scale", lambda old, _: f"the scale is inverted in {old.convention.coordinates}"
-    ),
-    "scale-from-sizes": _on_lines("scale-from-sizes", _step_opening),
-    "coordinate-mode": _on_lines("coordinate-mode", _grid_opening),
-    "kernel": _kernel,
-    "nearest-rule": _nearest_rule,
-    "antialias": _antialias,
-}
+@dataclass(frozen=True)
+class AxisNotCopied:
+    """An axis that keeps its length was resampled, where `runtime` copies it."""
+
+    cause = ResizeCause.SCALE_FROM_SIZES
+    axis: int
+    scale: float
+    runtime: str
+
+
+@dataclass(frozen=True)
+class MovedTie:
+    """The first of `count` outputs, among the `length` of an axis, that take another pixel."""
+
+    axis: int
+    index: int
+    coordinate: float
+    actual: int
+    expected: int
+    count: int
+    length: int
+
+
+@dataclass(frozen=True)
+class TiesMoved:
+    """Float rounding decided nearest's ties the other way."""
+
+    cause = ResizeCause.NEAREST_RULE
+    example: MovedTie | None
+
+
+@dataclass(frozen=True)
+class SumsRounded:
+    """The sums became integers in another way."""
+
+    cause = ResizeCause.ROUNDING
+    actual: Rounding | Literal["other_ties", "fixed_point", "each_pass"]
+    expected: Rounding
+
+
+Departure = (
+    PlanChanged
+    | LengthOffByOne
+    | LengthsDivided
+    | WrongAxes
+    | ChannelsMoved
+    | ChannelsMisread
+    | AxisNotCopied
+    | TiesMoved
+    | SumsRounded
+)

@@ -6,13 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from ..convention import Convention
-from ..plan import Plan
-from .crops import Line, crop_line
-from .evidence import Evidence
-from .fit import Fitter, Model, kernel_width
+from ..plan import Line, Plan
+from .crops import crop_line
+from .fit import Fitter, ResizeModel, kernel_width
 from .grid import rough_grids
+from .pair import ResizePair
 from .records import AxisFit
-from .wording import line_of
 
 _RELATED = 0.45
 """The correlation of fine detail from which an output is worth a closer look."""
@@ -22,6 +21,14 @@ _MOST_LEFT = 0.8
 """The share of the output's spread that an exact fit may leave. A half is within rounding of any mask."""
 _LITTLE_LEFT = 0.05
 """The share of the output's spread that a gain and bias may leave, and still be reported."""
+_SURELY_BEST = 0.98
+"""The correlation of fine detail from which no other grid is tried."""
+_VALUES_AN_UNKNOWN = 16
+"""Needed before a fit that is not exact says anything."""
+_LEAST_RANGE = 4
+"""In tolerances. An output that varies by less is fitted by anything flat."""
+_REACH_OF_A_SCALE = 3
+"""In steps: how far a scale can move either end of a line from the usual grid."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,9 @@ class Measurement:
 class Measurer:
     """Measures in two steps, so that a caller can first ask whether there is anything to measure."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._fitter = Fitter(evidence)
-        self._grids = (grid for grid in rough_grids(evidence) if grid.correlation >= _RELATED)
+    def __init__(self, pair: ResizePair) -> None:
+        self._fitter = Fitter(pair)
+        self._grids = (grid for grid in rough_grids(pair) if grid.correlation >= _RELATED)
         self._first = next(self._grids, None)
 
     @property
@@ -59,32 +66,32 @@ class Measurer:
         """From the usual grid, by more than a scale could move it."""
         if self._first is None:
             return False
-        shape, output_shape = self._fitter.evidence.x.shape, self._fitter.evidence.y.shape
-        return any(
-            max(abs(offset), abs(slope * output_shape[a] + offset - shape[a])) > 3 * max(shape[a] / output_shape[a], 1)
-            for a, (slope, offset) in self._first.lines.items()
-        )
+        for axis, (slope, offset) in self._first.lines.items():
+            n, m = self._fitter.pair.lengths[axis]
+            if max(abs(offset), abs(slope * m + offset - n)) > _REACH_OF_A_SCALE * max(n / m, 1):
+                return True
+        return False
 
     @cached_property
     def measurement(self) -> Measurement:
         fitter, grid = self._fitter, self._first
-        best: tuple[float, Model] | None = None
-        varies = np.ptp(fitter.wanted) > 4 * fitter.evidence.tolerance  # If not, anything flat fits.
+        best: tuple[float, ResizeModel] | None = None
+        varies = np.ptp(fitter.wanted) > _LEAST_RANGE * fitter.pair.limits.tolerance
         while grid is not None:
             model = fitter.best_model(grid.lines)
             unknowns = 2 * len(model.lines)
-            is_telling = varies and len(fitter.wanted) >= 2 * unknowns + 2 and fitter.share_left(model) < _MOST_LEFT
-            if is_telling and fitter.is_exact(model):
+            is_informative = varies and len(fitter.wanted) >= 2 * unknowns + 2 and fitter.share_left(model) < _MOST_LEFT
+            if is_informative and fitter.is_exact(model):
                 return self._report(model, exact=True)
             detail = fitter.detail(model)
-            if len(fitter.wanted) >= 16 * unknowns and detail > (best[0] if best else _FAITHFUL):
+            if len(fitter.wanted) >= _VALUES_AN_UNKNOWN * unknowns and detail > (best[0] if best else _FAITHFUL):
                 best = detail, model
-            grid = next(self._grids, None) if detail < 0.98 else None
+            grid = next(self._grids, None) if detail < _SURELY_BEST else None
         return self._report(best[1], exact=False) if best else Measurement()
 
-    def _report(self, model: Model, *, exact: bool) -> Measurement:
+    def _report(self, model: ResizeModel, *, exact: bool) -> Measurement:
         fitter = self._fitter
-        gain, bias = fitter.affine(fitter.predicted(model))
+        gain, bias = fitter.affine(model)
         if not exact and (gain, bias) != (1, 0) and fitter.share_left(model) > _LITTLE_LEFT:
             return Measurement()  # Between unlike ranges, any gain removes most of the error.
         border = model.border if exact and fitter.border_shows(model) else None
@@ -95,16 +102,16 @@ class Measurer:
             _axis_fit(axis, line, model.convention, abs(line[0]), border, holds, sources[axis])
             for axis, line in model.lines.items()
         )
-        first_miss = tuple(map(int, np.ravel(np.unravel_index(misses[:1], fitter.evidence.y.shape))))
+        first_miss = tuple(map(int, np.ravel(np.unravel_index(misses[:1], fitter.pair.y.shape))))
         crop = fitter.nearest_crop(model) if exact else {}
-        is_crop = all(crop_line(fitter.evidence.x.shape[axis], *crop[axis]) == model.lines[axis] for axis in crop)
+        is_crop = all(crop_line(fitter.pair.x.shape[axis], *crop[axis]) == model.lines[axis] for axis in crop)
         return Measurement(fit, gain, bias, len(misses), first_miss, crop if is_crop else {})
 
 
 def fit_of(plan: Plan) -> tuple[AxisFit, ...]:
     """The lines of a plan that was found to reproduce the output."""
     return tuple(
-        _axis_fit(a.axis, line_of(a), a.convention, a.geometry.step, a.convention.border, True, a.coordinates())
+        _axis_fit(a.axis, a.line(), a.convention, a.geometry.step, a.convention.border, True, a.coordinates())
         for a in sorted(plan.axes, key=lambda along: along.axis)
     )
 

@@ -1,11 +1,15 @@
 """What identifying, explaining and translating a resize return."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .layouts import View
+from ..frameworks.framework import Kwargs
+from .causes import Departure
+from .layouts import AxisView
+
+Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -13,7 +17,7 @@ class Match:
     """A call that was replayed on the whole input and gave the output."""
 
     framework: str
-    kwargs: dict[str, Any]
+    kwargs: Kwargs
     max_abs: float
     code: str
     """The call in the framework's own language, on an input named `x`."""
@@ -22,10 +26,10 @@ class Match:
     convention: str = ""
     """What the call does, in words."""
     note: str = ""
-    view: View | None = field(default=None, compare=False, repr=False)
+    view: AxisView | None = field(default=None, compare=False, repr=False)
     """If the call reproduces the output just by moving the input's axes, how."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {name: value for name, value in vars(self).items() if name != "view"}
 
 
@@ -46,20 +50,30 @@ class AxisFit:
     coordinates: np.ndarray = field(compare=False, repr=False)
     """The source coordinate of each output; NaN where the data does not show it."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {name: value for name, value in vars(self).items() if name != "coordinates"}
 
 
 @dataclass(frozen=True)
-class Finding:
-    cause: str
-    verified: bool
+class ResizeFinding:
+    """A departure from the stated resize, with its words."""
+
+    departure: Departure = field(compare=False, repr=False)
     summary: str
     """What the runtime did, and what it should do."""
-    params: dict[str, Any] = field(default_factory=dict)
+    params: Json
+    is_alternative: bool = False
+    """Whether it belongs to another explanation than the first, which reproduces the output equally well."""
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+    verified: ClassVar[bool] = True
+    """A departure is reported only once it has reproduced the whole output."""
+
+    @property
+    def cause(self) -> str:
+        return self.departure.cause.value
+
+    def to_dict(self) -> Json:
+        return {"cause": self.cause, "verified": self.verified, "summary": self.summary, "params": self.params}
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,7 @@ class Undone:
     """If given, channel c of the output is `gains[c] * resized + offsets[c]`."""
     reversed_channels: bool = False
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return vars(self) | {"resize": self.resize.to_dict()}
 
 
@@ -89,7 +103,7 @@ class Identification:
     rearranged: tuple[Match, ...] = ()
     """Calls that reproduce the output once the input has the framework's axis order or type, as `code` shows."""
     fit: tuple[AxisFit, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[ResizeFinding, ...] = ()
     notes: tuple[str, ...] = ()
     ambiguous: bool = False
     """Whether conventions that differ on other inputs agree on this one."""
@@ -97,7 +111,7 @@ class Identification:
     """If so, an input of the same shape and type on which they part."""
     convention: str = ""
     """What reproduces the output, in words; empty if nothing does."""
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: Kwargs = field(default_factory=dict)
     """The values that reproduce the output, for the attributes that were left free."""
     reordered: Undone | None = None
     """If the output is a resize but for the order or the place of its channels."""
@@ -113,8 +127,9 @@ class Identification:
     def undone(self) -> Undone | None:
         return self.padded or self.rescaled or self.reordered
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         listed = {name: getattr(self, name) for name in ("matches", "rearranged", "fit", "findings")}
+        undone = {"reordered": self.reordered, "rescaled": self.rescaled, "padded": self.padded}
         return {
             "verdict": "match" if self.ok else "differ",
             "axes": list(self.axes),
@@ -124,11 +139,7 @@ class Identification:
             "ambiguous": self.ambiguous,
             **{name: [record.to_dict() for record in records] for name, records in listed.items()},
             "notes": list(self.notes),
-            **{
-                name: undone.to_dict()
-                for name in ("reordered", "rescaled", "padded")
-                if (undone := getattr(self, name))
-            },
+            **{name: record.to_dict() for name, record in undone.items() if record},
         }
 
 
@@ -137,7 +148,7 @@ class Translation:
     exact: bool
     """Whether the call reproduces the source's values on every probe. If not, it is the closest."""
     framework: str
-    kwargs: dict[str, Any]
+    kwargs: Kwargs
     code: str
     input_shape: tuple[int, ...]
     """The shape that `kwargs` is for. It is not the source's if `code` has to move axes."""
@@ -148,5 +159,5 @@ class Translation:
     """Why the values differ, if they do."""
     notes: tuple[str, ...] = ()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {**vars(self), "input_shape": list(self.input_shape), "notes": list(self.notes)}

@@ -51,7 +51,8 @@ def test_the_audit_of_a_real_export(tmp_path, dynamo):
     x = torch.rand(1, 2, 224, 224)
     torch.onnx.export(Resizes().eval(), (x,), tmp_path / "model.onnx", dynamo=dynamo, verbose=False)
     nodes = audit(str(tmp_path / "model.onnx"), {}, {}).resize.data["nodes"]
-    assert [[finding.cause for finding in one.findings] for one in nodes] == [["nearest-rule"], ["size-rounding"], []]
-    twin = nodes[2].equivalents[0]
+    causes = [[finding.cause for finding in one["findings"]] for one in nodes]
+    assert causes == [["nearest-rule"], ["size-rounding"], []]
+    twin = nodes[2]["equivalents"][0]
     assert twin["exact"]
     assert torch.equal(eval(twin["code"], {"torch": torch, "x": x[..., :90, :90]}), Resizes()(x)[2])

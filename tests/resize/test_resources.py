@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import resize_impl as ri
+from resize_impl.compiler import needing_numba
 
 
 def python(code, **environment):
@@ -107,6 +109,35 @@ def test_a_switched_off_compiler_is_named():
         "import pytest, resize_impl as ri; pytest.raises(ri.ResizeError, ri.resize, [1], scales=[2]).match('DISABLE')"
     )
     python(code, NUMBA_DISABLE_JIT="1")
+
+
+@pytest.mark.parametrize(
+    "private",
+    [
+        "numba.core.codegen.get_host_cpu_features",
+        "numba.core.compiler_lock.global_compiler_lock",
+        "numba.core.dispatcher.Dispatcher.enable_caching",
+        "numba.core.cgutils.get_or_insert_function",
+    ],
+)
+def test_a_private_part_that_numba_has_dropped_is_named(private, tmp_path):
+    owner, _, name = private.rpartition(".")
+    python(
+        f"""
+import numba, numpy as np, pytest, resize_impl as ri
+numba.njit(lambda: 0)()  # numba sets itself up with the part that is about to go.
+del {owner}.{name}
+with pytest.raises(ri.ResizeError, match="installed numba lacks .*{name}.*pip install"):
+    ri.resize(np.ones(2, "f4"), scales=[2], mode="linear")
+assert ri.output_shape("onnx", (2,), scales=[2]) == (4,)
+""",
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )
+
+
+def test_an_error_of_our_own_is_not_laid_on_numba():
+    with pytest.raises(AttributeError), needing_numba():
+        ri.Plan.misspelt  # noqa: B018
 
 
 def test_a_shape_needs_no_compiler():

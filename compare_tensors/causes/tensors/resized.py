@@ -18,7 +18,7 @@ from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import bracketed
 
 if TYPE_CHECKING:
-    from resize_impl.identification.layouts import View
+    from resize_impl.identification.layouts import AxisView
 
 _THOROUGH = 1 << 22  # values up to which a fractional scale is searched for; a search that fails is slow
 _GRIDS = (
@@ -141,8 +141,8 @@ def _common(x: np.ndarray, shape: Shape, kwargs: dict[str, Any]) -> np.ndarray:
 def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: bool) -> Iterator[Step]:
     """`role` is the side that was resized."""
     import resize_impl
-    from resize_impl.identification.evidence import readings
     from resize_impl.identification.naming import name_resize
+    from resize_impl.identification.pair import readings
 
     try:
         found = name_resize(readings(x, y), thorough=thorough)
@@ -164,7 +164,7 @@ def _step(
     how: str,
     framework: str,
     kwargs: dict[str, Any],
-    view: "View | None" = None,
+    view: "AxisView | None" = None,
 ) -> Step:
     other = opposite(role)
     source = case.tensor(other)

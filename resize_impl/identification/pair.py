@@ -1,28 +1,32 @@
-"""An input and an output to account for: their checks, the ways to read their types, and what "reproduces" means."""
+"""An input and an output to explain: their checks, the ways to read their types, and the positions to look at."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ResizeError
-from .layouts import Layout, Shape, find_layout
+from .layouts import AxisLayout, find_layout
+from .sampling import spread_positions
+from .tolerances import RoundingLimits, clipped
+from .wording import notes
 
-_BLOCK = 2**16
+BLOCK = 2**16
+"""Values that fit the cache."""
 _POINTS = 512
-
-
-def relative_tolerance(dtype: np.dtype) -> float:
-    """As a fraction of the largest input magnitude."""
-    return 0.0 if dtype.kind in "biu" else {"float16": 2e-3, "bfloat16": 1.6e-2}.get(dtype.name, 1e-4)
+_POINTS_AT_AN_EDGE = 8
+_VALUES_LOOKED_UP = 8
+"""Of the output, to see whether the input holds them."""
+_FIRST_LOOK = 1024
+"""Values, which settle whether most arrays hold whole numbers."""
+_WIDE_FOOTPRINT = 256
+"""From here on a position costs so much that fewer are sampled."""
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class ResizePair:
     x: np.ndarray
     y: np.ndarray
     low: float
@@ -41,35 +45,25 @@ class Evidence:
         return self.y.dtype.kind in "biu"
 
     @cached_property
-    def tolerance(self) -> float:
-        return relative_tolerance(self.y.dtype) * max(-self.low, self.high)
+    def limits(self) -> RoundingLimits:
+        return RoundingLimits.of(self.y.dtype, self.low, self.high)
 
     @property
-    def tie_slack(self) -> float:
-        """A sum in float32 that lies this close to a tie may be rounded either way."""
-        return min(1e-5 * max(-self.low, self.high), 0.1)
-
-    @property
-    def working_dtype(self) -> np.dtype:
-        return _working_dtype(self.x, self.y)
-
-    @property
-    def has_levels(self) -> bool:
-        """Whether being one level off says anything. Any mask of zeros and ones is within one level of any other."""
-        return self.high - self.low >= 16
-
-    @property
-    def noise(self) -> float:
-        """How far the output may lie from the right convention's unrounded result."""
-        return self.tolerance or (1.5 if self.has_levels else 0.5)
+    def lengths(self) -> list[tuple[int, int]]:
+        """Of each axis, in the input and in the output."""
+        return list(zip(self.x.shape, self.y.shape, strict=True))
 
     @cached_property
     def footprint(self) -> float:
         """The input values behind each output, if all are used."""
-        return math.prod(max(n / m, 1) for n, m in zip(self.x.shape, self.y.shape, strict=True))
+        return math.prod(max(n / m, 1) for n, m in self.lengths)
+
+    @property
+    def has_wide_footprint(self) -> bool:
+        return self.footprint >= _WIDE_FOOTPRINT
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> AxisLayout:
         return find_layout(self.x.shape, self.y.shape)
 
     @cached_property
@@ -79,18 +73,19 @@ class Evidence:
         if y.size <= _POINTS:
             points = np.indices(y.shape).reshape(y.ndim, -1)
         else:
-            points = np.stack([rng.permutation(np.arange(_POINTS) * m // _POINTS) for m in y.shape])
+            points = spread_positions(y.shape, _POINTS, rng)
             for axis, m in enumerate(y.shape):
-                points[axis, 16 * axis : 16 * axis + 16][:8] = 0
-                points[axis, 16 * axis : 16 * axis + 16][8:] = m - 1
-        points = points[:, np.isfinite(self.values(points))]
+                at_edges = points[axis, 2 * _POINTS_AT_AN_EDGE * axis :][: 2 * _POINTS_AT_AN_EDGE]
+                at_edges[:_POINTS_AT_AN_EDGE] = 0
+                at_edges[_POINTS_AT_AN_EDGE:] = m - 1
+        points = self.where_finite(points)
         if not points.size:
             finite = np.flatnonzero(np.isfinite(y))
             points = np.stack(np.unravel_index(finite[:: 1 + finite.size // _POINTS], y.shape))
         return points[:, rng.permutation(points.shape[1])]
 
     @cached_property
-    def telling_points(self) -> np.ndarray:
+    def points_by_contrast(self) -> np.ndarray:
         """The same, those that differ most from their neighbours first. Flat regions look alike in every resize."""
         contrast = np.nan_to_num(np.abs(self.values(self.points) - self.values(self.neighbours)), posinf=0)
         return self.points[:, np.argsort(-contrast, kind="stable")]
@@ -100,54 +95,32 @@ class Evidence:
         """For each of `points`, the next position along the spatial axes; the one before, at the end."""
         beside = self.points.copy()
         for axis in self.layout.spatial:
-            beside[axis] = np.abs(np.where(beside[axis] + 1 < self.y.shape[axis], beside[axis] + 1, beside[axis] - 1))
-            beside[axis] %= self.y.shape[axis]
+            length, following = self.y.shape[axis], beside[axis] + 1
+            beside[axis] = np.where(following < length, following, max(length - 2, 0))
         return beside
 
     @cached_property
     def copies_values(self) -> bool:
         """Whether the output may hold nothing but input values, as nearest leaves them."""
-        flat, tolerance = self.finite_x.reshape(-1), self.tolerance if self.x.size <= 2 * _BLOCK else 0
-        blocks = [flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK)]
-        return all(
-            any((np.abs(block - value) <= tolerance if tolerance else block == value).any() for block in blocks)
-            for value in self.y[tuple(self.telling_points[:, :8])]
-        )
+        flat = self.finite_x.reshape(-1)
+        blocks = [flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK)]
+        tolerance = self.limits.tolerance if len(blocks) <= 2 else 0  # A large input holds something near any value.
+
+        def holds(block: np.ndarray, value: np.generic) -> bool:
+            return bool((np.abs(block - value) <= tolerance if tolerance else block == value).any())
+
+        wanted = self.y[tuple(self.points_by_contrast[:, :_VALUES_LOOKED_UP])]
+        return all(any(holds(block, value) for block in blocks) for value in wanted)
 
     def clipped(self, values: np.ndarray) -> np.ndarray:
         """As a resize of bytes leaves its sums."""
-        return values.clip(0, 255) if self.y.dtype == self.x.dtype == np.uint8 else values
+        return clipped(values, self.y.dtype) if self.y.dtype == self.x.dtype == np.uint8 else values
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return self.y[tuple(points)].astype(np.float64)
 
-
-def _working_dtype(*arrays: np.ndarray) -> np.dtype:
-    """float32, unless that would round their values. numpy cannot promote bfloat16."""
-    return np.result_type(np.float32, *(array.dtype for array in arrays if array.dtype.kind != "V"))
-
-
-def largest_error(got: np.ndarray, wanted: np.ndarray, limit: float = math.inf) -> tuple[float, tuple[int, ...]]:
-    """The largest difference or, once `limit` is passed, that one and its position. Equal non-finite values agree."""
-    work, worst = _working_dtype(got, wanted), 0.0
-    with np.errstate(invalid="ignore", over="ignore"):
-        for box in _boxes(wanted.shape):
-            a, b = got[box], wanted[box]
-            errors = np.subtract(a, b, dtype=work)
-            if math.isnan(largest := max(errors.max(), -errors.min())):
-                errors = np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(errors), np.inf, errors))
-                largest = np.abs(errors).max()
-            worst = max(worst, float(largest))
-            if worst > limit:
-                at = np.unravel_index(np.abs(errors).argmax(), errors.shape)
-                return worst, tuple(int(part.start + i) for part, i in zip(box, at, strict=True))
-    return worst, ()
-
-
-def _boxes(shape: Shape) -> Iterator[tuple[slice, ...]]:
-    """Parts that fit the cache. Flattening instead would copy an array whose axes were moved."""
-    lengths = [min(max(_BLOCK // math.prod(shape[axis + 1 :]), 1), n) for axis, n in enumerate(shape)]
-    return product(*([slice(i, i + step) for i in range(0, n, step)] for n, step in zip(shape, lengths, strict=True)))
+    def where_finite(self, points: np.ndarray) -> np.ndarray:
+        return points[:, np.isfinite(self.values(points))]
 
 
 def _checked(role: str, value: ArrayLike) -> np.ndarray:
@@ -164,16 +137,16 @@ def _checked(role: str, value: ArrayLike) -> np.ndarray:
 
 
 def _holds(array: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether every value is one of that integer type. A sample settles most arrays."""
+    """Whether every value is one of that integer type."""
     limits = np.iinfo(dtype)
     with np.errstate(invalid="ignore"):
         return all(
             float(part.min()) >= limits.min and float(part.max()) <= limits.max and (part == part.astype(dtype)).all()
-            for part in (array.reshape(-1)[:: 1 + array.size // 1024], array)
+            for part in (array.reshape(-1)[:: 1 + array.size // _FIRST_LOOK], array)
         )
 
 
-def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
+def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[ResizePair]:
     """The pair as given, then as integers if it may be integers that were dumped as floats."""
     x, y = _checked("input", input_array), _checked("output", output_array)
     if x.ndim != y.ndim:
@@ -192,7 +165,7 @@ def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
             f"The input is {low:g} everywhere, and every resize keeps a constant."
             " Use an input that varies, such as noise."
         )
-    given = Evidence(x, y, low, high, finite_x)
+    given = ResizePair(x, y, low, high, finite_x)
     found = [given]
     if x.dtype.kind in "biu" and not given.is_integer:
         wide = x.astype(y.dtype)
@@ -200,7 +173,7 @@ def readings(input_array: ArrayLike, output_array: ArrayLike) -> list[Evidence]:
     for dtype in map(np.dtype, ["uint8"] if given.is_integer else ["uint8", "int32"]):
         if not x.dtype == y.dtype == dtype and y.dtype.kind != "b" and _holds(y, dtype) and _holds(x, dtype):
             narrow = x.astype(dtype)
-            note = f"Both hold only whole numbers{' from 0 to 255' * (dtype == 'uint8')}, so they were read as {dtype}."
+            note = notes.read_as_integers(dtype)
             source = "x" if x.dtype == dtype else f"x.astype('{dtype}')"
-            return [*found, Evidence(narrow, y.astype(dtype), low, high, narrow, source, note)]
+            return [*found, ResizePair(narrow, y.astype(dtype), low, high, narrow, source, note)]
     return found

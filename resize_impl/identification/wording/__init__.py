@@ -1,0 +1,1 @@
+"""All that identification says, from its records: `plans`, `findings`, `notes`, and `differences` between calls."""
