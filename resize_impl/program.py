@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,30 +24,37 @@ _PIECE = 2**16
 _MOST_SIGNALS = 16
 
 
+class _Loops(NamedTuple):
+    """The compiled part of a resize, with the types that it reads and writes. Without sweeps, the input is copied."""
+
+    source: np.dtype
+    target: np.dtype
+    sweeps: tuple["Sweep | Pieces", ...]
+    span: int
+    """If the input has gaps and is read in place: the elements from its first to its last."""
+    filled: tuple[tuple[int, np.ndarray], ...]
+    """Axes, each with the outputs that take the fill value."""
+
+
 @dataclass(frozen=True, eq=False)
 class PreparedResize:
     """For arrays of one type, shape and order in memory."""
 
     plan: Plan
-    source: np.dtype
     flipped: tuple[int, ...]
     """Axes that run backwards in memory and are not resized, so that the smaller output is turned round instead."""
     order: tuple[int, ...] | None
     """The axes from the slowest in memory to the fastest, unless that is as they stand."""
-    sweeps: tuple["Sweep | Pieces", ...]
-    span: int
-    """If the input has gaps and is read in place: the elements from its first to its last."""
-    stored_shape: tuple[int, ...]
-    target: np.dtype
+    stored_shape: Shape
     result: np.dtype
-    filled: tuple[tuple[int, np.ndarray], ...]
-    """Axes, each with the outputs that take the fill value."""
+    loops: _Loops
 
     @property
     def table_bytes(self) -> int:
-        return sum(sweep.table_bytes for sweep in self.sweeps)
+        return sum(sweep.table_bytes for sweep in self.loops.sweeps)
 
     def run(self, x: np.ndarray) -> np.ndarray:
+        source, target, sweeps, span, filled = self.loops
         if self.plan.premultiplies_alpha:
             with needing_numba():
                 from .loops import alpha
@@ -57,23 +64,23 @@ class PreparedResize:
             x = np.flip(x, self.flipped)
         if self.order:
             x = x.transpose(self.order)
-        if self.span:
-            x = np.lib.stride_tricks.as_strided(x, (self.span,), (x.itemsize,))
-        if self.sweeps:
-            data = np.ascontiguousarray(x, self.source).ravel().view(np.uint8)
-            for sweep in self.sweeps:
-                source, data = data, allocate(sweep.target_bytes)
-                sweep.run(source, data)
-            y = np.ndarray(self.stored_shape, self.target, data)
+        if span:
+            x = np.lib.stride_tricks.as_strided(x, (span,), (x.itemsize,))
+        if sweeps:
+            data = np.ascontiguousarray(x, source).ravel().view(np.uint8)
+            for sweep in sweeps:
+                before, data = data, allocate(sweep.target_bytes)
+                sweep.run(before, data)
+            y = np.ndarray(self.stored_shape, target, data)
         else:
-            y = x.astype(self.target, order="C") if x.size else np.zeros(self.stored_shape, self.target)
+            y = x.astype(target, order="C") if x.size else np.zeros(self.stored_shape, target)
         if self.order:
             y = y.transpose(sorted(range(y.ndim), key=self.order.__getitem__))
         if self.flipped:
             y = np.flip(y, self.flipped).copy(order="K")
-        if self.target is not self.result:
+        if target is not self.result:
             y = y.astype(self.result)
-        for axis, outside in self.filled:
+        for axis, outside in filled:
             y[(slice(None),) * axis + (outside,)] = _fill_value(self.plan, self.result)
         return alpha.divided(y) if self.plan.premultiplies_alpha else y
 
@@ -140,11 +147,9 @@ def prepare(plan: Plan, x: np.ndarray, transposed: bool) -> PreparedResize:
     x = np.flip(x, flipped) if flipped else x
     order = _memory_order(x)
     stored_shape = tuple(out_shape[axis] for axis in order) if order else out_shape
-    prepared = PreparedResize(plan, source, flipped, order, (), 0, stored_shape, result, result, ())
-    if not x.size:
-        return prepared
     with needing_numba():
-        return _with_sweeps(prepared, x, transposed)
+        loops = _scheduled(plan, x, order, stored_shape, source, result, transposed)
+    return PreparedResize(plan, flipped, order, stored_shape, result, loops)
 
 
 def _check(shape: Shape, needed: Shape, dtype: np.dtype, transposed: bool) -> None:
@@ -155,28 +160,33 @@ def _check(shape: Shape, needed: Shape, dtype: np.dtype, transposed: bool) -> No
         raise ResizeError(f"A gradient holds floats, not {dtype}; convert it to float32.")
 
 
-def _with_sweeps(copying: PreparedResize, x: np.ndarray, transposed: bool) -> PreparedResize:
-    """Adds the loops, if there is more to do than to copy."""
-    plan, stored = copying.plan, copying.order or tuple(range(x.ndim))
+def _scheduled(
+    plan: Plan,
+    x: np.ndarray,
+    order: tuple[int, ...] | None,
+    stored_shape: Shape,
+    source: np.dtype,
+    target: np.dtype,
+    transposed: bool,
+) -> _Loops:
+    stored = order or tuple(range(x.ndim))
     pieces: list[tuple[Sweep, ...]] = []
     filled: list[tuple[int, np.ndarray]] = []
-    for tables in _pieces(plan, transposed):
+    for tables in _pieces(plan, transposed) if x.size else ():
         from .loops import schedule
 
-        source, target = schedule.loop_type(copying.source), schedule.loop_type(copying.target)
+        source, target = schedule.loop_type(source), schedule.loop_type(target)
         by_position = {stored.index(axis): taps for axis, taps in tables.items()}
         for axis, taps in tables.items():
             if taps.outside is not None:
                 filled.append((axis, len(pieces) * _PIECE + np.flatnonzero(taps.outside)))
         pieces.append(schedule.schedule(plan, [x.shape[axis] for axis in stored], by_position, source, target))
-    if not pieces:
-        return copying
-    sweeps: tuple[Sweep | Pieces, ...] = pieces[0]
+    sweeps: tuple[Sweep | Pieces, ...] = pieces[0] if pieces else ()
     span = 0
     if len(pieces) > 1:
-        signals = math.prod(copying.stored_shape[: min(by_position)])
+        signals = math.prod(stored_shape[: min(by_position)])
         sweeps = (schedule.Pieces(tuple(sweep for (sweep,) in pieces), signals),)
-    elif not (copying.order or x.flags.c_contiguous or plan.premultiplies_alpha) and x.dtype == source:
+    elif pieces and not (order or x.flags.c_contiguous or plan.premultiplies_alpha) and x.dtype == source:
         first, span = pieces[0][0].over_gaps(x) or (pieces[0][0], 0)
         sweeps = first, *sweeps[1:]
-    return replace(copying, source=source, target=target, sweeps=sweeps, span=span, filled=tuple(filled))
+    return _Loops(source, target, sweeps, span, tuple(filled))

@@ -65,6 +65,7 @@ class Fitter:
         self.points = pair.points[:, : _POINTS_IF_WIDE if pair.has_wide_footprint else _POINTS]
         self.wanted = pair.values(self.points)
         self.predicted = cache(lambda model: self.predict(model, self.points))
+        self.affine = cache(self._affine)
 
     def _windows(self, model: ResizeModel, outputs: np.ndarray | list[np.ndarray]) -> dict[int, Window]:
         """For these output indices, by axis."""
@@ -76,7 +77,7 @@ class Fitter:
     def predict(self, model: ResizeModel, points: np.ndarray) -> np.ndarray:
         return self.pair.clipped(resample(self.pair.finite_x, points, self._windows(model, points)))
 
-    def affine(self, model: ResizeModel) -> tuple[float, float]:
+    def _affine(self, model: ResizeModel) -> tuple[float, float]:
         """The gain and bias that take its values to the output; none unless they explain most of what is left."""
         values = self.predicted(model)
         errors = values - self.wanted

@@ -12,6 +12,7 @@ from .fit import Fitter, ResizeModel, kernel_width
 from .grid import rough_grids
 from .pair import ResizePair
 from .records import AxisFit
+from .tolerances import FLOAT64_SLACK
 
 _RELATED = 0.45
 """The correlation of fine detail from which an output is worth a closer look."""
@@ -92,6 +93,8 @@ class Measurer:
     def _report(self, model: ResizeModel, *, exact: bool) -> Measurement:
         fitter = self._fitter
         gain, bias = fitter.affine(model)
+        if abs(bias) <= FLOAT64_SLACK * np.abs(fitter.wanted).max():
+            bias = 0.0
         if not exact and (gain, bias) != (1, 0) and fitter.share_left(model) > _LITTLE_LEFT:
             return Measurement()  # Between unlike ranges, any gain removes most of the error.
         border = model.border if exact and fitter.border_shows(model) else None

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import resize_impl as ri
+from resize_impl.identification.causes import ChannelsMoved
+from resize_impl.identification.wording.findings import worded
 from tests.identification.by_hand import GRIDS, half_down, inverted, noise, old_axon, resized
 
 X = noise(1, 3, 21, 17)
@@ -195,3 +198,19 @@ def test_one_short_of_the_written_scale_is_listed_when_the_step_is_wrong_too():
 def test_a_mask_that_nothing_explains(stated):
     report = ri.explain(noise(1, 1, 12, 12) > 0.5, noise(1, 1, 9, 9, seed=1) > 0.5, **stated)
     assert not report.ok and not report.findings and report.expected.dtype == bool
+
+
+def test_a_finding_holds_its_departure_as_data_that_can_be_worded_again():
+    x = noise(1, 3, 5, 7)
+    y = resized(x, {2: 10, 3: 14}).transpose(0, 2, 3, 1)
+    (finding,) = ri.explain(x, y, mode="linear", scales=[1, 1, 2, 2]).findings
+    assert finding.departure == ChannelsMoved("last", actual=(1, 10, 14, 3), expected=(1, 3, 10, 14))
+    assert type(finding.cause) is str and finding.cause == "wrong-layout"
+    summary, _ = worded(finding.departure, "; by the model, it should")
+    assert summary.endswith("last, [1, 10, 14, 3]; by the model, it should have them first, [1, 3, 10, 14]")
+
+
+def test_a_report_on_a_measured_grid_can_be_sent_to_another_process():
+    report = ri.explain(X, resized(X, {2: 10, 3: 8}, old_axon), mode="linear")
+    assert [finding.cause for finding in report.findings] == ["coordinate-mode"]
+    assert pickle.loads(pickle.dumps(report)) == report

@@ -332,3 +332,10 @@ def test_a_long_signal_resized_by_size_is_given_no_scale():
 def test_an_output_that_varies_by_less_than_the_tolerance_gets_no_fit():
     x = 200 * noise(3, 2, 150)
     assert not any(ri.identify(x, noise(5, 2, 4, seed=seed) / 100).fit for seed in range(2))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gain_alone_is_given_no_offset(seed):
+    x = noise(1, 3, 21, 17, seed=seed)
+    (*_, note) = ri.identify(x, 2 * resized(x, {2: 7, 3: 6}, kernel=np.floor)).notes
+    assert "about 2 * resized +0." in note
