@@ -2,19 +2,20 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from compare_tensors import readers
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike, check_outputs, is_path
-from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Pair, Tensor
+from compare_tensors.locate.budgets import at_outputs
 from compare_tensors.locate.sides import compare_sides
 from compare_tensors.locate.window import resolved
-from compare_tensors.noise import choose_tolerance
+from compare_tensors.noise import plainly_matches
 from compare_tensors.options import FILE_OPTIONS, MODEL_OPTIONS, Options
 from compare_tensors.readers import load
 from compare_tensors.readers.memory import as_side, is_array
@@ -23,7 +24,7 @@ from compare_tensors.results import Comparison
 
 __all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export"]
 
-_PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "diagnose"}
+_PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "drift", "diagnose"}
 
 
 def compare(reference: Any, candidate: Any, **options: Any) -> Report:
@@ -55,7 +56,7 @@ def _plainly_close(reference: Any, candidate: Any, options: dict[str, Any]) -> b
     if not (is_array(reference) and is_array(candidate) and options.keys() <= _PLAIN_OPTIONS):
         return False
     pair = Pair(cast(Tensor, as_side(reference)), cast(Tensor, as_side(candidate)))
-    return passes(pair, choose_tolerance(pair, Options.parse(**options)))
+    return plainly_matches(pair, Options.parse(**options))
 
 
 def verify_export(
@@ -66,7 +67,7 @@ def verify_export(
     with _needing_torch():
         from compare_tensors import pytorch
 
-        comparison = pytorch.verify_export(module, args, model, kwargs, parsed)
+        comparison = _along_model(partial(pytorch.verify_export, module, args, model, kwargs), parsed)
     return Report(replace(comparison, sources=sources_of(model, None, options)))
 
 
@@ -101,15 +102,23 @@ def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
             with _needing_torch():
                 from compare_tensors.pytorch import compare_program
 
-                return compare_program(sides[0], sides[1], options)
+                return _along_model(partial(compare_program, sides[0], sides[1]), options)
         from compare_tensors.graph import compare_models
 
-        return compare_models(sides[0], sides[1], options)
+        return _along_model(partial(compare_models, sides[0], sides[1]), options)
     for name in MODEL_OPTIONS:
         if getattr(options, name) is not None:
             raise UsageError(f"--{name.replace('_', '-')} is for models; give one as a side or with --graph MODEL.onnx")
     labels = _label(reference, "reference"), _label(candidate, "candidate")
     return compare_sides(*readers.open_pair(sides[0], sides[1], options), labels, options)
+
+
+def _along_model(job: Callable[[Options], Comparison], options: Options) -> Comparison:
+    """Each node is checked on its own inputs, so what adds up between them is drift."""
+    if options.baseline is not None:
+        raise UsageError("--baseline is for tensors and sets; with a model each node is checked, so leave it out")
+    comparison = job(replace(options, drift=True, min_cosine=None, max_relative_l2=None, max_kl=None))
+    return at_outputs(comparison, options) if options.has_budget else comparison
 
 
 def _label(value: Any, role: str) -> str:

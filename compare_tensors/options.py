@@ -8,10 +8,10 @@ from typing import Any
 
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike
-from compare_tensors.core.tolerance import PRECISIONS
 
+PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "int8")
 OPTIMIZATIONS = ("none", "basic", "extended", "all")
-FILE_OPTIONS = ("graph", "mask", "names", "inputs", "custom_ops")
+FILE_OPTIONS = ("graph", "baseline", "mask", "names", "inputs", "custom_ops")
 MODEL_OPTIONS = (
     "inputs",
     "repro",
@@ -28,6 +28,11 @@ class Options:
     atol: float | None = None
     rtol: float | None = None
     precision: str | None = None
+    baseline: Any = None
+    drift: bool = False
+    min_cosine: float | None = None
+    max_relative_l2: float | None = None
+    max_kl: float | None = None
     # Describing a file that does not describe itself
     dtype: Any = None
     shape: tuple[int, ...] | None = None
@@ -66,6 +71,10 @@ class Options:
     def tolerance_stated(self) -> bool:
         return self.atol is not None or self.rtol is not None
 
+    @property
+    def has_budget(self) -> bool:
+        return any(limit is not None for limit in (self.min_cosine, self.max_relative_l2, self.max_kl))
+
     @classmethod
     def parse(cls, **given: Any) -> "Options":
         """Check users' keywords, and bring the spellings that they may use to one form."""
@@ -78,7 +87,13 @@ class Options:
             given |= {"atol": 0.0, "rtol": 0.0}
         for name, value in given.items():
             given[name] = _checked(name, value)
-        return cls(**given)
+        options = cls(**given)
+        if (options.drift or options.baseline is not None) and (options.tolerance_stated or options.has_budget):
+            flag = "--drift" if options.drift else "--baseline"
+            raise UsageError(
+                f"{flag} guides the default verdict, which a tolerance or a budget replaces; give only one"
+            )
+        return options
 
 
 _DEFAULTS = Options()
@@ -94,7 +109,11 @@ def _checked(name: str, value: Any) -> Any:
 
         nearest = difflib.get_close_matches(name, [*_NAMES, "exact"], 1)
         raise UsageError(f"unknown option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
-    if name in ("atol", "rtol"):
+    if name == "min_cosine":
+        if not (isinstance(value, numbers.Real) and -1 <= float(value) <= 1):
+            raise UsageError(f"{flag} must be a number from -1 to 1, not {value!r}")
+        return float(value)
+    if name in ("atol", "rtol", "max_relative_l2", "max_kl"):
         if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
             raise UsageError(f"{flag} must be a finite number, zero or more, not {value!r}")
         return float(value)

@@ -39,9 +39,16 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
 @click.argument("reference", type=PATH, shell_complete=shell.completing(*SUBCOMMANDS))
 @click.argument("candidate", type=PATH)
 @click.option("--atol", type=float, metavar="X", help="Allow |c - r| <= atol + rtol * |r|. Given one, the other is 0.")
-@click.option("--rtol", type=float, metavar="X", help="See --atol. With neither, the tolerance follows the data.")
+@click.option("--rtol", type=float, metavar="X", help="See --atol. With neither, rounding passes and faults fail.")
 @click.option("--exact", is_flag=True, help="Demand identical values.")
 @click.option("--precision", metavar="P", help="The run's arithmetic: fp64, fp32, tf32, fp16, bf16, fp8 or int8.")
+@click.option(
+    "--baseline", type=PATH, metavar="FILE", help="A trusted run at the candidate's precision, as a yardstick."
+)
+@click.option("--drift", is_flag=True, help="Accept error without structure up to a deep network's.")
+@click.option("--min-cosine", type=float, metavar="X", help="A budget. Given any, they decide in place of the default.")
+@click.option("--max-relative-l2", type=float, metavar="X", help="A budget for the error's norm over the reference's.")
+@click.option("--max-kl", type=float, metavar="X", help="A budget for the mean KL divergence along --class-axis (-1).")
 @shell.json_option
 @shell.all_option
 @shell.picture_options

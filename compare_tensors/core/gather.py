@@ -82,7 +82,9 @@ def _from_file(tensor: FileTensor, points: Points) -> np.ndarray:
     places = np.asarray(sum(index * stride for index, stride in zip(points, tensor.strides, strict=True)))
     wanted, which = np.unique(places, return_inverse=True)
     values = np.empty(wanted.size, tensor.dtype)
-    line = FileTensor(tensor.path, tensor.offset, (int(wanted.max(initial=0)) + 1,), tensor.dtype, tensor.origin)
+    line = FileTensor(
+        tensor.path, tensor.offset, (int(wanted.max(initial=0)) + 1,), tensor.dtype, tensor.origin, stamp=tensor.stamp
+    )
     for batch in (slice(start, start + 8192) for start in range(0, wanted.size, 8192)):
         gaps = np.diff(wanted[batch], prepend=-2 * _GAP)
         firsts = np.flatnonzero(gaps > _GAP)

@@ -15,6 +15,15 @@ Box = tuple[slice, ...]  # one slice an axis, each with a start and a stop
 
 
 @dataclass(frozen=True)
+class Quantization:
+    """Blocks along the last axis that each have a scale of their own."""
+
+    name: str
+    block: int  # values
+    is_weighted: bool  # by an importance matrix, which lets unimportant values go far astray
+
+
+@dataclass(frozen=True)
 class Origin:
     """Where a tensor came from, and what its format failed to record."""
 
@@ -26,6 +35,8 @@ class Origin:
     nulls: bool = False  # its NaNs were JSON nulls, which stand for any non-finite value
     significant: int | None = None  # text rounded to this many significant digits
     decimals: int | None = None  # text rounded to this many decimals
+    holds_weights: bool = False  # the format stores parameters and nothing else
+    quantization: Quantization | None = None  # what the values were decoded from
     notes: tuple[str, ...] = ()  # assumptions made in reading it, for the report
 
 

@@ -41,14 +41,16 @@ class Job:
 @contextmanager
 def cluster_worker(members: Members, labels: Sequence[str]) -> Iterator[Worker]:
     address = members.options.scheduler
-    if not (members.reference.origin.path and members.candidate.origin.path):
+    sides = [members.reference, members.candidate, *([members.baseline.side] if members.baseline else [])]
+    if not all(side.origin.path for side in sides):
         raise UsageError("--scheduler needs two sets on a shared file system; leave it out for values in memory")
     try:
         from distributed import Client
     except ImportError:
         raise UsageError('--scheduler needs Dask; in the project\'s folder, run: pip install ".[cluster]"') from None
-    paths = tuple(map(os.path.abspath, labels))
-    job = Job(uuid.uuid4().hex, __version__, paths, tuple(map(_stamp, paths)), members.options)
+    paths = tuple(map(os.path.abspath, [*labels, *([members.baseline.label] if members.baseline else [])]))
+    options = replace(members.options, baseline=paths[2]) if members.baseline else members.options
+    job = Job(uuid.uuid4().hex, __version__, paths, tuple(map(_stamp, paths)), options)
     with _quiet(logging.getLogger("distributed")):
         try:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -139,7 +141,7 @@ def _opened(job: Job) -> Members:
     except ReadError as error:
         raise UsageError(f"a worker cannot read {error}; {SHARED}") from None
     assert isinstance(reference, TensorSet) and isinstance(candidate, TensorSet)
-    return Members(reference, candidate, replace(job.options, scheduler=None))
+    return Members.of(reference, candidate, replace(job.options, scheduler=None))
 
 
 def _stamp(path: str) -> int | None:

@@ -10,9 +10,9 @@ from compare_tensors.core import blocks, progress
 from compare_tensors.core.errors import ReadError
 from compare_tensors.core.forking import map_forked
 from compare_tensors.core.tensor import Pair, TensorSet
-from compare_tensors.locate.single import explain, prepared, with_prediction
+from compare_tensors.locate.baseline import Baseline
+from compare_tensors.locate.single import explain, judged, prepared
 from compare_tensors.match.names import Names
-from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
 
@@ -28,6 +28,11 @@ class Members:
     reference: TensorSet
     candidate: TensorSet
     options: Options
+    baseline: Baseline | None
+
+    @classmethod
+    def of(cls, reference: TensorSet, candidate: TensorSet, options: Options) -> "Members":
+        return cls(reference, candidate, options, None if options.baseline is None else Baseline(options, reference))
 
     def pair(self, names: Names) -> Pair:
         return prepared(self.reference[names[0]], self.candidate[names[1]], self.options)
@@ -35,7 +40,9 @@ class Members:
     def outcome(self, names: Names, explained: bool) -> Outcome:
         """It holds no values, so that a set of any size fits in memory and a result can travel."""
         try:
-            result = with_prediction(judge(self.pair(names), self.options, names[0]), self.options.class_axis)
+            sides = self.reference[names[0]], self.candidate[names[1]]
+            baseline = self.baseline.pair(names, *sides) if self.baseline else None
+            result = judged(prepared(*sides, self.options), self.options, names[0], baseline)
             result = explain(result, self.options) if explained else result
         except ReadError as error:
             return Unchecked(names[0], str(error))

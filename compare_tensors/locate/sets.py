@@ -4,10 +4,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.core.wording import shortened
-from compare_tensors.locate.members import Members, Worker, names_of
+from compare_tensors.locate.members import Members, Outcome, Worker, names_of
 from compare_tensors.match.likeness import likely_pairs
 from compare_tensors.match.names import Names, matches_any
 from compare_tensors.match.sets import pair_sets
+from compare_tensors.noise.order import in_order
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, TensorResult, Unchecked
 
@@ -17,20 +18,24 @@ MOST_SWAPPED = 16  # among more differences than this, a swap is not the story
 
 def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str], options: Options) -> Comparison:
     pairing = pair_sets(reference, candidate, labels, options)
-    members = Members(reference, candidate, options)
+    members = Members.of(reference, candidate, options)
     with _worker(members, labels) as work:
         outcomes = dict(zip(pairing.pairs, work(pairing.pairs, False), strict=True))
-        differing = [result for result in outcomes.values() if isinstance(result, TensorResult) and not result.ok]
+        if _has_order(reference, candidate) and not options.has_budget:
+            outcomes |= {names_of(result): result for result in in_order(_results(outcomes))}
+        differing = [result for result in _results(outcomes) if result.differs]
         named = [r for r in differing if any(matches_any(name, options.explain) for name in names_of(r))]
         chosen = _worth_explaining(differing, named)
         for names, outcome in zip(chosen, work(chosen, True), strict=True):
-            outcomes[names] = outcome if isinstance(outcome, TensorResult) else outcomes[names]
+            if isinstance(outcome, TensorResult) and outcome.differs:  # one that only the order condemns keeps that
+                outcomes[names] = outcome
     unchecked = tuple(outcome for outcome in outcomes.values() if isinstance(outcome, Unchecked))
+    is_undecided = any(result.verdict == "incomplete" for result in _results(outcomes))
     one_sided = bool(pairing.only_reference or pairing.only_candidate) and not options.common
     notes = *_swaps(members, differing), *pairing.notes, *reference.origin.notes, *candidate.origin.notes
     return Comparison(
-        "differ" if differing or one_sided else "incomplete" if unchecked else "match",
-        tuple(members.reopenable(outcome) for outcome in outcomes.values() if isinstance(outcome, TensorResult)),
+        "differ" if differing or one_sided else "incomplete" if unchecked or is_undecided else "match",
+        tuple(map(members.reopenable, _results(outcomes))),
         *labels,
         only_reference=pairing.only_reference,
         only_candidate=pairing.only_candidate,
@@ -39,6 +44,14 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
         named=tuple(result.name for result in named),
         common=options.common,
     )
+
+
+def _has_order(reference: TensorSet, candidate: TensorSet) -> bool:
+    return reference.ordered or candidate.ordered
+
+
+def _results(outcomes: dict[Names, Outcome]) -> list[TensorResult]:
+    return [outcome for outcome in outcomes.values() if isinstance(outcome, TensorResult)]
 
 
 def _worker(members: Members, labels: tuple[str, str]) -> AbstractContextManager[Worker]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import Side, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed
-from compare_tensors.locate.single import explain, prepared, with_prediction
-from compare_tensors.noise import judge
+from compare_tensors.locate.baseline import Baseline
+from compare_tensors.locate.single import explain, judged, prepared
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
 
@@ -41,5 +41,6 @@ def _compare_tensors(
     pair = prepared(reference, candidate, options, strict=True)
     if axis is not None and not -pair.reference.ndim <= axis < pair.reference.ndim:
         raise UsageError(f"--class-axis {axis} is not an axis of {bracketed(pair.reference.shape)}")
-    result = with_prediction(explain(judge(pair, options, name), options), axis)
+    baseline = None if options.baseline is None else Baseline(options).pair((name, name), reference, candidate)
+    result = explain(judged(pair, options, name, baseline), options)
     return Comparison(result.verdict, (result,), *labels, lone=True)

@@ -5,7 +5,10 @@ from dataclasses import replace
 from compare_tensors import readers
 from compare_tensors.core.stats.percentiles import percentiles
 from compare_tensors.core.tensor import Pair, Tensor
+from compare_tensors.locate.budgets import within_budgets
 from compare_tensors.locate.window import windowed
+from compare_tensors.noise import judge
+from compare_tensors.noise.copies import is_parameter
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 
@@ -15,6 +18,13 @@ def prepared(reference: Tensor, candidate: Tensor, options: Options, strict: boo
     return windowed(*readers.reconcile(reference, candidate), options, strict)
 
 
+def judged(pair: Pair, options: Options, name: str, baseline: Pair | None = None) -> TensorResult:
+    """--drift and --baseline say that the values were computed, whatever their name."""
+    is_copied = is_parameter(name, pair) and not options.drift and baseline is None
+    result = within_budgets(judge(pair, options, name, baseline, is_copied), pair, options)
+    return with_prediction(result, options.class_axis)
+
+
 def explain(result: TensorResult, options: Options) -> TensorResult:
     """For a pair that differs, add what takes more than the one pass: percentiles and the cause."""
     if result.reopen is None or result.ok:
@@ -22,7 +32,7 @@ def explain(result: TensorResult, options: Options) -> TensorResult:
     pair = result.reopen()
     if result.stats is not None:
         result = replace(result, percentiles=percentiles(pair))
-    if not options.diagnose:
+    if not (options.diagnose and result.differs):
         return result
     from compare_tensors.causes.tensors import diagnose
 

@@ -1,69 +1,214 @@
-"""Choosing the default tolerance from the values. docs/tolerances.md gives the reason for each step."""
+"""The default verdict: rounding is small for its precision and has no structure; a fault has structure."""
 
-import math
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
-from compare_tensors.core.dtypes import float_limits, is_integral, wide
+from compare_tensors.core.errors import ReadError
+from compare_tensors.core.stats import Stats, measure, passes
 from compare_tensors.core.tensor import Pair
-from compare_tensors.core.tolerance import PRECISIONS, Precision, Tolerance, under_a_half
-from compare_tensors.noise.fields import fitted_to_fields
-from compare_tensors.noise.survey import Survey
+from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.core.wording import number
+from compare_tensors.noise.error import Excess, MeasuredError
+from compare_tensors.noise.limits import LEAST_BIAS, Limits, least_spread
+from compare_tensors.noise.masks import HUGE
+from compare_tensors.noise.precision import FP32, PRECISIONS, Precision, grain, stored_precision, with_digits
+from compare_tensors.noise.sample import PairSample
+from compare_tensors.noise.slices import SliceTotals
+from compare_tensors.results import Finding, Verdict
+from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
+
+ARITHMETIC = ("fp32", "fp16", "bf16")  # that a run may have used, whatever it stored; TF32 rounds as fp16 does
+NOISE_TAIL = 8  # times the upper quartile of the errors, which normal noise never reaches
+OVER_BASELINE = 2  # times the baseline's error
+FEW_VALUES = 32  # the error of fewer varies too much between two correct runs to be a yardstick
+SHARED_BY_BASELINE = 0.5  # of a structure
+SOUND_RUN = "give a sound run on the same inputs as --baseline"
+CLEAR_MARK = 4  # a fault is this many times the tolerance that marks its values
 
 
-def default_tolerance(pair: Pair, stated_precision: str | None) -> Tolerance:
-    sides = pair.reference, pair.candidate
-    if any(is_integral(side.dtype) and side.origin.typed for side in sides):
-        return Tolerance(0.0, 0.0, "integers are exact")
-    with np.errstate(all="ignore"):
-        r, c = (Survey(side, pair.mask) for side in sides)
-        if r.whole and c.whole and (r.counts_things or c.counts_things):
-            return Tolerance(0.0, 0.0, "whole numbers are exact")
-        name = stated_precision or max(r.precision, c.precision, key=lambda name: PRECISIONS[name].epsilon)
-        precision = PRECISIONS[name]
-        atol, rtol, basis = precision.atol * r.typical, precision.rtol, f"{name} default"
-        if r.whole and 0 < r.widest * precision.epsilon < 1 / 8:
-            atol, rtol = under_a_half(atol, rtol, r.widest)
-        elif r.typical and (floor := _noise_floor(r, c, precision, atol)) > atol:
-            atol, basis = floor, f"{basis}, above the noise near zero"
-        lost = 0.0  # in storing a value near zero
-        for side in sides:
-            step = 0 if is_integral(side.dtype) else float_limits(side.dtype).smallest
-            if atol < step < rtol * r.largest:  # subnormals have fewer digits
-                atol = step
-            origin = side.origin
-            rounding = 0 if origin.decimals is None else 0.5 * 10.0**-origin.decimals
-            if rounding > 0.05 * atol:
-                atol, basis = atol + rounding, f"{basis}, at {origin.decimals} decimals"
-            if origin.significant is not None and 10.0 ** (1 - origin.significant) > 0.1 * rtol:
-                rtol, basis = rtol + 5 * 10.0**-origin.significant, f"{basis}, at {origin.significant} digits"
-            lost += step + rounding
-        return fitted_to_fields(Tolerance(atol, rtol, basis), pair, r, precision, lost)
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    tolerance: Tolerance
+    stats: Stats
+    noise: Noise | None = None
+    findings: tuple[Finding, ...] = ()
 
 
-def _noise_floor(r: Survey, c: Survey, precision: Precision, atol: float) -> float:
-    """What rounding of the large values may leave where the true value is near zero."""
-    noise = precision.fine_noise
-    # A saturating activation leaves a quarter of its values tiny, but no more exact around zero for that.
-    floor = noise * r.ordinary_large if noise * float(r.sizes[-1]) > atol else 0.0
-    # The largest value may be an outlier, and must not excuse the rest. It counts only if the quartile is noise:
-    # a few of its ULPs at most, among values on which the two runs disagree outright.
-    sizes, _ = r.sampled_sizes
-    disputed = (np.abs(c.values - r.values) > 0.25 * sizes) & (sizes > 0)
-    if np.count_nonzero(disputed) <= 0.1 * np.count_nonzero(sizes) or r.typical > noise * r.largest / 8:
-        return floor
-    level = noise * r.largest
-    small = (sizes > 0) & (sizes <= level)
-    if np.count_nonzero(disputed & small) <= 0.1 * np.count_nonzero(small) or _is_sentinel(r.largest, r, c):
-        return floor
-    if precision.noise > noise:  # coarser arithmetic leaves more, but never enough to lose a real value
-        level = max(level, min(precision.noise * r.largest, r.smallest_above(level) / 8))
-    return max(floor, level)
+class DefaultRule:
+    def __init__(self, pair: Pair, stated_precision: str | None) -> None:
+        self.pair, self.sample = pair, PairSample(pair)
+        if stated_precision:
+            precision = PRECISIONS[stated_precision]
+        else:
+            ours = stored_precision(pair.reference, self.sample.reference)
+            theirs = stored_precision(pair.candidate, self.sample.candidate)
+            precision = max(ours, theirs, key=lambda each: each.roundoff)
+        self.precision = with_digits(precision, pair)
+        self._grain = grain(pair, self.sample.size_at(1))
+
+    def marking(self) -> Tolerance:
+        """Wide enough for the worst value of a correct kernel. It decides nothing, but shows where a fault lies."""
+        precision, sample = self.precision, self.sample
+        largest = sample.size_at(1)
+        near_zero = 0.0 if largest >= HUGE else CLEAR_MARK * sample.true_zero(precision, largest)
+        atol = max(precision.atol * sample.size_at(0.25), near_zero) + self._grain
+        return Tolerance(atol, precision.rtol, f"{precision.name} default")
+
+    def negligible(self) -> Tolerance | None:
+        """A tolerance within which no error has structure that counts; None if the sample is not within it."""
+        sample, precision = self.sample, self.precision
+        errors = np.abs(sample.error[sample.counted])
+        low, middle, high = sample.size_at(0.25), sample.size_at(0.5), sample.size_at(0.75)
+        tenth_of_spread = 0.1 * (high - low) / middle if middle else 0.0
+        rtol = min(LEAST_BIAS * precision.unit, max(least_spread(precision) / 2, tenth_of_spread, precision.roundoff))
+        atol = min(rtol, LEAST_BIAS * FP32.unit) * low
+        if errors.size:
+            quartile = 3 * (errors.size - 1) // 4
+            atol = min(atol, NOISE_TAIL * float(np.partition(errors, quartile)[quartile]))
+        tolerance = Tolerance(atol + self._grain, rtol, f"{precision.name} default")
+        if (errors > tolerance.atol + rtol * np.abs(sample.reference[sample.counted])).any():
+            return None
+        if rtol * sample.size_at(1) >= 0.5 and self._may_hold_ids():
+            return None
+        return tolerance
+
+    def _may_hold_ids(self) -> bool:
+        sizes = self.sample.sizes
+        small = sizes[sizes * self.precision.epsilon < 2]
+        return bool((small % 1 == 0).any())
+
+    def plainly_matches(self) -> bool:
+        """True only for a match, and without statistics."""
+        tolerance = self.negligible()
+        return tolerance is not None and passes(self.pair, tolerance)
+
+    def measured(self) -> tuple[Stats, MeasuredError]:
+        totals = SliceTotals(self.pair.reference, self.sample, self.precision.rtol)
+        stats = measure(self.pair, self.marking(), totals)
+        return stats, MeasuredError(self.pair, self.precision, self.sample, stats, totals.slices())
+
+    def judge(self, drift: bool) -> Judgement:
+        precision = self.precision
+        yardstick = Yardstick.NETWORK if drift else Yardstick.KERNEL
+        allowed = precision.network if drift else precision.kernel
+        if (tolerance := self.negligible()) is not None:
+            stats = measure(self.pair, tolerance)
+            if not stats.mismatched:
+                level = min(stats.relative_l2 or 0.0, tolerance.rtol)
+                return Judgement("match", tolerance, stats, _noise(precision, yardstick, level, allowed))
+        stats, error = self.measured()
+        if faults := error.beyond_network():
+            noise = _noise(precision, yardstick, error.level, allowed, faults)
+            is_only_large = all(each.structure.form in (Form.SIZE, Form.BULK) for each in faults)
+            coarser = self._coarser(stats, error) if is_only_large and not stats.mismatched_nonfinite else None
+            return replace(self._concluded("differ", stats, noise), findings=_hints(coarser))
+        doubts = [] if drift else error.beyond_kernel()
+        return self._concluded(
+            "incomplete" if doubts else "match", stats, _noise(precision, yardstick, error.level, allowed, doubts)
+        )
+
+    def judge_against(self, baseline: Pair) -> Judgement:
+        """The baseline says how large noise is, and excuses the structure that it shares."""
+        trusted_rule = DefaultRule(baseline, self.precision.name)
+        trusted_stats, trusted = trusted_rule.measured()
+        if trusted_stats.mismatched_nonfinite:
+            raise ReadError(f"{_label(baseline)}: it holds NaN or infinity where the reference does not; {SOUND_RUN}")
+        if trusted.level > self.precision.network:  # it was stored more finely than it was computed
+            self.precision = trusted_rule.precision = _precision_for(trusted.level, baseline)
+            trusted = MeasuredError(baseline, self.precision, trusted.sample, trusted_stats, trusted.slices)
+        precision = self.precision
+        stats, error = self.measured()
+        least = precision.kernel if stats.finite < FEW_VALUES else precision.unit
+        allowed = max(OVER_BASELINE * trusted.level, least)
+        limits = replace(Limits.of_network(precision), size=allowed)
+        shared = list(trusted.structures(limits))
+        faults = [each for each in error.beyond(limits) if not _is_shared(each.structure, shared)]
+        noise = _noise(precision, Yardstick.BASELINE, error.level, allowed, faults)
+        return self._concluded("differ" if faults else "match", stats, noise)
+
+    def _concluded(self, verdict: Verdict, stats: Stats, noise: Noise) -> Judgement:
+        """With a tolerance that agrees with the verdict: a match is within it, and a fault is not."""
+        tolerance = self.marking()
+        if stats.mismatched_nonfinite:
+            return Judgement(
+                "differ", tolerance, stats, noise if verdict == "differ" else replace(noise, structure=None)
+            )
+        if verdict == "match":
+            tolerance = replace(tolerance, atol=stats.passing_atol or tolerance.atol)
+            return Judgement(verdict, tolerance, stats.without_mismatches(), noise)
+        assert noise.structure is not None
+        narrow = marking_of(noise.structure, tolerance)
+        if verdict == "differ" and narrow != tolerance:
+            return Judgement(verdict, narrow, measure(self.pair, narrow), noise)
+        return Judgement(verdict, tolerance, stats, noise)
+
+    def _coarser(self, stats: Stats, error: MeasuredError) -> Noise | None:
+        """The error at the finest coarser precision whose arithmetic would leave it, if there is one."""
+        coarser = [each for each in map(PRECISIONS.__getitem__, ARITHMETIC) if each.roundoff > self.precision.roundoff]
+        for yardstick, precision in product((Yardstick.KERNEL, Yardstick.NETWORK), coarser):
+            allowed = precision.kernel if yardstick is Yardstick.KERNEL else precision.network
+            if error.level <= allowed:
+                there = MeasuredError(self.pair, precision, self.sample, stats, error.slices)
+                if not there.beyond_network() and (yardstick is Yardstick.NETWORK or not there.beyond_kernel()):
+                    return _noise(precision, yardstick, error.level, allowed)
+        return None
 
 
-def _is_sentinel(largest: float, *sides: Survey) -> bool:
-    """A stand-in for infinity: huge or round, and without the jitter of a computed value."""
-    if not (largest >= 1e30 or (largest >= 1e4 and math.log10(largest) % 1 == 0)):
+def marking_of(structure: Structure, widest: Tolerance) -> Tolerance:
+    """A tolerance that the values which the structure affects are outside of."""
+    part = abs(structure.amount) / CLEAR_MARK
+    if not structure.size:
+        return widest
+    return replace(
+        widest, atol=min(widest.atol, _one_digit(part * structure.size)), rtol=min(widest.rtol, _one_digit(part))
+    )
+
+
+def _one_digit(value: float) -> float:
+    return float(f"{value:.0e}")
+
+
+def _noise(
+    precision: Precision, yardstick: Yardstick, level: float, allowed: float, excesses: list[Excess] | None = None
+) -> Noise:
+    noise = Noise(precision.name, yardstick, level, allowed, level / precision.roundoff)
+    if not excesses:
+        return noise
+    named, most = excesses[0], max(each.times for each in excesses)
+    return replace(noise, structure=named.structure, explained=named.least, excess=most)
+
+
+def _hints(coarser: Noise | None) -> tuple[Finding, ...]:
+    if coarser is None:
+        return ()
+    names = "fp16 or TF32" if coarser.precision == "fp16" else coarser.precision
+    is_drift = coarser.yardstick is Yardstick.NETWORK
+    what = f"a deep network's drift in {names}" if is_drift else f"{names} arithmetic"
+    summary = f"The error has the size and form of {what}."
+    evidence = f"It is {number(coarser.steps, 2)} {coarser.precision} steps, and nothing in it stands out."
+    flags = f"--precision {coarser.precision}" + (" --drift" if is_drift else "")
+    params = {"format": coarser.precision, "drift": is_drift}
+    return (Finding("precision", False, summary, params, evidence, f"{flags}  # if that is how it ran"),)
+
+
+def _is_shared(structure: Structure, baseline: list[Structure]) -> bool:
+    if structure.form is Form.SIZE:
         return False
-    gaps = np.abs(np.abs(np.concatenate([wide(side.values) for side in sides])) / largest - 1)
-    return not ((gaps > 0) & (gaps < 1e-5)).any()
+    alike = (each for each in baseline if (each.form, each.axis) == (structure.form, structure.axis))
+    return any(each.amount / structure.amount >= SHARED_BY_BASELINE for each in alike)
+
+
+def _precision_for(level: float, baseline: Pair) -> Precision:
+    """The finest at which a trusted run could have that error."""
+    fp16, bf16, fp8 = PRECISIONS["fp16"], PRECISIONS["bf16"], PRECISIONS["fp8"]
+    for precision, most in ((FP32, FP32.network), (fp16, fp16.kernel), (bf16, bf16.network), (fp8, fp8.network)):
+        if level <= most:
+            return precision
+    raise ReadError(f"{_label(baseline)}: it is itself off by more than any rounding explains; {SOUND_RUN}")
+
+
+def _label(baseline: Pair) -> str:
+    return baseline.candidate.origin.path or "the baseline"

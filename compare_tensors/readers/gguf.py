@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compare_tensors.core.dtypes import parse_dtype
-from compare_tensors.core.tensor import Box, ComputedTensor, Origin, Shape, Tensor, TensorSet
+from compare_tensors.core.tensor import Box, ComputedTensor, Origin, Quantization, Shape, Tensor, TensorSet
 from compare_tensors.core.wording import printable
 from compare_tensors.readers import limits
 from compare_tensors.readers.source import (
@@ -87,6 +87,7 @@ class _File(NamedTuple):
     number: int  # among the shards of a split model, from 0
     shards: int
     total: int  # tensors in all the shards
+    is_weighted: bool
 
 
 def read(source: Source) -> TensorSet:
@@ -103,7 +104,7 @@ def read(source: Source) -> TensorSet:
         if not os.path.exists(path):
             raise MissingShard(printable(f"{source.path}: its shard {path} is missing; put it beside the first"))
         with blaming(path):
-            shard = _parse(Source(path))
+            shard = _parse(Source(path), file.is_weighted)
             if (shard.number, shard.shards) != (number, file.shards):
                 raise Malformed(f"not shard {number + 1} of {file.shards}, whatever its name; download it again")
         members += shard.members
@@ -121,7 +122,8 @@ def _shard_path(path: str, number: int, shards: int) -> str:
     return os.path.join(folder, f"{model}-{number + 1:05}-of-{shards:05}{suffix}")
 
 
-def _parse(source: Source) -> _File:
+def _parse(source: Source, is_weighted: bool = False) -> _File:
+    """Only the first shard says whether an importance matrix was used."""
     header = _Header(source)
     if header.take(4) != b"GGUF" or header.numbers("<I")[0] not in (2, 3):
         raise Malformed("not little-endian GGUF of version 2 or 3; download or convert it again")
@@ -130,6 +132,7 @@ def _parse(source: Source) -> _File:
     facts = {b"general.alignment": 32, b"split.no": 0, b"split.count": 1, b"split.tensors.count": 0}
     for _ in range(key_count):
         key, (kind,) = header.string(), header.numbers("<I")
+        is_weighted |= key.startswith(b"quantize.imatrix.")
         if key in facts and kind in _INTEGERS:
             facts[key] = int.from_bytes(header.take(_VALUE_BYTES[kind]), "little")
         else:
@@ -142,19 +145,24 @@ def _parse(source: Source) -> _File:
         table.append((name, (checked_shape(lengths[::-1]), kind, offset)))
     alignment, number, shards, total = facts.values()
     check_count(shards)
-    start, origin = header.position + -header.position % (alignment or 1), Origin("GGUF", source.path)
+    start, origin = (
+        header.position + -header.position % (alignment or 1),
+        Origin("GGUF", source.path, holds_weights=True),
+    )
     members: list[tuple[str, Opener]] = [
-        (name, partial(_named, source, start, origin, name, entry)) for name, entry in table
+        (name, partial(_named, source, start, origin, is_weighted, name, entry)) for name, entry in table
     ]
-    return _File(members, number, shards, total)
+    return _File(members, number, shards, total, is_weighted)
 
 
-def _named(source: Source, start: int, origin: Origin, name: str, entry: tuple[Shape, int, int]) -> Tensor:
+def _named(
+    source: Source, start: int, origin: Origin, is_weighted: bool, name: str, entry: tuple[Shape, int, int]
+) -> Tensor:
     with blaming(source.path, name):  # the shard that holds it, rather than the first
-        return _member(source, start, origin, entry)
+        return _member(source, start, origin, is_weighted, entry)
 
 
-def _member(source: Source, start: int, origin: Origin, entry: tuple[Shape, int, int]) -> Tensor:
+def _member(source: Source, start: int, origin: Origin, is_weighted: bool, entry: tuple[Shape, int, int]) -> Tensor:
     shape, kind, offset = entry
     if kind in _PLAIN:
         dtype = parse_dtype(_PLAIN[kind])
@@ -178,7 +186,8 @@ def _member(source: Source, start: int, origin: Origin, entry: tuple[Shape, int,
         rows = values.reshape(*packed.shape[:-2], (stop - first) * per_block)
         return rows[..., box[-1].start - first * per_block : box[-1].stop - first * per_block]
 
-    noted = Origin(origin.format, origin.path, notes=(f"dequantised from {scheme.name}",))
+    quantization = Quantization(scheme.name, per_block, is_weighted)
+    noted = replace(origin, quantization=quantization, notes=(f"dequantised from {scheme.name}",))
     return ComputedTensor(shape, np.dtype(np.float32), compute, noted)
 
 

@@ -48,7 +48,7 @@ def plain(value: Any) -> Any:
     if value is None or kind is int or kind is bool or (kind is float and value - value == 0):
         return value
     if isinstance(value, str):  # a file name may hold bytes that are no text
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        return str(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
     if isinstance(value, (list, tuple)):
@@ -62,6 +62,8 @@ def plain(value: Any) -> Any:
         return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
+    if isinstance(value, range):
+        return {"start": value.start, "stop": value.stop, "step": value.step}
     if isinstance(value, complex):
         return {"real": plain(value.real), "imag": plain(value.imag)}
     raise TypeError(f"no JSON form for {type(value).__name__}")
@@ -82,6 +84,8 @@ def _tensor(result: TensorResult) -> dict[str, Any]:
         "atol": result.tolerance.atol,
         "rtol": result.tolerance.rtol,
         "tolerance_basis": result.tolerance.basis,
+        "noise": result.noise,
+        "budgets": result.budgets,
         **{name: getattr(stats, name) for name in STATISTICS},
         **({} if result.stats else {"reference_nonfinite": None, "candidate_nonfinite": None}),
         "percentiles": result.percentiles or None,

@@ -12,7 +12,7 @@ from compare_tensors.report.tensor_text import (
     labelled,
     prediction_lines,
     summary,
-    tolerance_text,
+    with_tolerance,
 )
 from compare_tensors.results import Comparison, Finding, TensorResult
 from compare_tensors.results.graph import Culprit, GraphResult
@@ -75,6 +75,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         return "the two runs had different inputs; no node is at fault"
     if differing:
         subject = f"{counted(len(differing), 'output')} differ{'s' * (len(differing) == 1)}"
+        if any(result.budgets for result in differing):
+            return f"{subject} by more than the budget, and no single node is at fault"
         if comparison.unchecked:
             return f"{subject}, and none of the nodes that could be checked is at fault"
         if graph.ties:
@@ -90,6 +92,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         return f"no fault found, but {graph.unrunnable} does not run on these inputs"
     if comparison.unchecked:
         return f"no fault found, but {listed([each.name for each in comparison.unchecked], 2)} could not be checked"
+    if any(result.budgets for result in outputs):
+        return "the outputs are within the budget"
     if all(result.identical for result in comparison.tensors):
         return f"identical; no fault in {checked}"
     return f"only close; no fault in {checked}"
@@ -167,11 +171,7 @@ def _fitted(entries: list[list[str]], room: int | None) -> list[str]:
 def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everything: bool) -> list[str]:
     ranked = sorted(outputs, key=lambda result: (result.ok, -result.severity))
     shown = ranked[: None if everything else FEW]
-    texts = [
-        f"{shortened(result.name)}: {summary(result)}"
-        + f"; allowed {tolerance_text(result.tolerance)}" * (not result.identical and result.stats is not None)
-        for result in shown
-    ]
+    texts = [f"{shortened(result.name)}: {with_tolerance(result)}" for result in shown]
     more = len(ranked) - len(shown)
     texts.append(
         f"and {more:,} more, of which {sum(not result.ok for result in ranked[len(shown) :]):,} differ" * bool(more)

@@ -12,7 +12,7 @@ from compare_tensors.report.tensor_text import (
     prediction_lines,
     summary,
     tensor_lines,
-    tolerance_text,
+    with_tolerance,
 )
 from compare_tensors.results import Comparison, TensorResult
 
@@ -21,7 +21,8 @@ FEW = 3
 
 
 def lines(comparison: Comparison, everything: bool) -> list[str]:
-    differing = [result for result in comparison.tensors if not result.ok]
+    undecided = [result for result in comparison.tensors if result.verdict == "incomplete"]
+    differing = [result for result in comparison.tensors if result.differs] or undecided
     others = [result for result in comparison.tensors if not differing or result is not differing[0]]
     body = []
     if differing:
@@ -44,7 +45,7 @@ def lines(comparison: Comparison, everything: bool) -> list[str]:
     body += labelled("Note", *notes)
     if len(differing) > 1 and not everything:
         body += labelled("More", "--all lists every tensor; --only NAME gives one in full")
-    return [f"{comparison.verdict.upper()}: {_headline(comparison, len(differing))}", *(f"  {line}" for line in body)]
+    return [f"{comparison.verdict.upper()}: {_headline(comparison, len(undecided))}", *(f"  {line}" for line in body)]
 
 
 def unchecked_lines(comparison: Comparison, everything: bool) -> list[str]:
@@ -54,20 +55,22 @@ def unchecked_lines(comparison: Comparison, everything: bool) -> list[str]:
     return labelled("Unchecked", *reasons, f"and {rest:,} more" * bool(rest))
 
 
-def _headline(comparison: Comparison, differing: int) -> str:
+def _headline(comparison: Comparison, undecided: int) -> str:
     results = comparison.tensors
+    differing = sum(result.differs for result in results)
     identical = sum(result.identical for result in results)
     if differing:
         parts = [f"{differing:,} of {counted(len(results), 'tensor')} differ{'s' * (differing == 1)}"]
+        parts += [f"{undecided:,} more may be drift or a fault"] if undecided else []
+    elif undecided:
+        parts = [f"cannot tell drift from a fault in {undecided:,} of {counted(len(results), 'tensor')}"]
     elif identical == len(results):
         parts = [f"{counted(identical, 'tensor')} identical"] * bool(results)
     else:
         loosest = max(results, key=lambda result: result.severity)
-        assert loosest.stats is not None
         parts = [
             f"{counted(len(results), 'tensor')} within tolerance, {len(results) - identical:,} only close",
-            f"the farthest, {shortened(loosest.name)}, is off by {number(loosest.stats.max_abs or 0)}, "
-            f"allowed {tolerance_text(loosest.tolerance)}",
+            f"the farthest, {shortened(loosest.name)}: {with_tolerance(loosest)}",
         ]
     lonely = len(comparison.only_reference) + len(comparison.only_candidate)
     if lonely:

@@ -7,7 +7,9 @@ from compare_tensors.core.stats import Element, NonFinite, Stats
 from compare_tensors.core.stats.percentiles import EXACT_UP_TO
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import bracketed, counted, number, share
+from compare_tensors.report.noise_text import WAYS_TO_DECIDE, reason
 from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results.noise import Yardstick
 
 LABEL_WIDTH = 11
 WORST_SHOWN = 3
@@ -21,19 +23,42 @@ def labelled(label: str, *texts: str) -> list[str]:
 
 
 def summary(result: TensorResult) -> str:
-    """What is wrong, in one phrase."""
+    """The reason for the verdict, in one phrase."""
+    if found := reason(result):
+        return found
+    if result.differs and result.noise and result.noise.yardstick is Yardstick.COPY:
+        return f"{values_text(result)}; weights may differ by one {result.noise.precision} rounding, and no more"
+    if result.differs and result.noise and result.noise.structure:
+        return f"{values_text(result)}, which stands out from {result.noise.precision} rounding"
+    return values_text(result)
+
+
+def values_text(result: TensorResult) -> str:
+    """How many values are wrong, and the worst."""
     stats = result.stats
     if stats is None:
         return f"the shapes differ, {bracketed(result.shape_reference)} against {bracketed(result.shape_candidate)}"
     if stats.identical:
         return f"identical, {counted(stats.count, 'value')}"
-    if result.ok:
-        return f"only close, largest error {number(stats.max_abs or 0)} in {counted(stats.count, 'value')}"
+    if not stats.worst:
+        largest = f"largest error {number(stats.max_abs or 0)} in {counted(stats.count, 'value')}"
+        return largest if reason(result) else f"only close, {largest}"
     worst = stats.worst[0]
     how = "a non-finite value" if stats.mismatched_nonfinite else number(_whole_if_exact(worst))
     where = f" at {bracketed(worst.index)}" if worst.index else ""
     many = f"{stats.mismatched:,} of {counted(stats.count, 'value')} ({share(stats.mismatched, stats.count)})"
     return f"{many}; worst {how}{where}"
+
+
+def with_tolerance(result: TensorResult) -> str:
+    """The summary, and what was allowed where a tolerance decided."""
+    if result.identical or result.stats is None:
+        return summary(result)
+    if reason(result):
+        return f"{reason(result)}; {values_text(result)}"
+    if result.noise is not None:
+        return summary(result)
+    return f"{values_text(result)}; allowed {tolerance_text(result.tolerance)}"
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
@@ -48,16 +73,32 @@ def finding_lines(findings: Sequence[Finding]) -> list[str]:
 
 def tensor_lines(result: TensorResult, brief: bool = False) -> list[str]:
     """What goes under the verdict of a tensor that differs."""
-    lines = finding_lines(result.findings) + labelled("Pattern", result.pattern) + prediction_lines(result)
+    lines = finding_lines(result.findings)
+    if result.verdict == "incomplete":
+        lines += labelled("Decide", *WAYS_TO_DECIDE)
+    lines += labelled("Pattern", result.pattern) + prediction_lines(result)
     stats = result.stats
     if stats is not None:
-        lines += labelled("Allowed", tolerance_text(result.tolerance) + _would_pass(stats, result.tolerance))
+        lines += _tolerance_lines(result, stats)
         lines += labelled("Error", *([] if not stats.max_abs else [_errors(stats), "" if brief else _spread(result)]))
         lines += labelled("NaN, inf", nonfinite_text(stats)) + labelled("Where", _where(stats, result.shape_reference))
         if not brief:
             crowded = len(lines) + len(result.notes) > 10
             lines += labelled("Worst", *_worst(stats.worst[: 1 if crowded else WORST_SHOWN]))
     return lines + labelled("Note", *result.notes)
+
+
+def _tolerance_lines(result: TensorResult, stats: Stats) -> list[str]:
+    if not (result.differs and stats.worst):
+        return []
+    lines = labelled("Values", values_text(result)) if reason(result) else []
+    would_pass = _would_pass(stats, result.tolerance)
+    if result.noise is None and not result.budgets:
+        return lines + labelled("Allowed", tolerance_text(result.tolerance) + would_pass)
+    lines += labelled("Counted", f"errors over {_terms(result.tolerance)}{would_pass}")
+    if result.noise and result.noise.yardstick is Yardstick.COPY:
+        lines += labelled("Weights", "if these values were computed, as gradients are, give --drift")
+    return lines
 
 
 def prediction_lines(result: TensorResult) -> list[str]:
@@ -70,10 +111,13 @@ def described(result: TensorResult) -> str:
 
 
 def tolerance_text(tolerance: Tolerance) -> str:
-    terms = [number(tolerance.atol)] * bool(tolerance.atol) + [f"{number(tolerance.rtol)} * |reference|"] * bool(
-        tolerance.rtol
-    )
-    return f"{' + '.join(terms) or '0'} ({tolerance.basis})"
+    return f"{_terms(tolerance)} ({tolerance.basis})"
+
+
+def _terms(tolerance: Tolerance) -> str:
+    absolute = number(tolerance.atol) if tolerance.atol else ""
+    relative = f"{number(tolerance.rtol)} * |reference|" if tolerance.rtol else ""
+    return " + ".join(filter(None, [absolute, relative])) or "0"
 
 
 def nonfinite_text(stats: Stats) -> str:

@@ -1,6 +1,7 @@
 """The report for a terminal or a log: the verdict first, then only what is not normal."""
 
 from compare_tensors.core.wording import printable
+from compare_tensors.report.noise_text import reason
 from compare_tensors.report.tensor_text import (
     described,
     finding_lines,
@@ -10,6 +11,7 @@ from compare_tensors.report.tensor_text import (
     summary,
     tensor_lines,
     tolerance_text,
+    values_text,
 )
 from compare_tensors.results import Comparison
 
@@ -33,7 +35,9 @@ def _lone(comparison: Comparison, everything: bool) -> list[str]:
     head = f"{comparison.verdict.upper()}: {summary(result)}"
     if result.ok:
         assert result.stats is not None
-        head += f" of {described(result)}; allowed {tolerance_text(result.tolerance)}"
+        values = f"; {values_text(result)}" if reason(result) else ""
+        allowed = "" if result.noise or result.budgets else f"; allowed {tolerance_text(result.tolerance)}"
+        head += f"{values} of {described(result)}{allowed}"
         odd = nonfinite_text(result.stats)
         remarks = " ".join([f"{odd[:1].upper()}{odd[1:]}."] * bool(odd) + [*result.notes, *comparison.notes])
         body = [remarks] * bool(remarks) + prediction_lines(result)

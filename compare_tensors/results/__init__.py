@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from compare_tensors.core.stats import Stats
 from compare_tensors.core.tensor import Pair, Shape
 from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.results.noise import Budget, Noise
 
 if TYPE_CHECKING:
     from compare_tensors.results.graph import GraphResult
     from compare_tensors.results.prediction import Prediction
     from compare_tensors.results.resize import ResizeResult
+
+Verdict = Literal["match", "differ", "incomplete"]
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,15 @@ class Finding:
 @dataclass(frozen=True)
 class TensorResult:
     name: str
-    verdict: str  # "match" or "differ"
+    verdict: Verdict
     shape_reference: Shape
     shape_candidate: Shape
     dtype_reference: str
     dtype_candidate: str
     tolerance: Tolerance
     stats: Stats | None  # None when the shapes differ
+    noise: Noise | None = None  # what the default rule measured
+    budgets: tuple[Budget, ...] = ()
     percentiles: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # "abs", "ulp" -> "50" -> error
     findings: tuple[Finding, ...] = ()
     pattern: str = ""  # what the error looks like, when no cause is verified
@@ -50,6 +55,18 @@ class TensorResult:
     @property
     def ok(self) -> bool:
         return self.verdict == "match"
+
+    @property
+    def differs(self) -> bool:
+        return self.verdict == "differ"
+
+    def passed(self) -> TensorResult:
+        """As a match, with a tolerance that all its finite values are within."""
+        assert self.stats is not None
+        tolerance = replace(self.tolerance, atol=self.stats.passing_atol or self.tolerance.atol)
+        return replace(
+            self, verdict="match", tolerance=tolerance, stats=self.stats.without_mismatches(), findings=(), pattern=""
+        )
 
     @property
     def identical(self) -> bool:
@@ -70,7 +87,7 @@ class Unchecked:
 
 @dataclass(frozen=True)
 class Comparison:
-    verdict: str  # "match", "differ" or "incomplete"
+    verdict: str  # a Verdict
     tensors: tuple[TensorResult, ...] = ()
     reference: str = "reference"  # what to call each side
     candidate: str = "candidate"

@@ -28,13 +28,13 @@ def files(tmp_path):
 def test_a_match_is_one_line_that_says_how_close(run):
     (same,) = run("compare-tensors", "a.npy", "a.npy", code=0).stdout.splitlines()
     (close,) = run("compare-tensors", "a.npy", "close.npy", code=0).stdout.splitlines()
-    assert same.startswith("MATCH: identical") and close.startswith("MATCH: only close")
+    assert same.startswith("MATCH: identical") and close.startswith("MATCH: within fp32 rounding")
     run("compare-tensors", "a.npy", "close.npy", "--exact", code=1)
 
 
 def test_a_difference_leads_with_how_many_and_where(run):
     lines = run("compare-tensors", "a.npy", "b.npy", code=1).stdout.splitlines()
-    assert lines[0] == "DIFFER: 1 of 216 values (0.46%); worst 4 at [0, 2, 5, 7]"
+    assert lines[0] == "DIFFER: 1 of 216 values (0.46%); worst 4 at [0, 2, 5, 7], which stands out from fp32 rounding"
     assert len(lines) <= 16 and "NaN" not in "".join(lines) and "\x1b" not in "".join(lines)
 
 

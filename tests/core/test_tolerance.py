@@ -261,12 +261,13 @@ def test_the_score_and_id_of_a_few_detections(count, dtype, fault):
 
 def test_a_logit_that_is_small_by_chance_is_no_score():
     r = np.float32([12.5, -9.1, 0.2, 30.3, -17.7, 8.4])
-    assert passes(r, nudged(r, 2, 0.1).astype("f2"))
+    assert passes(r, nudged(r, 2, 0.1).astype(ml_dtypes.bfloat16))
+    assert passes(r, nudged(r, 2, 0.015).astype("f2"))
 
 
-def test_the_report_names_the_field_that_set_the_tolerance():
+def test_the_report_names_the_small_slice_that_is_wrong():
     r = detections(50)
-    assert "for the small values at index 4 of axis 1" in str(ct.compare(r, nudged(r, (3, 4), 0.02)))
+    assert "index 4 of axis 1 stands out" in str(ct.compare(r, nudged(r, (..., 4), 0.02))).splitlines()[0]
 
 
 def test_a_column_of_token_ids_beside_their_scores():

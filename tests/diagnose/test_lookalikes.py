@@ -151,6 +151,8 @@ def test_the_error_is_described(candidate, words):
     assert all(word in result.pattern for word in words), result.pattern
 
 
-def test_plain_noise_gets_no_hint():
-    assert not diagnosed(maps, maps + other / 20).findings
+def test_plain_noise_gets_no_hint_but_the_precision_that_could_leave_it():
+    (hint,) = diagnosed(maps, maps + other / 20).findings
+    assert (hint.cause, hint.verified, hint.params) == ("precision", False, {"format": "bf16", "drift": True})
+    assert not diagnosed(maps, maps + other / 5).findings
     assert not diagnosed(maps, other).findings

@@ -47,9 +47,9 @@ def test_another_function_is_described_and_not_hinted(x, y):
 @pytest.mark.parametrize(
     ("x", "y"), [(maps, put(maps, np.s_[0, 1, 2, 3:20:4], 30)), (pixels, pixels + noise(*image.shape) / 300)]
 )
-def test_outliers_and_noise_on_pixels_get_no_hint(x, y):
-    assert not diagnosed(x, y).findings
-    assert not diagnosed(y, x).findings
+def test_outliers_and_noise_on_pixels_get_no_hint_but_a_precision(x, y):
+    for result in (diagnosed(x, y), diagnosed(y, x)):
+        assert all(each.cause == "precision" and not each.verified for each in result.findings)
 
 
 def detections():

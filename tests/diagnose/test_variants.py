@@ -158,9 +158,16 @@ VARIANTS = [
         format="tf32",
     ),
     variant("masked bf16", "precision", masked, through(masked, BF16), format="bf16"),
-    variant("fp16 overflow", "overflow", maps * 3e4, through(maps * 3e4, "f2"), type="fp16", how="non-finite"),
+    variant(
+        "fp16 overflow", "overflow precision", maps * 3e4, through(maps * 3e4, "f2"), type="fp16", how="non-finite"
+    ),
     variant("one overflow", "overflow", put(maps, (0, 1, 2, 3), 1e5), put(maps, (0, 1, 2, 3), np.inf), limit=65504),
-    variant("a mask overflows", "overflow", deep := np.where(causal, scores, np.float32(-1e9)), through(deep, "f2")),
+    variant(
+        "a mask overflows",
+        "overflow precision",
+        deep := np.where(causal, scores, np.float32(-1e9)),
+        through(deep, "f2"),
+    ),
     variant(
         "fp8 overflow",
         "overflow precision",
@@ -236,7 +243,7 @@ def test_variant(expected, reference, candidate, options, params):
     result = diagnosed(reference, candidate, **options)
     assert causes(result) == expected
     for name, value in params.items():
-        found = result.findings[-1].params[name]
+        found = next(each.params[name] for each in reversed(result.findings) if name in each.params)
         assert found == value or (name in ("scale", "offset") and found == pytest.approx(value, rel=1e-3))
     assert causes(diagnosed(candidate, reference, **options)) == expected
     fixes = [finding.fix for finding in result.findings]

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from safetensors.numpy import save_file
 
 import compare_tensors as ct
-from compare_tensors.locate.sides import cluster as cluster_module
+from compare_tensors.locate import cluster as cluster_module
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
 

@@ -13,7 +13,8 @@ from compare_tensors.causes.tensors.views import both
 from compare_tensors.core.gather import held
 from compare_tensors.core.tensor import Pair
 from compare_tensors.options import Options
-from compare_tensors.results import TensorResult
+from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results.noise import Yardstick
 
 __all__ = ["diagnose"]
 
@@ -25,10 +26,20 @@ def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult
     if min(pair.reference.size, pair.candidate.size) <= 1:
         return replace(result, findings=(*too_small_to_search(pair, options), *result.findings))
     pair = both(pair, held)
-    case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats))
+    is_computed = result.noise is not None and result.noise.yardstick not in (Yardstick.COPY, Yardstick.BLOCK)
+    noise = result.noise if is_computed else None
+    case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats), noise)
     with np.errstate(all="ignore"):
         findings = search(case)
         if findings and findings[0].verified:
-            return replace(result, findings=(*findings, *result.findings))
+            return replace(result, findings=tuple(findings))
         hints = list(same_values(case)) or findings or (partial_form(case) if case.aligned else [])
-        return replace(result, findings=(*result.findings, *hints), pattern=describe(case) if case.aligned else "")
+        return replace(
+            result, findings=_with_flags(hints, result.findings), pattern=describe(case) if case.aligned else ""
+        )
+
+
+def _with_flags(hints: list[Finding], general: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """A hint from the values is more specific than the verdict's, but only the verdict's flags are known to pass."""
+    flags = {finding.cause: finding.fix for finding in general}
+    return tuple(replace(hint, fix=flags.get(hint.cause, hint.fix)) for hint in hints) or general

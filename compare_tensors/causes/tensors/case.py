@@ -19,8 +19,13 @@ from compare_tensors.core.grid import SAMPLE_SIZE, choose_grid
 from compare_tensors.core.stats import Stats, measure
 from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
 from compare_tensors.core.tolerance import Tolerance
-from compare_tensors.noise import choose_tolerance
+from compare_tensors.noise import choose_tolerance, judge
+from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.options import Options
+from compare_tensors.results.noise import Noise
+
+NOISE_OUTSIDE = 0.25  # of the values, at most
+DRIFT_LEFT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class Case:
     options: Options
     measured: Stats | None = None  # if the caller has measured it already
     witnesses: tuple[Shape, ...] = ()  # positions that every sample must hold
+    noise: Noise | None = None  # of the pair as it was given, if the default rule judged it
     forgiving: bool = False  # errors within a step of a lattice have been taken out of the values
 
     @property
@@ -74,7 +80,27 @@ class Case:
     @property
     def passes(self) -> bool:
         """The ordinary comparison, of the whole tensors."""
-        return self.aligned and not self.sample.failing_share and not self.stats.mismatched
+        if not self.aligned:
+            return False
+        if self.noise is None:
+            return not self.sample.failing_share and not self.stats.mismatched
+        return self.sample.failing_share <= NOISE_OUTSIDE and self._passes_default
+
+    @cached_property
+    def _passes_default(self) -> bool:
+        """What is left may be a deep network's drift, if that is a small part of the error that there was."""
+        assert self.noise is not None
+        options = replace(self.options, precision=self.noise.precision, drift=True)
+        sample = self.sample
+        if sample.failing_share:  # noise may exceed the narrow tolerance that marks a slight fault, but not the usual
+            usual = choose_tolerance(self.pair, options)
+            if (sample.failing & ~usual.allows(sample.reference, sample.candidate)).any():
+                return False
+        result = judge(self.pair, options)
+        if not result.ok or result.noise is None:
+            return result.ok
+        kernel = PRECISIONS[self.noise.precision].kernel
+        return result.noise.level <= max(kernel, self.noise.allowed, DRIFT_LEFT * self.noise.level)
 
     @cached_property
     def probe(self) -> Probe:
@@ -113,7 +139,7 @@ class Case:
         if pair.mask is not None and pair.mask.shape != pair.reference.shape:  # it cannot follow a resize, say
             pair = replace(pair, mask=None)
         witnesses = self.witnesses if pair.reference.shape == self.shape else ()
-        case = Case(pair, self.tolerance, self.options, witnesses=witnesses)
+        case = Case(pair, self.tolerance, self.options, witnesses=witnesses, noise=self.noise)
         if pair.reference is self.pair.reference and pair.mask is self.pair.mask and "probe" in vars(self):
             vars(case)["probe"] = self.probe  # it depends on the reference alone
         return case

@@ -81,10 +81,10 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
         if lattice:
             if all_whole(np.round(coarse * 255, 3)) or Lattice.through(fine[None], fine[None]):
                 continue  # the pixels of a photograph, or data that was on a lattice to begin with
-            steps, cause, precision = np.full(coarse.shape, lattice.step.item()), "quantized", "int8"
+            steps, cause = np.full(coarse.shape, lattice.step.item()), "quantized"
             what = f"lie on a lattice with the step {number(lattice.step.item(), 5)}"
         elif form := next((form for form in holding(coarse) if form != FP32 and not form.holds(fine).all()), None):
-            steps, cause, precision = form.step(coarse), "precision", form.precision
+            steps, cause = form.step(coarse), "precision"
             what = f"are all exact in {form.name}"
         else:
             continue
@@ -96,7 +96,6 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
                 f"The {role}'s values {what}, as if its whole run were in that precision.",
                 {"side": role, "explained": explained},
                 f"The last rounding alone accounts for about {share(explained, 1)} of the squared error.",
-                "" if case.tolerance.basis.startswith(precision) else f"--precision {precision}",
             )
 
 

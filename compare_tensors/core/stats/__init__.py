@@ -1,7 +1,7 @@
 """Measuring a pair of the same shape: numbers only, in one pass, in bounded memory."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from compare_tensors.core import progress
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.dtypes import difference
 from compare_tensors.core.stats.arithmetic import Scratch
-from compare_tensors.core.stats.block import Block, Leaders
+from compare_tensors.core.stats.block import Block, Errors, Leaders
 from compare_tensors.core.stats.records import Element, NonFinite, Stats, merge
 from compare_tensors.core.tensor import Box, Pair
 from compare_tensors.core.tolerance import Tolerance
@@ -21,10 +21,28 @@ MERGE_EVERY = 1024
 Answer = TypeVar("Answer")
 
 
-def measure(pair: Pair, tolerance: Tolerance) -> Stats:
+class Observer(Protocol[Answer]):
+    """Gathers figures of its own during the pass."""
+
+    def of_box(self, errors: Errors) -> Answer:
+        """Called on any thread."""
+
+    def add(self, answer: Answer, /) -> None:
+        """Called on the caller's thread, in the order of the boxes."""
+
+
+def measure(pair: Pair, tolerance: Tolerance, observer: Observer[Answer] | None = None) -> Stats:
+    def measured(block: Block, tolerance: Tolerance) -> tuple[Stats, list[Answer]]:
+        answers: list[Answer] = []
+        if observer is None:
+            return block.measure(tolerance), answers
+        return block.measure(tolerance, lambda errors: answers.append(observer.of_box(errors))), answers
+
     parts: list[Stats] = []
     with progress.track("Comparing", pair.reference.size) as advance:
-        for part in _by_box(pair, tolerance, Block.measure):
+        for part, answers in _by_box(pair, tolerance, measured):
+            if observer is not None:
+                observer.add(*answers)
             parts.append(part)
             advance(part.count)
             if len(parts) == MERGE_EVERY:

@@ -88,6 +88,14 @@ def zeroed(values: np.ndarray, keep: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
+def fold_rows(reduction: np.ufunc, rows: np.ndarray) -> np.ndarray:
+    """The reduction over the first axis. numpy takes many short rows slowly, so those go 256 at a time first."""
+    if len(rows) > ROW:
+        body = len(rows) // 256 * 256
+        rows = np.concatenate([reduction.reduce(rows[:body].reshape(body // 256, 256, -1)), rows[body:]])
+    return rows[0] if len(rows) == 1 else reduction.reduce(rows)
+
+
 def _real(values: np.ndarray) -> np.ndarray:
     return values.view(np.float64) if values.dtype.kind == "c" else values
 

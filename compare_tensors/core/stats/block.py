@@ -1,17 +1,30 @@
 """The statistics of one box of a pair. Only a box that fails pays for the detail."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from compare_tensors.core.dtypes import difference, exceeds_float64, float_limits, wide
-from compare_tensors.core.stats.arithmetic import BOOL, BYTE, Scratch, cosine, mean, rms, widened, working_dtype, zeroed
+from compare_tensors.core.stats.arithmetic import (
+    BOOL,
+    BYTE,
+    Scratch,
+    cosine,
+    fold_rows,
+    mean,
+    rms,
+    widened,
+    working_dtype,
+    zeroed,
+)
 from compare_tensors.core.stats.records import WORST, Element, NonFinite, Stats, severest_first
 from compare_tensors.core.tensor import ArrayTensor, Box, Pair, Shape, Tensor, extent
 from compare_tensors.core.tolerance import Tolerance
 
 MOST_TIES = 4096
+SPARSE = 64  # where one value in this many exceeds atol, looking at those alone beats another pass
 SURELY_LESS = 1 - 1e-6
 
 
@@ -20,6 +33,16 @@ class Leaders:
 
     largest = 0.0
     last_worst = 0.0
+
+
+class Errors(NamedTuple):
+    """One box, flat in `order`, with zeros where a value is not finite or does not count. The arrays are lent."""
+
+    box: Box
+    order: Shape
+    reference: np.ndarray
+    error: np.ndarray  # absolute
+    scratch: Scratch
 
 
 class Block:
@@ -47,9 +70,9 @@ class Block:
     def _buffer(self, name: str, dtype: np.dtype) -> np.ndarray:
         return self.scratch.get(name, self.size, dtype)
 
-    def measure(self, tolerance: Tolerance) -> Stats:
+    def measure(self, tolerance: Tolerance, look: Callable[[Errors], None] | None = None) -> Stats:
         count = self.size if self.counted is None else int(np.count_nonzero(self.counted))
-        if self.counted is None and self._same_bytes():
+        if self.counted is None and look is None and self._same_bytes():
             size = rms(widened(self.stored_r, working_dtype(self.stored_r.dtype), self.scratch, "wide r"), count)
             if size < math.inf:
                 corner = tuple(part.start for part in self.box)
@@ -59,6 +82,8 @@ class Block:
         finite = count if keep is self.counted else int(np.count_nonzero(keep))
         if finite:
             self._summarise(r, c, error, largest, keep, finite)
+        if look is not None:
+            look(Errors(self.box, self.order, r, error, self.scratch))
         self._describe_mismatches(self._outside(r, error, largest, tolerance), error, largest)
         return Stats(count, finite, **self.facts)
 
@@ -148,6 +173,12 @@ class Block:
         margin = doubt * atol + (limits.smallest if atol or rtol else 0)
         if not largest or largest <= atol - margin:
             return None
+        if rtol and self.size > SPARSE**2:
+            over = np.greater(error, atol - margin, out=self._buffer("flags", BOOL))
+            if np.count_nonzero(over) * SPARSE < self.size:
+                places = np.flatnonzero(over)
+                if (error[places] - rtol * (1 - doubt) * np.abs(r[places]) <= atol - margin).all():
+                    return None
         excess, largest_excess = error, largest
         if rtol:
             excess = np.abs(r, out=self._buffer("excess", error.dtype))
@@ -218,20 +249,13 @@ class Block:
         for axis, length in zip(self.order, self.lengths, strict=True):
             inner, flags, start = wrong.size // length, wrong.tobytes(), self.box[axis].start
             bounds[axis] = start + flags.find(1) // inner, start + flags.rfind(1) // inner
-            wrong = _any_row(wrong.reshape(length, inner))
+            wrong = fold_rows(np.logical_or, wrong.reshape(length, inner))
         return tuple(bounds)
 
 
 def _number(one: np.ndarray) -> Any:
     value = one.item()
     return value if type(value) in (float, int, bool, complex) else wide(one).item()  # a long double stays numpy's
-
-
-def _any_row(rows: np.ndarray) -> np.ndarray:
-    if len(rows) > 1024:  # numpy reduces many short rows slowly: take them 256 at a time first
-        body = len(rows) // 256 * 256
-        rows = np.concatenate([rows[:body].reshape(body // 256, 256, -1).any(axis=0), rows[body:]])
-    return rows[0] if len(rows) == 1 else np.logical_or.reduce(rows)
 
 
 def _census(values: np.ndarray, finite: np.ndarray) -> NonFinite:

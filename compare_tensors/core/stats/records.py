@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from compare_tensors.core.tensor import Shape
@@ -43,6 +43,10 @@ class Stats:
     passing_atol: float | None = None  # the least atol that passes the finite values, at the same rtol
     worst: tuple[Element, ...] = ()  # of the mismatches
     bounds: tuple[tuple[int, int], ...] | None = None  # the first and last index with a mismatch, on each axis
+
+    def without_mismatches(self) -> "Stats":
+        """As they are under a tolerance that every value passes."""
+        return replace(self, mismatched=0, passing_atol=None, worst=(), bounds=None)
 
     @property
     def identical(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from compare_tensors.graph.causes import variants
 from compare_tensors.graph.replay.span import Hypothesis, Span
 from compare_tensors.graph.running.noise import epsilon
-from compare_tensors.noise.survey import MASKED
+from compare_tensors.noise.masks import MASKED
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Shape, Tensor
 from compare_tensors.graph.running.noise import epsilon, miss
-from compare_tensors.noise.survey import MASKED
+from compare_tensors.noise.masks import MASKED
 
 SKETCH = 256  # values
 TRIED = 4  # of the tensors whose sketch fits

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
-from compare_tensors.core.tolerance import PRECISIONS
 from compare_tensors.graph.pairing.adoption import Reading
 from compare_tensors.graph.pairing.evidence import DEQUANTIZED, Evidence
 from compare_tensors.graph.replay.span import Span
@@ -17,7 +16,8 @@ from compare_tensors.graph.running.noise import coarsest, epsilon, stored_precis
 from compare_tensors.graph.running.precision import model_precision, precision_of
 from compare_tensors.graph.running.runtime import Value
 from compare_tensors.noise import judge
-from compare_tensors.noise.survey import MASKED
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult, Unchecked
 
@@ -32,6 +32,7 @@ class Sighting:
     key: str
     tensor: Tensor  # the other side's, in the model's layout
     values: Callable[[], np.ndarray]  # the same, as the model's nodes take it
+    dtype: np.dtype  # of those
     added: TensorResult | None = None  # against the replay; None if there was none, or it is not to be judged
     accumulated: TensorResult | None = None  # against the model's own run
     precision: str = "fp32"
@@ -162,7 +163,8 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
     if trace.network_precision == evidence.precision == "fp32" and is_float(reading.values):
         return coarsest(found)
     (ours, frontier), (theirs, _) = trace.span(name), trace.their_span(reading.key)
-    found += [stored_precision(trace.sightings[read].tensor.dtype) for read in frontier if read in trace.sightings]
+    starts = [trace.sightings[read] for read in frontier if read in trace.sightings]
+    found += [stored_precision(dtype) for each in starts for dtype in (each.tensor.dtype, each.dtype)]
     found.append(precision_of(trace.network, ours))
     quantizers = {node.op_type for node in ours if operators.is_quantized(node.op_type)}
     if evidence.executor is not None:

@@ -156,7 +156,9 @@ class _Walker:
         wanted = selected(name, trace.options)
         if blame is not None or ours is None:
             unchecked = Unchecked(blame[0] or node.name, blame[1]) if blame and node and wanted else None
-            sighting = Sighting(name, reading.key, reading.tensor, reading.again, unchecked=unchecked)
+            sighting = Sighting(
+                name, reading.key, reading.tensor, reading.again, reading.values.dtype, unchecked=unchecked
+            )
             if self.own.get(name) is None or ours is not None:
                 self.own[name] = reading.values
         else:
@@ -226,6 +228,7 @@ class _Walker:
             reading.key,
             reading.tensor,
             reading.again,
+            reading.values.dtype,
             added if is_exact else replace(added, reopen=None),
             accumulated and self._lightened(accumulated, reading),
             precision,

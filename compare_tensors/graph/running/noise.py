@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compare_tensors.core.dtypes import float_limits, kind_of
+from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.tensor import Origin
-from compare_tensors.core.tolerance import PRECISIONS
-from compare_tensors.noise.survey import MASKED, STORED_PRECISIONS
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.noise.precision import PRECISIONS, precision_of_dtype
 
 
 class Miss(NamedTuple):
@@ -92,7 +92,7 @@ def coarsest(precisions: Iterable[str]) -> str:
 def stored_precision(dtype: np.dtype) -> str:
     if kind_of(dtype) != "f":
         return "fp32"
-    return STORED_PRECISIONS.get(max(float_limits(dtype).epsilon, 2**-23), "fp8")
+    return coarsest([precision_of_dtype(dtype).name])
 
 
 def rounding(values: np.ndarray, origin: Origin) -> np.ndarray | float:

@@ -96,7 +96,7 @@ def _run_whole(
     network, level = whole.executor.network, whole.level or DEFAULT_LEVEL
     values = whole.outputs.result()
     outputs = stepwise | {name: ArrayTensor(values[key]) for name, key in keys.items() if is_array(values.get(key))}
-    options = Options(precision=model_precision(network))
+    options = Options(precision=model_precision(network), drift=True)
     parted = [name for name in keys if not judge(Pair(stepwise[name], outputs[name]), options).ok]
     if parted:
         is_half = options.precision == "fp16"

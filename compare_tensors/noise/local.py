@@ -1,0 +1,96 @@
+"""Structure that affects a part of a tensor: a slice or a value that stands out from those around it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from compare_tensors.core.grid import by_index
+from compare_tensors.noise.limits import Limits
+from compare_tensors.noise.sample import PairSample
+from compare_tensors.noise.slices import FEWEST_VALUES, Slices
+from compare_tensors.results.noise import Form, Structure
+
+PEAK_OVER_RMS = 6  # at most, in a slice that is filled with values; more means a few values among zeros
+FEWEST_LIVE = 4  # values that a filled slice has near its peak
+LARGEST = 8  # slices that are each other's yardstick, since the peaks of a softmax err more than its floor
+CHANCE_BITS = 16  # values that would all be whole by chance once in 2**16 times are ids
+
+
+class SliceErrors:
+    """The slices of one axis, measured by their RMS or by their peaks.
+
+    A slice's error is expected to be that of the others or, if it is larger than they, in proportion to its size.
+    A small slice that is filled with values cannot be what is left of a cancellation or a ReLU, so it is held to
+    the proportion alone.
+    """
+
+    def __init__(self, slices: Slices, is_positive: bool, grain: float, zero: float, by_peak: bool) -> None:
+        self.slicing, self.by_peak = slices.slicing, by_peak
+        self.sizes = slices.peak if by_peak else slices.size
+        errors = np.maximum((slices.worst if by_peak else slices.error) - grain, 0)
+        self.real = slices.peak > zero
+        self.filled = self.real & (is_positive | _is_filled(slices))
+        self.typical = _median(self.sizes[self.real])
+        shares = errors / self.sizes
+        self.proportion = _lower_median(shares[self.real])
+        among_largest = 0.0
+        if np.count_nonzero(self.real) >= 2 * LARGEST:
+            among_largest = _lower_median(shares[np.argpartition(slices.size, -LARGEST)[-LARGEST:]])
+        neighbours = _lower_median(errors[(self.sizes > 0) | (errors > 0)])
+        self.expected = np.maximum(neighbours, max(self.proportion, among_largest) * self.sizes)
+        self.errors = np.maximum(errors - zero, 0)
+
+    def structures(self, limits: Limits) -> Iterator[Structure]:
+        """For each form, the slice that goes farthest beyond its limit."""
+        if not self.real.any():
+            return
+        form, small_form = (Form.VALUE, Form.SMALL_VALUE) if self.by_peak else (Form.SLICE, Form.SMALL_SLICE)
+        scales = np.maximum(self.sizes, self.typical)
+        at = int((self.errors / scales / limits.allowed(form, self.expected / scales)).argmax())
+        yield self._at(at, form, scales[at], self.expected[at] / scales[at])
+        shares = self.errors / self.sizes
+        if self.filled.any():
+            at = int(np.where(self.filled, shares, -1).argmax())
+            is_most = bool(2 * self.errors[at] > np.linalg.norm(self.errors))
+            yield replace(self._at(at, small_form, self.sizes[at], self.proportion), is_most_of_error=is_most)
+        if not self.by_peak and np.count_nonzero(self.real) >= FEWEST_VALUES:
+            yield Structure(Form.BULK, _lower_median(shares[self.real]), self.typical, axis=self.slicing.axis)
+
+    def _at(self, at: int, form: Form, size: float, scatter: float) -> Structure:
+        amount, indices = float(self.errors[at] / size), self.slicing.indices_of(at)
+        return Structure(form, amount, float(size), float(scatter), self.slicing.axis, indices)
+
+
+def _is_filled(slices: Slices) -> np.ndarray:
+    return np.asarray(slices.peak <= slices.size * np.minimum(PEAK_OVER_RMS, np.sqrt(slices.count / FEWEST_LIVE)))
+
+
+def _median(values: np.ndarray) -> float:
+    return float(np.partition(values, values.size // 2)[values.size // 2]) if values.size else 0.0
+
+
+def _lower_median(values: np.ndarray) -> float:
+    """Without the largest, which may be the fault."""
+    at = (values.size - 2) // 2
+    return float(np.partition(values, at)[at]) if at >= 0 else 0.0
+
+
+def changed_ids(slices: Slices, sample: PairSample, epsilon: float, coarsest_epsilon: float) -> Iterator[Structure]:
+    """Class or token ids beside other values may not change by one, where both types can hold them."""
+    changed = (slices.worst > 0.5) & (slices.peak * coarsest_epsilon < 2)
+    if changed.any() and (changed := changed & _hold_ids(slices, sample, epsilon)).any():
+        at = int(changed.argmax())
+        size, slicing = max(float(slices.peak[at]), 1.0), slices.slicing
+        yield Structure(Form.WHOLE_NUMBERS, 1 / size, size, axis=slicing.axis, indices=slicing.indices_of(at))
+
+
+def _hold_ids(slices: Slices, sample: PairSample, epsilon: float) -> np.ndarray:
+    """Flags the slices whose sampled values are all whole, in a type that could have shown a fraction."""
+    slicing = slices.slicing
+    values = by_index(np.where(sample.usable, sample.reference.real, 0), slicing.axis)
+    fraction_bits = np.where(values != 0, -np.log2(np.abs(values) * epsilon), 0).clip(0)
+    which = slicing.slice_of(sample.grid[slicing.axis])
+    fractions = np.bincount(which, np.count_nonzero(values % 1, axis=1), slicing.count)
+    bits = np.bincount(which, fraction_bits.sum(axis=1), slicing.count)
+    return np.asarray((fractions == 0) & ((bits if fractions.any() else bits.sum()) >= CHANCE_BITS))
