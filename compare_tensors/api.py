@@ -65,7 +65,7 @@ def verify_export(
     """Compare a torch module with its ONNX export, made here if it is not given, at every tensor that they share."""
     parsed = resolved(Options.parse(**options))
     with _needing_torch():
-        from compare_tensors import pytorch
+        from compare_tensors.locate import pytorch
 
         comparison = _along_model(partial(pytorch.verify_export, module, args, model, kwargs), parsed)
     return Report(replace(comparison, sources=sources_of(model, None, options)))
@@ -74,7 +74,7 @@ def verify_export(
 def record(module: Any, folder: PathLike) -> AbstractContextManager[Any]:
     """Within the `with` block, dump each submodule's output to `folder`, in call order."""
     with _needing_torch():
-        from compare_tensors import pytorch
+        from compare_tensors.locate import pytorch
 
         return pytorch.record(module, folder)
 
@@ -100,12 +100,12 @@ def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
             raise UsageError("--scheduler spreads the members of two sets; leave it out for a model")
         if "pt2" in kinds:
             with _needing_torch():
-                from compare_tensors.pytorch import compare_program
+                from compare_tensors.locate.pytorch import compare_program
 
                 return _along_model(partial(compare_program, sides[0], sides[1]), options)
-        from compare_tensors.graph import compare_models
+        from compare_tensors.locate.graph import jobs
 
-        return _along_model(partial(compare_models, sides[0], sides[1]), options)
+        return _along_model(partial(jobs.compare, sides[0], sides[1]), options)
     for name in MODEL_OPTIONS:
         if getattr(options, name) is not None:
             raise UsageError(f"--{name.replace('_', '-')} is for models; give one as a side or with --graph MODEL.onnx")

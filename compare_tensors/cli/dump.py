@@ -24,7 +24,7 @@ from compare_tensors.core.wording import counted, number
 def dump(model: str, output: str, **given: Any) -> None:
     """Write every tensor of an ONNX MODEL's run, with the inputs used, in order and under their true names."""
     from compare_tensors.api import sources_of
-    from compare_tensors.graph.dumping import dump_model
+    from compare_tensors.locate.graph.dumping import dump_model
     from compare_tensors.options import Options
 
     options = {name: value for name, value in given.items() if value != ()} | {"dims": parse_dims(given["dims"])}

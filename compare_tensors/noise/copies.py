@@ -45,7 +45,9 @@ def holds_ids(rule: DefaultRule) -> bool:
     if not (all_whole(sample.reference[sample.counted]) and all_whole(sample.candidate[sample.counted])):
         return False
     epsilon = min(precision_of_dtype(side.dtype).epsilon for side in (pair.reference, pair.candidate))
-    if sample.size_at(0.25) * epsilon >= 2**-FRACTION_BITS and sample.size_at(1) * epsilon >= 1:
+    is_only_masks = not sample.sizes.size and sample.mask_level > -math.inf
+    is_too_large = sample.size_at(0.25) * epsilon >= 2**-FRACTION_BITS and sample.size_at(1) * epsilon >= 1
+    if is_only_masks or is_too_large:
         return False
 
     def whole_in(box: Box) -> bool:

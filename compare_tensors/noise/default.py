@@ -13,10 +13,11 @@ from compare_tensors.core.wording import number
 from compare_tensors.noise.error import Excess, MeasuredError
 from compare_tensors.noise.limits import LEAST_BIAS, Limits, least_spread
 from compare_tensors.noise.masks import HUGE
-from compare_tensors.noise.precision import FP32, PRECISIONS, Precision, grain, stored_precision, with_digits
+from compare_tensors.noise.precision import FP32, PRECISIONS, Precision, fits, grain, stored_precision, with_digits
 from compare_tensors.noise.sample import PairSample
 from compare_tensors.noise.slices import SliceTotals
 from compare_tensors.results import Finding, Verdict
+from compare_tensors.results.findings import Worded
 from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 ARITHMETIC = ("fp32", "fp16", "bf16")  # that a run may have used, whatever it stored; TF32 rounds as fp16 does
@@ -148,6 +149,9 @@ class DefaultRule:
     def _coarser(self, stats: Stats, error: MeasuredError) -> Noise | None:
         """The error at the finest coarser precision whose arithmetic would leave it, if there is one."""
         coarser = [each for each in map(PRECISIONS.__getitem__, ARITHMETIC) if each.roundoff > self.precision.roundoff]
+        sides = self.sample.reference, self.sample.candidate
+        halves = [each for each in coarser if each is not FP32 and any(fits(side, each) for side in sides)]
+        coarser = halves[-1:] or coarser  # values that were stored in one say which it was
         for yardstick, precision in product((Yardstick.KERNEL, Yardstick.NETWORK), coarser):
             allowed = precision.kernel if yardstick is Yardstick.KERNEL else precision.network
             if error.level <= allowed:
@@ -191,7 +195,7 @@ def _hints(coarser: Noise | None) -> tuple[Finding, ...]:
     evidence = f"It is {number(coarser.steps, 2)} {coarser.precision} steps, and nothing in it stands out."
     flags = f"--precision {coarser.precision}" + (" --drift" if is_drift else "")
     params = {"format": coarser.precision, "drift": is_drift}
-    return (Finding("precision", False, summary, params, evidence, f"{flags}  # if that is how it ran"),)
+    return (Worded("precision", summary, params, evidence, f"{flags}  # if that is how it ran", verified=False),)
 
 
 def _is_shared(structure: Structure, baseline: list[Structure]) -> bool:

@@ -106,5 +106,10 @@ def grain(pair: Pair, largest: float) -> float:
     return total
 
 
+def fits(values: np.ndarray, precision: Precision) -> bool:
+    """Whether no value has more significant bits than the precision keeps."""
+    return all_whole(np.frexp(values.real)[0] / precision.roundoff)
+
+
 def all_whole(values: np.ndarray) -> bool:
     return not (np.abs(values - np.rint(values)) > 0).any()

@@ -30,7 +30,7 @@ class PairSample:
         if pair.mask is not None:
             self.counted &= on_grid(pair.mask, self.grid)
         values = self.reference[self.counted]
-        self.mask_level = mask_level(values.real)
+        self.mask_level = mask_level(values.real, self.is_complete)
         self.usable = self.counted  # finite, and no attention mask
         if self.mask_level > -np.inf:
             self.usable = self.counted & (self.reference.real > self.mask_level)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.core.stats import Stats
-from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.report.findings import worded
+from compare_tensors.results import Comparison, Finding, TensorResult
 
 SCHEMA = 1
+FINDING = ("cause", "verified", "summary", "params", "evidence", "fix")
 STATISTICS = (
     "count",
     "mismatched",
@@ -58,6 +60,8 @@ def plain(value: Any) -> Any:
         return {plain(str(key)): plain(item) for key, item in value.items()}
     if isinstance(value, TensorResult):
         return {key: plain(item) for key, item in _tensor(value).items()}
+    if isinstance(value, Finding):
+        return {key: plain(getattr(worded(value), key)) for key in FINDING}
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, np.ndarray | np.generic):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from compare_tensors.core.wording import counted, listed, number, share, shortened
+from compare_tensors.report.findings import worded
 from compare_tensors.report.set_text import unchecked_lines
 from compare_tensors.report.tensor_text import (
     aligned,
@@ -14,7 +15,8 @@ from compare_tensors.report.tensor_text import (
     summary,
     with_tolerance,
 )
-from compare_tensors.results import Comparison, Finding, TensorResult
+from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.results.findings import Worded
 from compare_tensors.results.graph import Culprit, GraphResult
 
 SCREEN = 38  # lines
@@ -109,15 +111,15 @@ def _groups(culprits: Sequence[Culprit], everything: bool) -> list[list[Culprit]
     return list(groups.values())
 
 
-def _kind(finding: Finding) -> object:
+def _kind(finding: Worded) -> object:
     if finding.cause in ("attribute", "operator", "weights", "inputs"):
         name = finding.params.get("name") if finding.cause == "attribute" else None
         return finding.cause, name, repr(finding.params.get("candidate")), repr(finding.params.get("reference"))
     return finding.cause, re.sub(r"-?\d[\d.,e-]*", "", finding.summary)
 
 
-def _causes(culprit: Culprit) -> list[Finding]:
-    return [finding for finding in culprit.findings if finding.verified][:FEW]
+def _causes(culprit: Culprit) -> list[Worded]:
+    return [worded(finding) for finding in culprit.findings if finding.verified][:FEW]
 
 
 def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
@@ -138,7 +140,9 @@ def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
         details.append("  ".join(filter(None, [source.module, place, source.call])))
     details += dict.fromkeys(finding.evidence for finding in causes)
     if not causes:
-        details += [f"Hint: {finding.summary}" for finding in first.findings[:1]] + [replay.pattern if replay else ""]
+        details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]] + [
+            replay.pattern if replay else ""
+        ]
     details += (f"Fix: {fix}" for fix in dict.fromkeys(finding.fix for finding in causes) if fix)
     if everything and first.span > 1:
         details.append(f"Nodes: {', '.join(first.nodes)}")

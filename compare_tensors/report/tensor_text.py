@@ -7,6 +7,7 @@ from compare_tensors.core.stats import Element, NonFinite, Stats
 from compare_tensors.core.stats.percentiles import EXACT_UP_TO
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import bracketed, counted, number, share
+from compare_tensors.report.findings import worded
 from compare_tensors.report.noise_text import WAYS_TO_DECIDE, reason
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.noise import Yardstick
@@ -64,7 +65,7 @@ def with_tolerance(result: TensorResult) -> str:
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
     """The causes, with their proof and cure; a hint only where there is no cause."""
     causes = [finding for finding in findings if finding.verified][:CAUSES_SHOWN]
-    shown = causes or list(findings[:1])
+    shown = [worded(finding) for finding in causes or findings[:1]]
     evidence = dict.fromkeys(finding.evidence for finding in shown)
     fixes = dict.fromkeys(finding.fix for finding in shown)
     summaries = dict.fromkeys(finding.summary for finding in shown)

@@ -10,6 +10,6 @@ catalogue              every framework's conventions, from its row
 audit, model_nodes     a model's Resize nodes, at the shapes that `model_shapes` pins, and their `hazards`
 suite, cases, grade    the conformance cases, their folder, and the marking of a runtime's outputs
 node, quirks           one ONNX Resize as a model; where onnxruntime is known to leave the specification
-findings               hazards and quirks as data; the one place that builds a Finding
+findings               hazards and quirks as data; the one place that builds a Worded
 sides, judging         a file as one array; the ordinary comparison, at a resize's tolerance
 """

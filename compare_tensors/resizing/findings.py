@@ -1,10 +1,10 @@
-"""What the jobs find beside a resize's departures, as data, and the one place where any of it becomes a Finding."""
+"""What the jobs find beside a resize's departures, as data, and the one place where any of it becomes a Worded."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 from resize_impl.identification import ResizeCause, ResizeFinding
 
 
@@ -49,19 +49,19 @@ class Hazard:
     dtype: str | None = None
     operands: tuple[str, ...] | None = None
 
-    def finding(self, opening: str = "", **params: object) -> Finding:
+    def finding(self, opening: str = "", **params: object) -> Worded:
         for field in fields(self):
             if field.default is None and (value := getattr(self, field.name)) is not None:
                 params[field.name] = value.value if isinstance(value, Quirk) else value
         return finding(self.cause, opening + self.summary, params, self.fix)
 
 
-def finding(cause: str, summary: str, params: Mapping[str, object], fix: str = "") -> Finding:
+def finding(cause: str, summary: str, params: Mapping[str, object], fix: str = "") -> Worded:
     is_verified = cause not in (JobCause.UNEXPLAINED, JobCause.UNKNOWN_DIFFERENCE)
-    return Finding(str(cause), is_verified, summary, params, fix=fix)
+    return Worded(str(cause), summary, params, fix=fix, verified=is_verified)
 
 
-def as_findings(departures: Iterable[ResizeFinding]) -> tuple[Finding, ...]:
+def as_findings(departures: Iterable[ResizeFinding]) -> tuple[Worded, ...]:
     return tuple(finding(one.cause, sentence(one.summary), one.params) for one in departures)
 
 

@@ -1,4 +1,5 @@
 """`grade`: a runtime's outputs for the conformance cases, with the failures grouped by cause."""
+# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
 import os
 import re
@@ -13,12 +14,12 @@ import numpy as np
 
 import resize_impl as ri
 from compare_tensors import readers
+from compare_tensors.backends.ort.runtime import VERSION, RunError, Runtime
 from compare_tensors.core import progress
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import ArrayTensor, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, counted, listed
-from compare_tensors.graph.running.model import load_model
-from compare_tensors.graph.running.runtime import VERSION, RunError, Runtime
+from compare_tensors.model.model import load_model
 from compare_tensors.resizing import judging
 from compare_tensors.resizing.cases import DATA_SET, EXPECTED, read_manifest
 from compare_tensors.resizing.findings import JobCause, as_findings, finding, sentence

@@ -9,7 +9,7 @@ import numpy as np
 import resize_impl as ri
 from compare_tensors.core.tensor import Shape
 from compare_tensors.core.wording import share
-from compare_tensors.graph.running.operators import short_float
+from compare_tensors.model.operators import short_float
 from compare_tensors.resizing.findings import Hazard, JobCause
 from compare_tensors.resizing.model_nodes import ResizeNode
 from compare_tensors.resizing.quirks import KERNELS, quirks

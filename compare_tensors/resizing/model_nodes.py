@@ -10,8 +10,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compare_tensors.core.tensor import Shape
-from compare_tensors.graph.running.model import Model, all_graphs, inlined, load_model, subgraphs
-from compare_tensors.graph.running.operators import attributes, domain, named, short_float
+from compare_tensors.model.model import Model, all_graphs, inlined, load_model, subgraphs
+from compare_tensors.model.operators import attributes, domain, named, short_float
 from compare_tensors.resizing.model_shapes import pin_inputs
 from resize_impl.frameworks.framework import Kwargs
 from resize_impl.frameworks.onnx import GRID, LAST_OLD_OPSET

@@ -8,7 +8,7 @@ from onnx import TensorShapeProto
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import Shape
 from compare_tensors.core.wording import bracketed, counted, listed
-from compare_tensors.graph.running.model import all_graphs
+from compare_tensors.model.model import all_graphs
 from resize_impl.frameworks.framework import IMAGE_RANK
 
 

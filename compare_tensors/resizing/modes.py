@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+from compare_tensors.backends.ort.runtime import VERSION
 from compare_tensors.core.wording import counted, number
-from compare_tensors.graph.running.runtime import VERSION
 from compare_tensors.resizing import catalogue
 from compare_tensors.resizing.findings import JobCause, finding
 from compare_tensors.resizing.neighbours import Separation, separation

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from compare_tensors.graph.running.runtime import Runtime, element_type
+from compare_tensors.backends.ort.runtime import Runtime, element_type
 from resize_impl.frameworks.framework import Kwargs
 from resize_impl.frameworks.onnx import LAST_OLD_OPSET
 

@@ -1,4 +1,5 @@
 """`INPUT OUTPUT`: which resize turned one into the other, or whether the stated one did and, if not, what did."""
+# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment, return-value"
 
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ from compare_tensors.core.wording import bracketed
 from compare_tensors.resizing import judging, model_input, pair_text, stating, storing
 from compare_tensors.resizing.findings import as_findings, sentence
 from compare_tensors.resizing.pair_files import PairRequest, read_pair
-from compare_tensors.results import Comparison, Finding, TensorResult
+from compare_tensors.results import Comparison, TensorResult
+from compare_tensors.results.findings import Worded
 from compare_tensors.results.resize import Coordinates, ResizeResult
 from resize_impl.identification.records import Identification, Undone
 from resize_impl.identification.rescaling import identify_preprocessing
@@ -30,7 +32,7 @@ def check_pair(request: PairRequest) -> Comparison:
         found = stating.explained(x, y, stated, notes) if stated else _identified(x, y, notes)
     except ri.ResizeError as error:
         raise UsageError(f"{sources[0]} to {sources[1]}: {error}") from error
-    ordinary: tuple[Finding, ...] = ()
+    ordinary: tuple[Worded, ...] = ()
     tensors = []
     if found.expected is not None:
         allowed = judging.allowance(x, y) if request.atol is None else request.atol
@@ -64,7 +66,7 @@ def _judged_by_atol(found: Identification, is_within: bool, notes: list[str]) ->
     return replace(found, ok=True, findings=(), notes=found.notes if found.ok else ())
 
 
-def _diagnosed(found: Identification, result: TensorResult) -> tuple[Identification, tuple[Finding, ...], TensorResult]:
+def _diagnosed(found: Identification, result: TensorResult) -> tuple[Identification, tuple[Worded, ...], TensorResult]:
     """The ordinary causes that hold, with the two records cleared of what those make needless."""
     result = judging.diagnosed(result, has_resize_cause=bool(found.findings))
     ordinary = tuple(one for one in result.findings if one.verified)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from compare_tensors.core.stats import Stats
 from compare_tensors.core.tensor import Pair, Shape
 from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.results.findings import Finding
 from compare_tensors.results.noise import Budget, Noise
 
 if TYPE_CHECKING:
@@ -17,18 +18,6 @@ if TYPE_CHECKING:
     from compare_tensors.results.resize import ResizeResult
 
 Verdict = Literal["match", "differ", "incomplete"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A cause if it is verified, and otherwise a hint."""
-
-    cause: str
-    verified: bool
-    summary: str  # one sentence
-    params: Mapping[str, Any] = field(default_factory=dict)  # plain Python values
-    evidence: str = ""  # "Undoing it takes the largest error from 2.6 to 2.4e-7."
-    fix: str = ""  # the line of code or the flag that undoes it
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ def test_a_run_in_bf16_gets_a_hint():
     with torch.no_grad():
         candidate = copy.deepcopy(pretrained.module("minilm")).bfloat16()(**pretrained.inputs("minilm")).float().numpy()
     (hint,) = diagnosed(reference, candidate).findings
-    assert (hint.cause, hint.verified, hint.fix) == ("precision", False, "--precision bf16")
+    assert (hint.cause, hint.verified, hint.fix.split()[:2]) == ("precision", False, ["--precision", "bf16"])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from compare_tensors.graph.dumping import dump_model
+from compare_tensors.locate.graph.dumping import dump_model
 from compare_tensors.options import Options
 from tests.full import pretrained
 from tests.graph.networks import FLOAT, Builder, blamed, changed, compared, dumped, fused, halved, normal, renamed

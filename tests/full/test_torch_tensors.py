@@ -64,7 +64,7 @@ def test_pytest_shows_the_report_and_none_of_our_frames(tmp_path):
 
 def test_torch_is_not_imported_otherwise():
     script = (
-        "import sys, numpy as np, compare_tensors as ct, compare_tensors.pytorch\n"
+        "import sys, numpy as np, compare_tensors as ct, compare_tensors.locate.pytorch\n"
         "ct.compare({'a': np.ones(3)}, {'a': np.zeros(3)}).to_dict()\n"
         "assert 'torch' not in sys.modules\n"
         "sys.modules['torch'] = None\n"

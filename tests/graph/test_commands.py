@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import compare_tensors as ct
-from compare_tensors.graph import jobs
+from compare_tensors.locate.graph import jobs
 from compare_tensors.options import Options
 from tests.graph.networks import Builder, blamed, changed, compared, convnet, copied, dumped, normal, transformer
 

@@ -168,7 +168,7 @@ def test_other_inputs_are_the_only_culprit():
 
 
 def test_a_float16_run_stored_as_float32_has_no_culprit(tmp_path):
-    from compare_tensors.graph.dumping import dump_model
+    from compare_tensors.locate.graph.dumping import dump_model
     from compare_tensors.options import Options
 
     model, inputs = convnet()

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import compare_tensors as ct
-from compare_tensors.graph.pairing import store
-from compare_tensors.graph.running import executor
+from compare_tensors.backends import store
+from compare_tensors.backends.ort import executor
 from tests.graph.networks import (
     Builder,
     blamed,

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import compare_tensors as ct
-from compare_tensors.graph import jobs
-from compare_tensors.graph.running import model_file, runtime
-from compare_tensors.graph.running.model import load_model
+from compare_tensors.backends.ort import runtime
+from compare_tensors.locate.graph import jobs
+from compare_tensors.model import model_file
+from compare_tensors.model.model import load_model
 from compare_tensors.options import Options
 from tests.graph.networks import Builder, blamed, changed, compared, convnet, normal, parsed, session_dump
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compare_tensors.graph.replay import span
+from compare_tensors.replay import span
 from tests.graph.networks import Builder, blamed, changed, compared, normal, parsed, session_dump
 
 

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import compare_tensors as ct
-from compare_tensors.graph.dumping import dump_model
+from compare_tensors.locate.graph.dumping import dump_model
 from compare_tensors.options import Options
 from tests.graph.networks import Builder, blamed, changed, compared, dumped, normal
 

@@ -7,14 +7,14 @@ import numpy as np
 from compare_tensors.core.tensor import ArrayTensor, Pair
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
-from compare_tensors.results import Comparison, Finding
+from compare_tensors.results import Comparison
+from compare_tensors.results.findings import Worded
 from compare_tensors.results.graph import Culprit, GraphResult, Source, Step
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
 
 HOSTILE = "</script><b>$\\frac{$ \"'><img src=x onerror=alert(1)> &amp; {{7*7}} \x1b[2J\u202e\udc80 中文 имя"
-INVERTED = Finding(
+INVERTED = Worded(
     "inverted-scale",
-    True,
     "The scale is inverted: source = 2i + 0.5, should be 0.5i - 0.25.",
     evidence="Replaying it that way takes the largest error from 2.6 to 0.",
     fix="source = (i + 0.5) / scale - 0.5",

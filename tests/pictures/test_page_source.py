@@ -8,7 +8,8 @@ import pytest
 
 from compare_tensors.report.page import notebook, render
 from compare_tensors.report.text import lines
-from compare_tensors.results import Comparison, Finding, Unchecked
+from compare_tensors.results import Comparison, Unchecked
+from compare_tensors.results.findings import Worded
 from tests.pictures import records
 from tests.pictures.cases import AWKWARD, RAMP, changed
 
@@ -54,9 +55,7 @@ def test_the_verdict_and_causes_come_first_and_one_fault_is_told_once():
 
 def test_no_text_becomes_markup():
     name = records.HOSTILE
-    result = replace(
-        records.judged(RAMP, changed(RAMP), name=name), findings=(Finding(name, True, name, {}, name, name),)
-    )
+    result = replace(records.judged(RAMP, changed(RAMP), name=name), findings=(Worded(name, name, {}, name, name),))
     hostile = Comparison(
         "differ", (result,), name, name, only_reference=(name,), unchecked=(Unchecked(name, name),), notes=(name,)
     )

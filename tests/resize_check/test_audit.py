@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from onnx import parser
 
 import resize_impl as ri
-from compare_tensors.graph.running.runtime import RunError, Runtime
+from compare_tensors.backends.ort.runtime import RunError, Runtime
 from compare_tensors.resizing import node
 from compare_tensors.resizing.hazards import hazards
 

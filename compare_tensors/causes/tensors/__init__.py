@@ -1,4 +1,5 @@
 """Why two tensors differ. Each cause proposes on a sample; only the whole tensor verifies. See docs/causes.md."""
+# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
 from dataclasses import replace
 

@@ -18,7 +18,7 @@ from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor, row_ma
 from compare_tensors.core.wording import bracketed
 from compare_tensors.noise import choose_tolerance
 from compare_tensors.options import Options
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 _CONVINCING = 0.9  # the right layout scores 1.2 under any scale
 _LAYOUTS = {
@@ -41,7 +41,7 @@ def reshaped(case: Case) -> Iterator[Step]:
         yield Step(told.cause, told.summary, told.params, told.fix, result, bits=0, repairs=0)
 
 
-def too_small_to_search(pair: Pair, options: Options) -> list[Finding]:
+def too_small_to_search(pair: Pair, options: Options) -> list[Worded]:
     """Of one value or none, nothing can be said but that it is the same in another shape."""
     if pair.reference.shape == pair.candidate.shape or not pair.reference.size == pair.candidate.size == 1:
         return []
@@ -49,10 +49,10 @@ def too_small_to_search(pair: Pair, options: Options) -> list[Finding]:
     return [_reshaping(pair)] if passes(flat, choose_tolerance(flat, options)) else []
 
 
-def _reshaping(pair: Pair) -> Finding:
+def _reshaping(pair: Pair) -> Worded:
     shape, given = pair.reference.shape, pair.candidate.shape
     summary = f"The values are in the same order, with the shape {bracketed(given)} for {bracketed(shape)}."
-    return Finding("reshaped", True, summary, {"shape": list(shape)}, fix=f"candidate = candidate.reshape({shape})")
+    return Worded("reshaped", summary, {"shape": list(shape)}, fix=f"candidate = candidate.reshape({shape})")
 
 
 def axis_order(case: Case) -> Iterator[Step]:

@@ -13,10 +13,10 @@ from compare_tensors.causes.tensors.views import both, window
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Box, Shape, extent
 from compare_tensors.core.wording import share
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 
-def border(case: Case, counts: Counts) -> Finding | None:
+def border(case: Case, counts: Counts) -> Worded | None:
     shape = case.shape
     for spanned, widths in _frames(shape, counts):
         core = tuple(slice(widths.get(a, (0, 0))[0], n - widths.get(a, (0, 0))[1]) for a, n in enumerate(shape))
@@ -30,9 +30,8 @@ def border(case: Case, counts: Counts) -> Finding | None:
                 for axis, edges in widths.items()
             )
             pairs = [list(edges) for edges in widths.values()]
-            return Finding(
+            return Worded(
                 "border",
-                True,
                 f"Only the edges are wrong: the {', and the '.join(ends)}.",
                 {"axes": list(widths), "widths": pairs, "width": max(map(max, pairs))},
                 f"The other {share(1 - region, 1)} of the values, {spelled(core, shape)}, pass.",

@@ -10,7 +10,7 @@ from compare_tensors.causes.tensors.curves import leaves_a_curve
 from compare_tensors.causes.tensors.fits import rms
 from compare_tensors.causes.tensors.shift import only_cuts_an_edge
 from compare_tensors.core.wording import number
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +87,10 @@ class Chain:
             return True  # a GELU or a SiLU
         return last.cause == "activation" and leaves_a_curve(after)
 
-    def findings(self, verified: bool = True, evidence: str = "", **params: float) -> list[Finding]:
-        findings = [Finding(s.cause, verified, s.summary, {**s.params, **params}, fix=s.fix) for s in self.steps]
+    def findings(self, verified: bool = True, evidence: str = "", **params: float) -> list[Worded]:
+        findings = [
+            Worded(s.cause, s.summary, {**s.params, **params}, fix=s.fix, verified=verified) for s in self.steps
+        ]
         return [*findings[:-1], replace(findings[-1], evidence=evidence)] if findings else []
 
     @property

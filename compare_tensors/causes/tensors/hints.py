@@ -13,7 +13,7 @@ from compare_tensors.causes.tensors.formats import FP32, holding
 from compare_tensors.causes.tensors.quantized import Lattice
 from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.core.wording import number, share
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 
 def _misleads(chain: Chain) -> bool:
@@ -27,7 +27,7 @@ def _misleads(chain: Chain) -> bool:
     return bool(spoils or (after.failing_share > 0.1 and after.misfit > 1e-3 * before.bend and before.is_curve))
 
 
-def nearest_chain(start: Case, chains: list[Chain]) -> list[Finding]:
+def nearest_chain(start: Case, chains: list[Chain]) -> list[Worded]:
     """The chain that leaves the least of the error, if that is little. A longer one must earn each step."""
     before = min(start.sample.misfit, 2.0) if start.aligned else 2.0
     best, least = None, min(0.5 * before, 0.5)
@@ -44,7 +44,7 @@ def nearest_chain(start: Case, chains: list[Chain]) -> list[Finding]:
     return best.findings(False, evidence, explained=explained)
 
 
-def same_values(case: Case) -> Iterator[Finding]:
+def same_values(case: Case) -> Iterator[Worded]:
     """Sorted, the two sides agree. That takes a parameter for every value, so it proves no cause."""
     sides = case.pair.reference, case.pair.candidate
     if sides[0].size != sides[1].size or sides[0].size > 1 << 20 or case.is_complex or case.pair.mask:
@@ -59,10 +59,10 @@ def same_values(case: Case) -> Iterator[Finding]:
     removed = not case.aligned or left <= 0.01 * (case.stats.max_abs or 0)
     if removed and case.tolerance.allows(reference, candidate).all():
         summary = "The two sides hold the same values, in an order that follows no pattern known here."
-        yield Finding("reordered", False, summary, {"explained": 1.0}, "Sorting both removes all of the error.")
+        yield Worded("reordered", summary, {"explained": 1.0}, "Sorting both removes all of the error.", verified=False)
 
 
-def partial_form(case: Case) -> list[Finding]:
+def partial_form(case: Case) -> list[Worded]:
     """The error nearly has the form of a lattice or a region."""
     sample = case.sample
     if not 0 < sample.squared_error < math.inf or np.count_nonzero(sample.failing) < 32:
@@ -70,7 +70,7 @@ def partial_form(case: Case) -> list[Finding]:
     return list(itertools.islice(itertools.chain(_on_a_lattice(case), _in_a_slice(case), _one_level_apart(case)), 1))
 
 
-def _on_a_lattice(case: Case) -> Iterator[Finding]:
+def _on_a_lattice(case: Case) -> Iterator[Worded]:
     """A whole run in a lower precision ends on its lattice, but many steps away."""
     for role in ROLES if case.sample.misfit < 0.05 else ():
         coarse, fine = case.sample.sides(role)
@@ -90,16 +90,16 @@ def _on_a_lattice(case: Case) -> Iterator[Finding]:
             continue
         if np.unique(coarse[:1024]).size >= 16:
             explained = min(0.99, float(np.square(steps[coarse != 0]).sum()) / 12 / case.sample.squared_error)
-            yield Finding(
+            yield Worded(
                 cause,
-                False,
                 f"The {role}'s values {what}, as if its whole run were in that precision.",
                 {"side": role, "explained": explained},
                 f"The last rounding alone accounts for about {share(explained, 1)} of the squared error.",
+                verified=False,
             )
 
 
-def _in_a_slice(case: Case) -> Iterator[Finding]:
+def _in_a_slice(case: Case) -> Iterator[Worded]:
     sample, stats = case.sample, case.stats
     for axis in (axis for axis, length in enumerate(sample.shape) if length >= 3):
         energies = sample.energy(axis)
@@ -113,16 +113,18 @@ def _in_a_slice(case: Case) -> Iterator[Finding]:
         in_all = energy / there.size * stats.count / case.shape[axis] / (np.square(stats.rmse or 0) * stats.finite)
         explained, index = min(energy / sample.squared_error, float(in_all)), int(sample.grid[axis][top])
         if explained > 0.5 and np.square(sample.error.take(top, axis)).max() < 0.5 * energy:
-            yield Finding(
+            yield Worded(
                 "slice",
-                False,
                 f"Most of the error lies at index {index} of axis {axis}, but the rest does not pass.",
                 {"axis": axis, "indices": [index], "explained": explained},
                 f"It holds about {share(explained, 1)} of the squared error.",
+                verified=False,
             )
 
 
-def _one_level_apart(case: Case) -> Iterator[Finding]:
+def _one_level_apart(case: Case) -> Iterator[Worded]:
     if case.stats.max_abs == 1 and case.sample.misfit < 0.05 and all(map(all_whole, case.sample.sides())):
         summary = "No integer is more than one level from the reference's, as when two runs round differently."
-        yield Finding("rounding", False, summary, {"explained": 1.0}, "That would account for all of the error.")
+        yield Worded(
+            "rounding", summary, {"explained": 1.0}, "That would account for all of the error.", verified=False
+        )

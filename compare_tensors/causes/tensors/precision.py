@@ -10,12 +10,12 @@ from compare_tensors.causes.tensors.lattice import MANNERS, is_informative, or_a
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite
 from compare_tensors.causes.tensors.views import everywhere
 from compare_tensors.core.stats.arithmetic import working_dtype
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 _DRIFT = 2e-5  # of a typical value: what float32 arithmetic may have added before the rounding
 
 
-def precision(case: Case) -> Iterator[Finding]:
+def precision(case: Case) -> Iterator[Worded]:
     sample = case.sample
     if case.is_complex or sample.fails_nonfinite or not sample.usable.any():
         return
@@ -30,9 +30,8 @@ def precision(case: Case) -> Iterator[Finding]:
             manner = rounding_manner(role, coarse[clear], fine[clear], step[clear])
             if manner and is_informative(sample, form.step(sample.reference)) and _all_rounded(case, role, form, drift):
                 exact = manner == "nearest" and form.dtype
-                yield Finding(
+                yield Worded(
                     "precision",
-                    True,
                     f"The {role} was {MANNERS[manner]} to {form.name}.",
                     {"format": form.name, "side": role, "rounding": manner},
                     f"Every value of it is exact in {form.name}, and within one step of the {opposite(role)}'s.",

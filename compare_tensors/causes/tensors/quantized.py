@@ -14,7 +14,7 @@ from compare_tensors.core.grid import by_index
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import number
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 _OFF_LATTICE = 0.02  # of a step: what drift may have added after the rounding
 _MOST_CHANNELS = 1 << 16
@@ -65,7 +65,7 @@ def _rows(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.
     return rows(sample.of(role)), rows(sample.of(opposite(role)))
 
 
-def quantized(case: Case) -> Iterator[Finding]:
+def quantized(case: Case) -> Iterator[Worded]:
     sample = case.sample
     if case.is_complex or sample.misfit > 0.7 or sample.fails_nonfinite or sample.usable.sum() < 12:
         return
@@ -86,7 +86,7 @@ def quantized(case: Case) -> Iterator[Finding]:
                 return
 
 
-def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice: Lattice) -> Finding | None:
+def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice: Lattice) -> Worded | None:
     known = np.isfinite(lattice.step)
     step = np.where(known, lattice.step, np.median(lattice.step[known]))
     if np.median(lattice.levels[known.ravel()]) < 3 or source.usable.sum() < 8 * step.size + 4:
@@ -118,7 +118,7 @@ def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice:
 
 def _quantization(
     source: Sample, role: Role, axis: int | None, step: np.ndarray, origin: np.ndarray, manner: str
-) -> Finding:
+) -> Worded:
     values, other = _rows(source, role, axis)[0], opposite(role)
     steps, origins = step.reshape(-1, 1), origin.reshape(-1, 1)
     zero = -origins / steps  # the code of zero, if the lowest value has the code 0
@@ -137,7 +137,7 @@ def _quantization(
             params |= {"scale": steps.ravel().tolist(), "zero_point": zero_point.ravel().tolist()}
         scales = f"scales from {number(float(steps.min()))} to {number(float(steps.max()))}"
         summary = f"The {role} is quantized for each index of axis {axis}, in {bits} bits, with {scales}."
-        return Finding("quantized", True, summary, params, evidence)
+        return Worded("quantized", summary, params, evidence)
     scale, point = float(f"{step.item():.7g}"), zero_point.item()
     params |= {"scale": scale, "zero_point": int(point) if on_zero.all() else point}
     function = {"nearest": "rint", "truncated": "trunc", "down": "floor", "up": "ceil"}.get(manner)
@@ -149,16 +149,16 @@ def _quantization(
     if scale == 1 and on_zero.all() and manner in ("truncated", "down", "up"):
         summary = f"The {role} holds the {other}'s values {MANNERS[manner]} to integers."
         evidence = evidence.replace("lies on that lattice", "is whole")
-        return Finding("rounding", True, summary, {"side": role, "rounding": manner}, evidence, fix)
+        return Worded("rounding", summary, {"side": role, "rounding": manner}, evidence, fix)
     how = "" if MANNERS[manner] == "rounded" else f", {MANNERS[manner]}"
     summary = (
         f"The {role} is quantized in {bits} bits, with scale {number(scale, 5)} "
         f"and zero point {number(params['zero_point'], 5)}{how}."
     )
-    return Finding("quantized", True, summary, params, evidence, fix)
+    return Worded("quantized", summary, params, evidence, fix)
 
 
-def as_codes(line: Finding, lattice: Finding) -> Finding | None:
+def as_codes(line: Worded, lattice: Worded) -> Worded | None:
     """A scale followed by rounding to integers is one cause: that side holds the codes, not the values."""
     if line.cause != "affine" or line.params["axes"] or "constant" in line.params or "before" in line.params:
         return None
@@ -167,9 +167,8 @@ def as_codes(line: Finding, lattice: Finding) -> Finding | None:
     role, slope, offset = lattice.params["side"], line.params["scale"], line.params["offset"]
     scale, point = (1 / slope, offset) if role == "candidate" else (slope, -offset / slope)
     point = round(point) if abs(point - round(point)) < 0.1 else point
-    return Finding(
+    return Worded(
         "quantized",
-        True,
         f"The {role} holds integer codes that were never dequantized, with scale {number(scale, 4)} "
         f"and zero point {number(point, 5)}.",
         {**lattice.params, "scale": scale, "zero_point": point, "codes": True},

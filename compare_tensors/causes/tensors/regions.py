@@ -24,10 +24,10 @@ from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.unwritten import unwritten_along, unwritten_tail
 from compare_tensors.core.grid import by_index
 from compare_tensors.core.wording import listed, number
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 
-def regions(case: Case) -> Iterator[Finding]:
+def regions(case: Case) -> Iterator[Worded]:
     sample = case.sample
     if np.count_nonzero(sample.failing) > 0.995 * np.count_nonzero(sample.counted):
         return
@@ -50,7 +50,7 @@ def _scattered(sample: Sample) -> bool:
     return bool(failing[core].any()) and all(by_index(failing, axis).any(1).all() for axis in range(failing.ndim))
 
 
-def _slice(case: Case, counts: Counts) -> Finding | None:
+def _slice(case: Case, counts: Counts) -> Worded | None:
     shape, sample = case.shape, case.sample
     wrong = {
         axis: found
@@ -81,7 +81,7 @@ def _slice(case: Case, counts: Counts) -> Finding | None:
         for axis, found in wrong.items()
     )
     summary = f"The values are wrong only at {' and '.join(places)}{_what_is_there(sample, inside)}."
-    return Finding("slice", True, summary, params | ({"within": more[0]} if more else {}), rest_passes(region))
+    return Worded("slice", summary, params | ({"within": more[0]} if more else {}), rest_passes(region))
 
 
 def _inside(sample: Sample, counts: Counts, axes: list[int]) -> np.ndarray:

@@ -14,10 +14,10 @@ from compare_tensors.causes.tensors.sample import ROLES, opposite
 from compare_tensors.causes.tensors.views import everywhere, mapped
 from compare_tensors.core.grid import other_axes
 from compare_tensors.core.wording import share
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 
-def rounding(case: Case) -> Iterator[Finding]:
+def rounding(case: Case) -> Iterator[Worded]:
     sample = case.sample
     if case.is_complex or sample.fails_nonfinite or np.abs(sample.error).max() != 1:
         return
@@ -34,9 +34,8 @@ def rounding(case: Case) -> Iterator[Finding]:
         other = opposite(role)
         sides = (mapped(case.tensor(side), np.asarray) for side in (role, other))
         if _lower(manner, *sample.sides(role)).all() and everywhere(partial(_lower, manner), case.pair.mask, *sides):
-            yield Finding(
+            yield Worded(
                 "rounding",
-                True,
                 f"The {role}'s integers were {MANNERS[manner]} where the {other}'s were rounded to the nearest.",
                 {"side": role, "rounding": manner},
                 f"About {share(int(differs.sum()), int(sample.usable.sum()))} of the values are one level "

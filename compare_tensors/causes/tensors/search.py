@@ -10,13 +10,13 @@ from compare_tensors.causes.tensors.quantized import as_codes
 from compare_tensors.causes.tensors.regions import regions
 from compare_tensors.causes.tensors.resized import resized
 from compare_tensors.causes.tensors.stages import FORMS, Form, extensions
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 _LONGEST_CHAIN = 4
 _WIDEST = 6  # chains of one length that are followed further
 
 
-def search(start: Case) -> list[Finding]:
+def search(start: Case) -> list[Worded]:
     """The verified causes, or else a hint, or nothing."""
     tried: list[Chain] = []
     findings = _shortest([Chain(start)], tried)
@@ -33,12 +33,12 @@ def search(start: Case) -> list[Finding]:
     return rival or findings or nearest_chain(start, tried)
 
 
-def _shortest(level: list[Chain], tried: list[Chain]) -> list[Finding]:
+def _shortest(level: list[Chain], tried: list[Chain]) -> list[Worded]:
     """Breadth first from these chains. Those that fail are added to `tried`."""
     for length in range(_LONGEST_CHAIN):
         following: list[Chain] = []
         for chain in level:
-            fallback: list[Finding] = []
+            fallback: list[Worded] = []
             for longer in extensions(chain):
                 if not longer.case.passes or math.isinf(longer.bits):
                     following.append(longer)
@@ -78,7 +78,7 @@ def _is_doubtful(step: Step) -> bool:
     return (step.cause == "affine" and step.partial) or (step.cause == "shifted" and not step.params["wraps"])
 
 
-def _ending_in(form: Form, chain: Chain) -> list[Finding]:
+def _ending_in(form: Form, chain: Chain) -> list[Worded]:
     if not chain.case.aligned or (form is regions and chain.steps and not _mostly_mended(chain)):
         return []
     finding = next(form(chain.case), None)

@@ -17,10 +17,10 @@ from compare_tensors.causes.tensors.reinterpret import wrong_dtype
 from compare_tensors.causes.tensors.reorder import permuted, reordered, sorted_values
 from compare_tensors.causes.tensors.rounding import rounding
 from compare_tensors.causes.tensors.shift import shifted
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 Proposer = Callable[[Case], Iterator[Step]]
-Form = Callable[[Case], Iterator[Finding]]
+Form = Callable[[Case], Iterator[Worded]]
 
 # Within a stage, the more specific cause comes first.
 SHAPE: tuple[Proposer, ...] = (reshaped, packed, axis_order, wrong_dtype)

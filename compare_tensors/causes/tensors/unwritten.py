@@ -22,10 +22,10 @@ from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Pair, Tensor, whole
 from compare_tensors.core.wording import bracketed, counted, share
-from compare_tensors.results import Finding
+from compare_tensors.results.findings import Worded
 
 
-def unwritten_tail(case: Case) -> Iterator[Finding]:
+def unwritten_tail(case: Case) -> Iterator[Worded]:
     """Right up to some place in memory."""
     size = case.pair.reference.size
     for role in ROLES:
@@ -50,16 +50,15 @@ def unwritten_tail(case: Case) -> Iterator[Finding]:
             continue
         if _draw(case, head).is_telling() and passes(head, case.tolerance):
             index = [int(i) for i in np.unravel_index(start, case.shape)]
-            yield Finding(
+            yield Worded(
                 "unwritten",
-                True,
                 f"The {role} is right up to {bracketed(index)}, and holds {filler(value)} from there on.",
                 {"side": role, "start": start, "index": index, "value": value},
                 f"The first {counted(start, 'value')} ({share(start, size)}) pass.",
             )
 
 
-def unwritten_along(case: Case, counts: Counts) -> Finding | None:
+def unwritten_along(case: Case, counts: Counts) -> Worded | None:
     """Right up to some index of one axis."""
     sample = case.sample
     for role, (axis, count) in itertools.product(ROLES, enumerate(counts)):
@@ -70,9 +69,8 @@ def unwritten_along(case: Case, counts: Counts) -> Finding | None:
         if not (holds(sample.of(role)[inside], value).all() and stands_out(sample, inside)):
             continue
         if _constant(window(case.tensor(role), replaced(whole(case.shape), axis, slice(start, len(count)))), value):
-            return Finding(
+            return Worded(
                 "unwritten",
-                True,
                 f"The {role} is right up to index {start} of axis {axis}, and holds {filler(value)} from there on.",
                 {"side": role, "axis": axis, "start": start, "value": value},
                 rest_passes(1 - start / len(count)),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from compare_tensors.core.wording import counted, listed, shortened
+from compare_tensors.report.findings import worded
 from compare_tensors.report.heatmap.plots import draw_charts
 from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, MARGIN, ReportFigure, Sheet, own_style, text_width
 from compare_tensors.report.heatmap.tensor import draw_tensor
@@ -62,7 +63,9 @@ def _draw_summary(sheet: Sheet, comparison: Comparison) -> None:
 def _causes(comparison: Comparison) -> list[str]:
     """A sentence each. Culprits with the same fault share one."""
     if comparison.resize and not comparison.resize.tabulates_findings:
-        return [one.summary if one.verified else f"Hint: {one.summary}" for one in comparison.resize.findings]
+        return [
+            one.summary if one.verified else f"Hint: {one.summary}" for one in map(worded, comparison.resize.findings)
+        ]
     faults: dict[str, list[str]] = {}
     for culprit in comparison.graph.culprits if comparison.graph else ():
         fault = f"({culprit.op_type}): {_verified(culprit.findings) or 'unexplained'}"
@@ -71,7 +74,7 @@ def _causes(comparison: Comparison) -> list[str]:
 
 
 def _verified(findings: Sequence[Finding]) -> str:
-    return "; ".join(finding.summary.removesuffix(".") for finding in findings if finding.verified)
+    return "; ".join(worded(finding).summary.removesuffix(".") for finding in findings if finding.verified)
 
 
 def _draw_tables(sheet: Sheet, tables: Sequence[Table]) -> None:

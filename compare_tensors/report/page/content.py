@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from compare_tensors.core.wording import bracketed, counted, listed, number, printable, share, shortened
+from compare_tensors.report.findings import worded
 from compare_tensors.report.tensor_text import tolerance_text
 from compare_tensors.report.visual.views import described
 from compare_tensors.results import Comparison, Finding, TensorResult
+from compare_tensors.results.findings import Worded
 from compare_tensors.results.graph import Culprit, Source
 
 MOST_CAUSES = 40
@@ -23,7 +25,7 @@ class CauseGroup:
     """One explanation, and each place where it holds: a name and, if it has one, the position of its entry."""
 
     kind: str  # the operator, for a culprit
-    findings: tuple[Finding, ...]
+    findings: tuple[Worded, ...]
     places: list[tuple[str, int | None]] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     dump_next: list[str] = field(default_factory=list)
@@ -34,10 +36,11 @@ def causes(comparison: Comparison, positions: dict[int, int]) -> list[CauseGroup
     groups: dict[tuple[str, ...], CauseGroup] = {}
 
     def group(kind: str, findings: tuple[Finding, ...]) -> CauseGroup:
-        return groups.setdefault((kind, *(one.summary + one.fix for one in findings)), CauseGroup(kind, findings))
+        shown = tuple(map(worded, findings))
+        return groups.setdefault((kind, *(one.summary + one.fix for one in shown)), CauseGroup(kind, shown))
 
     if comparison.resize and comparison.resize.findings:
-        return [] if comparison.resize.tabulates_findings else [CauseGroup("", comparison.resize.findings)]
+        return [] if comparison.resize.tabulates_findings else [group("", comparison.resize.findings)]
     culprits = comparison.graph.culprits if comparison.graph else ()
     for culprit in culprits:
         cause = group(culprit.op_type if culprit.span == 1 else f"A span of {culprit.span:,} nodes", culprit.findings)
@@ -95,7 +98,7 @@ def _entry(result: TensorResult, with_findings: bool) -> Entry:
     stats = result.stats
     findings = result.findings if with_findings else ()
     sentences = [
-        *map(_sentence, findings),
+        *map(_sentence, map(worded, findings)),
         result.pattern,
         result.prediction.summary.replace("\n", " ") if result.prediction else "",
         f"The candidate calls it {result.name_candidate}." if result.name_candidate else "",
@@ -116,7 +119,7 @@ def _entry(result: TensorResult, with_findings: bool) -> Entry:
     }
 
 
-def _sentence(finding: Finding) -> str:
+def _sentence(finding: Worded) -> str:
     hint = "" if finding.verified else "Hint:"
     fix = f"Fix: {finding.fix}" if finding.fix else ""
     return f"{hint} {finding.summary} {finding.evidence} {fix}"

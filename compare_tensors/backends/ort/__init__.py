@@ -1,0 +1,1 @@
+"""ONNX models on onnxruntime. The only importer of onnxruntime."""

@@ -1,0 +1,194 @@
+"""Running a network one node at a time, so that nothing is fused or hidden and each tensor can be freed early."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from compare_tensors.backends.ort.runtime import RunError, Runtime, Session, Value, element_type
+from compare_tensors.core.blocks import PROCESSORS
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.wording import printable
+from compare_tensors.model import operators
+from compare_tensors.model.model import captured
+from compare_tensors.model.network import Network, Node
+
+Values = dict[str, Value]
+
+THREADED_FROM = 1 << 16  # values read by a heavy operator
+THREADS = min(PROCESSORS, 8)
+KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
+NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
+
+
+class Executor:
+    """Weights are fed like any input, so that all nodes of one operator and attributes share a session."""
+
+    def __init__(self, network: Network, runtime: Runtime) -> None:
+        self.network, self.runtime = network, replace(runtime, optimization="none")
+        self.narrowed: set[str] = set()  # operators that had to run in float32
+        self.on_cpu: set[str] = set()  # operators that the provider asked for left to the CPU
+        # These get a session for each shape: a Scan in a body, or the making of a body, needs to know them.
+        self._shaped = set(operators.CONTROL_FLOW) | {function.name for function in network.model.proto.functions}
+        self._sessions: dict[bool, OrderedDict[object, Session | str]] = {False: OrderedDict(), True: OrderedDict()}
+
+    def arguments(self, node: Node, values: Mapping[str, Value]) -> list[Value] | None:
+        """What the node reads, or None if some of it is not known."""
+        found = []
+        for name in node.reads:
+            if name in values or not name:
+                found.append(values.get(name))
+            elif name in self.network.weights:
+                found.append(self.network.weight(name))
+            else:
+                return None
+        return found
+
+    def run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None = None) -> list[Value]:
+        """The outputs that have a name. Raises RunError, also if a Loop goes on for more than `seconds`."""
+        try:
+            return self._run(proto, arguments, seconds)
+        except RunError as error:
+            if proto.op_type not in self._shaped and operators.is_composed(proto, self.network.opsets):
+                self._shaped.add(proto.op_type)
+                return self.run(proto, arguments, seconds)
+            lacking = [value.dtype for value in arguments if _dtype_name(value) in NO_KERNEL]
+            if not lacking or not error.lacks_kernel:
+                raise
+        narrow = [value.astype(np.float32) if _dtype_name(value) in NO_KERNEL else value for value in arguments]
+        outputs = self._run(proto, narrow, seconds)
+        self.narrowed.add(proto.op_type)
+        return [value.astype(lacking[0]) if _dtype_name(value) == "float32" else value for value in outputs]
+
+    def stepwise(
+        self, inputs: Mapping[str, Value], recover: Callable[[Node, list[Value], RunError], Values]
+    ) -> Iterator[tuple[Node, Values]]:
+        """Each node with its outputs. `recover` gives those of a node that will not run, or as many as it can."""
+        values, spent = dict(inputs), last_uses(self.network.nodes)
+        for node in self.network.nodes:
+            outputs: Values = {}
+            if (arguments := self.arguments(node, values)) is not None:
+                try:
+                    outputs = dict(zip(node.outputs, self.run(node.proto, arguments), strict=True))
+                except RunError as error:
+                    outputs = recover(node, arguments, error)
+            values |= outputs
+            for name in spent[node.index]:
+                values.pop(name, None)
+            yield node, outputs
+
+    def constant(self, name: str) -> Value:
+        """A weight, or a tensor made of weights. Raises RunError."""
+        if name in self.network.weights:
+            return self.network.weight(name)
+        values: Values = {}
+        for node in self.network.upstream([name], lambda _: False)[0]:
+            values.update(zip(node.outputs, self.run(node.proto, self.arguments(node, values) or []), strict=True))
+        return values[name]
+
+    def untouched(self, inputs: Mapping[str, Value], optimization: str) -> Values:
+        """The outputs of the whole model, run as its users run it. Raises RunError."""
+        model = self.network.original
+        # Packing costs a second copy of each weight, but without it MatMulNBits ignores its accuracy_level.
+        packs = any(operators.is_quantized(node.op_type) for node in self.network.nodes)
+        runtime = replace(self.runtime, optimization=optimization, packs_weights=packs)
+        return runtime.session(model.path or model.proto, threads=THREADS).run(inputs)
+
+    def _run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None) -> list[Value]:
+        op_type = proto.op_type
+        threaded = op_type in operators.HEAVY and sum(map(_size, arguments)) >= THREADED_FROM
+        key = (
+            op_type,
+            proto.domain,
+            proto.overload,
+            *[attribute.SerializeToString() for attribute in proto.attribute],
+            tuple(map(_type_key, arguments)),
+            tuple(map(bool, proto.output)),
+            op_type in self._shaped and tuple(getattr(value, "shape", None) for value in arguments),
+        )
+        sessions = self._sessions[threaded]
+        if (session := sessions.get(key)) is None:
+            session = sessions[key] = self._session(proto, arguments, THREADS if threaded else 1)
+            if len(sessions) > KEPT_SESSIONS[threaded]:
+                sessions.popitem(last=False)
+        sessions.move_to_end(key)
+        if isinstance(session, str):
+            raise RunError(session)
+        feeds = dict(zip(session.inputs, [value for value in arguments if value is not None], strict=True))
+        return list(session.run(feeds, seconds).values())
+
+    def _session(self, proto: onnx.NodeProto, arguments: Sequence[Value], threads: int) -> Session | str:
+        """For this node alone; or why there is none."""
+        try:
+            session = self.runtime.session(self._alone(proto, arguments), self.network.model.folder, threads)
+        except RunError as error:
+            return str(error)
+        self.on_cpu.update([proto.op_type] * session.falls_back)
+        return session
+
+    def _alone(self, proto: onnx.NodeProto, arguments: Sequence[Value]) -> onnx.ModelProto:
+        model = self.network.model.empty_copy("node")
+        node = model.graph.node.add()
+        node.CopyFrom(proto)
+        node.name = proto.op_type
+        names = [f"<input {position}>" for position in range(len(proto.input))] + captured(proto)
+        given = [name if value is not None else "" for name, value in zip(names, arguments, strict=True)]
+        node.input[:] = given[: len(proto.input)]
+        node.output[:] = [name and f"<output {position}>" for position, name in enumerate(proto.output)]
+        shaped = proto.op_type in self._shaped
+        model.graph.input.extend(
+            value_info(name, value, shaped) for name, value in zip(given, arguments, strict=True) if name
+        )
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
+        return model
+
+
+def is_array(value: Value) -> bool:
+    """Whether it is a tensor of numbers, rather than text, a sequence or a map."""
+    return isinstance(value, np.ndarray) and bool(kind_of(value.dtype))
+
+
+def is_float(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and kind_of(value.dtype) == "f"
+
+
+def last_uses(nodes: Sequence[Node]) -> dict[int, list[str]]:
+    """For each node's index, the tensors that no later node reads."""
+    last = {name: node.index for node in nodes for name in (*node.outputs, *node.reads)}
+    spent: dict[int, list[str]] = {node.index: [] for node in nodes}
+    for name, index in last.items():
+        spent[index].append(name)
+    return spent
+
+
+def value_info(name: str, value: Value, shaped: bool = True) -> onnx.ValueInfoProto:
+    if isinstance(value, np.ndarray):
+        return helper.make_tensor_value_info(name, element_type(value.dtype), value.shape if shaped else None)
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        element = element_type(value[0].dtype) if value else onnx.TensorProto.FLOAT
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    raise RunError("it reads a value that is neither a tensor nor a sequence of tensors")
+
+
+def _type_key(value: Value) -> object:
+    if isinstance(value, list):
+        return ("sequence", _type_key(value[0]) if value else None)
+    return value.dtype.type if isinstance(value, np.ndarray) else type(value)
+
+
+def _dtype_name(value: Value) -> str:
+    return value.dtype.name if isinstance(value, np.ndarray) else ""
+
+
+def _size(value: Value) -> int:
+    return value.size if isinstance(value, np.ndarray) else 0
+
+
+def why_not_run(node: Node, error: RunError) -> str:
+    operator = printable(f"{node.proto.domain}.{node.op_type}".lstrip("."))
+    if error.lacks_operator:
+        return f"onnxruntime has no operator {operator}; --custom-ops loads a library of them"
+    return f"onnxruntime cannot run this {operator} ({error})"

@@ -1,0 +1,64 @@
+"""The replay's culprits with what torch adds to them, and those that only another set of inputs shows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from compare_tensors.backends.pytorch.nesting import as_onnx_array
+from compare_tensors.causes.calls import baking
+from compare_tensors.causes.calls.culprit import explained
+from compare_tensors.core.wording import printable
+from compare_tensors.match.pytorch.lookup import same_values
+from compare_tensors.replay.trial import Trial
+from compare_tensors.results import Comparison
+from compare_tensors.results.graph import Culprit
+
+THOROUGH = 12  # culprits for which torch's calls are run again
+
+
+def with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequence[Trial]) -> Comparison:
+    graph, network = comparison.graph, taken[0].network
+    assert graph is not None
+    notes: list[str] = []
+    by_name = {node.name: node for node in network.nodes}
+    baked_read = cache(lambda trial: baking.baked_read(trial, [other for other in taken if other is not trial]))
+
+    def with_causes(position: int, culprit: Culprit) -> Culprit:
+        if culprit.replay is None or culprit.replay.name not in network.producer:
+            return culprit
+        name, thorough = culprit.replay.name, position < THOROUGH
+        paired = [trial for trial in taken if name in trial.pairing.pairs]
+        right = [trial for trial in paired if len(taken) > 1 and _is_right(trial, name)]
+        trial = next((trial for trial in paired if trial not in right), paired[0])
+        nodes = [by_name[node] for node in culprit.nodes if node in by_name]
+        culprit = explained(culprit, nodes, trial, name, thorough)
+        if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
+            return replace(culprit, findings=(baked[1],), source=baked[0].source)
+        proved = {finding.cause for finding in culprit.findings if finding.verified}
+        if "size-rounding" not in proved and (length := baking.baked_length(trial, right, name)):
+            return replace(culprit, findings=(length,))
+        resized = None if proved and culprit.op_type == "Resize" else baking.baked_size(trial, right)
+        if resized and proved:
+            notes.append(f"At {printable(culprit.nodes[0])}, {resized.summary}.")
+        hints = list(filter(None, (resized, baking.suspected_read(trial, name))))
+        return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
+
+    culprits = {culprit.nodes: with_causes(position, culprit) for position, culprit in enumerate(graph.culprits)}
+    for trial in trials:
+        others = [other for other in taken if other is not trial]
+        for culprit in baking.fixed_inputs(trial) if trial.refused else baking.stuck_nodes(trial, others):
+            culprits.setdefault(culprit.nodes, culprit)
+    blamed = {name for names in culprits for name in names}
+    steps = tuple(replace(step, culprit=True) if (step.node,) in culprits else step for step in graph.steps)
+    return replace(
+        comparison,
+        verdict="differ" if culprits else comparison.verdict,
+        notes=(*notes[:1], *comparison.notes),
+        unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
+        graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
+    )
+
+
+def _is_right(trial: Trial, name: str) -> bool:
+    own = trial.replayed(name)
+    return own is not None and same_values(as_onnx_array(trial.pairing.pairs[name].tensor), own)

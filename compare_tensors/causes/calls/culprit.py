@@ -1,0 +1,109 @@
+"""What torch knows about a culprit: the call that it came from, and the argument that its export lost."""
+# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compare_tensors.backends.pytorch import sources
+from compare_tensors.backends.pytorch.nesting import as_onnx_array
+from compare_tensors.backends.pytorch.trace import Call, Value
+from compare_tensors.causes.calls import cures
+from compare_tensors.causes.calls.reruns import Reruns
+from compare_tensors.causes.nodes.resizes import RESIZERS, resize_keywords
+from compare_tensors.match.pytorch.siblings import COUNTERPARTS
+from compare_tensors.model.network import Node
+from compare_tensors.replay.trial import Trial
+from compare_tensors.results.findings import Worded
+from compare_tensors.results.graph import Culprit, Source
+
+# Causes that say how two tensors differ, but not which argument made them.
+ONLY_DESCRIBE = ("affine", "border", "slice", "shifted", "resized", "activation", "reordered", "packed")
+_WORDS = COUNTERPARTS | {"Conv": "convolution", "ConvTranspose": "convolution", "MatMul": "mm", "Gemm": "mm"}
+
+
+def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, thorough: bool) -> Culprit:
+    """With its source, and what rerunning torch's calls shows. Only if `thorough` are arguments and cures tried."""
+    span, noted = trial.span(name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
+    call = _likeliest(span, nodes, noted)
+    # The line of numpy that undoes a difference between two arrays is no cure for an export.
+    findings = [replace(each, fix="") if _only_undoes(each) else each for each in culprit.findings]
+    if call is not None and trial.options.diagnose:
+        is_resize = "upsample_" in call.name
+        is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
+        if is_resize and thorough and (told := _resize_findings(trial, nodes[-1], call)):
+            findings = told
+        elif not is_known or (is_resize and culprit.op_type != "Resize"):
+            rerun = Reruns(trial, name, span)
+            if (
+                found := rerun.other_weights(nodes)
+                or rerun.other_folded_weights(nodes)
+                or rerun.in_training(nodes)
+                or (thorough and (rerun.lost_argument(call) or rerun.lost_calls()))
+            ):
+                call, findings = found[0], [found[1], *(each for each in findings if each.verified and not is_resize)]
+        if not any(finding.verified for finding in findings):
+            findings = [*_surplus(span, nodes), *findings]
+        if thorough and _is_about_as_long(culprit) and (cure := cures.cure(call)):
+            first = (
+                findings[0] if findings else Worded("export", "the export does not compute this call", verified=False)
+            )
+            findings = [replace(first, fix=cure), *(replace(finding, fix="") for finding in findings[1:])]
+    return replace(culprit, source=call.source if call else noted, findings=tuple(findings), dump_next=())
+
+
+def _only_undoes(finding: Worded) -> bool:
+    return finding.cause in ONLY_DESCRIBE or finding.fix.startswith(("candidate = ", "reference = "))
+
+
+def _surplus(span: Sequence[Value], nodes: Sequence[Node]) -> list[Worded]:
+    """A hint, where torch makes more calls than the model has nodes."""
+    if len(calls := sources.of_work(span)) <= len(nodes):
+        return []
+    made = sources.listing(calls)
+    return [
+        Worded("operator", f"since the last shared tensor torch runs {made}; the export may lack one", verified=False)
+    ]
+
+
+def _is_about_as_long(culprit: Culprit) -> bool:
+    """Rounding moves a length by one. No way of writing the call cures more than that."""
+    shapes = (culprit.replay.shape_reference, culprit.replay.shape_candidate) if culprit.replay else ((), ())
+    return all(abs(first - second) <= 1 for first, second in zip(*shapes, strict=False))
+
+
+def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | None) -> Call | None:
+    """A resize, even one that the exporter folded into a constant; else the call that is most like the nodes."""
+    words = [_WORDS.get(node.op_type, node.op_type.lower()) for node in nodes]
+
+    def likeness(call: Call) -> tuple[bool, ...]:
+        at_noted_line = noted is not None and (noted.module, noted.line) == (call.source.module, call.source.line)
+        named = any(word in call.name for word in words)
+        return "upsample_" in call.name, named and at_noted_line, named, at_noted_line, not call.operator.is_view
+
+    return max((value.call for value in reversed(span) if value.call), key=likeness, default=None)
+
+
+def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Worded]:
+    """How torch's output departs from what onnxruntime makes of the node. An attribute may fit by mere chance."""
+    import resize_impl
+
+    pairs = trial.pairing.pairs
+    if node.op_type not in RESIZERS or node.outputs[0] not in pairs or pairs[node.outputs[0]].call is not call:
+        return []
+    image, output = as_onnx_array(call.arguments()["self"]), as_onnx_array(pairs[node.outputs[0]].tensor)
+    keywords = resize_keywords(trial.network, node, [image, *map(trial.operand, node.reads[1:])])
+    try:
+        told = resize_impl.explain(image, output, runtime="onnxruntime", **keywords)
+    except resize_impl.ResizeError:
+        return []
+    evidence = "Resized that way, its input gives torch's output."
+    return [
+        Worded(
+            each.cause,
+            "in torch, " + each.summary.replace(", should ", "; by the model, it should "),
+            each.params,
+            evidence,
+        )
+        for each in told.findings
+        if each.verified and not each.params.get("alternative")
+    ]

@@ -1,0 +1,99 @@
+"""The searches of one run: which are worth making, and what each learns from the others."""
+
+import itertools
+from collections import Counter
+from functools import partial
+
+from compare_tensors.causes.nodes import variants
+from compare_tensors.causes.nodes.differences import Counterpart, dumped_weights
+from compare_tensors.causes.nodes.search import Explanation, Search
+from compare_tensors.model.network import Node
+from compare_tensors.noise.distance import epsilon, quiet
+from compare_tensors.replay.span import Edit, Hypothesis, Span
+from compare_tensors.replay.trace import Sighting, Trace
+
+SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
+QUANTIZATION_NOISE = 0.02  # relative L2
+PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
+WITNESSES = 4  # other tensors on which an explanation is tried
+
+
+class Explainer:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.fruitless: Counter[str] = Counter()  # searches, by the operator that ends the span
+        self._known: dict[Node, tuple[str, list[Edit]]] = {}  # the tensor at which edits were verified, and those
+        self._unknown: dict[str, list[Node]] = {}  # a tensor -> the nodes of its span with no edit known at the time
+
+    def may_be_subtle(self, sighting: Sighting) -> bool:
+        """Whether a tensor that passes may still have a cause that can be verified."""
+        if self.trace.options.tolerance_stated or sighting.added is None:
+            return False
+        if sighting.added.severity > quiet(sighting.precision) or self._is_odd_activation(sighting):
+            return True
+        if (other := self.trace.evidence.executor) is None:
+            return False
+        counterpart = Counterpart(self.trace, other, sighting.name)
+        if sighting.precision == "fp32":
+            is_likely = [node.op_type for node in counterpart.ours] == ["Add"]  # it may add an epsilon
+        else:
+            is_likely = counterpart.is_swap
+        return is_likely or bool(counterpart.attribute_edits())
+
+    def explanation(
+        self, sighting: Sighting, span: Span, counterpart: Counterpart | None, gross: bool
+    ) -> Explanation | None:
+        """What was verified elsewhere, then what the other side states, then what the values suggest."""
+        is_open = sighting.is_gross or self._is_odd_activation(sighting)
+        is_slight = not is_open and span.before.l2 <= max(SLIGHT, 4 * epsilon(sighting.precision))
+        search = Search(span, subtle=is_slight, excused=not gross, refutes=partial(_is_refuted, self.trace, span))
+        known = self._known_in(span)
+        hypotheses = counterpart.hypotheses(span) if counterpart else [dumped_weights(self.trace, span)]
+        found = next(filter(None, map(search.stated, itertools.chain([known], hypotheses))), None)
+        op_type = span.core[-1].op_type
+        if found is None and self.fruitless[op_type] < PATIENCE and (is_open or not _is_quiet(span)):
+            found = search.inferred(known)
+            self.fruitless[op_type] += gross and found is None and op_type != "Resize"
+        return found and search.completed(found)
+
+    def learn(self, name: str, found: Explanation) -> None:
+        for node in (edit.node for edit in found.edits if not found.rivals.get(edit.node)):
+            self._known.setdefault(node, (name, [edit for edit in found.edits if edit.node is node]))
+
+    def has_learnt_about(self, name: str) -> bool:
+        """Whether another tensor has since shown a fault in this one's span, which may clear the view of a second."""
+        return any(node in self._known and self._known[node][0] != name for node in self._unknown.get(name, ()))
+
+    def _known_in(self, span: Span) -> Hypothesis:
+        for node in span.nodes:
+            if node in self._known and self._known[node][0] == span.target:  # this is a second look
+                del self._known[node]
+        self._unknown[span.target] = [node for node in span.core if node not in self._known]
+        return tuple(edit for node in span.nodes if node in self._known for edit in self._known[node][1])
+
+    def _is_odd_activation(self, sighting: Sighting) -> bool:
+        """A quantiser absorbs a Relu, and so hides that one stands where another activation should."""
+        node = self.trace.network.producer[sighting.name]
+        is_large = sighting.added is not None and sighting.added.severity > QUANTIZATION_NOISE
+        return sighting.precision == "int8" and node.op_type in variants.FAMILIES[0] and is_large
+
+
+def _is_quiet(span: Span) -> bool:
+    return span.before.l2 <= quiet(span.precision) or (len(span.core) > 1 and span.is_quiet)
+
+
+def _is_refuted(trace: Trace, span: Span, edits: Hypothesis) -> bool:
+    """Whether the edited nodes also feed a tensor that is right without the edits, and wrong with them."""
+    witnesses: dict[str, None] = {}
+    pending, visited = [edit.node for edit in edits], set()
+    while pending and len(witnesses) < WITNESSES:
+        for name in (name for name in pending.pop().outputs if name not in visited and name != span.target):
+            visited.add(name)
+            if (seen := trace.sightings.get(name)) is None:
+                pending += trace.network.consumers[name]
+            elif seen.added and seen.added.ok:
+                witnesses[name] = None
+    return any(
+        other.before.l2 <= other.noise().l2 < other.miss(other.replay(edits)).l2 / 2
+        for other in map(trace.replayable, witnesses)
+    )

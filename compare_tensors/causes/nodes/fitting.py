@@ -1,0 +1,107 @@
+"""Fitting one number in a span, such as an epsilon or a scale, to the other side's values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.causes.nodes import variants
+from compare_tensors.noise.distance import epsilon
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.replay.span import Hypothesis, Span
+
+
+@dataclass(frozen=True)
+class Knob:
+    """The same dial on one node, or on all nodes of one operator, since a runtime's fault is in all of them."""
+
+    dials: tuple[variants.Dial, ...]
+
+    def at(self, value: float) -> Hypothesis:
+        return tuple(dial.edit(value) for dial in self.dials)
+
+
+MOST_FITTED = 1 << 18  # values
+Residual = Callable[[float], np.ndarray | None]
+
+
+def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
+    """The shortest number that fits as well as the best, on top of the edits `applied`; nothing if none helps."""
+    start, places = knob.dials[0].value, _telling_places(span, applied)
+    wanted = span.wanted.ravel()[places].astype(np.float64)
+    counted = np.isfinite(wanted) & (wanted > MASKED if span.target in span.network.masks else True)
+    counted = counted if span.skip is None else counted & ~span.skip.ravel()[places]
+
+    def residual(value: float) -> np.ndarray | None:
+        values = span.replay(applied + knob.at(value))
+        if values is None or values.shape != span.wanted.shape:
+            return None
+        with np.errstate(all="ignore"):
+            error = np.where(counted, wanted - values.ravel()[places], 0.0)
+        return error if np.isfinite(error).all() else None
+
+    if (found := _least_squares(residual, start)) is None:
+        return ()
+    best, least, first = found
+    rounding = epsilon("fp32") ** 2 * _squared(wanted[np.isfinite(wanted) & (wanted > MASKED)])
+    enough = min(2 * least + rounding, first / 2)
+    for value in _shortened(best):
+        if value != start and (error := residual(value)) is not None and _squared(error) <= enough:
+            return knob.at(value)
+    return knob.at(best)
+
+
+def _telling_places(span: Span, applied: Hypothesis) -> np.ndarray | slice:
+    """All of a small tensor. Of a large one, the worst value in each stretch: a bound may move only a few."""
+    stretch = span.wanted.size // MOST_FITTED
+    values = (span.replay(applied) if applied else span.baseline) if stretch > 1 else None
+    if values is None or values.shape != span.wanted.shape:
+        return slice(None)
+    with np.errstate(all="ignore"):
+        error = np.abs(np.subtract(span.wanted, values, dtype=np.float32)).ravel()
+    error[~np.isfinite(error)] = 0
+    starts = np.arange(0, error.size - stretch + 1, stretch)
+    return starts + error[: starts.size * stretch].reshape(-1, stretch).argmax(1)
+
+
+def _least_squares(residual: Residual, start: float) -> tuple[float, float, float] | None:
+    """By the secant method: the best value, its sum of squares, and that of `start`. None if it gains little."""
+    near, near_error = start, residual(start)
+    far = start + (1e-4 if abs(start) < 1e-4 and start else start / 8 or 1e-2)
+    far_error = residual(far)
+    if near_error is None or far_error is None:
+        return None
+    first = least = _squared(near_error)
+    for attempt in range(10):
+        slope = (near_error - far_error) / (far - near)
+        if not (steepness := _squared(slope)):
+            break
+        step = float(np.einsum("i,i", near_error, slope)) / steepness
+        if attempt == 0 and step * step * steepness < 0.02 * first:
+            return None
+        value = max(near + step, 0.0) if 0 < start < 1e-2 else near + step  # an epsilon is never negative
+        if not math.isfinite(value) or abs(value - near) <= 1e-7 * abs(near) or value == far:
+            break
+        error = residual(value)
+        for _ in range(4 if attempt < 3 else 0):  # the step overshoots for a factor before a normalisation
+            if error is None or _squared(error) < least:
+                break
+            value = (near + value) / 2
+            error = residual(value)
+        if error is None:
+            break
+        far, far_error = value, error
+        if (squared := _squared(error)) < least:
+            near, near_error, far, far_error, least = far, far_error, near, near_error, squared
+    return None if near == start or least > 0.9 * first else (near, least, first)
+
+
+def _shortened(value: float) -> list[float]:
+    decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
+    return list(dict.fromkeys([0.0, float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8))]))
+
+
+def _squared(values: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.einsum("i,i", values, values))

@@ -1,0 +1,209 @@
+"""Looking for the edits that bring a span's error down to replay noise."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from compare_tensors.backends.ort.executor import is_float
+from compare_tensors.causes.nodes import proof, variants
+from compare_tensors.causes.nodes.fitting import Knob, fit
+from compare_tensors.model.network import Node
+from compare_tensors.noise.distance import Miss, quiet
+from compare_tensors.replay.span import Edit, Hypothesis, Span
+
+WORK = 1_500_000_000  # values computed in the search for one span's cause
+WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
+RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
+REFITS = 8
+LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
+LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    edits: Hypothesis
+    after: Miss
+    # For an edited node, the others at which an equally likely change gives the same values.
+    rivals: Mapping[Node, set[Node]] = field(default_factory=dict)
+
+
+class Search:
+    def __init__(
+        self, span: Span, subtle: bool, excused: bool = False, refutes: Callable[[Hypothesis], bool] = lambda _: False
+    ) -> None:
+        """`subtle`: the error is slight. `excused`: the tolerance or noise allows it, so only a cause condemns it.
+
+        `refutes` says whether tensors outside the span rule these edits out.
+        """
+        self.span, self.subtle, self.is_doubtful, self.refutes = span, subtle, subtle or excused, refutes
+        self.limit = span.work + (WORK // 3 if self.is_doubtful else WORK)
+        self._knobs: dict[Edit, Knob] = {}  # of each fitted edit
+        self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
+
+    def stated(self, edits: Hypothesis) -> Explanation | None:
+        """Those of the other model's differences that matter, if together they reproduce it."""
+        return self._accepted(edits, self._miss(edits)) if edits else None
+
+    def inferred(self, known: Hypothesis = ()) -> Explanation | None:
+        """One change; failing that, more on top of those that helped most. `known` was verified elsewhere."""
+        starts = [Explanation(known, self._miss(known) if known else self.span.before)]
+        for width in (*WIDTHS, 0):
+            helpful: list[Explanation] = []
+            settled: list[Explanation] = []
+            for start in starts:
+                for more in self._proposals(start.edits, start.after):
+                    edits = start.edits + more
+                    after = self._miss(edits)
+                    if found := self._accepted(edits, after):
+                        if len(self.nodes) == 1:
+                            return found
+                        settled.append(found)
+                        self.limit = min(self.limit, self.span.work + RIVALS_WORK)
+                    elif after.l2 < 0.95 * start.after.l2 and not proof.settles(self.span, edits, after):
+                        helpful.append(Explanation(edits, after))
+            if settled:
+                return _likeliest(settled)
+            # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
+            helpful.sort(key=lambda each: each.after.l2)
+            is_fit = [isinstance(each.edits[-1].theirs, float) for each in helpful]
+            chosen = list(itertools.compress(helpful, (not fit for fit in is_fit)))[:width]
+            starts = list(map(self._refitted, chosen + list(itertools.compress(helpful, is_fit))[:2]))
+            if settled := [found for each in starts if (found := self._accepted(each.edits, each.after))]:
+                return _likeliest(settled)
+            starts.sort(key=lambda each: each.after.l2)
+        return None if self.is_doubtful else self._combined()
+
+    def completed(self, found: Explanation) -> Explanation:
+        """What is left may pass for noise and yet be a second fault, if one more telling change removes most of it."""
+        if found.after.l2 <= quiet(self.span.precision) or self.span.precision == "int8":
+            return found
+        self.limit = self.span.work + RIVALS_WORK
+        for more in self._proposals(found.edits, found.after):
+            after = self._miss(found.edits + more)
+            is_clear = after.l2 <= found.after.l2 / proof.LEAST_GAIN and all(map(proof.is_telling, more))
+            if is_clear and (both := self._accepted(found.edits + more, after)):
+                return both
+        return found
+
+    def _accepted(self, edits: Hypothesis, after: Miss) -> Explanation | None:
+        if not proof.settles(self.span, edits, after):
+            return None
+        found = self._minimal(edits, after)
+        if not proof.counts(self.span, found.edits, found.after, self.subtle, self.is_doubtful):
+            return None
+        return None if self.refutes(tuple(edit for edit in found.edits if not edit.stated)) else found
+
+    def _refitted(self, partial: Explanation) -> Explanation:
+        """A number that was fitted while a second fault was still in the way is off; each is fitted again in turn."""
+        for _ in range(REFITS):
+            last = partial.after.l2
+            for knob in dict.fromkeys(self._knobs[edit] for edit in partial.edits if edit in self._knobs):
+                rest = tuple(edit for edit in partial.edits if self._knobs.get(edit) is not knob)
+                edits = rest + self._fitted(knob, rest) if rest else partial.edits
+                if (after := self._miss(edits)).l2 < partial.after.l2:
+                    partial = Explanation(edits, after)
+            if partial.after.l2 > 0.9 * last:
+                break
+        return partial
+
+    def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
+        used = {(edit.node, edit.inner, edit.name) for edit in applied}
+
+        def is_new(edits: Hypothesis) -> bool:
+            return not any((edit.node, edit.inner, edit.name) in used for edit in edits)
+
+        choices = [edit for node in self.nodes for edit in variants.choices(self.span, node, self.subtle)]
+        dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
+        knobs = [Knob(group) for group in _grouped(dials, [_kind(dial.edit(0.0)) for dial in dials])]
+        knobs.sort(key=lambda knob: not 0 < knob.dials[0].value < 1e-2)  # an epsilon is the likeliest to be wrong
+        for cause in ("attribute", "weights", "operator", "inputs", "rounding"):
+            edits = [edit for edit in choices if edit.cause == cause]
+            groups = _grouped(edits, [_kind(edit) for edit in edits])
+            fitted = (
+                self._fitted(knob, applied)
+                for knob in knobs
+                if knob.at(0.0)[0].cause == cause and is_new(knob.at(0.0)) and error.l2 < math.inf
+            )
+            for proposal in itertools.chain(
+                filter(_is_likely, groups), fitted, itertools.filterfalse(_is_likely, groups)
+            ):
+                if self.span.work > self.limit:
+                    return
+                if proposal and is_new(proposal):
+                    yield proposal
+
+    def _combined(self) -> Explanation | None:
+        """Two or three changes to one node, of which none helps alone."""
+        for node in self.nodes:
+            for sibling, dial in variants.sibling_dials(self.span, node):
+                edits = (sibling, *self._fitted(Knob((dial,)), (sibling,)))
+                if len(edits) > 1 and proof.settles(self.span, edits, after := self._miss(edits)):
+                    return Explanation(edits, after)
+            by_name: dict[str, list[Edit]] = {}
+            for edit in variants.choices(self.span, node, False):
+                if edit.cause == "attribute":
+                    by_name.setdefault(f"{edit.inner}.{edit.name}", []).append(edit)
+            for count in (2, 3) if node.op_type == "Resize" else (2,):
+                for names in itertools.combinations(by_name, count):
+                    for edits in itertools.product(*(by_name[name][:12] for name in names)):
+                        if self.span.work > self.limit:
+                            return None
+                        if proof.settles(self.span, edits, after := self._miss(edits)):
+                            return self._minimal(edits, after)
+        return None
+
+    @cached_property
+    def _can_fit(self) -> bool:
+        wanted = self.span.wanted
+        some = wanted.flat[:: wanted.size // 4099 + 1]
+        return is_float(wanted) and len(set(some[np.isfinite(some)].tolist())) >= LEAST_FITTED
+
+    def _miss(self, edits: Hypothesis) -> Miss:
+        return self.span.miss(self.span.replay(edits))
+
+    def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
+        for edit in edits if len(edits) > 1 else ():
+            rest = tuple(other for other in edits if other is not edit)
+            if rest and (without := self._miss(rest)).l2 <= 1.5 * after.l2 and proof.settles(self.span, rest, without):
+                edits, after = rest, without
+        return Explanation(edits, after)
+
+    def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:
+        edits = fit(self.span, knob, applied) if self.span.work <= self.limit and self._can_fit else ()
+        self._knobs |= dict.fromkeys(edits, knob)
+        return edits
+
+
+def _likeliest(found: Sequence[Explanation]) -> Explanation:
+    """A factor before a normalisation is also another epsilon in it. People choose round numbers, and few faults."""
+
+    def oddness(each: Explanation) -> tuple[int, int]:
+        numbers = [edit for edit in each.edits if isinstance(edit.theirs, float)]
+        return sum(map(proof.is_odd, numbers)), len(each.edits)
+
+    best = min(found, key=oddness)
+    chosen = {edit.node for edit in best.edits}
+    others = [{edit.node for edit in each.edits} for each in found if oddness(each) == oddness(best)]
+    rivals = {node: {rival for nodes in others if node not in nodes for rival in nodes - chosen} for node in chosen}
+    return Explanation(best.edits, best.after, rivals)
+
+
+def _is_likely(edits: Hypothesis) -> bool:
+    return any(word in edits[0].node.op_type for word in LIKELY_FIRST)
+
+
+def _kind(edit: Edit) -> str:
+    named = edit.cause != "weights"
+    return repr((edit.node.op_type, edit.cause, named and edit.name, edit.ours, edit.theirs, named and edit.phrase))
+
+
+def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
+    """Those of one kind together, and then each alone."""
+    groups: dict[str, list] = {}
+    for item, kind in zip(items, kinds, strict=True):
+        groups.setdefault(kind, []).append(item)
+    return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]

@@ -1,1 +1,0 @@
-"""From a replay to the nodes at fault, and from those to the report."""

@@ -1,0 +1,111 @@
+"""One set of inputs, examined: walk the graph, mend the pairs that prove false or missing, and find the faults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from compare_tensors.backends.ort.executor import Executor, Values
+from compare_tensors.core.wording import listed, printable
+from compare_tensors.locate.graph import blame, false_pairs
+from compare_tensors.locate.graph.anchors import anchors
+from compare_tensors.locate.graph.faults import Fault
+from compare_tensors.match import second_model, structure
+from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.names import selected
+from compare_tensors.noise.distance import coarsest
+from compare_tensors.options import Options
+from compare_tensors.replay import ties
+from compare_tensors.replay.trace import Trace, is_widened
+from compare_tensors.replay.walk import walk
+from compare_tensors.results import TensorResult
+
+ROUNDS = 4  # of mending the pairs
+
+
+@dataclass
+class Run:
+    """One set of inputs, replayed and judged."""
+
+    trace: Trace
+    faults: list[Fault]
+    tensors: dict[str, TensorResult]  # the accumulated errors, by the model's names
+    unchecked: dict[str, str]  # name -> reason
+    notes: list[str]
+    only_model: tuple[str, ...] = ()
+    only_other: tuple[str, ...] = ()
+    lacks_output: bool = False
+    unrunnable: str = ""  # the label of a model that onnxruntime cannot run on these inputs
+
+    def give_up(self, label: str, outputs: Mapping[str, str]) -> None:
+        """These outputs, each with its reason, were never made, so no values stand for them."""
+        for name, reason in outputs.items():
+            self.unrunnable = label
+            self.tensors.pop(name, None)
+            self.unchecked.setdefault(name, reason)
+
+
+def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Run:
+    trace = walk(executor, evidence, inputs, options)
+    overwritten: set[str] = set()
+    unused: list[Fault] = []  # wrong in the dump, although the next nodes were fed the right values
+    for _ in range(ROUNDS):
+        false = false_pairs.find(trace) - evidence.refused
+        found = {} if false else anchors(trace)
+        if not false and not found:
+            break
+        if evidence.executor is None:
+            wrong = {name for name in false - evidence.guessed if trace.sightings[name].is_gross}
+            overwritten |= {name for name in wrong if false_pairs.is_absorbed(trace, trace.sightings[name])}
+            unused += blame.find_faults(trace, wrong - overwritten)
+        evidence.refused |= false
+        _add_pairs(trace, found)
+        trace = walk(executor, evidence, inputs, options)
+    sightings = trace.sightings.values()
+    unchecked = {each.unchecked.name: each.unchecked.reason for each in sightings if each.unchecked is not None}
+    unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
+    run = Run(
+        trace,
+        blame.find_faults(trace) + unused,
+        {each.name: each.accumulated for each in sightings if each.accumulated is not None},
+        unchecked,
+        evidence.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),
+    )
+    outputs = [name for name in trace.network.outputs if name in trace.sightings and selected(name, options)]
+    run.give_up(trace.network.label, {name: trace.unreached[name] for name in outputs if name in trace.unreached})
+    for name in sorted(overwritten):
+        run.unchecked[name] = "the dump holds the next node's output under this name; was it overwritten in place?"
+    if names := listed([fault.tensor for fault in unused if all(each.cause != "overflow" for each in fault.findings)]):
+        run.notes.append(f"The nodes after {names} were fed the right values, so only the dump may be wrong there.")
+    return run
+
+
+def _add_pairs(trace: Trace, found: Mapping[str, str]) -> None:
+    evidence = trace.evidence
+    earlier = {name: evidence.pairs[name] for name in evidence.anchored}
+    if found and evidence.executor is not None:
+        ends = {name: key for name, key in evidence.pairs.items() if name not in evidence.guessed}
+        twins = {each.name: each.key for each in trace.sightings.values() if each.added and each.added.ok}
+        pairs, guessed = structure.align(trace.executor, evidence.executor, ends, {**twins, **found})
+        second_model.take_pairs(evidence, pairs, guessed)
+    evidence.pairs |= {**earlier, **found}
+    evidence.anchored |= found.keys()
+    evidence.guessed |= evidence.anchored
+
+
+def _arithmetic_notes(trace: Trace) -> list[str]:
+    evidence, notes = trace.evidence, []
+    used = coarsest(each.precision for each in trace.sightings.values())
+    if trace.options.precision is None and used != "fp32" and not trace.options.tolerance_stated:
+        if evidence.executor is None and is_widened(trace):
+            notes.append(
+                f"Every value in {evidence.label} fits {used}, so the nodes were judged at that precision. "
+                f"--precision {used} judges the outputs so too."
+            )
+        else:
+            notes.append(f"Nodes that run in {used} were judged at that precision.")
+    if narrowed := sorted(trace.executor.narrowed):
+        notes.append(f"onnxruntime has no kernel for this element type, so {listed(narrowed)} ran in float32.")
+    for side in filter(None, (trace.executor, evidence.executor)):
+        if side.on_cpu:
+            provider, kinds = side.runtime.provider, listed(sorted(map(printable, side.on_cpu)))
+            notes.append(f"Node by node, {provider} left {kinds} in {side.network.label} to the CPU.")
+    return notes

@@ -1,0 +1,141 @@
+"""Pairs that a walk proved false: tensors that differ, but only because they are not the same tensor."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from compare_tensors.causes.nodes.differences import Counterpart
+from compare_tensors.match.twins import twin_reach
+from compare_tensors.model import operators
+from compare_tensors.model.network import Network, Node
+from compare_tensors.replay.span import Span
+from compare_tensors.replay.trace import Sighting, Trace
+from compare_tensors.replay.walk import SHAPE_REASON
+
+WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
+NEARBY = 12  # tensors searched upstream for a node that the other model runs later
+MOST_SUSPECTS, ALWAYS_SEARCHED = 200, 12
+VANISHED = 50  # times smaller at the outputs
+
+
+def find(trace: Trace) -> set[str]:
+    """Tensors that differ only until a later node undoes it: a factor moved past a MatMul, or a layout."""
+    suspects = [sighting for sighting in trace.sightings.values() if sighting.is_gross or _is_stuck(sighting)]
+    false: set[str] = set()
+    for position, sighting in enumerate(suspects[:MOST_SUSPECTS]):
+        is_thorough = position < ALWAYS_SEARCHED or _has_shrunk(sighting)
+        undone = _undone_at(trace, sighting, is_thorough) or (
+            {sighting.name} if is_absorbed(trace, sighting) else set()
+        )
+        false |= undone or _made_later(trace, sighting)
+    return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
+
+
+def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
+    """Large differences that leave no trace in the outputs. Only in graphs of one size are they surely one tensor."""
+    evidence, left = trace.evidence, 0.0
+    for name in trace.network.outputs:
+        output = trace.sightings.get(name)
+        if not output or not output.accumulated or output.accumulated.severity > twin_reach(output.precision):
+            return set()
+        left = max(left, output.accumulated.severity)
+    is_rewritten = evidence.executor is not None and _size(evidence.executor.network) != _size(trace.network)
+    return {
+        each.name
+        for each in suspects
+        if (is_rewritten or each.name in evidence.guessed) and (not each.added or each.added.severity > VANISHED * left)
+    }
+
+
+def _made_later(trace: Trace, suspect: Sighting) -> set[str]:
+    """Tensors that were paired too early: the other model runs their nodes only on its way to the suspect."""
+    network, other = trace.network, trace.evidence.executor
+    if other is None or suspect.name not in network.producer:
+        return set()
+    counterpart = Counterpart(trace, other, suspect.name)
+    extra = {node.op_type for node in counterpart.only_theirs}
+    frontier = [name for name in trace.span(suspect.name)[1] if name in network.producer]
+    for name in frontier:
+        if network.producer[name].op_type in extra and trace.sightings[name].key not in counterpart.frontier:
+            return {name}  # it took the twin of a sibling's output
+    paths: deque[tuple[str, ...]] = deque((name,) for name in frontier if _transposes(counterpart.theirs))
+    for _ in range(NEARBY):  # an optimiser pushes a Transpose past the nodes that ignore layout
+        if paths and (node := network.producer.get((path := paths.popleft())[-1])):
+            seen = trace.sightings.get(path[-1])
+            if seen and _transposes(trace.span(seen.name)[0]) and not _transposes(trace.their_span(seen.key)[0]):
+                return set(path) & trace.sightings.keys()
+            if node.op_type not in operators.HEAVY:
+                paths += ((*path, name) for name in network.data(node))
+    return set()
+
+
+def _transposes(nodes: Sequence[Node]) -> bool:
+    return any(node.op_type == "Transpose" for node in nodes)
+
+
+def _size(network: Network) -> int:
+    return sum(node.op_type not in operators.TRANSPARENT for node in network.nodes)
+
+
+def _has_shrunk(sighting: Sighting) -> bool:
+    """Whether it is much nearer to the model's own run than to the replay, as where a difference is undone."""
+    added, accumulated = sighting.added, sighting.accumulated
+    return added is None or accumulated is None or accumulated.severity < added.severity / 2
+
+
+def _is_stuck(sighting: Sighting) -> bool:
+    return sighting.unchecked is not None and sighting.unchecked.reason == SHAPE_REASON
+
+
+def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
+    """Whether the other side's tensor is really the next node's output: a Relu done in place, or by a quantiser."""
+    readers = trace.network.consumers[suspect.name]
+    if len(readers) != 1 or suspect.added is None or suspect.name in trace.network.outputs:
+        return False
+    target, values = readers[0].outputs[0], suspect.values()
+    after = trace.sightings.get(target)
+    if after is not None and not np.array_equal(after.values(), values):
+        return False
+    nodes, frontier = trace.span(target, suspect.name.__eq__)
+    if any(name not in trace.sightings and name not in trace.inputs for name in frontier):
+        return False
+    span = Span(trace.executor, nodes, {name: trace.given(name) for name in frontier}, target, values)
+    return span.before.l2 <= min(suspect.added.severity / 10, twin_reach(suspect.precision))
+
+
+def _undone_at(trace: Trace, suspect: Sighting, is_thorough: bool) -> set[str]:
+    """Tensors before the suspect, if it is right when replayed past them; only the nearest unless `is_thorough`."""
+    network, sightings = trace.network, trace.sightings
+    is_model = trace.evidence.executor is not None
+    region, pending, doubtful = {suspect.name: None}, deque([suspect.name]), []
+    while pending and len(region) < WINDOW:
+        node = network.producer.get(pending.popleft())
+        for name in network.data(node) if node else ():
+            seen = sightings.get(name)
+            if name in region or name in network.inputs or (seen and seen.added is None and not _is_stuck(seen)):
+                continue
+            is_twin = seen is not None and trace.evidence.pairs.get(name) != seen.key
+            if seen is not None and (seen.is_gross or (is_twin and seen.added and not seen.added.identical)):
+                doubtful.append(name)
+            elif seen is not None and not is_model and not is_twin:
+                continue
+            region[name] = None
+            pending.append(name)
+    for count in sorted(
+        {min(count, len(doubtful)) for count in (1, 2, 4, len(doubtful))[: 4 if is_thorough else 1]} - {0}
+    ):
+        between = set(doubtful[:count])
+        for name in sorted(region, key=lambda name: network.producer[name].index if name in network.producer else -1):
+            if name in network.producer and not between.isdisjoint(network.producer[name].reads):
+                between.add(name)
+        if any(
+            read in network.inputs and read not in trace.inputs
+            for read in trace.span(suspect.name, between.__contains__)[1]
+        ):
+            continue
+        span = trace.replayable(suspect.name, between.__contains__)
+        error = suspect.added.severity if suspect.added else np.inf
+        if span.before.l2 < min(error / 10, 0.1) and span.before.l2 <= max(span.noise().l2, 1e-5):
+            return (between - {suspect.name}) & sightings.keys()
+    return set()

@@ -1,0 +1,108 @@
+"""For each culprit, a folder to attach to a bug report: a minimal model, its inputs and both outputs."""
+# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from compare_tensors.backends.ort.executor import value_info
+from compare_tensors.backends.ort.runtime import VERSION
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.files import PathLike, atomic
+from compare_tensors.core.wording import counted, listed, printable
+from compare_tensors.locate.graph.examine import Run
+from compare_tensors.locate.graph.faults import Fault
+from compare_tensors.model import operators
+from compare_tensors.model.model import stored_tensors
+from compare_tensors.readers.dump_folder import writer
+from compare_tensors.replay.span import Span
+from compare_tensors.replay.trace import Trace
+
+MOST = 100  # folders
+INLINE_WEIGHTS = 1 << 30  # bytes
+
+
+def check_folder(folder: PathLike | None) -> None:
+    if folder is not None and os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise UsageError(f"{folder}: already exists, and --repro replaces nothing; remove it or choose another path")
+
+
+def write(runs: Sequence[Run], folder: PathLike) -> str:
+    """Returns a note for the report."""
+    check_folder(folder)
+    cases: dict[object, tuple[Trace, Fault]] = {}
+    for run in runs:
+        for fault in run.faults:
+            if fault.trace is not None:
+                cases.setdefault(fault.nodes, (fault.trace, fault))
+    if not cases:
+        return f"No node that can be replayed is at fault, so {folder} was not written."
+    with atomic(folder) as staging:
+        staging.mkdir()
+        for number, (trace, fault) in enumerate(list(cases.values())[:MOST], 1):
+            stem = re.sub(r"[^A-Za-z0-9_-]+", "_", fault.nodes[-1].name)[-60:].strip("_") or "node"
+            _write_case(staging / f"{number:02}-{stem}", trace, fault)
+    rest = f" (the first {MOST} culprits)" if len(cases) > MOST else ""
+    return f"{folder} holds {counted(min(len(cases), MOST), 'minimal model')}{rest}, each with a README.txt."
+
+
+def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
+    span, evidence, sighting = trace.replayable(fault.tensor), trace.evidence, trace.sightings[fault.tensor]
+    assert span.baseline is not None
+    folder.mkdir()
+    model = _model(span, span.baseline)
+    is_large = sum(len(weight.raw_data) for weight in model.graph.initializer) > INLINE_WEIGHTS
+    onnx.save(model, folder / "model.onnx", save_as_external_data=is_large, location="model.onnx.data")
+    reference, candidate = evidence.roles({span.target: span.baseline}, {span.target: span.wanted})
+    for name, extra in {"inputs": {}, "reference": reference, "candidate": candidate}.items():
+        with writer(folder / f"{name}.npz") as add:
+            for tensor, values in (span.given | extra).items():
+                add(tensor, values)
+    options = trace.options
+    command = ["compare-tensors", *evidence.roles("model.onnx", f"{evidence.role}.npz")]
+    command += [f"--precision {sighting.precision}"] * (sighting.precision != "fp32")
+    command += [f"--{flag} {value!r}" for flag in ("atol", "rtol") if (value := getattr(options, flag)) is not None]
+    command += [f"--custom-ops {shlex.quote(os.path.basename(library))}" for library in options.custom_ops]
+    ours = evidence.roles("reference", "candidate")[0]
+    lines = [
+        f"{listed([f'{node.name} ({node.op_type})' for node in fault.nodes])} gives different values of {span.target}.",
+        *(f"Cause: {finding.summary}" for finding in fault.findings if finding.verified),
+        "",
+        "model.onnx     the node, or the nodes between the tensors that both sides have",
+        "inputs.npz     its inputs",
+        f"{ours}.npz  those, and its output in onnxruntime {VERSION}",
+        f"{evidence.role}.npz  those, and the {evidence.role}'s output",
+        "",
+        "To see the fault again:",
+        f"    {' '.join(command)}",
+    ]
+    (folder / "README.txt").write_text("".join(f"{printable(line)}\n" for line in lines), encoding="utf-8")
+
+
+def _model(span: Span, output: np.ndarray) -> onnx.ModelProto:
+    network = span.network
+    model = network.model.empty_copy("repro")
+    graph, model.producer_name = model.graph, "compare-tensors"
+    if {node.op_type for node in span.nodes}.isdisjoint(
+        (*operators.CONTROL_FLOW, *(each.name for each in model.functions))
+    ):
+        model.ClearField("functions")
+    for node in span.nodes:
+        copy = graph.node.add()
+        copy.CopyFrom(node.proto)
+        copy.name = node.name if sum(other.name == node.name for other in span.nodes[:256]) == 1 else node.outputs[0]
+        copy.ClearField("metadata_props")  # the exporter's stack traces, with the user's paths
+        copy.ClearField("doc_string")
+    for tensor in stored_tensors(graph):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(network.model.values(tensor), tensor.name))
+    for name in dict.fromkeys(name for node in span.nodes for name in node.reads if name in network.weights):
+        graph.initializer.append(onnx.numpy_helper.from_array(network.weight(name), name))
+    graph.input.extend(value_info(name, values) for name, values in span.given.items())
+    graph.output.append(value_info(span.target, output))
+    return model

@@ -1,0 +1,114 @@
+"""Two dumps of one model. Each was replayed against the model; what counts is where they part from each other."""
+# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
+
+from dataclasses import replace
+
+from compare_tensors import readers
+from compare_tensors.backends.randomness import RANDOM_REASON
+from compare_tensors.causes.nodes import findings
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import Pair
+from compare_tensors.core.wording import listed, printable
+from compare_tensors.locate.graph.examine import Run
+from compare_tensors.locate.graph.faults import Fault
+from compare_tensors.match.names import selected
+from compare_tensors.noise import judge
+from compare_tensors.noise.distance import coarsest
+from compare_tensors.results import Finding, TensorResult
+
+
+def combined(reference: Run, candidate: Run) -> Run:
+    trace = candidate.trace
+    tensors = _direct(reference, candidate)
+    if not tensors:
+        raise UsageError(
+            f"nothing to pair: {reference.trace.evidence.label} and {trace.evidence.label} share no tensor"
+        )
+    notes = reference.notes + candidate.notes
+    faults = [
+        Fault((), name, (findings.other_inputs(name),), tensors[name])
+        for name in trace.network.inputs
+        if name in tensors and not tensors[name].ok
+    ]
+    theirs = {fault.nodes: fault for fault in reference.faults if fault.nodes}
+    shared = []
+    for fault in (fault for fault in candidate.faults if fault.nodes):
+        twin = theirs.pop(fault.nodes, None)
+        if twin is not None and _is_alike(twin, fault, tensors):
+            shared.append(printable(fault.nodes[-1].name))
+        elif twin is not None or not _is_settled(fault, tensors):
+            faults.append(fault if twin is None else replace(fault, findings=_between(twin, fault)))
+    faults += [fault for fault in theirs.values() if not _is_settled(fault, tensors)]
+    if shared:
+        notes.append(f"Both dumps depart from the model in the same way, at {listed(shared)}.")
+    unchecked = _unreplayed(reference, candidate, tensors, faults)
+    trace.covered &= reference.trace.covered
+    return Run(trace, faults, tensors, unchecked, notes, reference.only_other, candidate.only_other)
+
+
+def _direct(reference: Run, candidate: Run) -> dict[str, TensorResult]:
+    options, outputs = candidate.trace.options, candidate.trace.network.outputs
+    results = {}
+    for name, theirs in candidate.trace.sightings.items():
+        if (ours := reference.trace.sightings.get(name)) is not None and selected(name, options):
+            precision = options.precision or coarsest(
+                ("fp32",) if name in outputs else (ours.precision, theirs.precision)
+            )
+            at = replace(options, precision=None if precision == "fp32" and not options.precision else precision)
+            results[name] = judge(Pair(*readers.reconcile(ours.tensor, theirs.tensor)), at, name)
+    return results
+
+
+def _is_settled(fault: Fault, tensors: dict[str, TensorResult]) -> bool:
+    """Whether the dumps agree there so closely that the one without a fault only lacked the inputs to show it."""
+    return fault.tensor in tensors and tensors[fault.tensor].severity < fault.replay.severity / 100
+
+
+def _is_alike(ours: Fault, theirs: Fault, tensors: dict[str, TensorResult]) -> bool:
+    def used(fault: Fault, role: str) -> list[tuple[str, object, object]]:
+        verified = (finding for finding in fault.findings if finding.verified)
+        return [(each.cause, each.params.get("name"), each.params.get(role)) for each in verified]
+
+    causes = used(ours, "reference")
+    is_specific = all(cause in ("attribute", "operator", "inverted-scale") for cause, *_ in causes)
+    return _is_settled(theirs, tensors) or (bool(causes) and is_specific and causes == used(theirs, "candidate"))
+
+
+def _between(ours: Fault, theirs: Fault) -> tuple[Finding, ...]:
+    """Both depart from the model: the reference's own value takes the place of the model's."""
+    used = {each.params["name"]: each for each in ours.findings if each.cause == "attribute"}
+    causes = []
+    for finding in theirs.findings:
+        if finding.cause == "attribute" and (other := used.pop(finding.params["name"], None)):
+            params = {**finding.params, "reference": other.params["reference"]}
+            summary = findings.contrast(params["name"], params["reference"], params["candidate"])
+            finding = replace(finding, params=params, summary=summary)
+        causes.append(finding)
+    return (*causes, *used.values())
+
+
+def _unreplayed(
+    reference: Run, candidate: Run, tensors: dict[str, TensorResult], faults: list[Fault]
+) -> dict[str, str]:
+    """A node that cannot be replayed is still judged where both dumps fed it the same values."""
+    trace = candidate.trace
+    unchecked = reference.unchecked | candidate.unchecked
+    undecided = set()
+    for name, sighting in trace.sightings.items():
+        if sighting.unchecked is None or (name in tensors and tensors[name].ok):
+            continue
+        nodes, frontier = trace.span(name)
+        agree = name in tensors and all(read in tensors and tensors[read].severity <= 2e-5 for read in frontier)
+        if agree and sighting.unchecked.reason != RANDOM_REASON:
+            faults.append(
+                Fault(tuple(node for node in nodes if not trace.network.is_fixed(node)), name, (), tensors[name])
+            )
+        else:
+            undecided.add(sighting.unchecked.name)
+    decided = {
+        each.unchecked.name
+        for run in (reference, candidate)
+        for each in run.trace.sightings.values()
+        if each.unchecked is not None and each.name in tensors
+    }
+    return {name: reason for name, reason in unchecked.items() if name in undecided or name not in decided}

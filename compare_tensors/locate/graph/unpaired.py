@@ -1,0 +1,77 @@
+"""Tensors that found no partner. None may be passed over in silence."""
+
+import math
+
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.wording import listed, printable
+from compare_tensors.locate.graph import non_tensors
+from compare_tensors.locate.graph.examine import Run
+from compare_tensors.match.names import selected
+from compare_tensors.model.network import Network
+
+
+def check_overlap(run: Run, is_alone: bool) -> None:
+    """Refuses a dump of which nothing could be judged."""
+    trace = run.trace
+    network, evidence, label = trace.network, trace.evidence, trace.evidence.label
+    computed = [each for each in trace.sightings.values() if each.name not in network.inputs]
+    missing = [printable(name) for name in network.inputs if name not in trace.inputs]
+    if missing and is_alone and not any(each.added for each in computed) and (computed or trace.unreadable):
+        raise UsageError(
+            f"{label} does not hold the model's input {listed(missing)}, and a dump is never judged against "
+            "invented inputs; give the run's own with --inputs"
+        )
+    if not computed:
+        if trace.unreadable:
+            raise ReadError(next(iter(trace.unreadable.values())))
+        raise UsageError(
+            f"{label} shares no tensor with {network.label}{' but its inputs' * bool(trace.sightings)}: it has "
+            f"{listed(list(evidence.tensors))}, and the model makes {listed(list(network.producer))}; "
+            "pair them with --names REFERENCE=CANDIDATE"
+        )
+    if is_alone and not any(each.added or each.unchecked for each in computed):
+        raise UsageError(f"--only and --exclude leave none of the tensors that {label} shares with the model")
+
+
+def account_for_strays(run: Run) -> None:
+    """A tensor that found no partner may be one that differs, if it has the size of one that nothing vouches for."""
+    trace = run.trace
+    producer = trace.network.producer
+    open_sizes = {
+        math.prod(shape) for name, (shape, _) in trace.unpaired.items() if producer[name] not in trace.covered
+    }
+    taken = trace.names.keys() | trace.evidence.pairs.values()
+    run.only_other = tuple(key for key in trace.evidence.spare if key not in taken and selected(key, trace.options))
+    strays = set(run.only_other)
+    suspicious = [key for size in open_sizes for key in trace.evidence.twins.by_size.get(size, ()) if key in strays]
+    for key in suspicious:
+        run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
+    for key in run.only_other:
+        try:
+            trace.evidence.tensors[key]
+        except ReadError as error:
+            run.unchecked[key] = str(error)
+    if by_values := [key for key in trace.evidence.spare if key in trace.names]:
+        run.notes.append(f"Paired by their values: {listed([printable(key) for key in by_values])}.")
+
+
+def account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> None:
+    trace = run.trace
+    ours, options, evidence = trace.network, trace.options, trace.evidence
+    wanted = [name for name in ours.outputs if selected(name, options)]
+    run.only_model = tuple(name for name in wanted if name not in ends)
+    run.only_other = tuple(key for key in theirs.outputs if key not in ends.values() and selected(key, options))
+    run.lacks_output = bool(run.only_model or run.only_other) and not options.common
+    for name in wanted:
+        if name not in ends or name in run.unchecked:
+            continue
+        if name in trace.sightings:
+            if name in trace.outputs and trace.outputs[name] is None:  # an optional output that only theirs fills
+                non_tensors.judge_output(run, name, None, trace.sightings[name].tensor.array())
+        elif name in trace.outputs and ends[name] in evidence.non_tensors:
+            non_tensors.judge_output(run, name, trace.outputs[name], evidence.non_tensors[ends[name]])
+        else:
+            reasons = {
+                theirs.producer[key].name: why for key, why in evidence.stand_ins.items() if key in theirs.producer
+            }
+            run.unchecked |= reasons or {name: "it is not a tensor of numbers on both sides"}

@@ -1,0 +1,117 @@
+"""A torch module against an ONNX model: torch's tensors go through the replay as a dump, and come back with sources."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compare_tensors.backends.ort.executor import Executor
+from compare_tensors.backends.pytorch.examples import Example
+from compare_tensors.backends.pytorch.nesting import subscripted
+from compare_tensors.backends.pytorch.program import Program
+from compare_tensors.backends.pytorch.reference import Reference
+from compare_tensors.causes.calls import baking, traps
+from compare_tensors.causes.calls.blame import with_culprits
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import bracketed, listed, printable
+from compare_tensors.locate.graph import jobs
+from compare_tensors.match.names import selected
+from compare_tensors.match.pytorch import boundary
+from compare_tensors.model.precision import model_precision
+from compare_tensors.options import Options
+from compare_tensors.replay.trial import Trial, agree
+from compare_tensors.results import Comparison, Unchecked
+
+
+def verify(
+    reference: Reference,
+    examples: Sequence[Example],
+    executor: Executor,
+    options: Options,
+    label: str = "torch",
+    torch_is_reference: bool = True,
+) -> Comparison:
+    def trial_of(reference: Reference, example: Example, first: Trial | None = None) -> Trial:
+        return Trial(reference, example, executor, options, torch_is_reference, first)
+
+    network = executor.network
+    if any(network.declared(name).admits(()) for name in network.outputs):
+        reference = replace(reference, expected=len(network.model.proto.graph.output))
+    first, training, notes = trial_of(reference, examples[0]), None, []
+    if traps.is_training(reference.module):
+        evaluating = replace(reference, evaluating=True)
+        matters = not agree(first.eager, evaluating.outputs(first.example), options)
+        reference.reset()
+        notes.append(traps.training_note(reference.module, matters))
+        if matters and not traps.was_exported_in_training(network) and not first.is_reproduced_by(first.eager):
+            training, first = first.eager, trial_of(evaluating, first.example)
+    trials = [first, *(trial_of(first.reference, example, first) for example in examples[1:])]
+    taken = [trial for trial in trials if not trial.refused]
+    if not taken:
+        name = first.refused[0]
+        declared = boundary.described(network.inputs[name])
+        raise UsageError(
+            f"{network.label}: its input {printable(name)} is {declared}, "
+            f"not {bracketed(first.feeds[name].shape)}; give inputs of that shape, or export with dynamic_shapes"
+        )
+    if options.precision is None and model_precision(network) == "int8":
+        options = replace(options, precision="int8")  # torch's side is known not to be quantised alike
+    dumps = [trial.dump() for trial in taken]
+    comparison = jobs.against_dumps(
+        executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
+    )
+    comparison = with_culprits(comparison, trials, taken)
+    if comparison.verdict == "match" and not isinstance(reference.module, Program):  # its branches stay in its graph
+        notes += filter(None, [baking.untested_read(taken)])
+    comparison = _with_unread(_with_ends(comparison, taken, notes), first.reference, options)
+    comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
+    return comparison if training is None else traps.left_in_training(comparison, first, training)
+
+
+def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
+    """An output does not pass on the strength of the other inputs if the model does not take one set."""
+    graph, refused = comparison.graph, next((trial for trial in trials if trial.refused), None)
+    if refused is None or graph is None:
+        return comparison
+    passing = [result.name for result in comparison.tensors if result.ok and result.name in graph.outputs]
+    unchecked = (Unchecked(name, f"the model does not take {refused.sizes}") for name in passing)
+    outputs = tuple(name for name in graph.outputs if name not in passing)
+    return replace(
+        comparison,
+        tensors=tuple(result for result in comparison.tensors if result.name not in passing),
+        unchecked=(*unchecked, *comparison.unchecked),
+        graph=replace(graph, outputs=outputs, unrunnable=refused.network.label),
+    )
+
+
+def _with_unread(comparison: Comparison, reference: Reference, options: Options) -> Comparison:
+    reasons = {subscripted("output", path): reason for path, reason in reference.unread.items()}
+    unchecked = [Unchecked(name, reason) for name, reason in reasons.items() if selected(name, options)]
+    verdict = "incomplete" if unchecked and comparison.verdict == "match" else comparison.verdict
+    return replace(comparison, verdict=verdict, unchecked=(*comparison.unchecked, *unchecked))
+
+
+def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[str]) -> Comparison:
+    """Account for the inputs and outputs that only one side has."""
+    first, options, notes = trials[0], trials[0].options, list(notes)
+    results = (subscripted("output", path) for trial in trials for path in trial.eager if path not in trial.outputs)
+    outputs = (name for trial in trials for name in first.network.outputs if name not in trial.outputs.values())
+    only = [tuple(name for name in dict.fromkeys(names) if selected(name, options)) for names in (results, outputs)]
+    lost = [path for path in first.traced.inputs if path not in (*first.inputs.values(), *first.unused)]
+    if lost:
+        notes.append(
+            f"The model has no input for {listed([boundary.spelled(path) for path in lost])}, which torch uses."
+        )
+    if failure := next((trial.traced.failure for trial in trials if trial.traced.failure), ""):
+        notes.append(f"Only the outputs were compared: the module cannot be watched as it runs ({failure}).")
+    moves = (boundary.moved_outputs(trial.network, trial.traced.results, trial.outputs) for trial in trials)
+    if (moved := next(filter(None, moves), None)) and comparison.graph:
+        trap = "the outputs are in another order"
+        notes.append(f"{trap.capitalize()}, and were paired by their values: {listed(moved)}.")
+        comparison = replace(comparison, verdict="differ", graph=replace(comparison.graph, trap=trap))
+    only_reference, only_candidate = first.roles(*only)
+    return replace(
+        comparison,
+        verdict="differ" if any(only) and not options.common else comparison.verdict,
+        only_reference=only_reference,
+        only_candidate=only_candidate,
+        notes=(*notes, *comparison.notes),
+    )

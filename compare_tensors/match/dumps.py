@@ -1,0 +1,167 @@
+"""Another runtime's dump as evidence: which of its tensors is which of the model's, and the inputs that it holds."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from compare_tensors.backends.inputs import fitted
+from compare_tensors.backends.ort.executor import Values
+from compare_tensors.core.errors import ReadError, UsageError
+from compare_tensors.core.tensor import Side, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, counted, listed, printable, shortened
+from compare_tensors.match.adoption import CHANNELS_FIRST
+from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.name_map import checked_name_map
+from compare_tensors.match.names import pair_names
+from compare_tensors.model.network import Declared, Network
+from compare_tensors.model.precision import dump_precision, model_precision
+from compare_tensors.options import Options
+
+NUMBERED = re.compile(r"(?:.*/)?(in|out)(?:put)?s?_?(\d*)", re.IGNORECASE)
+
+
+def dump_evidence(network: Network, dump: Side, label: str, options: Options, is_reference: bool) -> Evidence:
+    notes = list(dump.origin.notes if isinstance(dump, TensorSet) else ())
+    if isinstance(dump, Tensor):
+        name = _lone_name(network, dump, label)
+        notes.append(f"{label} was taken for the model's {printable(name)}.")
+        lone = dump
+        dump = TensorSet({name: lambda: lone})
+        pairs = {name: name}
+    else:
+        pairs = _pairs(network, dump, options, is_reference, notes)
+    taken = set(pairs.values())
+    spare = [key for key in dump if key not in taken]
+    evidence = Evidence(label, dump, pairs, spare=spare, is_reference=is_reference, notes=notes)
+    if options.precision is not None:
+        evidence.precision = options.precision
+    elif model_precision(network) in ("fp32", "int8"):
+        evidence.precision = dump_precision(_spread(network, evidence))
+    return evidence
+
+
+def transposed(dump: Side, axes: Sequence[int]) -> Side:
+    """--transpose, applied to each tensor that has as many axes."""
+    if sorted(axis % len(axes) for axis in axes) != list(range(len(axes))):
+        raise UsageError(f"--transpose must name each axis once, not {bracketed(axes)}")
+
+    def turned(tensor: Tensor) -> Tensor:
+        return tensor.transposed([axis % len(axes) for axis in axes]) if tensor.ndim == len(axes) else tensor
+
+    if isinstance(dump, Tensor):
+        return turned(dump)
+    openers = {key: partial(lambda key: turned(dump[key]), key) for key in dump}
+    return TensorSet(openers, dump.origin, dump.ordered, dump.aliases)
+
+
+def dumped_inputs(network: Network, evidence: Evidence, given: Values) -> Values:
+    """Those that were not given. The walk notes a channels-last one."""
+
+    def channels_first(tensor: Tensor, declared: Declared) -> Tensor:
+        turned = tensor.transposed(CHANNELS_FIRST) if tensor.ndim == 4 else tensor
+        return turned if not declared.admits(tensor.shape) and declared.admits(turned.shape) else tensor
+
+    return {
+        name: fitted(channels_first(evidence.tensors[evidence.pairs[name]], declared), name, declared, evidence.label)
+        for name, declared in network.inputs.items()
+        if name in evidence.pairs and name not in given
+    }
+
+
+def stated_pairs(
+    options: Options, ours: Mapping[str, object], theirs: Mapping[str, object], flipped: bool
+) -> dict[str, str]:
+    """--names, from the model's names to the other side's."""
+    if flipped:
+        return {name: key for key, name in checked_name_map(options.names, theirs, ours).items()}
+    return checked_name_map(options.names, ours, theirs)
+
+
+def _pairs(network: Network, dump: TensorSet, options: Options, is_reference: bool, notes: list[str]) -> dict[str, str]:
+    names: dict[str, object] = {**network.inputs, **network.producer, **network.weights}
+    stated = stated_pairs(options, names, dump, is_reference)
+    taken = set(stated.values())
+    pairs = stated | {key: key for key in dump if key in names and key not in stated and key not in taken}
+
+    def free_keys() -> list[str]:
+        taken = set(pairs.values())
+        return [key for key in dump if key not in taken]
+
+    if keys := free_keys():
+        guessed = pair_names(
+            [name for name in names if name not in pairs and name not in network.weights], keys, None, dump.aliases
+        )
+        pairs |= guessed
+        # Some runtimes name each file after the node rather than after its output.
+        nodes = {node.name: node.outputs[0] for node in network.nodes if node.outputs[0] not in pairs}
+        guessed |= {nodes[name]: key for name, key in pair_names(nodes, free_keys(), None, dump.aliases).items()}
+        pairs |= guessed
+        if guessed:
+            name, key = next(iter(guessed.items()))
+            example = printable(f"{shortened(name)} = {shortened(key)}")
+            notes.append(
+                f"Paired by spelling ({counted(len(guessed), 'name')}): {example}{', ...' * (len(guessed) > 1)}"
+            )
+        for name, key in _by_position(network, dump, pairs, free_keys()).items():
+            pairs[name] = key
+            notes.append(f"The dump's {printable(key)} was taken for the model's {printable(name)}.")
+    return pairs
+
+
+def _by_position(network: Network, dump: TensorSet, pairs: Mapping[str, str], keys: list[str]) -> dict[str, str]:
+    """input_0 and output_0, as in ONNX's test data; or a last tensor that only an output has the shape for."""
+    found = {}
+    for key in keys:
+        if numbered := NUMBERED.fullmatch(key):
+            names = list(network.inputs) if numbered[1].lower() == "in" else network.outputs
+            position = int(numbered[2] or 0)
+            if position < len(names) and (numbered[2] or len(names) == 1) and names[position] not in pairs:
+                found[names[position]] = key
+    rest = [key for key in keys if key not in found.values()]
+    if len(rest) <= len(network.outputs) and all(name in network.inputs for name in pairs):
+        for key in rest:
+            with suppress(ReadError):
+                fitting = [name for name in _outputs_like(network, dump[key]) if name not in found]
+                if len(fitting) == 1:
+                    found[fitting[0]] = key
+    return found
+
+
+def _outputs_like(network: Network, tensor: Tensor) -> list[str]:
+    def fits(name: str) -> bool:
+        declared = network.declared(name)
+        if tensor.origin.shaped and not tensor.origin.raw:
+            return declared.admits(tensor.shape)
+        count = declared.lengths and int(np.prod(declared.lengths))
+        return not count or tensor.size in (count * width for width in ((1, 2, 4, 8) if tensor.origin.raw else (1,)))
+
+    return list(filter(fits, network.outputs))
+
+
+def _lone_name(network: Network, tensor: Tensor, label: str) -> str:
+    stem = os.path.splitext(os.path.basename(label))[0]
+    if stem in network.outputs or (stem in network.producer and not _outputs_like(network, tensor)):
+        return stem
+    if stem in network.producer and stem.lower() not in ("out", "output", "y", "result"):
+        return stem
+    fitting = network.outputs if len(network.outputs) == 1 else _outputs_like(network, tensor)
+    if len(fitting) != 1:
+        outputs = listed([printable(name) for name in network.outputs])
+        raise UsageError(
+            f"{label}: a tensor of shape {bracketed(tensor.shape)} fits {'several' if fitting else 'none'} of the "
+            f"model's outputs ({outputs}); name the file after the one that it holds"
+        )
+    return fitting[0]
+
+
+def _spread(network: Network, evidence: Evidence) -> Iterator[Tensor]:
+    """Computed tensors from all along the graph."""
+    keys = [key for name, key in evidence.pairs.items() if name in network.producer and name not in network.fixed]
+    keys = keys or evidence.spare
+    for key in keys[:: -max(1, len(keys) // 24)]:
+        with suppress(ReadError):
+            yield evidence.tensors[key]

@@ -1,0 +1,44 @@
+"""The other side of a comparison, whatever made it: its tensors, and which of the model's each one stands for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from compare_tensors.backends.ort.executor import Executor
+from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.core.tensor import Tensor
+from compare_tensors.match.twins import Twins
+
+DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds as integers
+
+
+@dataclass
+class Evidence:
+    """`tensors` has the other side's own names, called keys here; `name` always means a tensor of the model."""
+
+    label: str
+    tensors: Mapping[str, Tensor]
+    pairs: dict[str, str]  # name -> key
+    guessed: set[str] = field(default_factory=set)  # names whose pair gives way to a twin, or to another shape
+    spare: list[str] = field(default_factory=list)  # keys that may be paired by their values
+    anchored: set[str] = field(default_factory=set)  # names paired by what their values lead to, in any shape
+    refused: set[str] = field(default_factory=set)  # names whose pair proved false
+    is_reference: bool = False
+    precision: str = "fp32"  # the coarsest arithmetic behind it
+    # When the other side is a model too:
+    executor: Executor | None = None
+    non_tensors: dict[str, Value] = field(default_factory=dict)  # outputs that are text, sequences or maps
+    stand_ins: dict[str, str] = field(default_factory=dict)  # key -> why its values prove nothing
+    notes: list[str] = field(default_factory=list)
+
+    def roles(self, ours: object, theirs: object) -> tuple:
+        """The model's thing and the other side's, as reference and candidate."""
+        return (theirs, ours) if self.is_reference else (ours, theirs)
+
+    @property
+    def role(self) -> str:
+        return "reference" if self.is_reference else "candidate"
+
+    @cached_property
+    def twins(self) -> Twins:
+        return Twins(self.tensors, self.spare)

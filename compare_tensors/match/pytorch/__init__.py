@@ -1,0 +1,48 @@
+"""Which tensor of a torch run each ONNX tensor stands for.
+
+Names cannot tell: optimisers fuse and rename, two exports reuse a name for different tensors, and the older exporter
+has none. So the model is run node by node, and a tensor whose values torch also made is paired and replaced by torch's.
+After a faulty node nothing pairs. Then one of torch's tensors is put in place of that node's output, and is kept if
+later nodes agree with torch again. Nothing is judged here: the pairs become a dump, which the replay judges.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from compare_tensors.backends.ort.executor import Executor
+from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.match.pytorch import siblings
+from compare_tensors.match.pytorch.repairs import Repairs
+from compare_tensors.match.pytorch.walk import Walk
+from compare_tensors.model.network import Node
+
+FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is looked for
+
+
+@dataclass(frozen=True)
+class Pairing:
+    pairs: Mapping[str, Value]
+    values: Mapping[str, Any] = field(default_factory=dict)  # the same, and the inputs, as the model's nodes take them
+    failures: Mapping[Node, RunError] = field(default_factory=dict)  # nodes that would not run
+
+
+def pair_tensors(
+    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any], weights: Mapping[str, Any]
+) -> Pairing:
+    """`ends` are the pairs that are known: the model's inputs and outputs. `weights` are torch's, by ONNX name."""
+    walk, horizon = Walk(executor, trace, ends, feeds), FIRST_HORIZON
+    repairs = Repairs(walk, weights)
+    while True:
+        repairs.consider(walk.advance(horizon))
+        if repairs.make_one():
+            continue
+        if not walk.waiting:
+            break
+        horizon *= 4
+    for name in siblings.merged(executor.network, trace, walk.pairs, walk.taken, walk.settled):
+        if name not in ends:
+            del walk.pairs[name]
+    values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}
+    return Pairing(walk.pairs, values, walk.failures)

@@ -1,0 +1,60 @@
+"""The precision in which a model or a dump was computed."""
+
+from collections.abc import Iterable
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from compare_tensors.core.blocks import sample
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.tensor import Origin, Tensor
+from compare_tensors.model import operators
+from compare_tensors.model.network import Network, Node
+from compare_tensors.noise.distance import coarsest, epsilon, rounding, stored_precision
+
+HALF_TYPES: dict[int, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
+LATTICE_WITNESSES = 8  # tensors
+
+
+def precision_of(network: Network, nodes: Iterable[Node]) -> str:
+    """The coarsest float type that these nodes' weights and casts name."""
+    types = set()
+    for node in nodes:
+        types |= {network.weights[name].data_type for name in node.reads if name in network.weights}
+        if node.op_type == "Cast":
+            types |= {attribute.i for attribute in node.proto.attribute if attribute.name == "to"}
+    return coarsest(HALF_TYPES[kind] for kind in types if kind in HALF_TYPES)
+
+
+def model_precision(network: Network) -> str:
+    if any(operators.is_quantized(node.op_type) for node in network.nodes):
+        return "int8"
+    inputs = [stored_precision(value.dtype) for value in network.inputs.values() if value.dtype is not None]
+    return coarsest((precision_of(network, network.nodes), *inputs))
+
+
+def dump_precision(tensors: Iterable[Tensor]) -> str:
+    """fp16 or bf16 if every fraction in these tensors fits that type, however it is stored; otherwise fp32."""
+    fits, witnesses = {"bf16": ml_dtypes.bfloat16, "fp16": np.float16}, 0
+    for tensor in tensors:
+        if tensor.origin.raw or kind_of(tensor.dtype) != "f":
+            continue
+        with np.errstate(all="ignore"):
+            values = sample(tensor)[0].astype(np.float32)
+            # Eighths and the like fit any type, and so prove nothing. Nor does text with few digits.
+            has_digits = rounding(values, tensor.origin) <= np.abs(values) * epsilon("fp16") / 16
+            values = values[np.isfinite(values) & (values * 16 % 1 != 0) & has_digits]
+            if len(set(values.tolist())) >= 8:
+                fits = {name: kind for name, kind in fits.items() if _fit(values, kind, tensor.origin)}
+                witnesses += 1
+        if not fits or witnesses == LATTICE_WITNESSES:
+            break
+    return next(iter(fits)) if fits and witnesses else "fp32"
+
+
+def _fit(values: np.ndarray, kind: type, origin: Origin) -> bool:
+    """Rounded text is off by half of its last digit, and by the float32 that it was read into."""
+    slack = rounding(values, origin)
+    slack = slack + np.any(slack) * np.spacing(np.abs(values))
+    return bool((np.abs(values.astype(kind).astype(np.float32) - values) <= slack).all())

@@ -1,0 +1,201 @@
+"""What a walk leaves behind: the tensors that both sides have, their errors, and the spans between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from compare_tensors.backends.ort.executor import Executor, Values, is_float
+from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
+from compare_tensors.match.adoption import Reading
+from compare_tensors.match.evidence import DEQUANTIZED, Evidence
+from compare_tensors.model import operators
+from compare_tensors.model.network import Node
+from compare_tensors.model.precision import model_precision, precision_of
+from compare_tensors.noise import judge
+from compare_tensors.noise.distance import coarsest, epsilon, stored_precision
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.options import Options
+from compare_tensors.replay.span import Span
+from compare_tensors.results import TensorResult, Unchecked
+
+QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A tensor that both sides have."""
+
+    name: str
+    key: str
+    tensor: Tensor  # the other side's, in the model's layout
+    values: Callable[[], np.ndarray]  # the same, as the model's nodes take it
+    dtype: np.dtype  # of those
+    added: TensorResult | None = None  # against the replay; None if there was none, or it is not to be judged
+    accumulated: TensorResult | None = None  # against the model's own run
+    precision: str = "fp32"
+    reshaped: bool = False  # its shape is not the one in the model's own run
+    overflow: float | None = None  # the largest value, if one side's float16 could not hold it
+    unchecked: Unchecked | None = None
+    allowed: float | None = None  # the error that its span's own noise allows, where the default is too wide
+
+    @property
+    def is_gross(self) -> bool:
+        """Whether the ordinary comparison condemns it. Under quantisation that takes more: no threshold is safe."""
+        added = self.added
+        if added is None or added.ok:
+            return False
+        return self.precision != "int8" or added.tolerance.basis == "stated" or added.severity > QUANTIZATION_FAULT
+
+
+@dataclass
+class Trace:
+    executor: Executor
+    evidence: Evidence
+    options: Options
+    inputs: Values
+    sightings: dict[str, Sighting] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # key -> the name that last took it
+    unreadable: dict[str, str] = field(default_factory=dict)  # name -> reason
+    covered: set[Node] = field(default_factory=set)  # nodes that some replayed tensor vouches for
+    unpaired: dict[str, tuple[Shape, np.ndarray]] = field(default_factory=dict)  # name -> shape and sketch
+    unreached: dict[str, str] = field(default_factory=dict)  # name -> why the model's own run stops before it
+    outputs: Values = field(default_factory=dict)  # of the model's own run
+    ties: dict[Node, None] = field(default_factory=dict)  # nodes at which the other side chose another of equals
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.network = self.executor.network
+        self.network_precision = model_precision(self.network)
+        makers = (self.network.producer.get(name) for name in self.evidence.pairs)
+        self.shares_integers = any(
+            node and operators.is_quantized(node.op_type) and node.op_type != "DequantizeLinear" for node in makers
+        )
+        self._at = {each: replace(self.options, precision=self.options.precision or each) for each in PRECISIONS}
+
+    def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
+        return self._judge(ours, theirs, name, self._at[precision])
+
+    def judge_replay(self, ours: np.ndarray, sighting: Sighting) -> TensorResult:
+        name, precision = sighting.name, sighting.precision
+        if sighting.allowed is None:
+            return self.judge(ours, sighting.tensor, name, precision)
+        result = self._judge(ours, sighting.tensor, name, self.replay_options(sighting))
+        return replace(result, tolerance=replace(result.tolerance, basis=f"{precision} noise of these nodes"))
+
+    def replay_options(self, sighting: Sighting) -> Options:
+        if sighting.allowed is None:
+            return self.options
+        return replace(self._at[sighting.precision], atol=sighting.allowed, rtol=epsilon(sighting.precision))
+
+    def _judge(self, ours: np.ndarray, theirs: Tensor, name: str, options: Options) -> TensorResult:
+        if name in self.network.masks and name not in self.network.outputs:
+            ours, theirs = _unmasked(ours, theirs)
+        if options.precision == "int8":
+            ours = as_quantizer_keeps(self.executor, name, ours, theirs)
+        return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), options, name)
+
+    def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:
+        """The nodes between a tensor and the last ones that both sides have, and those."""
+        fixed = self.network.fixed
+        return self.network.upstream(
+            [name], lambda read: read in self.sightings and (read in fixed or not through(read))
+        )
+
+    def their_span(self, key: str) -> tuple[list[Node], list[str]]:
+        """The same in the other side's model, if it has one."""
+        other = self.evidence.executor
+        return ([], []) if other is None else other.network.upstream([key], self.names.__contains__)
+
+    def replayable(self, name: str, through: Callable[[str], bool] = lambda _: False) -> Span:
+        nodes, frontier = self.span(name, through)
+        sighting = self.sightings[name]
+        seen = [self.sightings[read] for read in (*frontier, name) if read in self.sightings]
+        precision = sighting.precision
+        given = {read: self.given(read) for read in frontier}
+        origins = {each.name: each.tensor.origin for each in seen}
+        wanted = sighting.values()
+        wanted = sighting.tensor.array() if is_float(wanted) else wanted
+        return Span(self.executor, nodes, given, name, wanted, precision, origins)
+
+    def cover(self, name: str) -> None:
+        """Marks the nodes that this tensor vouches for. Shape reads no values, so it vouches for none before it."""
+        covered, producer, seen = self.covered, self.network.producer, self.sightings
+        pending = [producer[name]] if name in producer else []
+        while pending:
+            if (node := pending.pop()) not in covered:
+                covered.add(node)
+                if node.op_type not in ("Shape", "Size"):
+                    pending += [producer[read] for read in node.reads if read in producer and read not in seen]
+
+    def given_by_user(self, name: str) -> np.ndarray:
+        return self.inputs[name] if name in self.inputs else self.network.weight(name)
+
+    def given(self, name: str) -> Value:
+        """A tensor at the start of a span."""
+        return self.sightings[name].values() if name in self.sightings else self.inputs[name]
+
+
+def _unmasked(ours: np.ndarray, theirs: Tensor) -> tuple[np.ndarray, Tensor]:
+    """Zeros where both sides mask a score: the masks' sizes mean nothing, and would drown every other error."""
+    with np.errstate(all="ignore"):
+        if ours.shape != theirs.shape or not is_float(ours) or not ours.size or ours.min() > MASKED:
+            return ours, theirs
+        values = theirs.array()
+        both = (ours <= MASKED) & (values <= MASKED)
+        return np.where(both, ours.dtype.type(0), ours), ArrayTensor(
+            np.where(both, values.dtype.type(0), values), theirs.origin
+        )
+
+
+def precision_at(trace: Trace, name: str, reading: Reading) -> str:
+    """The coarsest arithmetic that either side used since the last tensors that both have."""
+    evidence = trace.evidence
+    if trace.options.precision is not None:
+        return coarsest([trace.options.precision])
+    found = [stored_precision(reading.tensor.dtype), stored_precision(reading.values.dtype)]
+    if reading.tensor.origin.format == DEQUANTIZED:
+        return "int8"
+    if evidence.executor is None:
+        found.append(evidence.precision)
+    if trace.network_precision == evidence.precision == "fp32" and is_float(reading.values):
+        return coarsest(found)
+    (ours, frontier), (theirs, _) = trace.span(name), trace.their_span(reading.key)
+    starts = [trace.sightings[read] for read in frontier if read in trace.sightings]
+    found += [stored_precision(dtype) for each in starts for dtype in (each.tensor.dtype, each.dtype)]
+    found.append(precision_of(trace.network, ours))
+    quantizers = {node.op_type for node in ours if operators.is_quantized(node.op_type)}
+    if evidence.executor is not None:
+        found.append(precision_of(evidence.executor.network, theirs))
+        if quantizers != {node.op_type for node in theirs if operators.is_quantized(node.op_type)}:
+            found.append("int8")
+    elif quantizers and not trace.shares_integers:  # the dump may be of the float model
+        found.append("int8")
+    if "QuantizeLinear" in quantizers and len(quantizers) > 1 and is_float(reading.values):
+        found.append("int8")
+    return coarsest(found)
+
+
+def is_widened(trace: Trace) -> bool:
+    """Whether a dump's precision is known only from its values."""
+    stored = coarsest(stored_precision(each.tensor.dtype) for each in trace.sightings.values())
+    return trace.evidence.precision not in ("fp32", stored)
+
+
+def as_quantizer_keeps(executor: Executor, name: str, ours: np.ndarray, theirs: Tensor) -> np.ndarray:
+    """Cut off as the quantiser that alone reads it will, if the other side is too: it absorbs a Relu or Clip."""
+    network = executor.network
+    readers = network.consumers[name]
+    if [node.op_type for node in readers] != ["QuantizeLinear"] or name in network.outputs or not is_float(ours):
+        return ours
+    settings = readers[0].reads[1:]
+    if len(settings) != 2 or not network.fixed >= set(settings) or ours.shape != theirs.shape or not ours.size:
+        return ours
+    scale, zero = map(executor.constant, settings)
+    if scale.size != 1 or zero.dtype.kind not in "iu":
+        return ours
+    limits, values = np.iinfo(zero.dtype), theirs.array()
+    low, high = ((limit - zero.item()) * scale.item() for limit in (limits.min, limits.max))
+    return np.clip(ours, min(low, values.min()), max(high, values.max())).astype(ours.dtype)

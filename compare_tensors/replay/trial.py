@@ -1,0 +1,143 @@
+"""One set of inputs, run through torch and tied to the model: what the replay takes as a dump."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from compare_tensors.backends.ort.executor import Executor, Values, is_array
+from compare_tensors.backends.ort.runtime import DEFAULT_LEVEL, RunError
+from compare_tensors.backends.pytorch.examples import Example
+from compare_tensors.backends.pytorch.nesting import Path, as_onnx_array
+from compare_tensors.backends.pytorch.reference import Outputs, Reference
+from compare_tensors.backends.pytorch.trace import Value
+from compare_tensors.core.tensor import ArrayTensor, Origin, Pair, TensorSet
+from compare_tensors.core.wording import bracketed, listed
+from compare_tensors.match.pytorch import Pairing, boundary, pair_tensors
+from compare_tensors.match.pytorch.weights import namesakes
+from compare_tensors.noise import judge
+from compare_tensors.options import Options
+from compare_tensors.results import TensorResult
+
+
+class Trial:
+    def __init__(
+        self,
+        reference: Reference,
+        example: Example,
+        executor: Executor,
+        options: Options,
+        torch_is_reference: bool = True,
+        first: "Trial | None" = None,
+    ) -> None:
+        self.reference, self.example, self.executor, self.options = reference, example, executor, options
+        self.network, self.torch_is_reference = executor.network, torch_is_reference
+        self.eager = reference.outputs(example)
+        self.again = reference.outputs(example, reset=False)
+        self.is_random = reference.snapshot.draws_random_numbers()
+        self.traced = reference.traced(example)
+        leaves = example.leaves(reference.module)
+        self.inputs: dict[str, Path] = (
+            first.inputs if first else boundary.bind_inputs(self.network, leaves, self.unused)
+        )
+        self.feeds = boundary.feeds(self.network, self.inputs, leaves)
+        own_weights = reference.weights
+        self.weights = namesakes(own_weights, self.network)
+        self.weight_names = {tensor: name for name, tensor in reversed(list(own_weights.items()))}
+
+    @property
+    def unused(self) -> list[Path]:
+        outputs = self.traced.outputs.values()
+        inputs = self.traced.inputs.items()
+        return [path for path, value in inputs if not any(output.descends_from(value) for output in outputs)]
+
+    @property
+    def refused(self) -> list[str]:
+        """Inputs whose shape the model does not take."""
+        return [name for name, array in self.feeds.items() if not self.network.inputs[name].admits(array.shape)]
+
+    @property
+    def sizes(self) -> str:
+        return listed([f"{name} {bracketed(array.shape)}" for name, array in self.feeds.items()])
+
+    @cached_property
+    def outputs(self) -> dict[Path, str]:
+        return boundary.bind_outputs(self.network, self.traced.results, lambda: self.whole)
+
+    @cached_property
+    def whole(self) -> Values:
+        """The outputs of the untouched model; none if it does not run."""
+        level = self.options.candidate_optimization if self.torch_is_reference else self.options.reference_optimization
+        with suppress(RunError):
+            return self.executor.untouched(self.feeds, level or DEFAULT_LEVEL)
+        return {}
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        traced = self.traced
+        ends = {name: traced.outputs[path] for path, name in self.outputs.items()}
+        ends |= {name: traced.inputs[path] for name, path in self.inputs.items() if path in traced.inputs}
+        if traced.failure:
+            return Pairing(ends)
+        return pair_tensors(self.executor, traced.trace, ends, self.feeds, self.weights)
+
+    def dump(self) -> TensorSet:
+        values = {name: value.tensor for name, value in self.pairing.pairs.items()} | self.feeds
+        values |= {name: self.traced.results[path] for path, name in self.outputs.items() if name not in self.feeds}
+        return TensorSet({name: partial(_tensor, value) for name, value in values.items()}, Origin("torch"))
+
+    def roles(self, torch_side: Any, model_side: Any) -> tuple[Any, Any]:
+        """As reference and candidate."""
+        return (torch_side, model_side) if self.torch_is_reference else (model_side, torch_side)
+
+    def judged(self, outputs: Outputs) -> dict[str, TensorResult]:
+        """Any run's outputs against the untouched model's."""
+        return {
+            name: judge(Pair(*self.roles(_tensor(outputs[path]), _tensor(self.whole[name]))), self.options, name)
+            for path, name in self.outputs.items()
+            if path in outputs and is_array(self.whole.get(name))
+        }
+
+    def is_reproduced_by(self, outputs: Outputs) -> bool:
+        results = self.judged(outputs)
+        return len(results) == len(self.outputs) and all(result.ok for result in results.values())
+
+    def span(self, name: str) -> list[Value]:
+        """In order, what torch computed between the last pairs and this one."""
+        pairs, found = self.pairing.pairs, set()
+        starts = [pairs[start] for start in self.network.upstream([name], pairs.__contains__)[1] if start in pairs]
+        pending = [pairs[name]] if name in pairs else []
+        while pending:
+            if (value := pending.pop()) not in found and not any(start.descends_from(value) for start in starts):
+                found.add(value)
+                pending += value.parents
+        return sorted((value for value in found if value.call), key=lambda value: value.position)
+
+    def operand(self, name: str) -> np.ndarray | None:
+        """What a node reads there when it is replayed."""
+        if name in self.network.weights:
+            return self.network.weight(name)
+        return self.pairing.values[name] if name in self.pairing.values else self.replayed(name)
+
+    def replayed(self, name: str) -> np.ndarray | None:
+        """What the model makes of torch's tensors there; None if it cannot run on them."""
+        nodes, starts = self.network.upstream([name], self.pairing.pairs.__contains__)
+        values = {start: self.pairing.values[start] for start in starts if start in self.pairing.values}
+        with suppress(RunError):
+            for node in nodes:
+                if (arguments := self.executor.arguments(node, values)) is None:
+                    return None
+                values.update(zip(node.outputs, self.executor.run(node.proto, arguments), strict=True))
+        return values.get(name)
+
+
+def agree(first: Mapping[Path, Any], second: Mapping[Path, Any], options: Options) -> bool:
+    """Whether two runs of torch give the same outputs, within the tolerance."""
+    pairs = (Pair(_tensor(first[path]), _tensor(second[path])) for path in first)
+    return first.keys() == second.keys() and all(judge(pair, options).ok for pair in pairs)
+
+
+def _tensor(value: Any) -> ArrayTensor:
+    return ArrayTensor(value if isinstance(value, np.ndarray) else as_onnx_array(value))

@@ -1,0 +1,271 @@
+"""One pass along the graph. Each node runs on the model's own values, and again on the other side's.
+
+Where the other side has a tensor, the replay goes on from that; where it has none, from what was just replayed.
+So the error that a tensor shows in replay was added since the last tensors that both sides have.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_tensors.backends.non_finite import NonFiniteSources, largest_overflow
+from compare_tensors.backends.ort.executor import Executor, Values, is_array, is_float, last_uses, why_not_run
+from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.randomness import RANDOM_REASON, is_random
+from compare_tensors.core import progress
+from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.wording import printable
+from compare_tensors.match.adoption import Adopter, Reading
+from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.names import selected
+from compare_tensors.match.twins import sketch
+from compare_tensors.model.network import Node
+from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, quiet, size
+from compare_tensors.options import Options
+from compare_tensors.replay import ties
+from compare_tensors.replay.trace import Sighting, Trace, precision_at
+from compare_tensors.results import TensorResult, Unchecked
+
+KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
+TIE_SLACK = 16  # rounding errors
+SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
+
+
+def walk(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Trace:
+    walker = _Walker(Trace(executor, evidence, options, dict(inputs)))
+    nodes = executor.network.nodes
+    spent = last_uses(nodes)
+    with progress.track("Replaying nodes", len(nodes)) as advance:
+        for node in nodes:
+            walker.visit(node)
+            for name in spent[node.index]:
+                walker.own.pop(name, None)
+                walker.replayed.pop(name, None)
+            advance(1)
+    return walker.finished()
+
+
+class _Walker:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.network, self.evidence = trace, trace.network, trace.evidence
+        self.own, self.replayed = dict(trace.inputs), dict(trace.inputs)
+        self.adopter = Adopter(self.network, self.evidence)
+        self.blocked: dict[str, tuple[str, str]] = {}  # tensor with no replay -> what is to blame, and why
+        self.precision = "fp32"  # the coarsest so far
+        self.kept_bytes = 0
+        self.exact = trace.judge(np.ones(1), ArrayTensor(np.ones(1)), "", "fp32")  # for any node that adds no error
+        self.sources = NonFiniteSources(self.network)
+        self.is_output = set(self.network.outputs)
+        for name in self.network.inputs:
+            if name not in trace.inputs:
+                self.blocked[name] = "", f"it needs the input {printable(name)}; give that with --inputs"
+            elif name in self.evidence.pairs:
+                self._observe(name, None, [])
+        for name in self.is_output & self.network.weights.keys():
+            self.own[name] = self.replayed[name] = trace.outputs[name] = self.network.weight(name)
+            self._observe(name, None, [])
+
+    def visit(self, node: Node) -> None:
+        executor = self.trace.executor
+        arguments = executor.arguments(node, self.replayed)
+        outputs: Values = {}
+        if arguments is None:
+            blame = next(self.blocked[name] for name in node.reads if name in self.blocked)
+        elif self._is_random(node, arguments):
+            blame = node.name, RANDOM_REASON
+        else:
+            try:
+                outputs = dict(zip(node.outputs, executor.run(node.proto, arguments), strict=True))
+            except RunError as error:
+                blame = node.name, self._why_not(node, error)
+                if self._in_step(node):
+                    self._stop_at(node, error)
+        own = outputs if self._in_step(node) else self._run_own(node, arguments)
+        unreached = self.trace.unreached
+        if unreached and (why := next((unreached[name] for name in node.reads if name in unreached), None)):
+            unreached |= dict.fromkeys(node.outputs, why)
+        if node.op_type in ties.RANKERS and own is not outputs:
+            self._note_near_tie(node, own, outputs)
+        self.sources.see(node, self.own, own)
+        self.own |= own
+        self.replayed |= outputs
+        for name in node.outputs:
+            if name not in outputs:
+                self.blocked[name] = blame
+            if name in self.is_output and name in own:
+                self.trace.outputs[name] = own[name]
+            self._observe(name, node, arguments or [])
+
+    def finished(self) -> Trace:
+        self.trace.notes += self.sources.notes() + self.adopter.notes
+        return self.trace
+
+    def _is_random(self, node: Node, arguments: list[Value]) -> bool:
+        return is_random(
+            self.network.model,
+            node.proto,
+            lambda name: arguments[node.reads.index(name)] if name in node.reads else None,
+        )
+
+    def _in_step(self, node: Node) -> bool:
+        return all(self.own.get(name) is self.replayed.get(name) for name in node.reads)
+
+    def _run_own(self, node: Node, replay_arguments: list[Value] | None) -> Values:
+        weights = self.network.weights
+        loaded = {
+            name: value for name, value in zip(node.reads, replay_arguments or (), strict=False) if name in weights
+        }
+        known = loaded | {name: self.own[name] for name in node.reads if name in self.own}
+        arguments = self.trace.executor.arguments(node, known)
+        try:
+            if arguments is not None and not self._is_random(node, arguments):
+                return dict(zip(node.outputs, self.trace.executor.run(node.proto, arguments), strict=True))
+        except RunError as error:
+            self._stop_at(node, error)
+        return {}
+
+    def _stop_at(self, node: Node, error: RunError) -> None:
+        """The walk goes on from the other side's values, but what it then computes is not the model's result."""
+        if not error.lacks_operator:
+            why = f"the model stops at {printable(node.name)}: {why_not_run(node, error)}"
+            self.trace.unreached |= dict.fromkeys(node.outputs, why)
+
+    def _why_not(self, node: Node, error: RunError) -> str:
+        seen = (self.trace.sightings.get(name) for name in self.trace.span(node.outputs[0])[1])
+        if any(sighting is not None and sighting.reshaped for sighting in seen):
+            return SHAPE_REASON
+        return why_not_run(node, error)
+
+    def _observe(self, name: str, node: Node | None, arguments: list[Value]) -> None:
+        ours, trace = self.replayed.get(name), self.trace
+        if ours is not None and not is_array(ours):
+            if name in self.evidence.pairs and name in self.is_output:
+                trace.unreadable[name] = "it is not a tensor of numbers"
+            return
+        try:
+            reading = self._reading(name, ours)
+        except UsageError as error:
+            trace.unreadable[name] = str(error)
+            return
+        if reading is None:
+            if ours is not None and self.evidence.spare and name not in self.network.fixed and is_float(ours):
+                trace.unpaired[name] = ours.shape, sketch(ours)
+            return
+        blame = self.blocked.pop(name, None) or self._invention(name, reading.key)
+        wanted = selected(name, trace.options)
+        if blame is not None or ours is None:
+            unchecked = Unchecked(blame[0] or node.name, blame[1]) if blame and node and wanted else None
+            sighting = Sighting(
+                name, reading.key, reading.tensor, reading.again, reading.values.dtype, unchecked=unchecked
+            )
+            if self.own.get(name) is None or ours is not None:
+                self.own[name] = reading.values
+        else:
+            sighting = self._measured(name, node, arguments, ours, reading)
+            sighting = sighting if wanted else replace(sighting, added=None, accumulated=None)
+            if wanted:
+                trace.cover(name)
+        trace.sightings[name], trace.names[reading.key] = sighting, name
+        self.replayed[name] = reading.values
+        if node is not None:
+            trace.sightings[name] = self._held_to_noise(sighting)
+
+    def _held_to_noise(self, sighting: Sighting) -> Sighting:
+        """The default tolerance of a half precision is for a whole network's drift. A few nodes get far less."""
+        trace, added, precision = self.trace, sighting.added, sighting.precision
+        if precision not in HALF_PRECISIONS or trace.options.tolerance_stated:
+            return sighting
+        if added is None or added.stats is None or added.severity <= quiet(precision):
+            return sighting
+        span = trace.replayable(sighting.name)
+        if span.baseline is None or not is_float(span.baseline) or span.before.l2 <= span.half_noise:
+            return sighting
+        held = replace(sighting, allowed=span.half_noise * size(span.wanted, sighting.name in self.network.masks))
+        tight = trace.judge_replay(span.baseline, held)
+        return sighting if tight.ok else replace(held, added=replace(tight, reopen=None))
+
+    def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
+        evidence = self.evidence
+        if name in evidence.refused:
+            return None
+        key = evidence.pairs.get(name)
+        reading = None if key is None else self.adopter.read(name, key, ours)
+        settled = key is not None and name not in evidence.guessed
+        if settled or ours is None or not evidence.spare or name in self.network.fixed:
+            return reading
+        if reading is not None and reading.values is ours:
+            return reading
+        return self.adopter.twin(name, ours, reading, self.trace.names) or reading
+
+    def _invention(self, name: str, key: str) -> tuple[str, str] | None:
+        """Whether the other side made this from values that stand in for a node that it could not run."""
+        invented = self.evidence.stand_ins
+        for node in self.trace.their_span(key)[0] if invented else ():
+            if node.outputs[0] in invented:
+                return node.name, invented[node.outputs[0]]
+        return None
+
+    def _measured(
+        self, name: str, node: Node | None, arguments: list[Value], ours: np.ndarray, reading: Reading
+    ) -> Sighting:
+        trace, own = self.trace, self.own.get(name)
+        precision = "fp32" if reading.values is ours else precision_at(trace, name, reading)
+        self.precision = coarsest((self.precision, precision))
+        theirs = reading.loaded
+        if reading.values is not ours and node is not None and self._is_tie(node, name, arguments, reading, precision):
+            ours, trace.ties[node] = reading.values, None
+        is_exact = reading.values is ours and own is not None and own is not ours
+        added = self.exact if is_exact else trace.judge(reading.comparable(ours), theirs, name, precision)
+        if own is None:
+            self.own[name], accumulated = reading.values, None
+        elif own is ours and epsilon(precision) == epsilon(self.precision):
+            accumulated = added
+        else:
+            accumulated = trace.judge(reading.comparable(own), theirs, name, self.precision)
+        return Sighting(
+            name,
+            reading.key,
+            reading.tensor,
+            reading.again,
+            reading.values.dtype,
+            added if is_exact else replace(added, reopen=None),
+            accumulated and self._lightened(accumulated, reading),
+            precision,
+            reshaped=own is None or own.shape != reading.values.shape,
+            overflow=largest_overflow(accumulated or added, precision) if name not in self.network.masks else None,
+        )
+
+    def _is_tie(self, node: Node, name: str, arguments: list[Value], reading: Reading, precision: str) -> bool:
+        if node.op_type not in ties.CHOOSERS:
+            return False
+        attributes = self.network.attributes(node.proto)
+        if (other := self.evidence.executor) is not None:
+            twin = other.network.producer.get(reading.key)
+            if twin is not None and other.network.attributes(twin.proto) != attributes:
+                return False
+        exact = precision == "fp32" and (node.reads[0] in self.trace.sightings or node.reads[0] in self.trace.inputs)
+        slack = 0.0 if exact else TIE_SLACK * epsilon(precision)
+        return ties.is_tie(node, attributes, name, arguments[0], self.replayed[name], reading.values, slack)
+
+    def _note_near_tie(self, node: Node, own: Values, replayed: Values) -> None:
+        """Values that drifted apart by rounding alone can still rank in another order."""
+        name = node.outputs[-1]
+        ours, theirs = own.get(name), replayed.get(name)
+        if ours is None or theirs is None or self.precision == "int8" or np.array_equal(ours, theirs):
+            return
+        attributes, slack = self.network.attributes(node.proto), TIE_SLACK * epsilon(self.precision)
+        if node.reads[0] in self.own and ties.is_tie(
+            node, attributes, name, self.own[node.reads[0]], ours, theirs, slack
+        ):
+            self.trace.ties[node] = None
+
+    def _lightened(self, result: TensorResult, reading: Reading) -> TensorResult:
+        """Values are kept for pictures only where they are likely to be looked at."""
+        result = replace(result, name_candidate=reading.key if reading.key != result.name else None)
+        if result.name in self.is_output:
+            return result
+        if not result.ok and self.kept_bytes + 2 * reading.values.nbytes <= KEPT_FOR_PICTURES:
+            self.kept_bytes += 2 * reading.values.nbytes
+            return result
+        return replace(result, reopen=None)
