@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole, centred, dot, rms, unexplained
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.clip import cuts_enough
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest_scale
-from compare_tensors.causes.tensors.fits import all_whole, centred, dot, rms, unexplained
 from compare_tensors.causes.tensors.formats import FORMATS, FP32, Format, holding
 from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, opposite, real
 from compare_tensors.causes.tensors.views import apply, everywhere, mapped, reduce

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole, median
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.constants import (
     familiar_normalisation,
@@ -14,7 +15,6 @@ from compare_tensors.causes.tensors.constants import (
     simplest_scale,
 )
 from compare_tensors.causes.tensors.curves import straightness
-from compare_tensors.causes.tensors.fits import all_whole, median
 from compare_tensors.causes.tensors.lines import Line, best_line, for_every_group
 from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, Sample, opposite
 from compare_tensors.causes.tensors.views import apply

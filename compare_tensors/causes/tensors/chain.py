@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from compare_tensors.causes.fits import rms
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.curves import leaves_a_curve
-from compare_tensors.causes.tensors.fits import rms
 from compare_tensors.causes.tensors.shift import only_cuts_an_edge
 from compare_tensors.core.wording import number
 from compare_tensors.results.findings import Worded

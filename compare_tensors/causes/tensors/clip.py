@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from compare_tensors.causes.proof import LEAST_BITS
 from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.evidence import LEAST_BITS
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite
 from compare_tensors.causes.tensors.views import mapped
 from compare_tensors.core.blocks import boxes, map_boxes

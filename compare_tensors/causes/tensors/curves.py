@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole, dot, least_squares, median, rms, trend
 from compare_tensors.causes.tensors.constants import familiar_normalisation, is_range_of_pixels
-from compare_tensors.causes.tensors.fits import all_whole, dot, median, rms, trend
 from compare_tensors.causes.tensors.lines import Line, weights
 from compare_tensors.causes.tensors.sample import Sample
 from compare_tensors.core.grid import thinned
@@ -67,9 +67,8 @@ def _one_curve_fits(sample: Sample, line: Line, weight: np.ndarray, errors: np.n
     x, y, weight, errors = (thinned(values, 256) for values in (*sample.sides(), weight, errors))
     degree = min(7, line.parameters - 1, x.size // 8)
     basis = np.vander((x - x.min()) / np.ptp(x) - 0.5, degree + 1) * weight[:, None]
-    if not np.isfinite(basis.sum() + dot(y, y)):
-        return False
-    return bool(rms(y * weight - basis @ np.linalg.lstsq(basis, y * weight)[0]) < 2 * rms(errors))
+    coefficients = least_squares(basis, y * weight)
+    return coefficients is not None and bool(rms(y * weight - basis @ coefficients) < 2 * rms(errors))
 
 
 def leaves_a_curve(sample: Sample) -> bool:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from compare_tensors.causes.fits import rms
+from compare_tensors.causes.proof import LEAST_BITS
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.evidence import LEAST_BITS
-from compare_tensors.causes.tensors.fits import rms
 from compare_tensors.causes.tensors.sample import Sample
 from compare_tensors.causes.tensors.views import BUDGET, replaced
 from compare_tensors.core.blocks import boxes, map_boxes

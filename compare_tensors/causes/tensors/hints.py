@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain
-from compare_tensors.causes.tensors.fits import all_whole
 from compare_tensors.causes.tensors.formats import FP32, holding
 from compare_tensors.causes.tensors.quantized import Lattice
 from compare_tensors.causes.tensors.sample import ROLES, real

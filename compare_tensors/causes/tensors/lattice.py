@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole
+from compare_tensors.causes.proof import is_telling
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.evidence import is_telling
-from compare_tensors.causes.tensors.fits import all_whole
 from compare_tensors.causes.tensors.sample import Role, Sample
 
 MANNERS = {

@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from compare_tensors.causes.fits import dot
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest, simplest_scale
-from compare_tensors.causes.tensors.fits import dot
 from compare_tensors.causes.tensors.formats import BF16
 from compare_tensors.causes.tensors.sample import MASK_LEVEL, real
 from compare_tensors.causes.tensors.views import replaced

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.clip import cuts_enough
-from compare_tensors.causes.tensors.fits import all_whole
 from compare_tensors.causes.tensors.formats import FORMATS
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite
 from compare_tensors.causes.tensors.views import apply

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from compare_tensors.causes.fits import centred, correlation, rms
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.fits import centred, correlation, rms
 from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.core.grid import thinned
 from compare_tensors.core.wording import number, share

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from compare_tensors.causes.tensors.fits import median
+from compare_tensors.causes.fits import median
 from compare_tensors.causes.tensors.sample import real
 from compare_tensors.core.gather import gather, gather_flat, on_grid
 from compare_tensors.core.grid import choose_grid, scrambled, thinned

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from compare_tensors.causes.fits import dot
 from compare_tensors.causes.tensors.border import border
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.faulty import (
@@ -19,7 +20,6 @@ from compare_tensors.causes.tensors.faulty import (
     spatial_axes,
     stands_out,
 )
-from compare_tensors.causes.tensors.fits import dot
 from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.unwritten import unwritten_along, unwritten_tail
 from compare_tensors.core.grid import by_index

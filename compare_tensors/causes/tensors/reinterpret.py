@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.fits import all_whole
 from compare_tensors.causes.tensors.formats import BF16, FP16, FP32, holding
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
 from compare_tensors.causes.tensors.views import both, flat_part, reshape

@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from compare_tensors.causes.fits import centred, rms, unexplained
 from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.fits import centred, rms, unexplained
 from compare_tensors.causes.tensors.probe import PERFECT
 from compare_tensors.causes.tensors.sample import ROLES, Role, Sample, opposite, real
 from compare_tensors.causes.tensors.views import flip, take

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from compare_tensors.causes.fits import correlation
 from compare_tensors.causes.tensors.case import Case, Step
 from compare_tensors.causes.tensors.channels import arrangements
-from compare_tensors.causes.tensors.fits import correlation
 from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
 from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats.arithmetic import working_dtype

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from compare_tensors.causes.fits import all_whole
+from compare_tensors.causes.proof import LEAST_BITS, is_telling
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.evidence import LEAST_BITS, is_telling
-from compare_tensors.causes.tensors.fits import all_whole
 from compare_tensors.causes.tensors.lattice import MANNERS
 from compare_tensors.causes.tensors.sample import ROLES, opposite
 from compare_tensors.causes.tensors.views import everywhere, mapped

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from compare_tensors.causes.tensors.evidence import is_telling, novel
-from compare_tensors.causes.tensors.fits import centred, dot, median, rms, scatter, unexplained
+from compare_tensors.causes.fits import centred, dot, median, rms, scatter, unexplained
+from compare_tensors.causes.proof import is_telling, novel
 from compare_tensors.causes.tensors.formats import FP32, holding
 from compare_tensors.core.dtypes import wide
 from compare_tensors.core.gather import on_grid

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from compare_tensors.causes.fits import median
 from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.fits import median
 from compare_tensors.causes.tensors.probe import PERFECT, PROMISING
 from compare_tensors.causes.tensors.views import both, replaced, reshape, roll, window
 from compare_tensors.core.tensor import Box, Pair, Shape, row_major_strides

@@ -41,6 +41,11 @@ def unexplained(x: np.ndarray, y: np.ndarray) -> float:
     return max(1 - linear * linear, 1e-14) if math.isfinite(linear) else 1.0
 
 
+def least_squares(basis: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """The coefficients that bring `basis @ coefficients` closest to `targets`; None unless both are finite."""
+    return np.linalg.lstsq(basis, targets)[0] if np.isfinite(basis).all() and np.isfinite(targets).all() else None
+
+
 def scatter(x: np.ndarray, y: np.ndarray) -> float:
     """The share of the variance of y that no continuous function of x accounts for."""
     levels, first, which = np.unique(x, return_index=True, return_inverse=True)

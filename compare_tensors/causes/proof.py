@@ -1,9 +1,14 @@
-"""How much it says that two tensors agree: agreement on repeated or crowded values is cheap."""
+"""The one rule for "verified", whatever proposed the cause.
+
+Once a cause is accounted for, what is left must be noise, which `noise/` decides; and that agreement must be too
+unlikely by chance, after paying for what was chosen or fitted. Agreement on repeated or crowded values is cheap.
+"""
 
 import numpy as np
 
 # Agreement must be at least this unlikely by chance, on top of what the fitted parameters could buy.
 LEAST_BITS = 20.0
+BITS_PER_NUMBER = 10.0  # the price of one fitted number: three digits. Choosing one of n things costs log2(n).
 _MOST_BITS = 12.0  # that one value may count for
 _GRAINS = np.array([1.0, 0.5, 0.25, 0.1, 0.05])  # of numbers that people write
 
@@ -25,9 +30,17 @@ def novel(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
 
 def is_telling(
-    values: np.ndarray, allowed: np.ndarray, where: np.ndarray, is_novel: np.ndarray, price: float = 0
+    values: np.ndarray,
+    allowed: np.ndarray,
+    where: np.ndarray | bool = True,
+    is_novel: np.ndarray | None = None,
+    price: float = 0,
 ) -> bool:
-    """Whether other data of this distribution is too unlikely to pass here, even after a fit worth `price` bits."""
+    """Whether agreement to within `allowed` is too unlikely by chance, even after a search or fit worth `price` bits.
+
+    Only the values `where` it agrees count. `is_novel` is `novel(values, allowed)`, if the caller has that already.
+    """
+    where, is_novel = np.broadcast_to(where, values.shape), novel(values, allowed) if is_novel is None else is_novel
     values, allowed = _finite(values, allowed)
     ascending, chosen, needed = np.sort(values[where]), np.flatnonzero(where & is_novel), LEAST_BITS + price
     if ascending.size < 2 or chosen.size * _MOST_BITS < needed:
