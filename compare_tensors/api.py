@@ -115,9 +115,13 @@ def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
 
 def _along_model(job: Callable[[Options], Comparison], options: Options) -> Comparison:
     """Each node is checked on its own inputs, so what adds up between them is drift."""
+    from compare_tensors.report.repro_text import write_readme
+
     if options.baseline is not None:
         raise UsageError("--baseline is for tensors and sets; with a model each node is checked, so leave it out")
     comparison = job(replace(options, drift=True, min_cosine=None, max_relative_l2=None, max_kl=None))
+    for repro in comparison.graph.repros if comparison.graph else ():
+        write_readme(repro)
     return at_outputs(comparison, options) if options.has_budget else comparison
 
 

@@ -1,6 +1,7 @@
 """What a comparison along a model's graph found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from compare_tensors.results import Finding, TensorResult
 
@@ -39,6 +40,19 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Repro:
+    """A folder that holds a minimal model of one fault, with its data."""
+
+    folder: Path
+    nodes: tuple[tuple[str, str], ...]  # the name and operator of each
+    tensor: str
+    findings: tuple[Finding, ...]
+    roles: tuple[str, str]  # of onnxruntime, and of the other side
+    version: str  # onnxruntime's
+    command: str  # which shows the fault again
+
+
+@dataclass(frozen=True)
 class GraphResult:
     nodes: int
     checked: int
@@ -49,3 +63,4 @@ class GraphResult:
     ties: tuple[str, ...] = ()  # nodes whose other choice among equals leads to the outputs that differ
     unrunnable: str = ""  # the model, if any, that onnxruntime cannot run on these inputs
     trap: str = ""  # why the runs differ where no node is at fault, such as a module left in training mode
+    repros: tuple[Repro, ...] = field(default=(), repr=False)

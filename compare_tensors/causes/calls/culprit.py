@@ -1,5 +1,4 @@
 """What torch knows about a culprit: the call that it came from, and the argument that its export lost."""
-# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +12,13 @@ from compare_tensors.causes.nodes.resizes import RESIZERS, resize_keywords
 from compare_tensors.match.pytorch.siblings import COUNTERPARTS
 from compare_tensors.model.network import Node
 from compare_tensors.replay.trial import Trial
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.call_findings import InExport
+from compare_tensors.results.findings import Finding, Worded
 from compare_tensors.results.graph import Culprit, Source
 
 # Causes that say how two tensors differ, but not which argument made them.
 ONLY_DESCRIBE = ("affine", "border", "slice", "shifted", "resized", "activation", "reordered", "packed")
+UNDONE_BY_NUMPY = (*ONLY_DESCRIBE, "reshaped", "axis-order", "wrong-dtype")
 _WORDS = COUNTERPARTS | {"Conv": "convolution", "ConvTranspose": "convolution", "MatMul": "mm", "Gemm": "mm"}
 
 
@@ -26,7 +27,7 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, 
     span, noted = trial.span(name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
     call = _likeliest(span, nodes, noted)
     # The line of numpy that undoes a difference between two arrays is no cure for an export.
-    findings = [replace(each, fix="") if _only_undoes(each) else each for each in culprit.findings]
+    findings = [InExport(each) if each.cause in UNDONE_BY_NUMPY else each for each in culprit.findings]
     if call is not None and trial.options.diagnose:
         is_resize = "upsample_" in call.name
         is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
@@ -47,15 +48,11 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, 
             first = (
                 findings[0] if findings else Worded("export", "the export does not compute this call", verified=False)
             )
-            findings = [replace(first, fix=cure), *(replace(finding, fix="") for finding in findings[1:])]
+            findings = [InExport(first, cure), *map(InExport, findings[1:])]
     return replace(culprit, source=call.source if call else noted, findings=tuple(findings), dump_next=())
 
 
-def _only_undoes(finding: Worded) -> bool:
-    return finding.cause in ONLY_DESCRIBE or finding.fix.startswith(("candidate = ", "reference = "))
-
-
-def _surplus(span: Sequence[Value], nodes: Sequence[Node]) -> list[Worded]:
+def _surplus(span: Sequence[Value], nodes: Sequence[Node]) -> list[Finding]:
     """A hint, where torch makes more calls than the model has nodes."""
     if len(calls := sources.of_work(span)) <= len(nodes):
         return []
@@ -83,7 +80,7 @@ def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | Non
     return max((value.call for value in reversed(span) if value.call), key=likeness, default=None)
 
 
-def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Worded]:
+def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Finding]:
     """How torch's output departs from what onnxruntime makes of the node. An attribute may fit by mere chance."""
     import resize_impl
 

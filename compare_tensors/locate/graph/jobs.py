@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -143,6 +144,9 @@ def check_selection(network: Network, options: Options) -> None:
 
 
 def _finished(runs: Sequence[Run], options: Options, labels: tuple[str, str] | None = None) -> Comparison:
-    if options.repro is not None:
-        runs[0].notes.append(repro.write(runs, options.repro))
-    return conclude.comparison(runs, options, labels)
+    if options.repro is None:
+        return conclude.comparison(runs, options, labels)
+    note, repros = repro.write(runs, options.repro)
+    runs[0].notes.append(note)
+    comparison = conclude.comparison(runs, options, labels)
+    return replace(comparison, graph=comparison.graph and replace(comparison.graph, repros=repros))

@@ -1,5 +1,4 @@
 """For each culprit, a folder to attach to a bug report: a minimal model, its inputs and both outputs."""
-# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
 import os
 import re
@@ -14,7 +13,7 @@ from compare_tensors.backends.ort.executor import value_info
 from compare_tensors.backends.ort.runtime import VERSION
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike, atomic
-from compare_tensors.core.wording import counted, listed, printable
+from compare_tensors.core.wording import counted
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.model import operators
@@ -22,6 +21,7 @@ from compare_tensors.model.model import stored_tensors
 from compare_tensors.readers.dump_folder import writer
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
+from compare_tensors.results.graph import Repro
 
 MOST = 100  # folders
 INLINE_WEIGHTS = 1 << 30  # bytes
@@ -32,8 +32,8 @@ def check_folder(folder: PathLike | None) -> None:
         raise UsageError(f"{folder}: already exists, and --repro replaces nothing; remove it or choose another path")
 
 
-def write(runs: Sequence[Run], folder: PathLike) -> str:
-    """Returns a note for the report."""
+def write(runs: Sequence[Run], folder: PathLike) -> tuple[str, tuple[Repro, ...]]:
+    """Returns a note for the report, and the folders, to each of which the report adds a README."""
     check_folder(folder)
     cases: dict[object, tuple[Trace, Fault]] = {}
     for run in runs:
@@ -41,18 +41,21 @@ def write(runs: Sequence[Run], folder: PathLike) -> str:
             if fault.trace is not None:
                 cases.setdefault(fault.nodes, (fault.trace, fault))
     if not cases:
-        return f"No node that can be replayed is at fault, so {folder} was not written."
+        return f"No node that can be replayed is at fault, so {folder} was not written.", ()
+    written = []
     with atomic(folder) as staging:
         staging.mkdir()
         for number, (trace, fault) in enumerate(list(cases.values())[:MOST], 1):
             stem = re.sub(r"[^A-Za-z0-9_-]+", "_", fault.nodes[-1].name)[-60:].strip("_") or "node"
-            _write_case(staging / f"{number:02}-{stem}", trace, fault)
+            name = f"{number:02}-{stem}"
+            _write_case(staging / name, trace, fault)
+            written.append(_described(Path(folder, name), trace, fault))
     rest = f" (the first {MOST} culprits)" if len(cases) > MOST else ""
-    return f"{folder} holds {counted(min(len(cases), MOST), 'minimal model')}{rest}, each with a README.txt."
+    return f"{folder} holds {counted(len(written), 'minimal model')}{rest}, each with a README.txt.", tuple(written)
 
 
 def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
-    span, evidence, sighting = trace.replayable(fault.tensor), trace.evidence, trace.sightings[fault.tensor]
+    span, evidence = trace.replayable(fault.tensor), trace.evidence
     assert span.baseline is not None
     folder.mkdir()
     model = _model(span, span.baseline)
@@ -63,25 +66,16 @@ def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
         with writer(folder / f"{name}.npz") as add:
             for tensor, values in (span.given | extra).items():
                 add(tensor, values)
-    options = trace.options
+
+
+def _described(folder: Path, trace: Trace, fault: Fault) -> Repro:
+    options, evidence, precision = trace.options, trace.evidence, trace.sightings[fault.tensor].precision
     command = ["compare-tensors", *evidence.roles("model.onnx", f"{evidence.role}.npz")]
-    command += [f"--precision {sighting.precision}"] * (sighting.precision != "fp32")
+    command += [] if precision == "fp32" else [f"--precision {precision}"]
     command += [f"--{flag} {value!r}" for flag in ("atol", "rtol") if (value := getattr(options, flag)) is not None]
     command += [f"--custom-ops {shlex.quote(os.path.basename(library))}" for library in options.custom_ops]
-    ours = evidence.roles("reference", "candidate")[0]
-    lines = [
-        f"{listed([f'{node.name} ({node.op_type})' for node in fault.nodes])} gives different values of {span.target}.",
-        *(f"Cause: {finding.summary}" for finding in fault.findings if finding.verified),
-        "",
-        "model.onnx     the node, or the nodes between the tensors that both sides have",
-        "inputs.npz     its inputs",
-        f"{ours}.npz  those, and its output in onnxruntime {VERSION}",
-        f"{evidence.role}.npz  those, and the {evidence.role}'s output",
-        "",
-        "To see the fault again:",
-        f"    {' '.join(command)}",
-    ]
-    (folder / "README.txt").write_text("".join(f"{printable(line)}\n" for line in lines), encoding="utf-8")
+    nodes, roles = tuple((node.name, node.op_type) for node in fault.nodes), evidence.roles("reference", "candidate")
+    return Repro(folder, nodes, fault.tensor, fault.findings, roles, VERSION, " ".join(command))
 
 
 def _model(span: Span, output: np.ndarray) -> onnx.ModelProto:

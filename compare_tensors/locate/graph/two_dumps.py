@@ -15,6 +15,7 @@ from compare_tensors.match.names import selected
 from compare_tensors.noise import judge
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results.findings import Worded
 
 
 def combined(reference: Run, candidate: Run) -> Run:
@@ -67,7 +68,12 @@ def _is_settled(fault: Fault, tensors: dict[str, TensorResult]) -> bool:
 def _is_alike(ours: Fault, theirs: Fault, tensors: dict[str, TensorResult]) -> bool:
     def used(fault: Fault, role: str) -> list[tuple[str, object, object]]:
         verified = (finding for finding in fault.findings if finding.verified)
-        return [(each.cause, each.params.get("name"), each.params.get(role)) for each in verified]
+        return [
+            (each.cause, each.params.get("name"), each.params.get(role))
+            if isinstance(each, Worded)
+            else (each.cause, None, None)
+            for each in verified
+        ]
 
     causes = used(ours, "reference")
     is_specific = all(cause in ("attribute", "operator", "inverted-scale") for cause, *_ in causes)
