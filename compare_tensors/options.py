@@ -1,7 +1,7 @@
 """Everything that a user can ask of a comparison. The command's flags and the API's keywords share these names."""
 
-import math
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -98,35 +98,44 @@ class Options:
 
 _DEFAULTS = Options()
 _NAMES = frozenset(option.name for option in fields(Options))
+_CHOICES = {"precision": PRECISIONS, "reference_optimization": OPTIMIZATIONS, "candidate_optimization": OPTIMIZATIONS}
+_RANGES = {
+    "min_cosine": (-1.0, 1.0, "a number from -1 to 1"),
+    **dict.fromkeys(
+        ("atol", "rtol", "max_relative_l2", "max_kl"), (0.0, sys.float_info.max, "a finite number, zero or more")
+    ),
+}
 
 
-def _checked(name: str, value: Any) -> Any:
+def _checked(name: str, value: Any) -> object:
     flag = "--" + name.replace("_", "-")
-    if name in ("heatmap", "html", "errors"):
-        raise UsageError(f"{name} is no option here; call save_{name}(path) on the report")
     if name not in _NAMES:
-        import difflib
-
-        nearest = difflib.get_close_matches(name, [*_NAMES, "exact"], 1)
-        raise UsageError(f"unknown option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
-    if name == "min_cosine":
-        if not (isinstance(value, numbers.Real) and -1 <= float(value) <= 1):
-            raise UsageError(f"{flag} must be a number from -1 to 1, not {value!r}")
+        raise _unknown(name)
+    if name in _RANGES:
+        least, most, spelled = _RANGES[name]
+        if not (isinstance(value, numbers.Real) and least <= float(value) <= most):
+            raise UsageError(f"{flag} must be {spelled}, not {value!r}")
         return float(value)
-    if name in ("atol", "rtol", "max_relative_l2", "max_kl"):
-        if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
-            raise UsageError(f"{flag} must be a finite number, zero or more, not {value!r}")
-        return float(value)
+    if name in _CHOICES:
+        if str(value).lower() not in _CHOICES[name]:
+            raise UsageError(f"{flag} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+        return str(value).lower()
     if name in ("class_axis", "seed") and not isinstance(value, numbers.Integral):
         raise UsageError(f"{flag} must be a whole number, not {value!r}")
     if name.endswith("shape") or name == "transpose":
         return parse_integers(value, flag, least=-64 if name == "transpose" else -1)
     if name in ("only", "exclude", "explain", "custom_ops"):
         return (value,) if isinstance(value, str) else tuple(map(str, value))
-    choices = PRECISIONS if name == "precision" else OPTIMIZATIONS if name.endswith("optimization") else None
-    if choices and str(value).lower() not in choices:
-        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {value!r}")
-    return str(value).lower() if choices else value
+    return value
+
+
+def _unknown(name: str) -> UsageError:
+    if name in ("heatmap", "html", "errors"):
+        return UsageError(f"{name} is no option here; call save_{name}(path) on the report")
+    import difflib
+
+    nearest = difflib.get_close_matches(name, [*_NAMES, "exact"], 1)
+    return UsageError(f"unknown option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
 
 
 def parse_integers(value: Any, flag: str, least: int = 0) -> tuple[int, ...]:

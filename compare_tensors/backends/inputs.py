@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,35 @@ from compare_tensors import readers
 from compare_tensors.backends.ort.executor import Values
 from compare_tensors.core.dtypes import is_integral, kind_of
 from compare_tensors.core.errors import UsageError
-from compare_tensors.core.tensor import ArrayTensor, Side, Tensor
+from compare_tensors.core.tensor import ArrayTensor, Side, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.model.network import Declared, Network
 
 NUMBERED = re.compile(r"(?:arr|input|in)_?(\d*)")
+OUTPUT = re.compile(r"output_\d+")
 
 
-def given_inputs(network: Network, given: Any, more: Mapping[str, Declared] | None = None) -> list[Values]:
+@dataclass(frozen=True)
+class Signature:
+    """What a model or a program takes."""
+
+    inputs: Mapping[str, Declared]  # in order
+    others: Container[str] = ()  # the tensors that it makes or holds: a dump of those may serve as the inputs
+
+    @classmethod
+    def of(cls, network: Network) -> "Signature":
+        return cls(network.inputs, network.producer.keys() | network.weights.keys())
+
+
+def given_inputs(signature: Signature, given: object, more: Mapping[str, Declared] | None = None) -> list[Values]:
     """Sets of inputs, which may be partial; a name that comes again starts the next set. `more` may be given too."""
-    wanted = {**(more or {}), **network.inputs}
+    wanted = {**(more or {}), **signature.inputs}
     sets: list[Values] = []
     for label, name, side in _sources(given, wanted):
-        groups = _members(network, wanted, label, name, side, sets[-1] if sets else {})
+        if name is None and isinstance(side, TensorSet):
+            groups = _by_name(signature, wanted, label, side)
+        else:
+            groups = [_lone(wanted, label, name, side, sets[-1] if sets else {})]
         for group in groups:
             if not sets or len(groups) > 1 or not sets[-1].keys().isdisjoint(group):
                 sets.append({})
@@ -97,19 +114,26 @@ def _sources(given: Any, wanted: Collection[str]) -> Iterator[tuple[str, str | N
         yield "inputs", None, as_side(given)
 
 
-def _members(
-    network: Network, wanted: Mapping[str, Declared], label: str, name: str | None, side: Side, filled: Values
-) -> list[dict[str, Tensor]]:
+def _lone(
+    wanted: Mapping[str, Declared], label: str, name: str | None, side: Side, filled: Values
+) -> dict[str, Tensor]:
+    """A source that is meant for one input."""
     if name is not None and name not in wanted:
         raise _unknown(label, name, wanted)
     if isinstance(side, Tensor):
-        return [{name or _input_for(side, wanted, filled, label): side}]
-    if name is not None:
-        if name not in side and len(side) != 1:
-            raise UsageError(f"{label}: it holds {listed(list(side))}, and none is called {printable(name)}")
-        return [{name: side[name if name in side else next(iter(side))]}]
+        return {name or _input_for(side, wanted, filled, label): side}
+    assert name is not None
+    if name not in side and len(side) != 1:
+        raise UsageError(f"{label}: it holds {listed(list(side))}, and none is called {printable(name)}")
+    return {name: side[name if name in side else next(iter(side))]}
+
+
+def _by_name(
+    signature: Signature, wanted: Mapping[str, Declared], label: str, side: TensorSet
+) -> list[dict[str, Tensor]]:
+    """One set of inputs for each folder."""
     groups: dict[str, dict[str, Tensor]] = {}
-    order, is_whole = list(network.inputs), all(name in side for name in network.inputs)
+    order, is_whole = list(signature.inputs), all(name in side for name in signature.inputs)
     for key in side:
         folder, _, last = key.rpartition("/")
         alias = side.aliases.get(key, last)
@@ -119,16 +143,11 @@ def _members(
             groups.setdefault("" if key in wanted else folder, {})[name] = side[key]
         elif numbered and numbered[1] and int(numbered[1]) < len(order):
             groups.setdefault(folder, {})[order[int(numbered[1])]] = side[key]
-        elif not is_whole and not any(_is_result(network, each) for each in (key, last)):
+        elif not is_whole and not (key in signature.others or last in signature.others or OUTPUT.fullmatch(last)):
             raise _unknown(label, key, wanted)
     if not groups:
         raise UsageError(f"{label}: it holds none of the model's inputs, {listed(list(wanted))}")
     return list(groups.values())
-
-
-def _is_result(network: Network, key: str) -> bool:
-    """A dump may serve as the inputs."""
-    return key in network.producer or key in network.weights or bool(re.fullmatch(r"output_\d+", key))
 
 
 def _input_for(tensor: Tensor, wanted: Mapping[str, Declared], filled: Values, label: str) -> str:

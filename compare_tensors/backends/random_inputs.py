@@ -26,10 +26,7 @@ def completed(
     missing = {
         name: _narrowed(each, (hints or {}).get(name)) for name, each in network.inputs.items() if name not in given
     }
-    free = {key for name, each in network.inputs.items() for key in _free_axes(name, each)}
-    if unknown := [name for name in options.dims if name not in free]:
-        known = f"its free dimensions are {listed(sorted(map(printable, free)), 8)}" if free else "it has none"
-        raise UsageError(f"{network.label} has no free dimension called {printable(unknown[0])}; {known}")
+    _check_dims(network, options.dims)
     if not missing:
         return given, []
     lengths = {
@@ -49,6 +46,13 @@ def completed(
             return inputs, [f"Inputs are random, from seed {options.seed}: {made}. --inputs gives real ones."]
         failure = failure or reason
     raise UsageError(f"{network.label} does not run on random inputs ({failure}); give --inputs, or lengths with --dim")
+
+
+def _check_dims(network: Network, dims: Mapping[str, int]) -> None:
+    free = {key for name, each in network.inputs.items() for key in _free_axes(name, each)}
+    if unknown := [name for name in dims if name not in free]:
+        known = f"its free dimensions are {listed(sorted(map(printable, free)), 8)}" if free else "it has none"
+        raise UsageError(f"{network.label} has no free dimension called {printable(unknown[0])}; {known}")
 
 
 def _narrowed(ours: Declared, theirs: Declared | None) -> Declared:

@@ -20,6 +20,7 @@ def _start(module: str) -> None:
         from importlib import import_module
 
         from compare_tensors.cli.shell import run
+        from compare_tensors.core import forking
 
         command = import_module(f"compare_tensors.cli.{module}").main
     except KeyboardInterrupt:
@@ -27,6 +28,7 @@ def _start(module: str) -> None:
     except Exception as error:  # an uncaught one would exit 1, which means "differ"
         os.write(2, f"Error: the installation is broken ({error!r}); install it again\n".encode(errors="replace"))
         raise SystemExit(2) from None
+    forking.allow()
     try:
         run(command)
     finally:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -10,12 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from compare_tensors.core.processors import THREADS
 from compare_tensors.core.tensor import Box, Runs, Shape, Tensor, extent, row_major_strides, whole
 
 # Smaller boxes spend their time waiting for the interpreter's lock; larger ones leave the cache.
 BUDGET = 1 << 19
-PROCESSORS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-THREADS = min(4, PROCESSORS)  # each holds some 30 MiB of buffers at most
 SAMPLE = 4096
 BATCH = 32  # results held at once, per thread
 GOLDEN = (math.sqrt(5) - 1) / 2

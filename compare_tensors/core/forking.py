@@ -3,16 +3,17 @@
 import os
 import pickle
 import signal
-import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, pairwise
 from typing import TypeVar
 
-from compare_tensors.core.blocks import THREADS
+from compare_tensors.core.processors import THREADS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_is_allowed = False
 
 
 def map_forked(function: Callable[[Item], Result], items: Sequence[Item], most: int) -> Generator[Result, None, None]:
@@ -24,12 +25,15 @@ def map_forked(function: Callable[[Item], Result], items: Sequence[Item], most: 
         yield from chain(map(function, first), *elsewhere)
 
 
-def _is_safe() -> bool:
-    """Never in a user's program, whose finalisers, signal handlers and fork hooks a copy would run.
+def allow() -> None:
+    """For a command's own process. Never for a user's program, whose finalisers and fork hooks a copy would run."""
+    global _is_allowed
+    _is_allowed = True
 
-    Nor beside another thread, whose locks the copy would inherit. Only Linux can tell us that there is none.
-    """
-    if "compare_tensors.cli" not in sys.modules:
+
+def _is_safe() -> bool:
+    """Never beside another thread, whose locks the copy would inherit. Only Linux can tell us that there is none."""
+    if not _is_allowed:
         return False
     try:
         return len(os.listdir("/proc/self/task")) == 1 and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL

@@ -25,10 +25,7 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
             outcomes |= {names_of(result): result for result in in_order(_results(outcomes))}
         differing = [result for result in _results(outcomes) if result.differs]
         named = [r for r in differing if any(matches_any(name, options.explain) for name in names_of(r))]
-        chosen = _worth_explaining(differing, named)
-        for names, outcome in zip(chosen, work(chosen, True), strict=True):
-            if isinstance(outcome, TensorResult) and outcome.differs:  # one that only the order condemns keeps that
-                outcomes[names] = outcome
+        outcomes |= _explained(work, _worth_explaining(differing, named))
     unchecked = tuple(outcome for outcome in outcomes.values() if isinstance(outcome, Unchecked))
     is_undecided = any(result.verdict == "incomplete" for result in _results(outcomes))
     one_sided = bool(pairing.only_reference or pairing.only_candidate) and not options.common
@@ -48,6 +45,12 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
 
 def _has_order(reference: TensorSet, candidate: TensorSet) -> bool:
     return reference.ordered or candidate.ordered
+
+
+def _explained(work: Worker, chosen: list[Names]) -> dict[Names, TensorResult]:
+    """A member that only its place in the order condemns has nothing to explain on its own."""
+    results = (outcome for outcome in work(chosen, True) if isinstance(outcome, TensorResult))
+    return {names_of(result): result for result in results if result.differs}
 
 
 def _results(outcomes: dict[Names, Outcome]) -> list[TensorResult]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -175,13 +176,14 @@ class Network:
         """The model's own order where it is valid; what is made of weights comes just before its first use."""
         reads = [(*proto.input, *captured(proto)) for proto in protos]
         maker = {name: at for at, proto in enumerate(protos) for name in proto.output if name}
-        for name in (*(name for names in reads for name in names), *self.outputs):
-            if name and name not in maker and name not in self.weights and name not in self.inputs:
+        known = {"", *maker, *self.weights, *self.inputs}
+        for name in chain(*reads, self.outputs):
+            if name not in known:
                 raise ReadError(f"{self.label}: no node makes the tensor {printable(name)}; export the model again")
         needs = [[maker[name] for name in names if name in maker] for names in reads]
         order = self._depth_first(range(len(protos)), needs)
         for at in order:
-            if all(not name or name in self.fixed for name in reads[at]) and not may_be_random(protos[at]):
+            if self.fixed.issuperset(filter(None, reads[at])) and not may_be_random(protos[at]):
                 self.fixed.update(filter(None, protos[at].output))
         order.sort(key=lambda at: not self.fixed.isdisjoint(protos[at].output))
         order = self._depth_first(order, needs)

@@ -11,7 +11,7 @@ from compare_tensors.core.tensor import Pair
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import number
 from compare_tensors.noise.error import Excess, MeasuredError
-from compare_tensors.noise.limits import LEAST_BIAS, Limits, least_spread
+from compare_tensors.noise.limits import LEAST_BIAS, NoiseLimits, least_spread
 from compare_tensors.noise.masks import HUGE
 from compare_tensors.noise.precision import FP32, PRECISIONS, Precision, fits, grain, stored_precision, with_digits
 from compare_tensors.noise.sample import PairSample
@@ -124,7 +124,7 @@ class DefaultRule:
         stats, error = self.measured()
         least = precision.kernel if stats.finite < FEW_VALUES else precision.unit
         allowed = max(OVER_BASELINE * trusted.level, least)
-        limits = replace(Limits.of_network(precision), size=allowed)
+        limits = replace(NoiseLimits.of_network(precision), size=allowed)
         shared = list(trusted.structures(limits))
         faults = [each for each in error.beyond(limits) if not _is_shared(each.structure, shared)]
         noise = _noise(precision, Yardstick.BASELINE, error.level, allowed, faults)

@@ -9,7 +9,7 @@ import numpy as np
 from compare_tensors.core.dtypes import float_limits, is_integral
 from compare_tensors.core.stats import Stats
 from compare_tensors.core.tensor import Pair, Tensor
-from compare_tensors.noise.limits import Limits
+from compare_tensors.noise.limits import NoiseLimits
 from compare_tensors.noise.local import SliceErrors, changed_ids
 from compare_tensors.noise.masks import is_sentinel
 from compare_tensors.noise.precision import FP32, Precision, grain
@@ -49,12 +49,12 @@ class MeasuredError:
             for by_peak in (False, True)
         ]
 
-    def structures(self, limits: Limits) -> Iterator[Structure]:
+    def structures(self, limits: NoiseLimits) -> Iterator[Structure]:
         yield from self._fixed
         for errors in self._local:
             yield from errors.structures(limits)
 
-    def beyond(self, limits: Limits) -> list[Excess]:
+    def beyond(self, limits: NoiseLimits) -> list[Excess]:
         """What the limits do not allow, the best description first."""
         found = [
             Excess(each, times, limits.of(replace(each, scatter=0.0)))
@@ -66,10 +66,10 @@ class MeasuredError:
     def beyond_kernel(self) -> list[Excess]:
         if self.precision.kernel == self.precision.network:
             return []
-        return self.beyond(Limits.of_kernel(self.precision))
+        return self.beyond(NoiseLimits.of_kernel(self.precision))
 
     def beyond_network(self) -> list[Excess]:
-        return self.beyond(Limits.of_network(self.precision))
+        return self.beyond(NoiseLimits.of_network(self.precision))
 
 
 def _naming_order(excess: Excess) -> tuple[bool, int, float]:

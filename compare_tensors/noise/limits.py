@@ -49,18 +49,18 @@ Scatter = TypeVar("Scatter", float, np.ndarray)
 
 
 @dataclass(frozen=True)
-class Limits:
+class NoiseLimits:
     precision: Precision
     table: dict[Form, tuple[float, float]]
     size: float  # relative L2
     allows_huddling: bool = False
 
     @classmethod
-    def of_kernel(cls, precision: Precision) -> "Limits":
+    def of_kernel(cls, precision: Precision) -> "NoiseLimits":
         return cls(precision, KERNEL, precision.kernel)
 
     @classmethod
-    def of_network(cls, precision: Precision) -> "Limits":
+    def of_network(cls, precision: Precision) -> "NoiseLimits":
         return cls(precision, NETWORK, precision.network, allows_huddling=True)
 
     def allowed(self, form: Form, scatter: Scatter, huddling: float = 1.0) -> Scatter:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from compare_tensors.core.grid import by_index
-from compare_tensors.noise.limits import Limits
+from compare_tensors.noise.limits import NoiseLimits
 from compare_tensors.noise.sample import PairSample
 from compare_tensors.noise.slices import FEWEST_VALUES, Slices
 from compare_tensors.results.noise import Form, Structure
@@ -41,7 +41,7 @@ class SliceErrors:
         self.expected = np.maximum(neighbours, max(self.proportion, among_largest) * self.sizes)
         self.errors = np.maximum(errors - zero, 0)
 
-    def structures(self, limits: Limits) -> Iterator[Structure]:
+    def structures(self, limits: NoiseLimits) -> Iterator[Structure]:
         """For each form, the slice that goes farthest beyond its limit."""
         if not self.real.any():
             return

@@ -71,25 +71,37 @@ def dtype_left(source: Source, count: int, other: Tensor | None) -> np.dtype:
     claimed = rten.claimed_shape(source)
     if claimed and rten.size_for(claimed) == source.size and math.prod(claimed) == count:
         return rten.FLOAT32
-    if other is not None and other.origin.typed and not rest and width == other.dtype.itemsize:
+    if rest:
+        raise _indivisible(source, count)
+    if other is not None and other.origin.typed and width == other.dtype.itemsize:
         return other.dtype.newbyteorder("<") if other.dtype.byteorder == ">" else other.dtype
-    integral = other is not None and is_integral(other.dtype)
-    if not rest and width in (4, 8):
-        floats = np.frombuffer(source.head, f"<f{width}")
-        if rten.looks_integral(floats) or (integral and not np.isfinite(floats[floats != 0]).any()):
-            return np.dtype(f"<{'u' if other is not None and kind_of(other.dtype) == 'u' else 'i'}{width}")
-        return floats.dtype
-    if not rest and other is not None and integral and (width == 1 or (width == 2 and other.origin.typed)):
+    if width in (4, 8):
+        return _float_or_integer(source, width, "" if other is None else kind_of(other.dtype))
+    if other is not None and is_integral(other.dtype) and (width == 1 or (width == 2 and other.origin.typed)):
         return np.dtype(f"<{'i' if other.array().min() < 0 else 'u'}{width}")
-    choices = {1: "uint8, int8 or a float8", 2: "float16 or bfloat16"}
-    if not rest and width in choices:
-        cause = f"{count:,} raw values of {8 * width} bits could be {choices[width]}; say which with --dtype"
-    else:
-        cause = (
-            f"no known format, and as raw values its {source.size:,} bytes do not divide into the {count:,} expected; "
-            "it may be cut off, or need --dtype and --shape"
-        )
-    raise Malformed(_damage(source) or cause)
+    if choices := {1: "uint8, int8 or a float8", 2: "float16 or bfloat16"}.get(width):
+        raise _refusal(source, f"{count:,} raw values of {8 * width} bits could be {choices}; say which with --dtype")
+    raise _indivisible(source, count)
+
+
+def _float_or_integer(source: Source, width: int, other_kind: str) -> np.dtype:
+    floats = np.frombuffer(source.head, f"<f{width}")
+    is_negative_integers = other_kind in ("b", "i", "u") and not np.isfinite(floats[floats != 0]).any()
+    if rten.looks_integral(floats) or is_negative_integers:
+        return np.dtype(f"<{'u' if other_kind == 'u' else 'i'}{width}")
+    return floats.dtype
+
+
+def _refusal(source: Source, cause: str) -> Malformed:
+    return Malformed(_damage(source) or cause)
+
+
+def _indivisible(source: Source, count: int) -> Malformed:
+    return _refusal(
+        source,
+        f"no known format, and as raw values its {source.size:,} bytes do not divide into the {count:,} expected; "
+        "it may be cut off, or need --dtype and --shape",
+    )
 
 
 def undescribed(source: Source) -> Malformed:

@@ -13,7 +13,7 @@ from compare_tensors.readers.numerals import NotANumber
 from compare_tensors.readers.rounding import evident_rounding
 from compare_tensors.readers.slicing import parse_slices, slices
 from compare_tensors.readers.source import Found, Malformed, Source, Text
-from compare_tensors.readers.table_layout import POINTS, SAMPLE_BYTES, Layout, located, uncommented
+from compare_tensors.readers.table_layout import POINTS, SAMPLE_BYTES, TableLayout, located, uncommented
 
 _BAD_VALUE = re.compile(rb"(?i)<?n/?a>?|none|nil|undefined|missing|[-?]|[-+]?0x[\da-f.p+-]+")
 _MOST_TITLE_LINES = 100
@@ -49,7 +49,7 @@ def _read(source: Source) -> Tensor:
     stop = len(text)
     while text[stop - 1] in b" \t\r\n\x1a":
         stop -= 1
-    layout = Layout(text, start, stop)
+    layout = TableLayout(text, start, stop)
     if layout.separator == b"," and not (titles and b"," in titles[-1]):
         _check_pairs(text[start : min(stop, start + SAMPLE_BYTES)])
     if titles:

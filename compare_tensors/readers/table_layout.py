@@ -38,7 +38,7 @@ def located(error: NotANumber, text: Text, start: int) -> Malformed:
     return Malformed(f"{where}{error}; {advice}")
 
 
-class Layout:
+class TableLayout:
     def __init__(self, text: Text, start: int, stop: int) -> None:
         self.text, self.start, self.columns = text, start, 0  # 0: not to be checked
         self.is_tidy = True  # until a piece proves otherwise

@@ -58,18 +58,23 @@ def plain(value: Any) -> Any:
         return dict(zip(kind._fields, items, strict=True)) if hasattr(kind, "_fields") else items
     if isinstance(value, Mapping):
         return {plain(str(key)): plain(item) for key, item in value.items()}
-    if isinstance(value, TensorResult):
-        return {key: plain(item) for key, item in _tensor(value).items()}
-    if isinstance(value, Finding):
-        return {key: plain(getattr(worded(value), key)) for key in FINDING}
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
+    return {key: plain(item) for key, item in _keys(value).items()}
+
+
+def _keys(value: object) -> dict[str, object]:
+    if isinstance(value, TensorResult):
+        return _tensor(value)
+    if isinstance(value, Finding):
+        shown = worded(value)
+        return {key: getattr(shown, key) for key in FINDING}
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
     if isinstance(value, range):
         return {"start": value.start, "stop": value.stop, "step": value.step}
     if isinstance(value, complex):
-        return {"real": plain(value.real), "imag": plain(value.imag)}
+        return {"real": value.real, "imag": value.imag}
     raise TypeError(f"no JSON form for {type(value).__name__}")
 
 

@@ -24,18 +24,7 @@ def lines(comparison: Comparison, everything: bool) -> list[str]:
     undecided = [result for result in comparison.tensors if result.verdict == "incomplete"]
     differing = [result for result in comparison.tensors if result.differs] or undecided
     others = [result for result in comparison.tensors if not differing or result is not differing[0]]
-    body = []
-    if differing:
-        first, *rest = differing
-        body += labelled("First", f"{shortened(first.name)} ({described(first)}): {summary(first)}")
-        body += [f"  {line}" for line in tensor_lines(first, brief=bool(rest))]
-        worst = sorted(rest, key=lambda result: -result.severity)[:WORST_SHOWN]
-        if not everything:
-            body += labelled("Worst" if len(rest) > len(worst) else "Also", *_rows(worst))
-        named = set(comparison.named)
-        for result in [result for result in rest if result.name in named][: None if everything else WORST_SHOWN]:
-            body += labelled("Named", f"{shortened(result.name)}: {summary(result)}")
-            body += [f"  {line}" for line in finding_lines(result.findings) + labelled("Pattern", result.pattern)]
+    body = _differing_lines(differing, comparison.named, everything) if differing else []
     if everything:
         body += labelled("Tensors", *_rows(comparison.tensors))
     for result in [result for result in others if result.prediction][: None if everything else FEW]:
@@ -46,6 +35,20 @@ def lines(comparison: Comparison, everything: bool) -> list[str]:
     if len(differing) > 1 and not everything:
         body += labelled("More", "--all lists every tensor; --only NAME gives one in full")
     return [f"{comparison.verdict.upper()}: {_headline(comparison, len(undecided))}", *(f"  {line}" for line in body)]
+
+
+def _differing_lines(differing: Sequence[TensorResult], named: Sequence[str], everything: bool) -> list[str]:
+    first, *rest = differing
+    body = labelled("First", f"{shortened(first.name)} ({described(first)}): {summary(first)}")
+    body += [f"  {line}" for line in tensor_lines(first, brief=bool(rest))]
+    if not everything:
+        worst = sorted(rest, key=lambda result: -result.severity)[:WORST_SHOWN]
+        body += labelled("Worst" if len(rest) > len(worst) else "Also", *_rows(worst))
+    wanted = set(named)
+    for result in [result for result in rest if result.name in wanted][: None if everything else WORST_SHOWN]:
+        body += labelled("Named", f"{shortened(result.name)}: {summary(result)}")
+        body += [f"  {line}" for line in finding_lines(result.findings) + labelled("Pattern", result.pattern)]
+    return body
 
 
 def unchecked_lines(comparison: Comparison, everything: bool) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from compare_tensors.core.stats import Element, NonFinite, Stats
+from compare_tensors.core.stats import NonFinite, Stats, ValuePair
 from compare_tensors.core.stats.percentiles import EXACT_UP_TO
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import bracketed, counted, number, share
@@ -175,7 +175,7 @@ def _where(stats: Stats, shape: Sequence[int]) -> str:
     return "" if everywhere else f"all within {bracketed(ranges)}"
 
 
-def _worst(elements: Sequence[Element]) -> list[str]:
+def _worst(elements: Sequence[ValuePair]) -> list[str]:
     rows = []
     for element in elements:
         values = element.reference, element.candidate
@@ -186,7 +186,7 @@ def _worst(elements: Sequence[Element]) -> list[str]:
     return aligned(rows)
 
 
-def _whole_if_exact(element: Element) -> float:
+def _whole_if_exact(element: ValuePair) -> float:
     both = isinstance(element.reference, int) and isinstance(element.candidate, int)
     return abs(element.candidate - element.reference) if both else element.error
 

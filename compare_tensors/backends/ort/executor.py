@@ -9,8 +9,8 @@ import onnx
 from onnx import helper
 
 from compare_tensors.backends.ort.runtime import RunError, Runtime, Session, Value, element_type
-from compare_tensors.core.blocks import PROCESSORS
 from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.processors import PROCESSORS
 from compare_tensors.core.wording import printable
 from compare_tensors.model import operators
 from compare_tensors.model.model import captured

@@ -10,11 +10,11 @@ from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.dtypes import difference
 from compare_tensors.core.stats.arithmetic import Scratch
 from compare_tensors.core.stats.block import Block, Errors, Leaders
-from compare_tensors.core.stats.records import Element, NonFinite, Stats, merge
+from compare_tensors.core.stats.records import NonFinite, Stats, ValuePair, merge
 from compare_tensors.core.tensor import Box, Pair
 from compare_tensors.core.tolerance import Tolerance
 
-__all__ = ["Element", "NonFinite", "Stats", "difference", "measure", "passes"]
+__all__ = ["NonFinite", "Stats", "ValuePair", "difference", "measure", "passes"]
 
 MERGE_EVERY = 1024
 

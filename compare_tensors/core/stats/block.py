@@ -19,7 +19,7 @@ from compare_tensors.core.stats.arithmetic import (
     working_dtype,
     zeroed,
 )
-from compare_tensors.core.stats.records import WORST, Element, NonFinite, Stats, severest_first
+from compare_tensors.core.stats.records import WORST, NonFinite, Stats, ValuePair, severest_first
 from compare_tensors.core.tensor import ArrayTensor, Box, Pair, Shape, Tensor, extent
 from compare_tensors.core.tolerance import Tolerance
 
@@ -232,7 +232,7 @@ class Block:
         )
         return int(np.ravel_multi_index([index[axis] for axis in self.order], self.lengths))
 
-    def _element(self, place: int) -> Element:
+    def _element(self, place: int) -> ValuePair:
         r, c = _number(self.stored_r[place : place + 1]), _number(self.stored_c[place : place + 1])
         if type(r) is type(c) and self.stored_r.itemsize <= 8 >= self.stored_c.itemsize:
             error = math.hypot((c - r).real, (c - r).imag)
@@ -242,7 +242,7 @@ class Block:
         for axis, length in zip(reversed(self.order), reversed(self.lengths), strict=True):
             place, offset = divmod(place, length)
             index[axis] = self.box[axis].start + offset
-        return Element(tuple(index), r, c, math.inf if math.isnan(error) else error)
+        return ValuePair(tuple(index), r, c, math.inf if math.isnan(error) else error)
 
     def _bounds(self, wrong: np.ndarray) -> tuple[tuple[int, int], ...]:
         bounds = [(0, 0)] * len(self.order)

@@ -16,7 +16,7 @@ class NonFinite(NamedTuple):
     neginf: int = 0
 
 
-class Element(NamedTuple):
+class ValuePair(NamedTuple):
     index: Shape  # type: ignore[assignment]
     reference: float | complex
     candidate: float | complex
@@ -41,7 +41,7 @@ class Stats:
     candidate_rms: float | None = None
     cosine: float | None = None  # None also when a side is all zeros
     passing_atol: float | None = None  # the least atol that passes the finite values, at the same rtol
-    worst: tuple[Element, ...] = ()  # of the mismatches
+    worst: tuple[ValuePair, ...] = ()  # of the mismatches
     bounds: tuple[tuple[int, int], ...] | None = None  # the first and last index with a mismatch, on each axis
 
     def without_mismatches(self) -> "Stats":
@@ -64,46 +64,57 @@ class Stats:
         return None if relative is None else -20 * math.log10(relative) if relative else math.inf
 
 
-def severest_first(element: Element) -> tuple[float, Shape]:
+def severest_first(element: ValuePair) -> tuple[float, Shape]:
     return -element.error, element.index
 
 
 def merge(parts: Sequence[Stats]) -> Stats:
-    """Means and RMS values are merged rather than sums, which could overflow."""
     if len(parts) <= 1:
         return parts[0] if parts else Stats()
-    finite = sum(part.finite for part in parts)
-    measured = [(part, part.finite / finite) for part in parts if part.finite]
-
-    def rms(name: str) -> float | None:
-        return math.hypot(*(getattr(part, name) * math.sqrt(weight) for part, weight in measured)) if finite else None
-
-    reference_rms, candidate_rms, cosine = rms("reference_rms"), rms("candidate_rms"), None
-    if reference_rms and candidate_rms:
-        cosine = math.fsum(
-            weight * part.cosine * (part.reference_rms / reference_rms) * (part.candidate_rms / candidate_rms)
-            for part, weight in measured
-            if part.cosine and part.reference_rms and part.candidate_rms
-        )
-    top = min((part for part, _ in measured), key=lambda p: (-(p.max_abs or 0), p.max_abs_index or ()), default=Stats())
     spans = [part.bounds for part in parts if part.bounds is not None]
-    return Stats(
+    bounds = tuple((min(axis)[0], max(last for _, last in axis)) for axis in zip(*spans, strict=True))
+    return replace(
+        _merged_errors([part for part in parts if part.finite]),
         count=sum(part.count for part in parts),
-        finite=finite,
         mismatched=sum(part.mismatched for part in parts),
         mismatched_nonfinite=sum(part.mismatched_nonfinite for part in parts),
         reference_nonfinite=NonFinite(*map(sum, zip(*(part.reference_nonfinite for part in parts), strict=True))),
         candidate_nonfinite=NonFinite(*map(sum, zip(*(part.candidate_nonfinite for part in parts), strict=True))),
+        passing_atol=max((part.passing_atol for part in parts if part.passing_atol is not None), default=None),
+        worst=tuple(sorted((element for part in parts for element in part.worst), key=severest_first)[:WORST]),
+        bounds=bounds if spans else None,
+    )
+
+
+def _merged_errors(parts: Sequence[Stats]) -> Stats:
+    """Of parts with finite values. Means and RMS values are merged rather than sums, which could overflow."""
+    if not parts:
+        return Stats()
+    finite = sum(part.finite for part in parts)
+
+    def rms(name: str) -> float:
+        return math.hypot(*(getattr(part, name) * math.sqrt(part.finite / finite) for part in parts))
+
+    reference_rms, candidate_rms, cosine = rms("reference_rms"), rms("candidate_rms"), None
+    top = min(parts, key=lambda part: (-(part.max_abs or 0), part.max_abs_index or ()))
+    if reference_rms and candidate_rms:
+        cosine = math.fsum(
+            part.finite
+            / finite
+            * part.cosine
+            * (part.reference_rms / reference_rms)
+            * (part.candidate_rms / candidate_rms)
+            for part in parts
+            if part.cosine and part.reference_rms and part.candidate_rms
+        )
+        cosine = max(-1.0, min(1.0, cosine)) if top.max_abs else 1.0
+    return Stats(
+        finite=finite,
         max_abs=top.max_abs,
         max_abs_index=top.max_abs_index,
-        mean_abs=sum((part.mean_abs or 0) * weight for part, weight in measured) if finite else None,
+        mean_abs=sum((part.mean_abs or 0) * (part.finite / finite) for part in parts),
         rmse=rms("rmse"),
         reference_rms=reference_rms,
         candidate_rms=candidate_rms,
-        cosine=None if cosine is None else max(-1.0, min(1.0, cosine)) if top.max_abs else 1.0,
-        passing_atol=max((part.passing_atol for part in parts if part.passing_atol is not None), default=None),
-        worst=tuple(sorted((element for part in parts for element in part.worst), key=severest_first)[:WORST]),
-        bounds=tuple((min(axis)[0], max(last for _, last in axis)) for axis in zip(*spans, strict=True))
-        if spans
-        else None,
+        cosine=cosine,
     )

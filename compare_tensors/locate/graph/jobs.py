@@ -9,7 +9,7 @@ import onnx
 
 from compare_tensors import readers
 from compare_tensors.backends import random_inputs
-from compare_tensors.backends.inputs import given_inputs, overridden
+from compare_tensors.backends.inputs import Signature, given_inputs, overridden
 from compare_tensors.backends.ort.executor import Executor, Values
 from compare_tensors.backends.ort.runtime import Runtime, provider_named
 from compare_tensors.core.errors import UsageError
@@ -79,7 +79,7 @@ def against_dumps(
 
 def input_sets(executor: Executor, options: Options) -> list[tuple[Values, list[str]]]:
     """--inputs, with random values for what it leaves out, and notes that say so."""
-    given = given_inputs(executor.network, options.inputs) or [{}]
+    given = given_inputs(Signature.of(executor.network), options.inputs) or [{}]
     return [random_inputs.completed(executor, inputs, options) for inputs in given]
 
 
@@ -94,7 +94,7 @@ def two_models(reference: Executor, candidate: Executor, options: Options) -> Co
     more = {key: declared for key, declared in theirs.network.inputs.items() if key not in ends.values()}
     runs = []
     with second_model.optimized(theirs, levels[1]) as rewritten:
-        for given in given_inputs(ours.network, options.inputs, more) or [{}]:
+        for given in given_inputs(Signature.of(ours.network), options.inputs, more) or [{}]:
             inputs, invention = random_inputs.completed(ours, given, options, hints)
             their_inputs = second_model.their_inputs(theirs.network, ends, inputs)
             inputs = {name: inputs[name] for name in ours.network.inputs}
@@ -119,7 +119,7 @@ def _against_dump(
     check_selection(network, options)
     dump, parts = sequences.split(network, dump)
     evidence = dumps.dump_evidence(network, dump, label, options, is_reference)
-    given, *more = given_inputs(network, options.inputs) or [{}]
+    given, *more = given_inputs(Signature.of(network), options.inputs) or [{}]
     if more:
         raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
     inputs = dumps.dumped_inputs(network, evidence, given) | given

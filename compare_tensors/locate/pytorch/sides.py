@@ -11,7 +11,7 @@ import onnx
 import torch
 
 from compare_tensors import readers
-from compare_tensors.backends.inputs import given_inputs
+from compare_tensors.backends.inputs import Signature, given_inputs
 from compare_tensors.backends.ort.executor import Executor, Values
 from compare_tensors.backends.pytorch import exporting
 from compare_tensors.backends.pytorch.archive import read_archive
@@ -27,8 +27,7 @@ from compare_tensors.locate.graph import jobs, repro
 from compare_tensors.locate.pytorch.verify import verify
 from compare_tensors.locate.sides import compare_sides
 from compare_tensors.match.pytorch import boundary
-from compare_tensors.model.model import load_model
-from compare_tensors.model.network import Network
+from compare_tensors.model.network import Declared
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
 
@@ -56,7 +55,7 @@ def module_against_model(
         with exporting.opened(model) as opened:
             executor = jobs.open_executor(opened, options, "candidate")
             if in_files:
-                examples += _filled(module, examples[0], executor, given_inputs(executor.network, given))
+                examples += _filled(module, examples[0], executor, given_inputs(Signature.of(executor.network), given))
             return verify(reference, examples, executor, options)
 
 
@@ -123,14 +122,9 @@ def _by_outputs(program: Program, sides: Sequence[Any], kinds: Sequence[str | No
 
 
 def _inputs_from_files(program: Program, like: Mapping[str, Any], given: Any) -> dict[str, Any]:
-    """Read as for an ONNX model with the same inputs, so that every form of --inputs means the same."""
     arrays = {name: as_onnx_array(value) for name, value in like.items()}
-    declared = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
-        for name, array in arrays.items()
-    ]
-    stand_in = onnx.helper.make_model(onnx.helper.make_graph([], "inputs", declared, declared))
-    sets = given_inputs(Network(load_model(stand_in, program.archive.label)), given)
+    declared = {name: Declared(array.dtype, (None,) * array.ndim) for name, array in arrays.items()}
+    sets = given_inputs(Signature(declared), given)
     if len(sets) != 1 or sets[0].keys() != like.keys():
         raise UsageError(f"{program.archive.label} needs one set of --inputs here, with {', '.join(like)}")
     return dict(Example((), like).holding(program, {(name,): array for name, array in sets[0].items()}).kwargs)
