@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.core.wording import shortened
 from compare_tensors.locate.members import Members, Outcome, Worker, names_of
-from compare_tensors.match.likeness import likely_pairs
 from compare_tensors.match.names import Names, matches_any
-from compare_tensors.match.sets import pair_sets
+from compare_tensors.match.sets import likely_pairs, pair_sets
 from compare_tensors.noise.order import in_order
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, TensorResult, Unchecked

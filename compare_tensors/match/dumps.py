@@ -12,16 +12,17 @@ from compare_tensors.backends.inputs import fitted
 from compare_tensors.backends.ort.executor import Values
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import Side, Tensor, TensorSet
-from compare_tensors.core.wording import bracketed, counted, listed, printable, shortened
-from compare_tensors.match.adoption import CHANNELS_FIRST
+from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.layout import CHANNELS_FIRST, IMAGE_RANK
 from compare_tensors.match.name_map import checked_name_map
-from compare_tensors.match.names import pair_names
+from compare_tensors.match.names import pair_names, spelling_note
 from compare_tensors.model.network import Declared, Network
 from compare_tensors.model.precision import dump_precision, model_precision
 from compare_tensors.options import Options
 
 NUMBERED = re.compile(r"(?:.*/)?(in|out)(?:put)?s?_?(\d*)", re.IGNORECASE)
+SAMPLED_TENSORS = 24  # for telling the precision
 
 
 def dump_evidence(network: Network, dump: Side, label: str, options: Options, is_reference: bool) -> Evidence:
@@ -62,7 +63,7 @@ def dumped_inputs(network: Network, evidence: Evidence, given: Values) -> Values
     """Those that were not given. The walk notes a channels-last one."""
 
     def channels_first(tensor: Tensor, declared: Declared) -> Tensor:
-        turned = tensor.transposed(CHANNELS_FIRST) if tensor.ndim == 4 else tensor
+        turned = tensor.transposed(CHANNELS_FIRST) if tensor.ndim == IMAGE_RANK else tensor
         return turned if not declared.admits(tensor.shape) and declared.admits(turned.shape) else tensor
 
     return {
@@ -101,11 +102,7 @@ def _pairs(network: Network, dump: TensorSet, options: Options, is_reference: bo
         guessed |= {nodes[name]: key for name, key in pair_names(nodes, free_keys(), None, dump.aliases).items()}
         pairs |= guessed
         if guessed:
-            name, key = next(iter(guessed.items()))
-            example = printable(f"{shortened(name)} = {shortened(key)}")
-            notes.append(
-                f"Paired by spelling ({counted(len(guessed), 'name')}): {example}{', ...' * (len(guessed) > 1)}"
-            )
+            notes.append(printable(spelling_note(list(guessed.items()), shown=1)))
         for name, key in _by_position(network, dump, pairs, free_keys()).items():
             pairs[name] = key
             notes.append(f"The dump's {printable(key)} was taken for the model's {printable(name)}.")
@@ -162,6 +159,6 @@ def _spread(network: Network, evidence: Evidence) -> Iterator[Tensor]:
     """Computed tensors from all along the graph."""
     keys = [key for name, key in evidence.pairs.items() if name in network.producer and name not in network.fixed]
     keys = keys or evidence.spare
-    for key in keys[:: -max(1, len(keys) // 24)]:
+    for key in keys[:: -max(1, len(keys) // SAMPLED_TENSORS)]:
         with suppress(ReadError):
             yield evidence.tensors[key]

@@ -7,7 +7,7 @@ from functools import cached_property
 from compare_tensors.backends.ort.executor import Executor
 from compare_tensors.backends.ort.runtime import Value
 from compare_tensors.core.tensor import Tensor
-from compare_tensors.match.twins import Twins
+from compare_tensors.match.index import ValueIndex, readable
 
 DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds as integers
 
@@ -19,9 +19,9 @@ class Evidence:
     label: str
     tensors: Mapping[str, Tensor]
     pairs: dict[str, str]  # name -> key
-    guessed: set[str] = field(default_factory=set)  # names whose pair gives way to a twin, or to another shape
+    guessed: set[str] = field(default_factory=set)  # names whose pair is dropped if values or shapes disagree
     spare: list[str] = field(default_factory=list)  # keys that may be paired by their values
-    anchored: set[str] = field(default_factory=set)  # names paired by what their values lead to, in any shape
+    inferred: set[str] = field(default_factory=set)  # names paired by what later nodes make of them, in any shape
     refused: set[str] = field(default_factory=set)  # names whose pair proved false
     is_reference: bool = False
     precision: str = "fp32"  # the coarsest arithmetic behind it
@@ -40,5 +40,11 @@ class Evidence:
         return "reference" if self.is_reference else "candidate"
 
     @cached_property
-    def twins(self) -> Twins:
-        return Twins(self.tensors, self.spare)
+    def index(self) -> ValueIndex[str]:
+        """Of the spare tensors that could be the model's."""
+        shapes = {
+            key: tensor.shape
+            for key, tensor in readable(self.tensors, self.spare)
+            if tensor.size and not tensor.origin.raw and tensor.dtype.kind != "c"
+        }
+        return ValueIndex(shapes, self.tensors.__getitem__, any_shape=True)

@@ -7,8 +7,8 @@ from compare_tensors import readers
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, listed
-from compare_tensors.match.likeness import likely_pairs
 from compare_tensors.match.names import pair_names, selected
+from compare_tensors.match.sets import likely_pairs
 from compare_tensors.options import Options
 from compare_tensors.results import Unchecked
 

@@ -1,19 +1,21 @@
 """The user's own pairing of names: --names."""
 
 import json
-from collections.abc import Container, Mapping
+import os
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from compare_tensors.core.errors import ReadError, UsageError
-from compare_tensors.core.files import is_path
+from compare_tensors.core.files import PathLike
+
+NameMap = Mapping[str, str] | PathLike | Sequence["NameMap"] | None
 
 
-def read_name_map(given: Any) -> dict[str, str]:
+def read_name_map(given: NameMap) -> dict[str, str]:
     """Reference name -> candidate name, from a mapping, a JSON file or REFERENCE=CANDIDATE, or a list of those."""
     if given is None or isinstance(given, Mapping):
         return dict(given or {})
-    if not is_path(given):
+    if not isinstance(given, str | os.PathLike):
         return {ours: theirs for part in given for ours, theirs in read_name_map(part).items()}
     if isinstance(given, str) and "=" in given and not Path(given).exists():
         ours, _, theirs = given.partition("=")
@@ -30,7 +32,7 @@ def read_name_map(given: Any) -> dict[str, str]:
     return names
 
 
-def checked_name_map(given: Any, reference: Container[str], candidate: Container[str]) -> dict[str, str]:
+def checked_name_map(given: NameMap, reference: Container[str], candidate: Container[str]) -> dict[str, str]:
     names = read_name_map(given)
     for ours, theirs in names.items():
         for name, side, role in ((ours, reference, "reference"), (theirs, candidate, "candidate")):

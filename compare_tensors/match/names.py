@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
+from compare_tensors.core.wording import counted, shortened
 from compare_tensors.options import Options
 
 Names = tuple[str, str]  # in the reference, and in the candidate
@@ -71,6 +72,13 @@ def pair_names(
     if len(pairs) < min(len(here), len(there)):
         pair_by(*map(_without, _prefixes([*map(_words, here)], [*map(_words, there)], bool(pairs))))
     return {name: pairs[name] for name in here if name in pairs}
+
+
+def spelling_note(pairs: Sequence[Names], shown: int) -> str:
+    examples = [f"{shortened(ours)} = {shortened(theirs)}" for ours, theirs in pairs[:shown]]
+    if len(pairs) > shown:
+        examples.append("...")
+    return f"Paired by spelling ({counted(len(pairs), 'name')}): {', '.join(examples)}" if pairs else ""
 
 
 def _unique(keyed: Iterable[tuple[object, str]]) -> dict[object, str]:

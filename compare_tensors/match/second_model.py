@@ -23,6 +23,7 @@ from compare_tensors.core.wording import listed, printable
 from compare_tensors.match import structure
 from compare_tensors.match.dumps import stated_pairs
 from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.layout import IMAGE_RANK
 from compare_tensors.match.names import pair_names
 from compare_tensors.model.model import load_model
 from compare_tensors.model.network import Network, Node
@@ -136,7 +137,7 @@ def take_pairs(evidence: Evidence, pairs: Mapping[str, str], guessed: set[str]) 
 def _unblocked(executor: Executor, node: Node, name: str, values: np.ndarray, blocked: set[str]) -> np.ndarray:
     """At its highest level onnxruntime keeps images with their channels in blocks; this undoes that for pairing."""
     is_blocked = node.proto.domain == BLOCKED_DOMAIN or not blocked.isdisjoint(node.reads)
-    if not is_blocked or node.op_type == "ReorderOutput" or values.ndim != 4:
+    if not is_blocked or node.op_type == "ReorderOutput" or values.ndim != IMAGE_RANK:
         return values
     blocked.add(name)
     reorder = helper.make_node("ReorderOutput", ["x"], ["y"], domain=BLOCKED_DOMAIN, channels=values.shape[1])

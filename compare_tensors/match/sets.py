@@ -1,14 +1,19 @@
 """Deciding what is compared with what in two sets, and saying how that was decided."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import TensorSet
-from compare_tensors.core.wording import counted, listed, shortened
-from compare_tensors.match.likeness import likely_pairs
+from compare_tensors.core.wording import listed
+from compare_tensors.match.index import ValueIndex, readable, sketch
 from compare_tensors.match.name_map import checked_name_map
-from compare_tensors.match.names import Names, matches_some, natural, pair_names, selected
+from compare_tensors.match.names import Names, matches_some, natural, pair_names, selected, spelling_note
+from compare_tensors.noise.likeness import SAME_IN_ANY_PRECISION
 from compare_tensors.options import Options
+
+MOST_GUESSED = 200  # names looked at on each side
 
 
 @dataclass(frozen=True)
@@ -19,11 +24,15 @@ class Pairing:
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Guess:
+    reference: str
+    candidate: str
+    by_values: bool  # or else it is the only one of its shape
+
+
 def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str], options: Options) -> Pairing:
-    for flag, patterns in (("--only", options.only), ("--explain", options.explain)):
-        for pattern in patterns:
-            if not matches_some(pattern, reference, candidate):
-                raise UsageError(f"{flag} {pattern!r} matches no tensor; `compare-tensors show` lists the names")
+    _check_patterns(reference, candidate, options)
     stated = checked_name_map(options.names, reference, candidate)
     taken = set(stated.values())
     guessed = pair_names(
@@ -51,12 +60,36 @@ def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str
             f"nothing to pair, as no tensor {'chosen ' if options.only or options.exclude else ''}is on both sides: "
             f"{'; '.join(holdings)}. {advice or 'Pair them with --names REFERENCE=CANDIDATE.'}"
         )
-    respelled = [
-        f"{shortened(ours)} = {shortened(theirs)}" for ours, theirs in pairs if guessed.get(ours, ours) != ours
-    ]
-    examples = ", ".join(respelled[:2] + ["..."] * (len(respelled) > 2))
-    spelling = f"Paired by spelling ({counted(len(respelled), 'name')}): {examples}" if respelled else ""
+    spelling = spelling_note([(ours, theirs) for ours, theirs in pairs if guessed.get(ours, ours) != ours], shown=2)
     return Pairing(tuple(pairs), only_here, only_there, tuple(filter(None, [spelling, advice])))
+
+
+def likely_pairs(reference: TensorSet, here: Sequence[str], candidate: TensorSet, there: Sequence[str]) -> list[Guess]:
+    """By shape and values. A guess is only ever advice: it pairs nothing."""
+    if not (here and there):
+        return []
+    shapes = {name: tensor.shape for name, tensor in readable(candidate, there[:MOST_GUESSED])}
+    index = ValueIndex(shapes, candidate.__getitem__)
+    sketches = {
+        name: sketch(tensor) for name, tensor in readable(reference, here[:MOST_GUESSED]) if index.fitting(tensor.shape)
+    }
+    counts = Counter(each.shape for each in sketches.values())
+    guesses, taken = [], set()
+    for name, wanted in sketches.items():
+        near, fitting = index.within(wanted, SAME_IN_ANY_PRECISION), index.fitting(wanted.shape)
+        if free := [key for key in near if key not in taken]:
+            guesses.append(Guess(name, min(free, key=near.__getitem__), by_values=True))
+            taken.add(guesses[-1].candidate)
+        elif len(fitting) == counts[wanted.shape] == 1:
+            guesses.append(Guess(name, fitting[0], by_values=False))
+    return sorted(guesses, key=lambda guess: not guess.by_values)
+
+
+def _check_patterns(reference: TensorSet, candidate: TensorSet, options: Options) -> None:
+    for flag, patterns in (("--only", options.only), ("--explain", options.explain)):
+        for pattern in patterns:
+            if not matches_some(pattern, reference, candidate):
+                raise UsageError(f"{flag} {pattern!r} matches no tensor; `compare-tensors show` lists the names")
 
 
 def _in_order(side: TensorSet) -> list[str]:
@@ -72,4 +105,5 @@ def _advice(reference: TensorSet, here: tuple[str, ...], candidate: TensorSet, t
     shown = guesses[:3]
     flags = " ".join(f"--names {shlex.quote(f'{guess.reference}={guess.candidate}')}" for guess in shown)
     more = f" (and {len(guesses) - len(shown)} more)" if len(guesses) > len(shown) else ""
-    return f"Likely pairs, by shape{' and values' * all(guess.by_values for guess in shown)}: {flags}{more}"
+    basis = "shape and values" if all(guess.by_values for guess in shown) else "shape"
+    return f"Likely pairs, by {basis}: {flags}{more}"

@@ -1,11 +1,11 @@
-"""Which tensor of one model stands for which of another, as far as their graphs tell. Values have the last word.
+"""Which tensor of one model stands for which of another, as far as their graphs tell. Values can overrule it.
 
-Three witnesses are heard: the names, a pass back from the outputs, and a pass forward from the inputs. A pair is sure
+Pairs come from the names, a pass back from the outputs, and a pass forward from the inputs. A pair is sure
 where both passes agree, and otherwise a guess. Throughout, `a` is the view of our model and `b` that of the other.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -16,9 +16,12 @@ from compare_tensors.backends.ort.runtime import RunError
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
+from compare_tensors.noise.likeness import SAME_IN_ANY_PRECISION
 
 COMMUTATIVE = ("Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal")
 MOST_SIBLINGS = 32  # readers of the same tensors that are told apart by more than their order
+COMPARED_WEIGHTS = 64  # values from the start of each
+SAME_MAKERS = 0.6  # the share of equal names with equal operators from which two models are of one export
 QUANTIZER_SUFFIXES = ("_quantized", "_QuantizeLinear_Input")
 
 
@@ -61,6 +64,16 @@ class _View:
             name = consumers[name][0].outputs[0]
         return name
 
+    def readers(self, name: str) -> list[str]:
+        return sorted(self.uses[name])
+
+    def groups(self) -> dict[tuple[str, ...], list[Node]]:
+        """The nodes, by the tensors that they read."""
+        groups = defaultdict(list)
+        for node in self.nodes:
+            groups[tuple(sorted(self.inputs[node]))].append(node)
+        return groups
+
     def has_weights(self, node: Node) -> bool:
         weights = self.network.weights
         return any(name in self.network.fixed and (name not in weights or weights[name].dims) for name in node.reads)
@@ -72,7 +85,7 @@ class _View:
         """The start of each of its weights."""
         with suppress(RunError):
             weights = [self.executor.constant(name) for name in node.reads if name in self.network.fixed]
-            starts = [weight.flat[:64].astype(np.float64) for weight in weights if is_array(weight)]
+            starts = [weight.flat[:COMPARED_WEIGHTS].astype(np.float64) for weight in weights if is_array(weight)]
             return np.concatenate(starts) if starts else None
         return None
 
@@ -85,41 +98,52 @@ def align(
     transparent = frozenset(op_type for op_type in operators.TRANSPARENT if counts[0][op_type] != counts[1][op_type])
     a, b = _View(ours, transparent), _View(theirs, transparent)
     known = {a.root(name): b.root(key) for name, key in {**(seeds or {}), **ends}.items()}
-    named = _by_name(a, b)
-    backward = _backward(a, b, known, named)
-    chosen = {name: key for name, key in known.items() if name in a.network.inputs}
-    sure: set[str] = set()
-    readers: dict[tuple[str, ...], list[Node]] = defaultdict(list)
-    for node in b.nodes:
-        readers[tuple(sorted(b.inputs[node]))].append(node)
-    siblings: dict[tuple[str, ...], list[Node]] = defaultdict(list)
-    for node in a.nodes:
-        siblings[tuple(sorted(a.inputs[node]))].append(node)
-    twins: dict[Node, Node] = {}
-    weak: set[str] = set()  # good enough to go on from, but not to blame a node by
-    for node in a.nodes:
-        group = siblings.pop(tuple(sorted(a.inputs[node])), None)
-        if group and all(name in chosen for name in a.inputs[node]):
-            twins |= _assigned(a, b, group, readers[tuple(sorted(chosen[name] for name in a.inputs[node]))], backward)
-        ahead = dict(zip(node.proto.output, twins[node].proto.output, strict=False)) if node in twins else {}
-        for name in node.outputs:
-            forward, behind = ahead.get(name) or None, backward.get(name) or named.get(name)
-            is_used_alike = forward is not None and sorted(a.uses[name]) == sorted(b.uses[forward])
-            is_used_alike = is_used_alike and (_kind(node) == _kind(twins[node]) or forward == behind)
-            if key := known.get(name) or (forward if is_used_alike else behind or forward):
-                chosen[name] = key
-            # Exporters and optimisers arrange reshapes freely, so one that merely looks the same may not be.
-            is_loose = node.op_type in operators.MOVERS and sorted(a.futures[name]) != sorted(b.futures[key or ""])
-            if key and key == forward == behind and (is_used_alike or name in backward) and not is_loose:
-                sure.add(name)
-            elif key and ((not is_used_alike and not behind) or name in a.network.measures):
-                weak.add(name)
+    chosen, sure, weak = _forward(a, b, known)
     roots = [name for name in chosen if name not in weak and name not in a.network.inputs]
     # Where several would pair with one tensor, a fused node made it, and it is the last of them.
     holders = {chosen[name]: name for name in sorted(roots, key=known.__contains__)}
     roots = [name for name in roots if holders[chosen[name]] == name or name in known]
     pairs = {a.end(name): b.end(chosen[name]) for name in roots}
     return pairs | dict(ends), {a.end(name) for name in roots if name not in sure or name in known} - ends.keys()
+
+
+def _forward(a: _View, b: _View, known: Mapping[str, str]) -> tuple[dict[str, str], set[str], set[str]]:
+    """Pairs; those that are sure; and those that are good enough to go on from, but not to blame a node by."""
+    named = _by_name(a, b)
+    backward = _backward(a, b, known, named)
+    chosen = {name: key for name, key in known.items() if name in a.network.inputs}
+    sure, weak = set(), set()
+    for node, other in _partners(a, b, chosen, backward):
+        ahead = dict(zip(node.proto.output, other.proto.output, strict=False)) if other else {}
+        for name in node.outputs:
+            forward, behind = ahead.get(name, ""), backward.get(name, named.get(name))
+            is_same_step = other is not None and (_kind(node) == _kind(other) or forward == behind)
+            is_used_alike = is_same_step and forward and a.readers(name) == b.readers(forward)
+            if not (key := known.get(name) or (forward if is_used_alike else behind or forward)):
+                continue
+            chosen[name] = key
+            if key == forward == behind and (is_used_alike or name in backward) and not _is_loose(a, b, name, key):
+                sure.add(name)
+            elif not (is_used_alike or behind) or name in a.network.measures:
+                weak.add(name)
+    return chosen, sure, weak
+
+
+def _partners(
+    a: _View, b: _View, chosen: Mapping[str, str], backward: Mapping[str, str]
+) -> Iterator[tuple[Node, Node | None]]:
+    """Each of our nodes, with theirs that reads the same tensors. The caller adds to `chosen` as it goes."""
+    ours, theirs, partners = a.groups(), b.groups(), dict[Node, Node]()
+    for node in a.nodes:
+        group = ours.pop(tuple(sorted(a.inputs[node])), None)
+        if group and all(name in chosen for name in a.inputs[node]):
+            partners |= _assigned(a, b, group, theirs[tuple(sorted(chosen[name] for name in a.inputs[node]))], backward)
+        yield node, partners.get(node)
+
+
+def _is_loose(a: _View, b: _View, name: str, key: str) -> bool:
+    """Exporters and optimisers arrange reshapes freely, so one that merely looks the same may not be."""
+    return a.producer[name].op_type in operators.MOVERS and sorted(a.futures[name]) != sorted(b.futures[key])
 
 
 def _kind(node: Node) -> str:
@@ -133,24 +157,28 @@ def _by_name(a: _View, b: _View) -> dict[str, str]:
         keys = {key.removesuffix(suffix): key for key in b.network.producer if key.endswith(suffix)} | keys
     shared = [name for name in a.network.producer if name in keys]
     alike = sum(_maker(a, a.root(name)) == _maker(b, b.root(keys[name])) for name in shared)
-    is_one_export = alike >= 0.6 * len(shared) and 2 * len(shared) >= min(len(a.nodes), len(b.nodes))
+    is_one_export = alike >= SAME_MAKERS * len(shared) and 2 * len(shared) >= min(len(a.nodes), len(b.nodes))
     named = {}
     for name in (name for name in shared if is_one_export or not _is_serial(name)):
         ours, theirs = a.root(name), b.root(keys[name])
-        if ours in a.producer and theirs in b.producer:
-            same_maker = _kind(a.producer[ours]) == _kind(b.producer[theirs])
-            same_readers = sorted(a.uses[ours]) == sorted(b.uses[theirs])
-            if not a.has_weights(a.producer[ours]):  # another operator, or none, in the same place
-                sources, maker = a.inputs[a.producer[ours]], b.producer[theirs]
-                is_absorbed = theirs != b.end(theirs) and _maker(a, sources[0] if sources else "") == _kind(maker)
-                same_readers = same_readers or sources == b.inputs[maker] or is_absorbed
-            if (
-                same_readers
-                or (same_maker and len(a.uses[ours]) == len(b.uses[theirs]) and name != keys[name])
-                or (not _is_serial(name) and (same_maker or _folds(a, b, ours, theirs)))
-            ):
-                named[ours] = theirs
+        if ours in a.producer and theirs in b.producer and _is_same_place(a, b, name, keys[name]):
+            named[ours] = theirs
     return named
+
+
+def _is_same_place(a: _View, b: _View, name: str, key: str) -> bool:
+    ours, theirs = a.root(name), b.root(key)
+    if a.readers(ours) == b.readers(theirs):
+        return True
+    if not a.has_weights(a.producer[ours]):  # another operator, or none, in the same place
+        sources = a.inputs[a.producer[ours]]
+        is_absorbed = theirs != b.end(theirs) and _maker(a, sources[0] if sources else "") == _maker(b, theirs)
+        if is_absorbed or sources == b.inputs[b.producer[theirs]]:
+            return True
+    same_maker = _maker(a, ours) == _maker(b, theirs)
+    if same_maker and name != key and len(a.uses[ours]) == len(b.uses[theirs]):
+        return True
+    return not _is_serial(name) and (same_maker or _folds(a, b, ours, theirs))
 
 
 def _is_serial(name: str) -> bool:
@@ -170,12 +198,12 @@ def _backward(a: _View, b: _View, known: Mapping[str, str], named: Mapping[str, 
     found = dict(known)
     for node in reversed(a.nodes):
         key = next((found.get(name) or named[name] for name in node.outputs if name in found or name in named), None)
-        twin = b.producer.get(key or "")
-        if twin is None or len(a.inputs[node]) != len(b.inputs[twin]):
+        partner = b.producer.get(key or "")
+        if partner is None or len(a.inputs[node]) != len(b.inputs[partner]):
             continue
-        ours, theirs = a.inputs[node], b.inputs[twin]
+        ours, theirs = a.inputs[node], b.inputs[partner]
         makers = [[_maker(view, name) for name in names] for view, names in ((a, ours), (b, theirs))]
-        if _kind(node) != _kind(twin) and (makers[0] != makers[1] or a.has_weights(node) or b.has_weights(twin)):
+        if _kind(node) != _kind(partner) and (makers[0] != makers[1] or a.has_weights(node) or b.has_weights(partner)):
             continue
         if node.op_type in COMMUTATIVE and makers[0] != makers[1] and makers[0] == makers[1][::-1]:
             theirs = theirs[::-1]
@@ -192,36 +220,38 @@ def _assigned(
     a: _View, b: _View, ours: Sequence[Node], theirs: Sequence[Node], backward: Mapping[str, str]
 ) -> dict[Node, Node]:
     """Pairs nodes that read the same tensors, such as the three projections of an attention layer."""
-    twins: dict[Node, Node] = {}
+    partners: dict[Node, Node] = {}
     for kind in dict.fromkeys(map(_kind, ours)):
         left, right = ([node for node in side if _kind(node) == kind] for side in (ours, theirs))
         if len(left) == len(right) == 1 or max(len(left), len(right)) > MOST_SIBLINGS:
             by_name = {node.name: node for node in right}
             is_named = all(node.name in by_name for node in left)
-            twins |= {node: by_name[node.name] for node in left} if is_named else dict(zip(left, right, strict=False))
+            partners |= (
+                {node: by_name[node.name] for node in left} if is_named else dict(zip(left, right, strict=False))
+            )
             continue
         taken: set[Node] = set()
-        for node, twin in sorted(
+        for node, partner in sorted(
             ((x, y) for x in left for y in right), key=lambda pair: -_likeness(a, b, backward, *pair)
         ):
-            if node not in twins and twin not in taken:
-                twins[node] = twin
-                taken.add(twin)
-    left, right = [node for node in ours if node not in twins], list(set(theirs) - set(twins.values()))
-    if len(left) == len(right) == 1 and sorted(a.uses[left[0].outputs[0]]) == sorted(b.uses[right[0].outputs[0]]):
-        twins[left[0]] = right[0]  # a sibling operator in the same place
-    return twins
+            if node not in partners and partner not in taken:
+                partners[node] = partner
+                taken.add(partner)
+    left, right = [node for node in ours if node not in partners], list(set(theirs) - set(partners.values()))
+    if len(left) == len(right) == 1 and a.readers(left[0].outputs[0]) == b.readers(right[0].outputs[0]):
+        partners[left[0]] = right[0]  # a sibling operator in the same place
+    return partners
 
 
-def _likeness(a: _View, b: _View, backward: Mapping[str, str], node: Node, twin: Node) -> float:
+def _likeness(a: _View, b: _View, backward: Mapping[str, str], node: Node, partner: Node) -> float:
     """Equal weights count most, then what follows the nodes, then their names."""
-    heads = a.head(node), b.head(twin)
+    heads = a.head(node), b.head(partner)
     error = np.inf if heads[0] is None or heads[1] is None else miss(heads[0], heads[1]).l2
     return (
-        (2.2 - error if error < 0.1 else 0)
-        + 2 * (a.future(node) == b.future(twin))
-        + (node.name == twin.name)
-        + 0.1 * (backward.get(node.outputs[0]) == twin.outputs[0])
-        + 0.5 * (a.network.attributes(node.proto) == b.network.attributes(twin.proto))
-        + 0.25 * (sorted(a.uses[node.outputs[0]]) == sorted(b.uses[twin.outputs[0]]))
+        (2.2 - error if error < 2 * SAME_IN_ANY_PRECISION else 0)
+        + 2 * (a.future(node) == b.future(partner))
+        + (node.name == partner.name)
+        + 0.1 * (backward.get(node.outputs[0]) == partner.outputs[0])
+        + 0.5 * (a.network.attributes(node.proto) == b.network.attributes(partner.proto))
+        + 0.25 * (a.readers(node.outputs[0]) == b.readers(partner.outputs[0]))
     )

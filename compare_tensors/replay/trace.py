@@ -7,9 +7,10 @@ import numpy as np
 
 from compare_tensors.backends.ort.executor import Executor, Values, is_float
 from compare_tensors.backends.ort.runtime import Value
-from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
-from compare_tensors.match.adoption import Reading
+from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.match.evidence import DEQUANTIZED, Evidence
+from compare_tensors.match.index import Sketch
+from compare_tensors.match.layout import Reading
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.model.precision import model_precision, precision_of
@@ -21,7 +22,7 @@ from compare_tensors.options import Options
 from compare_tensors.replay.span import Span
 from compare_tensors.results import TensorResult, Unchecked
 
-QUANTIZATION_FAULT = 0.25  # relative L2; rounding to eight bits adds a tenth of it
+QUANTIZATION_FAULT = PRECISIONS["int8"].network  # relative L2; rounding to eight bits adds a tenth of it
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Trace:
     names: dict[str, str] = field(default_factory=dict)  # key -> the name that last took it
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> reason
     covered: set[Node] = field(default_factory=set)  # nodes that some replayed tensor vouches for
-    unpaired: dict[str, tuple[Shape, np.ndarray]] = field(default_factory=dict)  # name -> shape and sketch
+    unpaired: dict[str, Sketch] = field(default_factory=dict)
     unreached: dict[str, str] = field(default_factory=dict)  # name -> why the model's own run stops before it
     outputs: Values = field(default_factory=dict)  # of the model's own run
     ties: dict[Node, None] = field(default_factory=dict)  # nodes at which the other side chose another of equals
@@ -166,16 +167,20 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
     starts = [trace.sightings[read] for read in frontier if read in trace.sightings]
     found += [stored_precision(dtype) for each in starts for dtype in (each.tensor.dtype, each.dtype)]
     found.append(precision_of(trace.network, ours))
-    quantizers = {node.op_type for node in ours if operators.is_quantized(node.op_type)}
+    quantizers = _quantizers(ours)
     if evidence.executor is not None:
         found.append(precision_of(evidence.executor.network, theirs))
-        if quantizers != {node.op_type for node in theirs if operators.is_quantized(node.op_type)}:
+        if quantizers != _quantizers(theirs):
             found.append("int8")
     elif quantizers and not trace.shares_integers:  # the dump may be of the float model
         found.append("int8")
     if "QuantizeLinear" in quantizers and len(quantizers) > 1 and is_float(reading.values):
         found.append("int8")
     return coarsest(found)
+
+
+def _quantizers(nodes: list[Node]) -> set[str]:
+    return {node.op_type for node in nodes if operators.is_quantized(node.op_type)}
 
 
 def is_widened(trace: Trace) -> bool:

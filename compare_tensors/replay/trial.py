@@ -1,11 +1,11 @@
 """One set of inputs, run through torch and tied to the model: what the replay takes as a dump."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+import torch
 
 from compare_tensors.backends.ort.executor import Executor, Values, is_array
 from compare_tensors.backends.ort.runtime import DEFAULT_LEVEL, RunError
@@ -15,11 +15,13 @@ from compare_tensors.backends.pytorch.reference import Outputs, Reference
 from compare_tensors.backends.pytorch.trace import Value
 from compare_tensors.core.tensor import ArrayTensor, Origin, Pair, TensorSet
 from compare_tensors.core.wording import bracketed, listed
-from compare_tensors.match.pytorch import Pairing, boundary, pair_tensors
+from compare_tensors.match.pytorch import TorchPairs, boundary, pair_tensors
 from compare_tensors.match.pytorch.weights import namesakes
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
+
+T = TypeVar("T")
 
 
 class Trial:
@@ -75,12 +77,12 @@ class Trial:
         return {}
 
     @cached_property
-    def pairing(self) -> Pairing:
+    def pairing(self) -> TorchPairs:
         traced = self.traced
         ends = {name: traced.outputs[path] for path, name in self.outputs.items()}
         ends |= {name: traced.inputs[path] for name, path in self.inputs.items() if path in traced.inputs}
         if traced.failure:
-            return Pairing(ends)
+            return TorchPairs(ends)
         return pair_tensors(self.executor, traced.trace, ends, self.feeds, self.weights)
 
     def dump(self) -> TensorSet:
@@ -88,7 +90,7 @@ class Trial:
         values |= {name: self.traced.results[path] for path, name in self.outputs.items() if name not in self.feeds}
         return TensorSet({name: partial(_tensor, value) for name, value in values.items()}, Origin("torch"))
 
-    def roles(self, torch_side: Any, model_side: Any) -> tuple[Any, Any]:
+    def roles(self, torch_side: T, model_side: T) -> tuple[T, T]:
         """As reference and candidate."""
         return (torch_side, model_side) if self.torch_is_reference else (model_side, torch_side)
 
@@ -133,11 +135,11 @@ class Trial:
         return values.get(name)
 
 
-def agree(first: Mapping[Path, Any], second: Mapping[Path, Any], options: Options) -> bool:
+def agree(first: boundary.Leaves, second: boundary.Leaves, options: Options) -> bool:
     """Whether two runs of torch give the same outputs, within the tolerance."""
     pairs = (Pair(_tensor(first[path]), _tensor(second[path])) for path in first)
     return first.keys() == second.keys() and all(judge(pair, options).ok for pair in pairs)
 
 
-def _tensor(value: Any) -> ArrayTensor:
+def _tensor(value: np.ndarray | torch.Tensor | float) -> ArrayTensor:
     return ArrayTensor(value if isinstance(value, np.ndarray) else as_onnx_array(value))

@@ -16,10 +16,10 @@ from compare_tensors.core import progress
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import printable
-from compare_tensors.match.adoption import Adopter, Reading
 from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.index import sketch
+from compare_tensors.match.layout import LayoutAdapter, Reading
 from compare_tensors.match.names import selected
-from compare_tensors.match.twins import sketch
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, quiet, size
 from compare_tensors.options import Options
@@ -50,7 +50,7 @@ class _Walker:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.network, self.evidence = trace, trace.network, trace.evidence
         self.own, self.replayed = dict(trace.inputs), dict(trace.inputs)
-        self.adopter = Adopter(self.network, self.evidence)
+        self.adapter = LayoutAdapter(self.network, self.evidence)
         self.blocked: dict[str, tuple[str, str]] = {}  # tensor with no replay -> what is to blame, and why
         self.precision = "fp32"  # the coarsest so far
         self.kept_bytes = 0
@@ -98,7 +98,7 @@ class _Walker:
             self._observe(name, node, arguments or [])
 
     def finished(self) -> Trace:
-        self.trace.notes += self.sources.notes() + self.adopter.notes
+        self.trace.notes += self.sources.notes() + self.adapter.notes
         return self.trace
 
     def _is_random(self, node: Node, arguments: list[Value]) -> bool:
@@ -150,9 +150,15 @@ class _Walker:
             return
         if reading is None:
             if ours is not None and self.evidence.spare and name not in self.network.fixed and is_float(ours):
-                trace.unpaired[name] = ours.shape, sketch(ours)
+                trace.unpaired[name] = sketch(ours)
             return
-        blame = self.blocked.pop(name, None) or self._invention(name, reading.key)
+        self._record(name, node, arguments, ours, reading)
+
+    def _record(
+        self, name: str, node: Node | None, arguments: list[Value], ours: np.ndarray | None, reading: Reading
+    ) -> None:
+        trace = self.trace
+        blame = self.blocked.pop(name, None) or self._stand_in_before(name, reading.key)
         wanted = selected(name, trace.options)
         if blame is not None or ours is None:
             unchecked = Unchecked(blame[0] or node.name, blame[1]) if blame and node and wanted else None
@@ -190,15 +196,15 @@ class _Walker:
         if name in evidence.refused:
             return None
         key = evidence.pairs.get(name)
-        reading = None if key is None else self.adopter.read(name, key, ours)
+        reading = None if key is None else self.adapter.read(name, key, ours)
         settled = key is not None and name not in evidence.guessed
         if settled or ours is None or not evidence.spare or name in self.network.fixed:
             return reading
         if reading is not None and reading.values is ours:
             return reading
-        return self.adopter.twin(name, ours, reading, self.trace.names) or reading
+        return self.adapter.read_by_values(name, ours, reading, self.trace.names) or reading
 
-    def _invention(self, name: str, key: str) -> tuple[str, str] | None:
+    def _stand_in_before(self, name: str, key: str) -> tuple[str, str] | None:
         """Whether the other side made this from values that stand in for a node that it could not run."""
         invented = self.evidence.stand_ins
         for node in self.trace.their_span(key)[0] if invented else ():
@@ -230,7 +236,7 @@ class _Walker:
             reading.again,
             reading.values.dtype,
             added if is_exact else replace(added, reopen=None),
-            accumulated and self._lightened(accumulated, reading),
+            accumulated and self._without_spare_values(accumulated, reading),
             precision,
             reshaped=own is None or own.shape != reading.values.shape,
             overflow=largest_overflow(accumulated or added, precision) if name not in self.network.masks else None,
@@ -241,8 +247,8 @@ class _Walker:
             return False
         attributes = self.network.attributes(node.proto)
         if (other := self.evidence.executor) is not None:
-            twin = other.network.producer.get(reading.key)
-            if twin is not None and other.network.attributes(twin.proto) != attributes:
+            theirs = other.network.producer.get(reading.key)
+            if theirs is not None and other.network.attributes(theirs.proto) != attributes:
                 return False
         exact = precision == "fp32" and (node.reads[0] in self.trace.sightings or node.reads[0] in self.trace.inputs)
         slack = 0.0 if exact else TIE_SLACK * epsilon(precision)
@@ -260,7 +266,7 @@ class _Walker:
         ):
             self.trace.ties[node] = None
 
-    def _lightened(self, result: TensorResult, reading: Reading) -> TensorResult:
+    def _without_spare_values(self, result: TensorResult, reading: Reading) -> TensorResult:
         """Values are kept for pictures only where they are likely to be looked at."""
         result = replace(result, name_candidate=reading.key if reading.key != result.name else None)
         if result.name in self.is_output:

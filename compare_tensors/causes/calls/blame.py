@@ -8,7 +8,7 @@ from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.causes.calls import baking
 from compare_tensors.causes.calls.culprit import explained
 from compare_tensors.core.wording import printable
-from compare_tensors.match.pytorch.lookup import same_values
+from compare_tensors.noise.likeness import same_values
 from compare_tensors.replay.trial import Trial
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Culprit

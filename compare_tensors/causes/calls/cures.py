@@ -16,8 +16,8 @@ from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.backends.pytorch.trace import Call
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import number
-from compare_tensors.match.pytorch.lookup import same_values
 from compare_tensors.noise.distance import miss
+from compare_tensors.noise.likeness import same_values
 
 AGREES = 1e-4  # relative L2
 

@@ -14,9 +14,9 @@ from compare_tensors.backends.pytorch import sources
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, from_onnx_array
 from compare_tensors.backends.pytorch.trace import Call, Value, among
 from compare_tensors.core.wording import listed, number
-from compare_tensors.match.pytorch.lookup import same_values
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
+from compare_tensors.noise.likeness import same_values
 from compare_tensors.replay.trial import Trial
 from compare_tensors.results.findings import Worded
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from compare_tensors.backends.ort.executor import Executor, Values
 from compare_tensors.core.wording import listed, printable
-from compare_tensors.locate.graph import blame, false_pairs
-from compare_tensors.locate.graph.anchors import anchors
+from compare_tensors.locate.graph import blame, false_pairs, missing_pairs
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.match import second_model, structure
 from compare_tensors.match.evidence import Evidence
@@ -49,7 +48,7 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
     unused: list[Fault] = []  # wrong in the dump, although the next nodes were fed the right values
     for _ in range(ROUNDS):
         false = false_pairs.find(trace) - evidence.refused
-        found = {} if false else anchors(trace)
+        found = {} if false else missing_pairs.find(trace)
         if not false and not found:
             break
         if evidence.executor is None:
@@ -59,7 +58,11 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
         evidence.refused |= false
         _add_pairs(trace, found)
         trace = walk(executor, evidence, inputs, options)
-    sightings = trace.sightings.values()
+    return _judged(trace, overwritten, unused)
+
+
+def _judged(trace: Trace, overwritten: set[str], unused: list[Fault]) -> Run:
+    evidence, options, sightings = trace.evidence, trace.options, trace.sightings.values()
     unchecked = {each.unchecked.name: each.unchecked.reason for each in sightings if each.unchecked is not None}
     unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
     run = Run(
@@ -80,15 +83,15 @@ def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Opt
 
 def _add_pairs(trace: Trace, found: Mapping[str, str]) -> None:
     evidence = trace.evidence
-    earlier = {name: evidence.pairs[name] for name in evidence.anchored}
+    earlier = {name: evidence.pairs[name] for name in evidence.inferred}
     if found and evidence.executor is not None:
         ends = {name: key for name, key in evidence.pairs.items() if name not in evidence.guessed}
-        twins = {each.name: each.key for each in trace.sightings.values() if each.added and each.added.ok}
-        pairs, guessed = structure.align(trace.executor, evidence.executor, ends, {**twins, **found})
+        confirmed = {each.name: each.key for each in trace.sightings.values() if each.added and each.added.ok}
+        pairs, guessed = structure.align(trace.executor, evidence.executor, ends, {**confirmed, **found})
         second_model.take_pairs(evidence, pairs, guessed)
     evidence.pairs |= {**earlier, **found}
-    evidence.anchored |= found.keys()
-    evidence.guessed |= evidence.anchored
+    evidence.inferred |= found.keys()
+    evidence.guessed |= evidence.inferred
 
 
 def _arithmetic_notes(trace: Trace) -> list[str]:

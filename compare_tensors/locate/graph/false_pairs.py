@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from compare_tensors.causes.nodes.differences import Counterpart
-from compare_tensors.match.twins import twin_reach
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network, Node
+from compare_tensors.noise.likeness import CLEARLY_NEARER, SAME_IN_FP32, pairing_limit
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Sighting, Trace
 from compare_tensors.replay.walk import SHAPE_REASON
@@ -37,7 +37,7 @@ def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
     evidence, left = trace.evidence, 0.0
     for name in trace.network.outputs:
         output = trace.sightings.get(name)
-        if not output or not output.accumulated or output.accumulated.severity > twin_reach(output.precision):
+        if not output or not output.accumulated or output.accumulated.severity > pairing_limit(output.precision):
             return set()
         left = max(left, output.accumulated.severity)
     is_rewritten = evidence.executor is not None and _size(evidence.executor.network) != _size(trace.network)
@@ -58,7 +58,7 @@ def _made_later(trace: Trace, suspect: Sighting) -> set[str]:
     frontier = [name for name in trace.span(suspect.name)[1] if name in network.producer]
     for name in frontier:
         if network.producer[name].op_type in extra and trace.sightings[name].key not in counterpart.frontier:
-            return {name}  # it took the twin of a sibling's output
+            return {name}  # it was paired with a sibling's equal output
     paths: deque[tuple[str, ...]] = deque((name,) for name in frontier if _transposes(counterpart.theirs))
     for _ in range(NEARBY):  # an optimiser pushes a Transpose past the nodes that ignore layout
         if paths and (node := network.producer.get((path := paths.popleft())[-1])):
@@ -101,41 +101,48 @@ def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
     if any(name not in trace.sightings and name not in trace.inputs for name in frontier):
         return False
     span = Span(trace.executor, nodes, {name: trace.given(name) for name in frontier}, target, values)
-    return span.before.l2 <= min(suspect.added.severity / 10, twin_reach(suspect.precision))
+    return span.before.l2 <= min(suspect.added.severity / CLEARLY_NEARER, pairing_limit(suspect.precision))
 
 
 def _undone_at(trace: Trace, suspect: Sighting, is_thorough: bool) -> set[str]:
     """Tensors before the suspect, if it is right when replayed past them; only the nearest unless `is_thorough`."""
-    network, sightings = trace.network, trace.sightings
-    is_model = trace.evidence.executor is not None
-    region, pending, doubtful = {suspect.name: None}, deque([suspect.name]), []
-    while pending and len(region) < WINDOW:
-        node = network.producer.get(pending.popleft())
-        for name in network.data(node) if node else ():
-            seen = sightings.get(name)
-            if name in region or name in network.inputs or (seen and seen.added is None and not _is_stuck(seen)):
-                continue
-            is_twin = seen is not None and trace.evidence.pairs.get(name) != seen.key
-            if seen is not None and (seen.is_gross or (is_twin and seen.added and not seen.added.identical)):
-                doubtful.append(name)
-            elif seen is not None and not is_model and not is_twin:
-                continue
-            region[name] = None
-            pending.append(name)
-    for count in sorted(
-        {min(count, len(doubtful)) for count in (1, 2, 4, len(doubtful))[: 4 if is_thorough else 1]} - {0}
-    ):
-        between = set(doubtful[:count])
-        for name in sorted(region, key=lambda name: network.producer[name].index if name in network.producer else -1):
-            if name in network.producer and not between.isdisjoint(network.producer[name].reads):
-                between.add(name)
-        if any(
-            read in network.inputs and read not in trace.inputs
-            for read in trace.span(suspect.name, between.__contains__)[1]
-        ):
+    network = trace.network
+    region, doubtful = _doubtful_before(trace, suspect)
+    made = sorted((name for name in region if name in network.producer), key=network.producer.__getitem__)
+    error = suspect.added.severity if suspect.added else np.inf
+    counts = (1, 2, 4, len(doubtful)) if is_thorough else (1,)
+    for count in sorted({count for count in counts if 0 < count <= len(doubtful)}):
+        skipped = set(doubtful[:count])
+        for name in made:
+            if not skipped.isdisjoint(network.producer[name].reads):
+                skipped.add(name)
+        starts = trace.span(suspect.name, skipped.__contains__)[1]
+        if any(name in network.inputs and name not in trace.inputs for name in starts):
             continue
-        span = trace.replayable(suspect.name, between.__contains__)
-        error = suspect.added.severity if suspect.added else np.inf
-        if span.before.l2 < min(error / 10, 0.1) and span.before.l2 <= max(span.noise().l2, 1e-5):
-            return (between - {suspect.name}) & sightings.keys()
+        span = trace.replayable(suspect.name, skipped.__contains__)
+        left = span.before.l2
+        if CLEARLY_NEARER * left < min(error, 1.0) and left <= max(span.noise().l2, SAME_IN_FP32 / 2):
+            return (skipped - {suspect.name}) & trace.sightings.keys()
     return set()
+
+
+def _doubtful_before(trace: Trace, suspect: Sighting) -> tuple[list[str], list[str]]:
+    """The tensors upstream, nearest first, as far as pairs that are sure; and those of them that may be false."""
+    network, evidence = trace.network, trace.evidence
+    region, doubtful = [suspect.name], []
+    for later in region:
+        if len(region) >= WINDOW:
+            break
+        for name in network.data(network.producer[later]) if later in network.producer else ():
+            if name in region or name in network.inputs:
+                continue
+            if (seen := trace.sightings.get(name)) is not None:
+                is_by_values = evidence.pairs.get(name) != seen.key
+                if seen.added is None and not _is_stuck(seen):
+                    continue
+                if seen.is_gross or (is_by_values and seen.added and not seen.added.identical):
+                    doubtful.append(name)
+                elif evidence.executor is None and not is_by_values:
+                    continue
+            region.append(name)
+    return region, doubtful

@@ -1,7 +1,5 @@
 """Tensors that found no partner. None may be passed over in silence."""
 
-import math
-
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.locate.graph import non_tensors
@@ -24,8 +22,9 @@ def check_overlap(run: Run, is_alone: bool) -> None:
     if not computed:
         if trace.unreadable:
             raise ReadError(next(iter(trace.unreadable.values())))
+        but = " but its inputs" if trace.sightings else ""
         raise UsageError(
-            f"{label} shares no tensor with {network.label}{' but its inputs' * bool(trace.sightings)}: it has "
+            f"{label} shares no tensor with {network.label}{but}: it has "
             f"{listed(list(evidence.tensors))}, and the model makes {listed(list(network.producer))}; "
             "pair them with --names REFERENCE=CANDIDATE"
         )
@@ -37,13 +36,11 @@ def account_for_strays(run: Run) -> None:
     """A tensor that found no partner may be one that differs, if it has the size of one that nothing vouches for."""
     trace = run.trace
     producer = trace.network.producer
-    open_sizes = {
-        math.prod(shape) for name, (shape, _) in trace.unpaired.items() if producer[name] not in trace.covered
-    }
+    open_shapes = {each.shape for name, each in trace.unpaired.items() if producer[name] not in trace.covered}
     taken = trace.names.keys() | trace.evidence.pairs.values()
     run.only_other = tuple(key for key in trace.evidence.spare if key not in taken and selected(key, trace.options))
     strays = set(run.only_other)
-    suspicious = [key for size in open_sizes for key in trace.evidence.twins.by_size.get(size, ()) if key in strays]
+    suspicious = [key for shape in open_shapes for key in trace.evidence.index.fitting(shape) if key in strays]
     for key in suspicious:
         run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
     for key in run.only_other:
@@ -57,21 +54,23 @@ def account_for_strays(run: Run) -> None:
 
 def account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> None:
     trace = run.trace
-    ours, options, evidence = trace.network, trace.options, trace.evidence
+    ours, options = trace.network, trace.options
     wanted = [name for name in ours.outputs if selected(name, options)]
     run.only_model = tuple(name for name in wanted if name not in ends)
     run.only_other = tuple(key for key in theirs.outputs if key not in ends.values() and selected(key, options))
     run.lacks_output = bool(run.only_model or run.only_other) and not options.common
     for name in wanted:
-        if name not in ends or name in run.unchecked:
-            continue
-        if name in trace.sightings:
-            if name in trace.outputs and trace.outputs[name] is None:  # an optional output that only theirs fills
-                non_tensors.judge_output(run, name, None, trace.sightings[name].tensor.array())
-        elif name in trace.outputs and ends[name] in evidence.non_tensors:
-            non_tensors.judge_output(run, name, trace.outputs[name], evidence.non_tensors[ends[name]])
-        else:
-            reasons = {
-                theirs.producer[key].name: why for key, why in evidence.stand_ins.items() if key in theirs.producer
-            }
-            run.unchecked |= reasons or {name: "it is not a tensor of numbers on both sides"}
+        if name in ends and name not in run.unchecked:
+            _account_for_non_tensor(run, theirs, name, ends[name])
+
+
+def _account_for_non_tensor(run: Run, theirs: Network, name: str, key: str) -> None:
+    trace, evidence = run.trace, run.trace.evidence
+    if name in trace.sightings:
+        if name in trace.outputs and trace.outputs[name] is None:  # an optional output that only theirs fills
+            non_tensors.judge_output(run, name, None, trace.sightings[name].tensor.array())
+    elif name in trace.outputs and key in evidence.non_tensors:
+        non_tensors.judge_output(run, name, trace.outputs[name], evidence.non_tensors[key])
+    else:
+        reasons = {theirs.producer[at].name: why for at, why in evidence.stand_ins.items() if at in theirs.producer}
+        run.unchecked |= reasons or {name: "it is not a tensor of numbers on both sides"}

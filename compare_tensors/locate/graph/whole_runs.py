@@ -10,7 +10,7 @@ from compare_tensors.backends.ort.runtime import DEFAULT_LEVEL, RunError
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.core.wording import listed
 from compare_tensors.locate.graph.examine import Run
-from compare_tensors.match.adoption import as_stored
+from compare_tensors.match.layout import as_stored
 from compare_tensors.model.precision import model_precision
 from compare_tensors.noise import judge
 from compare_tensors.noise.distance import coarsest

@@ -8,35 +8,36 @@ later nodes agree with torch again. Nothing is judged here: the pairs become a d
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from compare_tensors.backends.ort.executor import Executor
+import torch
+
+from compare_tensors.backends.ort.executor import Executor, Values
 from compare_tensors.backends.ort.runtime import RunError
 from compare_tensors.backends.pytorch.trace import Trace, Value
 from compare_tensors.match.pytorch import siblings
-from compare_tensors.match.pytorch.repairs import Repairs
-from compare_tensors.match.pytorch.walk import Walk
+from compare_tensors.match.pytorch.recovery import Recovery
+from compare_tensors.match.pytorch.walk import PairingWalk
 from compare_tensors.model.network import Node
 
 FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is looked for
 
 
 @dataclass(frozen=True)
-class Pairing:
+class TorchPairs:
     pairs: Mapping[str, Value]
-    values: Mapping[str, Any] = field(default_factory=dict)  # the same, and the inputs, as the model's nodes take them
+    values: Values = field(default_factory=dict)  # the same, and the inputs, as the model's nodes take them
     failures: Mapping[Node, RunError] = field(default_factory=dict)  # nodes that would not run
 
 
 def pair_tensors(
-    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any], weights: Mapping[str, Any]
-) -> Pairing:
+    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Values, weights: Mapping[str, torch.Tensor]
+) -> TorchPairs:
     """`ends` are the pairs that are known: the model's inputs and outputs. `weights` are torch's, by ONNX name."""
-    walk, horizon = Walk(executor, trace, ends, feeds), FIRST_HORIZON
-    repairs = Repairs(walk, weights)
+    walk, horizon = PairingWalk(executor, trace, ends, feeds), FIRST_HORIZON
+    recovery = Recovery(walk, weights)
     while True:
-        repairs.consider(walk.advance(horizon))
-        if repairs.make_one():
+        recovery.consider(walk.advance(horizon))
+        if recovery.pair_one():
             continue
         if not walk.waiting:
             break
@@ -45,4 +46,4 @@ def pair_tensors(
         if name not in ends:
             del walk.pairs[name]
     values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}
-    return Pairing(walk.pairs, values, walk.failures)
+    return TorchPairs(walk.pairs, values, walk.failures)

@@ -2,35 +2,31 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+import torch
 
-from compare_tensors.backends.ort.executor import is_array
+from compare_tensors.backends.ort.executor import Values, is_array
 from compare_tensors.backends.pytorch.nesting import Path, as_onnx_array, subscripted
-from compare_tensors.core.dtypes import is_integral, wide
+from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.errors import UsageError
+from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import bracketed, listed, printable
+from compare_tensors.match.index import ValueIndex
 from compare_tensors.model.network import Declared, Network
 from compare_tensors.noise.distance import miss
+from compare_tensors.noise.likeness import SAME_OUTPUT, is_within
 
 ORIGINAL_NAME = "pkg.torch.onnx.original_node_name"  # what an input was called before `input_names`
-SAME_OUTPUT = 1e-3  # relative L2
 _BY_POSITION = re.compile(r"onnx::\w+_(\d+)")  # the older exporter's name for its n-th flattened argument
 
+Leaves = Mapping[Path, torch.Tensor | float]
 
-def bind_inputs(network: Network, leaves: Mapping[Path, Any], unused: Collection[Path]) -> dict[str, Path]:
+
+def bind_inputs(network: Network, leaves: Leaves, unused: Collection[Path]) -> dict[str, Path]:
     """Input name -> argument. By name where there is one; else in order, past what an exporter may have dropped."""
     paths, arrays = list(leaves), {path: as_onnx_array(leaf) for path, leaf in leaves.items()}
-    spellings = {_spelling("_".join(map(str, path))): path for path in paths}
-    bound: dict[str, Path] = {}
-    for value in network.model.proto.graph.input:
-        original = next((entry.value for entry in value.metadata_props if entry.key == ORIGINAL_NAME), value.name)
-        path = spellings.get(_spelling(original))
-        if (numbered := _BY_POSITION.fullmatch(original)) and int(numbered[1]) < len(paths):
-            path = paths[int(numbered[1])]
-        if value.name in network.inputs and path is not None and _fits(network.inputs[value.name], arrays[path]):
-            bound[value.name] = path
+    bound = _named_inputs(network, arrays)
     names = [name for name in network.inputs if name not in bound]
     rest = [path for path in paths if path not in bound.values()]
     used = [path for path in rest if path not in unused]
@@ -49,7 +45,21 @@ def bind_inputs(network: Network, leaves: Mapping[Path, Any], unused: Collection
     return {name: bound[name] for name in network.inputs}
 
 
-def feeds(network: Network, bound: Mapping[str, Path], leaves: Mapping[Path, Any]) -> dict[str, np.ndarray]:
+def _named_inputs(network: Network, arrays: Mapping[Path, np.ndarray]) -> dict[str, Path]:
+    paths = list(arrays)
+    spellings = {_spelling("_".join(map(str, path))): path for path in paths}
+    bound: dict[str, Path] = {}
+    for value in network.model.proto.graph.input:
+        original = next((entry.value for entry in value.metadata_props if entry.key == ORIGINAL_NAME), value.name)
+        path = spellings.get(_spelling(original))
+        if (numbered := _BY_POSITION.fullmatch(original)) and int(numbered[1]) < len(paths):
+            path = paths[int(numbered[1])]
+        if value.name in network.inputs and path is not None and _fits(network.inputs[value.name], arrays[path]):
+            bound[value.name] = path
+    return bound
+
+
+def feeds(network: Network, bound: Mapping[str, Path], leaves: Leaves) -> dict[str, np.ndarray]:
     if missing := [spelled(path) for path in bound.values() if path not in leaves]:
         raise UsageError(f"one set of inputs lacks {listed(missing)}; give each set in the same form as the first")
     cast = {}
@@ -64,9 +74,7 @@ def feeds(network: Network, bound: Mapping[str, Path], leaves: Mapping[Path, Any
     return cast
 
 
-def bind_outputs(
-    network: Network, results: Mapping[Path, Any], run: Callable[[], Mapping[str, Any]]
-) -> dict[Path, str]:
+def bind_outputs(network: Network, results: Leaves, run: Callable[[], Values]) -> dict[Path, str]:
     """Result -> output name. As the names or the order suggest, unless the values of `run` say otherwise."""
     names = _output_names(network)
     if placed := _expected(names, results):
@@ -78,7 +86,7 @@ def bind_outputs(
     bound: dict[Path, str] = {}
     for name in filter(lambda name: is_array(own.get(name)), names):
         if fitting := [path for path in results if path not in bound and arrays[path].shape == own[name].shape]:
-            bound[min(fitting, key=lambda path: _distance(arrays[path], own[name]))] = name
+            bound[min(fitting, key=lambda path: miss(arrays[path], own[name]).l2)] = name
     return bound or dict(zip(results, names, strict=False))
 
 
@@ -107,26 +115,23 @@ def _by_name(names: Sequence[str], results: Collection[Path]) -> dict[Path, str]
     return {}
 
 
-def _reordered(placed: Mapping[Path, str], results: Mapping[Path, Any], own: Mapping[str, Any]) -> dict[Path, str]:
+def _reordered(placed: Mapping[Path, str], results: Leaves, own: Values) -> dict[Path, str]:
     """A result that is not at its own position changes places with the output that has its values."""
     ours = {path: as_onnx_array(results[path]) for path in placed}
     theirs = {name: array for name, array in own.items() if is_array(array)}
-    with np.errstate(all="ignore"):
-        norms = {key: float(np.linalg.norm(wide(array))) for key, array in (*ours.items(), *theirs.items())}
-
-    def is_in(path: Path, name: str) -> bool:
-        """The norms rule out most pairs at no cost."""
-        if name not in theirs or theirs[name].shape != ours[path].shape:
-            return False
-        is_far = abs(norms[path] - norms[name]) > 2 * SAME_OUTPUT * norms[path]
-        return not is_far and miss(theirs[name], ours[path]).l2 <= SAME_OUTPUT
-
-    bound = dict(placed)
-    astray = [path for path, name in placed.items() if not is_in(path, name)]
-    for path in list(astray):
-        if (holder := next((other for other in astray if is_in(path, bound[other])), None)) is not None:
-            bound[path], bound[holder] = bound[holder], bound[path]
-            astray.remove(path)
+    astray = {
+        name: path
+        for path, name in placed.items()
+        if name not in theirs or not is_within(ours[path], theirs[name], SAME_OUTPUT)
+    }
+    shapes = {name: theirs[name].shape for name in astray if name in theirs}
+    index, bound, taken = ValueIndex(shapes, lambda name: ArrayTensor(theirs[name])), dict(placed), set[str]()
+    for path in list(astray.values()):
+        if (name := index.find(ours[path], SAME_OUTPUT, taken)) is not None:
+            holder, vacated = astray[name], bound[path]
+            bound[holder], astray[vacated] = vacated, holder
+            bound[path] = name
+            taken.add(name)
     return bound
 
 
@@ -147,8 +152,3 @@ def _fits(declared: Declared, array: np.ndarray) -> bool:
     """In rank and kind. A length that does not fit is a finding, and a float of another width is cast."""
     kinds_agree = declared.dtype is None or is_integral(declared.dtype) == is_integral(array.dtype)
     return kinds_agree and (declared.shape is None or len(declared.shape) == array.ndim)
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.nansum(np.abs(first.astype(np.float64) - second.astype(np.float64))))

@@ -1,36 +1,47 @@
 """Running the model node by node, and pairing each tensor whose values torch also made."""
 
 import heapq
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+import torch
 
-from compare_tensors.backends.ort.executor import Executor, is_array
+from compare_tensors.backends.ort.executor import Executor, Values, is_array
 from compare_tensors.backends.ort.runtime import RunError
-from compare_tensors.backends.pytorch.nesting import as_onnx_array
+from compare_tensors.backends.pytorch.nesting import as_onnx_array, onnx_shape
 from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.match.downstream import run_node
+from compare_tensors.match.index import FULL_CHECKS, ValueIndex, sketch
 from compare_tensors.match.pytorch import siblings
-from compare_tensors.match.pytorch.lookup import Likeness, Lookup, same_values
 from compare_tensors.match.pytorch.siblings import COUNTERPARTS
 from compare_tensors.model.network import Node
+from compare_tensors.noise.likeness import limit_of_dtype, same_values
 
-FULL_CHECKS = 4  # of the tensors that look alike, how many are compared value by value
 SMALLEST_CONSTANT = 8  # smaller ones are shapes and scalars, which agree by chance
 
 
-class Walk:
-    def __init__(self, executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Mapping[str, Any]) -> None:
+def index_of(values: Iterable[Value]) -> ValueIndex[Value]:
+    shapes = {value: onnx_shape(value.tensor) for value in values if _is_dense(value.tensor)}
+    return ValueIndex(shapes, lambda value: ArrayTensor(as_onnx_array(value.tensor)))
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+
+
+class PairingWalk:
+    def __init__(self, executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Values) -> None:
         self.executor, self.network, self.trace = executor, executor.network, trace
-        self.lookup = Lookup(value for value in trace.values if value.call or trace.varies(value))
+        self.index = index_of(value for value in trace.values if value.call or trace.varies(value))
         self.pairs = dict(ends)
         self.values = dict(feeds)  # torch's where paired, the model's own elsewhere
         self.taken = {value for value in ends.values() if value.call is None}
         self.done: set[Node] = set()
-        self.settled: set[Node] = set()  # something that they led to agreed with torch
+        self.settled: set[Node] = set()  # a tensor made from their output agreed with torch
         self.failures: dict[Node, RunError] = {}
         self.waiting = list(range(len(self.network.nodes)))  # a heap of the nodes that may be able to run
-        self._anchors = {name: ends[name] for name in feeds if name in ends}  # the latest pair upstream
+        self._last_pairs = {name: ends[name] for name in feeds if name in ends}  # the latest pair upstream
         self._depths: dict[str, int] = {}  # unpaired nodes since
 
     def advance(self, horizon: int) -> list[Node]:
@@ -38,7 +49,7 @@ class Walk:
         ran, beyond = [], set()
         while self.waiting:
             node = self.network.nodes[heapq.heappop(self.waiting)]
-            if node in self.done or not self.is_ready(node, self.values):
+            if node in self.done or not self._is_ready(node):
                 continue
             before = max((self._depths.get(name, 0) for name in node.reads), default=0)
             depth = 0 if self.is_constant(node) else before + 1
@@ -50,9 +61,9 @@ class Walk:
         self.waiting = sorted(beyond)
         return ran
 
-    def repair(self, name: str, value: Value) -> None:
+    def restart_from(self, name: str, value: Value) -> None:
         """Take the pair, and forget whatever was worked out from the model's own values there."""
-        self._adopt(name, value)
+        self._pair(name, value)
         pending = list(self.network.consumers[name])
         while pending:
             heapq.heappush(self.waiting, (node := pending.pop()).index)
@@ -64,36 +75,27 @@ class Walk:
                         self.values.pop(output, None)
                         pending += self.network.consumers[output]
 
-    def is_ready(self, node: Node, values: Mapping[str, Any]) -> bool:
-        return all(not name or name in values or name in self.network.weights for name in node.reads)
-
     def is_constant(self, node: Node) -> bool:
         return self.network.is_fixed(node) or node.outputs[0] in self.network.measures
 
-    def anchor(self, node: Node) -> Value | None:
+    def last_pair(self, node: Node) -> Value | None:
         """Of the pairs upstream, the one that torch made last."""
-        anchors = (self._anchors[name] for name in node.reads if name in self._anchors)
-        return max(anchors, key=lambda value: value.position, default=None)
+        upstream = (self._last_pairs[name] for name in node.reads if name in self._last_pairs)
+        return max(upstream, key=lambda value: value.position, default=None)
 
-    def run(self, node: Node, values: Mapping[str, Any]) -> dict[str, Any] | RunError:
-        try:
-            outputs = self.executor.run(node.proto, self.executor.arguments(node, values) or [])
-        except RunError as error:
-            return RunError(str(error))  # its traceback would keep this frame, and with it the whole run
-        return dict(zip(node.outputs, outputs, strict=True))
-
-    def twins(self, array: Any, anchor: Value | None) -> list[Likeness]:
-        """Torch's tensors with these values, the likeliest first: made from the anchor, then closest, then earliest."""
-        alike = self.lookup.alike(array) if is_array(array) else []
+    def equals(self, array: np.ndarray, source: Value | None) -> dict[Value, float]:
+        """Torch's tensors with these values, and their distances: those made from `source` first, then the nearest."""
+        near = self.index.within(sketch(array), limit_of_dtype(array.dtype))
         # Distance counts even here: an untrained batch norm moves its input by only 5e-6.
-        alike.sort(key=lambda each: (not each.value.descends_from(anchor), each.distance, each.value is anchor))
-        for position, likeness in enumerate(alike[:FULL_CHECKS]):
-            if same_values(as_onnx_array(likeness.value.tensor), array):
-                return alike[position:]
-        return []
+        ranked = sorted(near, key=lambda value: (not value.descends_from(source), near[value], value is source))
+        for place, value in enumerate(ranked[:FULL_CHECKS]):
+            if same_values(as_onnx_array(value.tensor), array):
+                return {each: near[each] for each in ranked[place:]}
+        return {}
 
-    def operand(self, node: Node) -> Any:
-        return (self.executor.arguments(node, self.values) or [None])[0]
+    def operand(self, node: Node) -> np.ndarray | None:
+        first = (self.executor.arguments(node, self.values) or [None])[0]
+        return first if is_array(first) else None
 
     def typed(self, name: str, value: Value) -> np.ndarray:
         """Torch's tensor, as the model's nodes take it there."""
@@ -102,48 +104,56 @@ class Walk:
         with np.errstate(all="ignore"):
             return array.astype(dtype or array.dtype, copy=False)
 
+    def _is_ready(self, node: Node) -> bool:
+        return all(not name or name in self.values or name in self.network.weights for name in node.reads)
+
+    def _run(self, node: Node) -> Values:
+        try:
+            return run_node(self.executor, node, self.values)
+        except RunError as error:
+            self.failures[node] = RunError(str(error))  # its traceback would keep this frame, and the whole run
+            return {}
+
     def _visit(self, node: Node, depth: int) -> None:
         self.done.add(node)
-        anchor, is_constant = self.anchor(node), self.is_constant(node)
-        if isinstance(outputs := self.run(node, self.values), RunError):
-            self.failures[node], outputs = outputs, {}
+        source, is_constant = self.last_pair(node), self.is_constant(node)
+        outputs = self._run(node)
         self.values |= outputs
         for name in node.outputs:
             self._depths[name] = depth
-            if anchor is not None and not is_constant:
-                self._anchors[name] = anchor
+            if source is not None and not is_constant:
+                self._last_pairs[name] = source
             array = outputs.get(name)
-            is_trivial = is_constant and getattr(array, "size", 0) < SMALLEST_CONSTANT
-            twins = [] if is_trivial else [each.value for each in self.twins(array, anchor)]
-            if twins and not self._are_misleading(node, twins):
-                self.taken.update(twins)
+            is_telling = is_array(array) and not (is_constant and outputs[name].size < SMALLEST_CONSTANT)
+            equals = list(self.equals(outputs[name], source)) if is_telling else []
+            if equals and not self._are_misleading(node, equals):
+                self.taken.update(equals)
                 self._settle(node)
-                self.pairs.setdefault(name, twins[0])
+                self.pairs.setdefault(name, equals[0])
             if name in self.pairs:
-                self._adopt(name, self.pairs[name])
+                self._pair(name, self.pairs[name])
             for reader in self.network.consumers[name]:
                 heapq.heappush(self.waiting, reader.index)
 
-    def _are_misleading(self, node: Node, twins: list[Value]) -> bool:
+    def _are_misleading(self, node: Node, equals: list[Value]) -> bool:
         if (word := COUNTERPARTS.get(node.op_type)) is None:
             return False
         own = self.values[node.outputs[0]]
         # A Resize that hands on its input has found the tensor before it, not its counterpart.
-        if not any(value.is_from(word) for value in twins) and np.array_equal(own, self.operand(node)):
+        if not any(value.is_from(word) for value in equals) and np.array_equal(own, self.values.get(node.reads[0], ())):
             return True
         # Two nodes came out alike where torch's two calls differ: the order tells whose tensor it is.
-        nodes, calls = siblings.of_node(node, self.network), siblings.of_value(twins[0], self.trace)
-        if len(nodes) != len(calls) or calls[nodes.index(node)] in twins:
+        nodes, calls = siblings.of_node(node, self.network), siblings.of_value(equals[0], self.trace)
+        if len(nodes) != len(calls) or calls[nodes.index(node)] in equals:
             return False
-        others = (other for other in nodes if other is not node and self.is_ready(other, self.values))
-        results = ((other, self.run(other, self.values)) for other in others)
-        return any(isinstance(made, dict) and np.array_equal(made[other.outputs[0]], own) for other, made in results)
+        others = (other for other in nodes if other is not node and self._is_ready(other))
+        return any(np.array_equal(self._run(other).get(other.outputs[0], ()), own) for other in others)
 
-    def _adopt(self, name: str, value: Value) -> None:
+    def _pair(self, name: str, value: Value) -> None:
         self.pairs[name], self._depths[name] = value, 0
         self.taken.add(value)
         if self.trace.varies(value):
-            self._anchors[name] = value
+            self._last_pairs[name] = value
         self.values[name] = self.typed(name, value)
 
     def _settle(self, node: Node) -> None:

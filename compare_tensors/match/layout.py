@@ -1,4 +1,4 @@
-"""Taking the other side's tensor in place of the model's own: undoing only what its storage did to it."""
+"""Reading the other side's tensor as the model's nodes take it: undoing only what its storage did to it."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -8,21 +8,27 @@ import numpy as np
 from compare_tensors import readers
 from compare_tensors.backends.ort.executor import is_float
 from compare_tensors.backends.store import Store
-from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor
 from compare_tensors.core.wording import bracketed, printable
 from compare_tensors.match.evidence import DEQUANTIZED, Evidence
-from compare_tensors.match.twins import twin_reach
+from compare_tensors.match.index import is_uniform
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network
 from compare_tensors.noise.distance import miss
+from compare_tensors.noise.likeness import CLEARLY_NEARER, confirms_guess, pairing_limit
 
+REDUCTIONS = ("Reduce", "Arg")
 # These decide where the axes of length one are, so a dump that disagrees with them is not just squeezed.
-RANK_SETTERS = ("Reduce", "Arg", "Squeeze", "Unsqueeze", "Flatten", "Reshape", "Gather")
+RANK_SETTERS = (*REDUCTIONS, "Squeeze", "Unsqueeze", "Flatten", "Reshape", "Gather")
 LAYOUT_SETTERS = ("Transpose", "Reshape")
 KEEP_SCALE = operators.named("Reshape Transpose Flatten Squeeze Unsqueeze Split Slice MaxPool Resize Pad")
 CHANNELS_FIRST = (0, 3, 1, 2)
+IMAGE_RANK = len(CHANNELS_FIRST)
+FEWEST_INTEGERS = 16  # fewer are shapes and indices, which agree by chance
+FITS_NO_LAYOUT = 0.5  # relative L2
+_PUT_IN_LAYOUT = "so such tensors were put in the model's layout."
 
 
 @dataclass(frozen=True)
@@ -38,52 +44,57 @@ class Reading:
         return as_stored(ours, self.tensor.dtype)
 
 
-class Adopter:
+class LayoutAdapter:
     def __init__(self, network: Network, evidence: Evidence) -> None:
         self.network, self.evidence = network, evidence
-        self.squeezed = self.channels_last = False  # habits of the dump, once seen
+        self.squeezed = self.channels_last = False  # the dump's conventions, once seen
         self.notes: list[str] = []
         self.parsed = Store()
 
     def read(self, name: str, key: str, ours: np.ndarray | None) -> Reading | None:
         """None if a guessed pair turns out to be no pair. Raises UsageError if it cannot be read."""
         tensor = self.evidence.tensors[key]
-        declared = self.network.declared(name) if ours is None else None
-        like = ours
-        if declared is not None and declared.dtype is not None and declared.lengths is not None:
-            like = np.broadcast_to(np.zeros((), declared.dtype), declared.lengths)
-        if like is not None and name in self.evidence.anchored and tensor.size == like.size:
-            tensor = tensor.reshaped(like.shape)
-        elif self.evidence.executor is not None:
-            tensor = self._dequantized(key, tensor) if like is not None and is_float(like) else tensor
-            is_coded = like is not None and is_float(like) and tensor.dtype.kind in "iu" and tensor.dtype.itemsize == 1
-            unlike = like is not None and (tensor.shape != like.shape or is_float(like) == is_integral(tensor.dtype))
-            if (unlike and name in self.evidence.guessed) or (is_coded and name not in self.network.outputs):
-                return None
-        elif like is not None:
-            tensor = self._in_layout(name, readers.reconcile(ArrayTensor(like), tensor)[1], like)
+        like = self._declared_like(name) if ours is None else ours
+        if like is not None:
+            if name in self.evidence.inferred and tensor.size == like.size:
+                tensor = tensor.reshaped(like.shape)
+            elif self.evidence.executor is None:
+                tensor = self._in_layout(name, readers.reconcile(ArrayTensor(like), tensor)[1], like)
+            else:
+                tensor = self._dequantized(key, tensor) if is_float(like) else tensor
+                if self._is_another_tensor(name, tensor, like):
+                    return None
         if tensor.origin.raw or (like is not None and not tensor.origin.shaped and tensor.shape != like.shape):
             wanted = "is not known without its inputs" if like is None else f"is {bracketed(like.shape)}"
             raise UsageError(f"{printable(key)} records no shape, and the model's {wanted}")
-        dtype = ours.dtype if ours is not None else (declared and declared.dtype) or tensor.dtype
+        dtype = ours.dtype if ours is not None else self.network.declared(name).dtype or tensor.dtype
         if isinstance(tensor, ArrayTensor) and tensor.origin.path is not None:  # it was parsed or inflated
             tensor = self.parsed.add(key, tensor.array(), tensor.origin)
         return _reading(key, tensor, ours, np.dtype(dtype))
 
-    def twin(self, name: str, ours: np.ndarray, guess: Reading | None, taken: Container[str]) -> Reading | None:
-        """The other side's tensor with these very values, if there is one and it beats the guess."""
-        precision = self.evidence.precision
-        within = twin_reach(precision)
-        if not is_float(ours) and (ours.size < 16 or name in self.network.measures):
+    def read_by_values(
+        self, name: str, ours: np.ndarray, guess: Reading | None, taken: Container[str]
+    ) -> Reading | None:
+        """The other side's tensor with these very values, if there is one and the guess lacks them."""
+        evidence = self.evidence
+        if not is_float(ours) and (ours.size < FEWEST_INTEGERS or name in self.network.measures):
             return None
-        if guess is not None and miss(ours, guess.values, masks=True).l2 <= (0.25 if precision == "int8" else within):
+        if is_uniform(ours) or (guess is not None and confirms_guess(ours, guess.values, evidence.precision)):
             return None
-        found = self.evidence.twins.find(ours, within if is_float(ours) else 0.0, taken)
-        return (
-            None
-            if found is None
-            else _reading(found, self.evidence.tensors[found].reshaped(ours.shape), ours, ours.dtype)
-        )
+        key = evidence.index.find(ours, pairing_limit(evidence.precision, ours.dtype), taken)
+        return None if key is None else _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
+
+    def _declared_like(self, name: str) -> np.ndarray | None:
+        declared = self.network.declared(name)
+        if declared.dtype is None or declared.lengths is None:
+            return None
+        return np.broadcast_to(np.zeros((), declared.dtype), declared.lengths)
+
+    def _is_another_tensor(self, name: str, tensor: Tensor, like: np.ndarray) -> bool:
+        """Whether a second model's tensor is a wrong guess, or holds quantised codes whose scale is not known."""
+        is_coded = is_float(like) and tensor.dtype.kind in "iu" and tensor.dtype.itemsize == 1
+        is_unlike = tensor.shape != like.shape or is_float(like) == is_integral(tensor.dtype)
+        return (is_unlike and name in self.evidence.guessed) or (is_coded and name not in self.network.outputs)
 
     def _dequantized(self, key: str, tensor: Tensor) -> Tensor:
         other = self.evidence.executor
@@ -111,32 +122,36 @@ class Adopter:
         """Many runtimes drop or add axes of length one, or keep every image channels-last. The report says so."""
         node = self.network.producer.get(name)
         op_type = node.op_type if node else ""
-        if like.ndim == tensor.ndim == 4 and tuple(tensor.shape[axis] for axis in CHANNELS_FIRST) == like.shape:
-            turned = tensor.transposed(CHANNELS_FIRST)
-            if self.channels_last and tensor.shape != like.shape:
-                return turned
-            begins = op_type not in LAYOUT_SETTERS and name not in self.network.outputs
-            if begins or self.channels_last:
-                error = miss(like, turned.array()).l2 if self.channels_last or tensor.shape != like.shape else 1.0
-                if error < 0.1 * min(miss(like, tensor.array()).l2, 1.0) or (self.channels_last and error > 0.5):
-                    self._learn("channels_last", f"{printable(name)} is channels-last in the dump, so such tensors")
-                    return turned
-        if tensor.shape != like.shape and _core(tensor.shape) == _core(like.shape):
-            if like.size == 1 and max(like.ndim, tensor.ndim) == 1:
-                return tensor.reshaped(like.shape)
-            is_unbatched = (
-                like.ndim > 2 and tensor.shape == like.shape[1:] and not op_type.startswith(("Reduce", "Arg"))
-            )
-            if self.squeezed or is_unbatched or not op_type.startswith(RANK_SETTERS):
-                shapes = f"{bracketed(tensor.shape)} in the dump and {bracketed(like.shape)} in the model"
-                self._learn("squeezed", f"{printable(name)} is {shapes}, so such tensors")
-                return tensor.reshaped(like.shape)
-        return tensor
+        if self._is_channels_last(name, op_type, tensor, like):
+            if not self.channels_last:
+                self.notes.append(f"{printable(name)} is channels-last in the dump, {_PUT_IN_LAYOUT}")
+            self.channels_last = True
+            return tensor.transposed(CHANNELS_FIRST)
+        if tensor.shape == like.shape or _squeezed(tensor.shape) != _squeezed(like.shape):
+            return tensor
+        if like.size == 1 and max(like.ndim, tensor.ndim) == 1:
+            return tensor.reshaped(like.shape)
+        if not self.squeezed:
+            is_unbatched = like.ndim > 2 and tensor.shape == like.shape[1:]
+            if op_type.startswith(REDUCTIONS if is_unbatched else RANK_SETTERS):
+                return tensor
+            shapes = f"{bracketed(tensor.shape)} in the dump and {bracketed(like.shape)} in the model"
+            self.notes.append(f"{printable(name)} is {shapes}, {_PUT_IN_LAYOUT}")
+            self.squeezed = True
+        return tensor.reshaped(like.shape)
 
-    def _learn(self, habit: str, subject: str) -> None:
-        if not getattr(self, habit):
-            setattr(self, habit, True)
-            self.notes.append(f"{subject} were put in the model's layout.")
+    def _is_channels_last(self, name: str, op_type: str, tensor: Tensor, like: np.ndarray) -> bool:
+        if tensor.ndim != IMAGE_RANK or tuple(tensor.shape[axis] for axis in CHANNELS_FIRST) != like.shape:
+            return False
+        is_ambiguous = tensor.shape == like.shape
+        if self.channels_last and not is_ambiguous:
+            return True
+        # Where the node itself sets the layout, another one is a fault and no convention.
+        if not self.channels_last and (is_ambiguous or op_type in LAYOUT_SETTERS or name in self.network.outputs):
+            return False
+        error = miss(like, tensor.transposed(CHANNELS_FIRST).array()).l2
+        is_nearer = CLEARLY_NEARER * error < min(miss(like, tensor.array()).l2, 1.0)
+        return is_nearer or (self.channels_last and error > FITS_NO_LAYOUT)
 
 
 def _reading(key: str, tensor: Tensor, ours: np.ndarray | None, dtype: np.dtype) -> Reading:
@@ -157,15 +172,15 @@ def _reading(key: str, tensor: Tensor, ours: np.ndarray | None, dtype: np.dtype)
 
 
 def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))) if a.itemsize <= 8 else False
+    return a.dtype != np.complex128 and np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
 
 
 def as_stored(ours: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if ours.dtype.kind not in "iu" or ours.dtype == dtype:
         return ours
-    if dtype == np.int32 and ours.itemsize == 8:  # runtimes without int64 clamp "to the end" in a Slice
+    if dtype == np.int32 and ours.itemsize > dtype.itemsize:  # runtimes without int64 clamp "to the end" in a Slice
         return np.asarray(np.clip(ours, -(2**31), 2**31 - 1))
-    return _cast(ours, dtype) if kind_of(dtype) == "f" and dtype.itemsize >= 4 else ours
+    return _cast(ours, dtype) if dtype in (np.float32, np.float64) else ours
 
 
 def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -173,5 +188,5 @@ def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return np.asarray(values, dtype, order="C")
 
 
-def _core(shape: Shape) -> Shape:
+def _squeezed(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1)
