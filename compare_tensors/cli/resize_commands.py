@@ -204,10 +204,11 @@ def grade(folder: str, outputs: str | None, onnxruntime: bool, provider: str | N
 
     Failures are grouped by cause. A missing output is no pass.
     """
+    from compare_tensors.report.findings import worded
     from compare_tensors.resizing import grade as job
 
     onnxruntime |= provider is not None
     if onnxruntime and outputs is not None:
         raise UsageError("grade either --outputs or --onnxruntime; leave one out")
     check_outputs([showing["heatmap"], showing["html"]], [folder, outputs])
-    shell.finish(Report(job.grade(folder, outputs, onnxruntime, provider)), **showing)
+    shell.finish(Report(job.grade(folder, worded, outputs, onnxruntime, provider)), **showing)

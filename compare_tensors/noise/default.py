@@ -9,7 +9,6 @@ from compare_tensors.core.errors import ReadError
 from compare_tensors.core.stats import Stats, measure, passes
 from compare_tensors.core.tensor import Pair
 from compare_tensors.core.tolerance import Tolerance
-from compare_tensors.core.wording import number
 from compare_tensors.noise.error import Excess, MeasuredError
 from compare_tensors.noise.limits import LEAST_BIAS, NoiseLimits, least_spread
 from compare_tensors.noise.masks import HUGE
@@ -17,7 +16,6 @@ from compare_tensors.noise.precision import FP32, PRECISIONS, Precision, fits, g
 from compare_tensors.noise.sample import PairSample
 from compare_tensors.noise.slices import SliceTotals
 from compare_tensors.results import Finding, Verdict
-from compare_tensors.results.findings import Worded
 from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 ARITHMETIC = ("fp32", "fp16", "bf16")  # that a run may have used, whatever it stored; TF32 rounds as fp16 does
@@ -188,14 +186,10 @@ def _noise(
 def _hints(coarser: Noise | None) -> tuple[Finding, ...]:
     if coarser is None:
         return ()
-    names = "fp16 or TF32" if coarser.precision == "fp16" else coarser.precision
+    from compare_tensors.results.tensor_findings import CoarserRun  # on use: that module is slow to import
+
     is_drift = coarser.yardstick is Yardstick.NETWORK
-    what = f"a deep network's drift in {names}" if is_drift else f"{names} arithmetic"
-    summary = f"The error has the size and form of {what}."
-    evidence = f"It is {number(coarser.steps, 2)} {coarser.precision} steps, and nothing in it stands out."
-    flags = f"--precision {coarser.precision}" + (" --drift" if is_drift else "")
-    params = {"format": coarser.precision, "drift": is_drift}
-    return (Worded("precision", summary, params, evidence, f"{flags}  # if that is how it ran", verified=False),)
+    return (CoarserRun(precision=coarser.precision, is_drift=is_drift, steps=coarser.steps, verified=False),)
 
 
 def _is_shared(structure: Structure, baseline: list[Structure]) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.core.stats import Stats
-from compare_tensors.report.findings import worded
+from compare_tensors.report.findings import pattern_text, worded
+from compare_tensors.report.findings.prediction import prediction_text
 from compare_tensors.results import Comparison, Finding, TensorResult
 
 SCHEMA = 1
@@ -99,7 +100,7 @@ def _tensor(result: TensorResult) -> dict[str, Any]:
         **({} if result.stats else {"reference_nonfinite": None, "candidate_nonfinite": None}),
         "percentiles": result.percentiles or None,
         "findings": result.findings,
-        "pattern": result.pattern or None,
-        "prediction": result.prediction,
+        "pattern": pattern_text(result.pattern) or None,
+        "prediction": result.prediction and {"summary": prediction_text(result.prediction), **vars(result.prediction)},
         "notes": result.notes,
     }

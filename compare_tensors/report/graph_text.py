@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from compare_tensors.core.wording import counted, listed, number, share, shortened
-from compare_tensors.report.findings import worded
+from compare_tensors.report.findings import pattern_text, worded
 from compare_tensors.report.set_text import unchecked_lines
 from compare_tensors.report.tensor_text import (
     aligned,
@@ -141,7 +141,7 @@ def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
     details += dict.fromkeys(finding.evidence for finding in causes)
     if not causes:
         details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]] + [
-            replay.pattern if replay else ""
+            pattern_text(replay.pattern) if replay else ""
         ]
     details += (f"Fix: {fix}" for fix in dict.fromkeys(finding.fix for finding in causes) if fix)
     if everything and first.span > 1:

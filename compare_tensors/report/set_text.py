@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from compare_tensors.core.wording import counted, listed, number, printable, shortened
+from compare_tensors.report.findings import pattern_text
 from compare_tensors.report.tensor_text import (
     aligned,
     described,
@@ -47,7 +48,9 @@ def _differing_lines(differing: Sequence[TensorResult], named: Sequence[str], ev
     wanted = set(named)
     for result in [result for result in rest if result.name in wanted][: None if everything else WORST_SHOWN]:
         body += labelled("Named", f"{shortened(result.name)}: {summary(result)}")
-        body += [f"  {line}" for line in finding_lines(result.findings) + labelled("Pattern", result.pattern)]
+        body += [
+            f"  {line}" for line in finding_lines(result.findings) + labelled("Pattern", pattern_text(result.pattern))
+        ]
     return body
 
 

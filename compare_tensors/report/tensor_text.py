@@ -7,7 +7,8 @@ from compare_tensors.core.stats import NonFinite, Stats, ValuePair
 from compare_tensors.core.stats.percentiles import EXACT_UP_TO
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import bracketed, counted, number, share
-from compare_tensors.report.findings import worded
+from compare_tensors.report.findings import pattern_text, worded
+from compare_tensors.report.findings.prediction import prediction_text
 from compare_tensors.report.noise_text import WAYS_TO_DECIDE, reason
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.noise import Yardstick
@@ -77,7 +78,7 @@ def tensor_lines(result: TensorResult, brief: bool = False) -> list[str]:
     lines = finding_lines(result.findings)
     if result.verdict == "incomplete":
         lines += labelled("Decide", *WAYS_TO_DECIDE)
-    lines += labelled("Pattern", result.pattern) + prediction_lines(result)
+    lines += labelled("Pattern", pattern_text(result.pattern)) + prediction_lines(result)
     stats = result.stats
     if stats is not None:
         lines += _tolerance_lines(result, stats)
@@ -103,7 +104,7 @@ def _tolerance_lines(result: TensorResult, stats: Stats) -> list[str]:
 
 
 def prediction_lines(result: TensorResult) -> list[str]:
-    return labelled("Classes", *result.prediction.summary.splitlines()) if result.prediction else []
+    return labelled("Classes", *prediction_text(result.prediction).splitlines()) if result.prediction else []
 
 
 def described(result: TensorResult) -> str:

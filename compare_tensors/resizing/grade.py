@@ -1,5 +1,4 @@
 """`grade`: a runtime's outputs for the conformance cases, with the failures grouped by cause."""
-# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
 import os
 import re
@@ -26,6 +25,7 @@ from compare_tensors.resizing.findings import JobCause, as_findings, finding, se
 from compare_tensors.resizing.quirks import quirks, quirks_behind
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison, TensorResult, Unchecked
+from compare_tensors.results.findings import Finding, Worded
 from compare_tensors.results.resize import ResizeResult, Table
 from resize_impl.frameworks.framework import Kwargs
 from resize_impl.identification import ResizeFinding
@@ -35,6 +35,8 @@ CASES_SHOWN = 4
 OUTPUT_FILE = re.compile(r"(actual|output|out|result|y)(_\w+)?(\.(?!log$)\w+)?")
 Fetch = Callable[[str], Tensor | None]
 """A case's output by the case's name; None if there is none."""
+Wording = Callable[[Finding], Worded]
+"""The report's, since a case's reasons are sentences."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class CaseGrade:
 
 
 def grade(
-    folder: str, outputs: str | None = None, onnxruntime: bool = False, provider: str | None = None
+    folder: str, worded: Wording, outputs: str | None = None, onnxruntime: bool = False, provider: str | None = None
 ) -> Comparison:
     """Outputs are in each case's folder, or in the set `outputs` by case name, or come from the real onnxruntime."""
     calls = read_manifest(folder)
@@ -57,7 +59,7 @@ def grade(
     grades, tensors = [], []
     with progress.track("Grading", len(calls)) as advance:
         for name, call in calls.items():
-            one, result = _graded(folder, name, call, fetch, onnxruntime)
+            one, result = _graded(folder, name, call, fetch, onnxruntime, worded)
             grades.append(one)
             tensors += [result] if result else []
             advance(1)
@@ -115,7 +117,7 @@ def _input(folder: str, name: str, position: int) -> np.ndarray:
 
 
 def _graded(
-    folder: str, name: str, call: Kwargs, fetch: Fetch, is_onnxruntime: bool
+    folder: str, name: str, call: Kwargs, fetch: Fetch, is_onnxruntime: bool, worded: Wording
 ) -> tuple[CaseGrade, TensorResult | None]:
     try:
         if (output := fetch(name)) is None:
@@ -138,9 +140,9 @@ def _graded(
     result = judging.diagnosed(result, has_resize_cause=bool(known or departures))
     reasons = {str(quirk.cause): quirk.summary for quirk in known}
     reasons |= {one.cause: sentence(one.summary) for one in departures if not one.is_alternative}
-    reasons |= {one.cause: one.summary for one in result.findings if one.verified}
+    reasons |= {one.cause: worded(one).summary for one in result.findings if one.verified}
     findings = *(quirk.finding() for quirk in known), *as_findings(departures), *result.findings
-    reasons = reasons or {JobCause.UNEXPLAINED.value: _symptom(result, y)}
+    reasons = reasons or {JobCause.UNEXPLAINED.value: _symptom(result, y, worded)}
     return CaseGrade(name, "fail", reasons), replace(result, findings=findings)
 
 
@@ -151,12 +153,13 @@ def _departures(x: np.ndarray, y: np.ndarray, call: Kwargs) -> tuple[ResizeFindi
         return ()
 
 
-def _symptom(result: TensorResult, y: np.ndarray) -> str:
+def _symptom(result: TensorResult, y: np.ndarray, worded: Wording) -> str:
     if result.stats is None:
         return f"Its shape is {bracketed(result.shape_candidate)}, not {bracketed(result.shape_reference)}."
     if not np.isfinite(y).any():
         return "It holds nothing but NaN or infinity."
-    return f"{result.stats.mismatched:,} of {counted(result.stats.count, 'value')} differ. {result.pattern}".strip()
+    pattern = worded(result.pattern).summary if result.pattern else ""
+    return f"{result.stats.mismatched:,} of {counted(result.stats.count, 'value')} differ. {pattern}".strip()
 
 
 def _report(grades: list[CaseGrade], tensors: list[TensorResult], advice: str) -> Comparison:

@@ -1,5 +1,4 @@
 """`INPUT OUTPUT`: which resize turned one into the other, or whether the stated one did and, if not, what did."""
-# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment, return-value"
 
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from compare_tensors.resizing import judging, model_input, pair_text, stating, s
 from compare_tensors.resizing.findings import as_findings, sentence
 from compare_tensors.resizing.pair_files import PairRequest, read_pair
 from compare_tensors.results import Comparison, TensorResult
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.findings import Finding
 from compare_tensors.results.resize import Coordinates, ResizeResult
 from resize_impl.identification.records import Identification, Undone
 from resize_impl.identification.rescaling import identify_preprocessing
@@ -32,7 +31,7 @@ def check_pair(request: PairRequest) -> Comparison:
         found = stating.explained(x, y, stated, notes) if stated else _identified(x, y, notes)
     except ri.ResizeError as error:
         raise UsageError(f"{sources[0]} to {sources[1]}: {error}") from error
-    ordinary: tuple[Worded, ...] = ()
+    ordinary: tuple[Finding, ...] = ()
     tensors = []
     if found.expected is not None:
         allowed = judging.allowance(x, y) if request.atol is None else request.atol
@@ -66,13 +65,13 @@ def _judged_by_atol(found: Identification, is_within: bool, notes: list[str]) ->
     return replace(found, ok=True, findings=(), notes=found.notes if found.ok else ())
 
 
-def _diagnosed(found: Identification, result: TensorResult) -> tuple[Identification, tuple[Worded, ...], TensorResult]:
+def _diagnosed(found: Identification, result: TensorResult) -> tuple[Identification, tuple[Finding, ...], TensorResult]:
     """The ordinary causes that hold, with the two records cleared of what those make needless."""
     result = judging.diagnosed(result, has_resize_cause=bool(found.findings))
     ordinary = tuple(one for one in result.findings if one.verified)
     if ordinary and not found.fit:
         found = replace(found, notes=())
-    return found, ordinary, replace(result, findings=(), pattern="" if found.findings or ordinary else result.pattern)
+    return found, ordinary, replace(result, findings=(), pattern=None if found.findings or ordinary else result.pattern)
 
 
 def _identified(x: np.ndarray, y: np.ndarray, notes: list[str]) -> Identification:

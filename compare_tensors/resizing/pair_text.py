@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from compare_tensors.core.wording import number
 from compare_tensors.resizing.findings import JobCause
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.findings import Finding
 from compare_tensors.results.resize import Table
 from resize_impl.frameworks.framework import Kwargs
 from resize_impl.frameworks.onnx import GRID
@@ -31,7 +31,7 @@ def identity(found: Identification) -> str:
     return f"{change} after a resize that is {identity(inner)}"
 
 
-def verdict_on(stated: Kwargs, found: Identification, ordinary: tuple[Worded, ...]) -> str:
+def verdict_on(stated: Kwargs, found: Identification, ordinary: tuple[Finding, ...]) -> str:
     """`ordinary` are the verified causes that are not those of a resize."""
     if found.ok:
         free = {name: value for name, value in found.attributes.items() if value and name not in stated}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from compare_tensors.results.graph import GraphResult
     from compare_tensors.results.prediction import Prediction
     from compare_tensors.results.resize import ResizeResult
+    from compare_tensors.results.tensor_findings import ErrorPattern
 
 Verdict = Literal["match", "differ", "incomplete"]
 
@@ -34,7 +35,7 @@ class TensorResult:
     budgets: tuple[Budget, ...] = ()
     percentiles: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # "abs", "ulp" -> "50" -> error
     findings: tuple[Finding, ...] = ()
-    pattern: str = ""  # what the error looks like, when no cause is verified
+    pattern: ErrorPattern | None = None  # what the error looks like, when no cause is verified
     prediction: Prediction | None = None
     name_candidate: str | None = None  # when it is another than `name`
     notes: tuple[str, ...] = ()
@@ -54,7 +55,7 @@ class TensorResult:
         assert self.stats is not None
         tolerance = replace(self.tolerance, atol=self.stats.passing_atol or self.tolerance.atol)
         return replace(
-            self, verdict="match", tolerance=tolerance, stats=self.stats.without_mismatches(), findings=(), pattern=""
+            self, verdict="match", tolerance=tolerance, stats=self.stats.without_mismatches(), findings=(), pattern=None
         )
 
     @property

@@ -16,7 +16,6 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Prediction:
-    summary: str  # one or two lines for the terminal
     axis: int
     rows: int
     top1: float  # share of rows that agree

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Table:
 @dataclass(frozen=True)
 class ResizeResult:
     headline: str  # follows the verdict
-    findings: tuple[Worded, ...] = ()
+    findings: tuple[Finding, ...] = ()
     tables: tuple[Table, ...] = ()  # matching calls, the fit, an audit's nodes, a suite's failures
     coordinates: tuple[Coordinates, ...] = ()
     data: Mapping[str, object] = field(default_factory=dict)  # the job's own JSON keys, as plain values and records

@@ -1,5 +1,7 @@
 """Data of several kinds, faults to plant in it, and the diagnosis of a pair of arrays."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 
@@ -8,15 +10,18 @@ from compare_tensors.causes.tensors import diagnose
 from compare_tensors.core.tensor import ArrayTensor, Pair
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
+from compare_tensors.report.findings import pattern_text, worded
 
 MEAN = np.float32([0.485, 0.456, 0.406]).reshape(3, 1, 1)
 STD = np.float32([0.229, 0.224, 0.225]).reshape(3, 1, 1)
 
 
 def diagnosed(reference, candidate, mask=None, **options):
+    """With the findings and the pattern as a user sees them."""
     pair = Pair(ArrayTensor(reference), ArrayTensor(candidate), None if mask is None else ArrayTensor(mask))
     parsed = Options.parse(**options)
-    return diagnose(pair, judge(pair, parsed), parsed)
+    result = diagnose(pair, judge(pair, parsed), parsed)
+    return replace(result, findings=tuple(map(worded, result.findings)), pattern=pattern_text(result.pattern))
 
 
 def causes(result):

@@ -6,6 +6,7 @@ import pytest
 from compare_tensors.causes.tensors.prediction import predict
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor, Pair
+from compare_tensors.report.findings.prediction import prediction_text
 from tests.diagnose.planted import noise, softmax
 
 
@@ -21,8 +22,8 @@ def test_agreement_and_margins():
     assert (result.axis, result.rows, result.changed) == (1, 3, 2)
     assert (result.top1, result.top5, result.top5_overlap) == pytest.approx((1 / 3, 2 / 3, 14 / 15))
     assert [tuple(vars(row).values()) for row in result.disagreements] == [((2,), 0, 6, 6, 7), ((1,), 6, 5, 0.5, 0.25)]
-    assert "1 of 3 rows" in result.summary
-    assert "from class 0 (margin 6) to class 6 (margin 7)" in result.summary
+    assert "1 of 3 rows" in prediction_text(result)
+    assert "from class 0 (margin 6) to class 6 (margin 7)" in prediction_text(result)
 
 
 def test_kl_of_probabilities_and_of_their_logits():

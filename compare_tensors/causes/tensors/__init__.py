@@ -1,5 +1,4 @@
 """Why two tensors differ. Each cause proposes on a sample; only the whole tensor verifies. See docs/causes.md."""
-# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from compare_tensors.core.tensor import Pair
 from compare_tensors.options import Options
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.noise import Yardstick
+from compare_tensors.results.tensor_findings import CoarserRun, TensorFinding
 
 __all__ = ["diagnose"]
 
@@ -35,12 +35,11 @@ def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult
         if findings and findings[0].verified:
             return replace(result, findings=tuple(findings))
         hints = list(same_values(case)) or findings or (partial_form(case) if case.aligned else [])
-        return replace(
-            result, findings=_with_flags(hints, result.findings), pattern=describe(case) if case.aligned else ""
-        )
+        pattern = describe(case) if case.aligned else None
+    return replace(result, findings=_with_flags(hints, result.findings), pattern=pattern)
 
 
-def _with_flags(hints: list[Finding], general: tuple[Finding, ...]) -> tuple[Finding, ...]:
+def _with_flags(hints: list[TensorFinding], general: tuple[Finding, ...]) -> tuple[Finding, ...]:
     """A hint from the values is more specific than the verdict's, but only the verdict's flags are known to pass."""
-    flags = {finding.cause: finding.fix for finding in general}
-    return tuple(replace(hint, fix=flags.get(hint.cause, hint.fix)) for hint in hints) or general
+    passing: dict[str, CoarserRun] = {finding.cause: finding for finding in general if isinstance(finding, CoarserRun)}
+    return tuple(replace(hint, passes_as=passing.get(hint.cause)) for hint in hints) or general

@@ -7,50 +7,48 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole, centred, dot, rms, unexplained
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.clip import cuts_enough
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest_scale
-from compare_tensors.causes.tensors.formats import FORMATS, FP32, Format, holding
-from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, opposite, real
+from compare_tensors.causes.tensors.curves import activation_step
+from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.causes.tensors.views import apply, everywhere, mapped, reduce
 from compare_tensors.core.gather import on_grid
 from compare_tensors.core.grid import choose_grid, thinned
 from compare_tensors.core.tensor import Tensor
-from compare_tensors.core.wording import number
+from compare_tensors.noise.formats import FORMATS, FP32, FloatFormat, holding
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.results.tensor_findings import Activated, ActivationName, Role, RoundedFirst, Temperature, opposite
 
 Function = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class _Activation:
-    name: str
-    code: str  # in terms of {x}
+    name: ActivationName
     of: Callable[[Tensor], Tensor]
     # How far the result can move when each input moves by a step of this format.
-    reach: Callable[[Tensor, Tensor, Format], Tensor]
+    reach: Callable[[Tensor, Tensor, FloatFormat], Tensor]
     axis: int | None = None
 
 
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
-
-
-def _elementwise(name: str, code: str, function: Function) -> _Activation:
-    def reach(source: Tensor, _: Tensor, form: Format) -> Tensor:
+def _elementwise(name: ActivationName, function: Function) -> _Activation:
+    def reach(source: Tensor, _: Tensor, form: FloatFormat) -> Tensor:
         return mapped(source, lambda x: np.nan_to_num(np.abs(function(x - np.sign(x) * form.step(x)) - function(x))))
 
-    return _Activation(name, code, lambda source: mapped(source, function), reach)
+    return _Activation(name, lambda source: mapped(source, function), reach)
 
 
 # Each with its function and its inverse.
-_ELEMENTWISE: tuple[tuple[str, str, Function, Function | None], ...] = (
-    ("ReLU", "np.maximum({x}, 0)", lambda x: np.maximum(x, 0), None),
-    ("sigmoid", "1 / (1 + np.exp(-{x}))", _sigmoid, lambda y: np.log(y / (1 - y))),
-    ("tanh", "np.tanh({x})", np.tanh, np.arctanh),
+_ELEMENTWISE: tuple[tuple[ActivationName, Function, Function | None], ...] = (
+    ("relu", lambda x: np.maximum(x, 0), None),
+    ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda y: np.log(y / (1 - y))),
+    ("tanh", np.tanh, np.arctanh),
 )
 
 
-def _softmax(name: str, axis: int) -> _Activation:
+def _softmax(name: ActivationName, axis: int) -> _Activation:
     def tops(source: Tensor) -> Tensor:
         return reduce(np.maximum, mapped(source, np.asarray), axis)
 
@@ -63,17 +61,14 @@ def _softmax(name: str, axis: int) -> _Activation:
             return mapped(powers, np.divide, totals)
         return mapped(moved, np.subtract, mapped(totals, np.log))
 
-    def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
+    def reach(source: Tensor, result: Tensor, form: FloatFormat) -> Tensor:
         def moved(x: np.ndarray, top: np.ndarray, y: np.ndarray) -> np.ndarray:
             both = form.step(x) + form.step(np.abs(top) + 1)
             return np.nan_to_num(y * np.expm1(np.minimum(both, 20)) if name == "softmax" else both, posinf=0)
 
         return mapped(source, moved, tops(source), result)
 
-    moved, total = f"{{x}} - {{x}}.max({axis}, keepdims=True)", f"sum({axis}, keepdims=True)"
-    if name == "softmax":
-        return _Activation(name, f"(e := np.exp({moved})) / e.{total}", of, reach, axis)
-    return _Activation(name, f"(z := {moved}) - np.log(np.exp(z).{total})", of, reach, axis)
+    return _Activation(name, of, reach, axis)
 
 
 def _l2_norm(axis: int) -> _Activation:
@@ -81,12 +76,10 @@ def _l2_norm(axis: int) -> _Activation:
         squares = reduce(np.add, apply(lambda x: np.square(real(x)), np.dtype(float), source), axis)
         return mapped(source, lambda x, total: x / np.sqrt(total).clip(1e-30).astype(x.dtype), squares)
 
-    def reach(source: Tensor, result: Tensor, form: Format) -> Tensor:
+    def reach(source: Tensor, result: Tensor, form: FloatFormat) -> Tensor:
         return mapped(source, lambda x, y: np.nan_to_num(2 * np.abs(y / x) * form.step(x)), result)
 
-    return _Activation(
-        "L2 norm", f"{{x}} / np.linalg.norm({{x}}, axis={axis}, keepdims=True).clip(1e-30)", of, reach, axis
-    )
+    return _Activation("l2-norm", of, reach, axis)
 
 
 def activation(case: Case) -> Iterator[Step]:
@@ -103,15 +96,8 @@ def activation(case: Case) -> Iterator[Step]:
 
 
 def _step(case: Case, role: Role, kind: _Activation) -> Step:
-    source, along = opposite(role), kind.axis is not None
-    return Step(
-        "activation",
-        f"The {role} has an extra {kind.name}{f' along axis {kind.axis}' * along}.",
-        {"function": kind.name.lower().replace(" ", "-"), "side": role} | ({"axis": kind.axis} if along else {}),
-        f"{source} = {kind.code.format(x=source)}",
-        case.changed(source, kind.of(case.tensor(source))),
-        repairs=0 if kind.name == "ReLU" else 3,
-    )
+    result = case.changed(opposite(role), kind.of(case.tensor(opposite(role))))
+    return activation_step(case, Activated(role, kind.name, kind.axis), result, 4, 0 if kind.name == "relu" else 3)
 
 
 def _temperature(case: Case, role: Role, scale: float) -> Step:
@@ -122,13 +108,8 @@ def _temperature(case: Case, role: Role, scale: float) -> Step:
     # Over a narrow range, and in half precision, an exponential cannot be told from a power.
     x = case.sample.sides(source)[0]
     is_like_a_power = rms(centred(x)) < 0.3 * rms(x) < 1.2 / abs(scale) and case.tolerance.rtol > 2e-3
-    divides = len(number(1 / scale, 6)) < len(number(scale, 6)) + (abs(scale) < 1)
-    how = f"divided by {number(1 / scale, 6)}" if divides else f"multiplied by {number(scale, 6)}"
     return Step(
-        "affine",
-        f"The {role}'s values were {how}{f' ({familiar[1]})' if familiar else ''} before its activation.",
-        {"axes": [], "scale": scale, "offset": 0.0, "before": "activation"},
-        f"{source} = {source} " + (f"/ {1 / scale:.13g}" if divides else f"* {scale:.13g}"),
+        Temperature(role, scale, familiar[1] if familiar else None),
         case.changed(source, mapped(case.tensor(source), lambda x: x * scale)),
         bits=math.inf if is_like_a_power else 12,
     )
@@ -137,15 +118,14 @@ def _temperature(case: Case, role: Role, scale: float) -> Step:
 def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> Iterator[Step]:
     """A lower precision before the activation, which leaves its results on no lattice."""
     left, source = step.result.sample, opposite(role)
-    if left.misfit > 0.1 or not left.failing.any() or kind.name == "ReLU":
+    if left.misfit > 0.1 or not left.failing.any() or kind.name == "relu":
         return
     tensor, values = case.tensor(source), case.sample.of(source)[case.sample.counted]
     stored = next((form for form in holding(values) if form != FP32), None)
     if stored:
         if not all_whole(values) and everywhere(stored.holds, case.pair.mask, mapped(tensor, np.asarray)):
-            summary, params = f"The {source} was rounded to {stored.name}.", {"format": stored.name, "side": source}
             mended = _within_reach(step.result, role, kind, tensor, stored)
-            yield Step("precision", summary, params, f"--precision {stored.precision}", mended, after=(step,))
+            yield Step(RoundedFirst(source, stored.name, is_activated=False), mended, after=(step,))
         return
     # The side with the activation may have started from rounded values; rounding ours alike then gives its results.
     glance = choose_grid(case.shape, size=max(16, 2**14 // (1 if kind.axis is None else case.shape[kind.axis])))
@@ -155,28 +135,25 @@ def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> It
         errors = np.abs(real(on_grid(kind.of(values), glance)) - wanted)
         return float(errors[np.isfinite(errors)].sum())
 
-    forms = [form for form in FORMATS[:-1] if form.dtype and 2.0**-12 < left.misfit * 4.0**form.fraction_bits < 2.0**6]
+    forms = [
+        form
+        for form in FORMATS.values()
+        if form.dtype and form != FP32 and 2.0**-12 < left.misfit * 4.0**form.fraction_bits < 2.0**6
+    ]
     # An error that the rounding of the results accounts for is not from before the activation.
     if not forms or (np.abs(left.flat(left.error)) <= left.grain(role) + 1e-5 * left.typical).all():
         return
     plain = error_after(tensor)
     # A tenth is left for the few values that drift took across a tie.
     if form := next((form for form in forms if error_after(mapped(tensor, form.nearest)) < plain / 10), None):
-        first = Step(
-            "precision",
-            f"The {role}'s values were rounded to {form.name} before its activation.",
-            {"format": form.name, "side": role, "before": "activation"},
-            f"{source} = {source}.astype({form.dtype}).astype({source}.dtype)",
-            case.changed(source, mapped(tensor, form.nearest)),
-        )
-        second = _step(first.result, role, kind)
-        if not second.result.passes:
-            first = replace(first, fix=f"--precision {form.precision}")
+        rounded = case.changed(source, mapped(tensor, form.nearest))
+        second = _step(rounded, role, kind)
+        if not (is_exact := second.result.passes):
             second = replace(second, result=_within_reach(second.result, role, kind, tensor, form))
-        yield replace(second, after=(first,))
+        yield replace(second, after=(Step(RoundedFirst(role, form.name, True, is_exact), rounded),))
 
 
-def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, form: Format) -> Case:
+def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, form: FloatFormat) -> Case:
     """The case without as much of each error as one step of the format, before the activation, accounts for."""
     result = case.tensor(opposite(role))
 
@@ -195,19 +172,19 @@ def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float
         return
     x, y = thinned(x, 512), thinned(y, 512)
     before, error_before = unexplained(x, y), np.square(x - y).sum()
-    for name, code, function, inverse in _ELEMENTWISE:
+    for name, function, inverse in _ELEMENTWISE:
         result = function(x)
         left = unexplained(result, y)
         # A scale or an offset may follow it, so a straight line is enough.
         fits = left < 0.1 * before or (left < 0.1 and np.square(result - y).sum() < 0.1 * error_before)
         if fits and (inverse or (cuts_enough(x, y, result) and np.count_nonzero(x < 0) > 1)):
-            yield _elementwise(name, code, function), 1.0
+            yield _elementwise(name, function), 1.0
         if inverse and left > 1e-9 and -1 <= y.min() <= y.max() <= 1:
             inside = (np.abs(inner := inverse(y)) < 3) & np.isfinite(x)
             if inside.sum() >= 8 and unexplained(x[inside], inner[inside]) < 1e-3 * min(before, left):
                 scale = float(dot(x[inside], inner[inside]) / dot(x[inside], x[inside]))
                 if 0 < abs(scale) < math.inf:
-                    yield _elementwise(name, code, function), scale
+                    yield _elementwise(name, function), scale
 
 
 def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
@@ -217,18 +194,18 @@ def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:
     known = y[sample.counted & ~np.isnan(y)]
     if known.size < 3 or known.max() > 1.01:
         return
-    lowest, usable = known.min(), sample.counted & np.isfinite(x) & (x > MASK_LEVEL)
+    lowest, usable = known.min(), sample.counted & np.isfinite(x) & (x > MASKED)
     # A row with one value in it has the norm one whatever that value is.
     may_be_normed = lowest >= -1.01 and np.count_nonzero((np.abs(known) < 0.99) & (np.abs(known) > 1e-4)) >= 3
     for axis in reversed(range(x.ndim)):
         if case.shape[axis] == 1:
             continue
         complete = sample.shape[axis] == case.shape[axis] and case.pair.mask is None
-        slopes = {}
+        slopes: dict[ActivationName, float] = {}
         if lowest >= 0 and _adds_up(y, axis, complete):
             slopes["softmax"] = _slope(x, np.log(y), y * usable, axis)
         if known.max() <= 1e-6 and _adds_up(np.exp(y), axis, complete):
-            slopes["log-softmax"] = _slope(x, y, 1.0 * (usable & (y > MASK_LEVEL)), axis)
+            slopes["log-softmax"] = _slope(x, y, 1.0 * (usable & (y > MASKED)), axis)
         for name, slope in slopes.items():
             if abs(slope - 1) < 0.1 or (math.isnan(slope) and _same_peaks(x, y, axis)):
                 yield _softmax(name, axis), 1.0

@@ -7,23 +7,26 @@ from dataclasses import replace
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole, median
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.proof import BITS_PER_NUMBER
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Chain, Step
 from compare_tensors.causes.tensors.constants import (
     familiar_normalisation,
     familiar_scale,
     preprocessing_near,
     simplest_scale,
 )
-from compare_tensors.causes.tensors.curves import straightness
+from compare_tensors.causes.tensors.curves import mimics_a_curve, straightness
 from compare_tensors.causes.tensors.lines import Line, best_line, for_every_group
-from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, Sample, opposite
+from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.views import apply
 from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor
-from compare_tensors.core.wording import number
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.results.tensor_findings import Affine, Normalisation, Role, Shifted, opposite
 
-_LISTED = 4096  # parameters that go into the report
+_COLOURS = 4  # channels of an image, at most
 
 
 def affine(case: Case) -> Iterator[Step]:
@@ -81,14 +84,46 @@ def mostly_scaled(case: Case) -> Iterator[Step]:
 
 def _steps(case: Case, line: Line, parameters: int, provable: bool = True) -> Iterator[Step]:
     """Undo it on the candidate; or do it to the reference, which keeps a candidate's rounding in sight."""
-    summary, params = _described(line, case.shape)
     sample, parameters, changed = case.sample, max(1, parameters), line.changed.mean()
-    partial = bool(line.varies) and (changed <= 0.5 or (changed < 1 and len(line.varies) > 1))
-    bits = 4 + 10 * parameters - 6 * ("constant" in params) if provable else math.inf
+    is_partial = bool(line.varies) and (changed <= 0.5 or (changed < 1 and len(line.varies) > 1))  # as a region is
+    constant = _constant(line, case.shape)
+    bits = 4 + BITS_PER_NUMBER * parameters - (6 if constant else 0) if provable else math.inf
     whole = {role: all_whole(sample.sides(role)[0]) for role in ROLES}
     for role in ROLES[::-1] if whole["candidate"] else ROLES:
-        tensor, fix = _transformed(case, line, role, whole[opposite(role)] and _nearly_whole(sample, line, role))
-        yield Step("affine", summary, params, fix, case.changed(role, tensor), bits, 3 * parameters + 1, partial)
+        multiplies, factors = _as_written(line, role)
+        finding = Affine(
+            case.shape,
+            line.varies,
+            line.form,
+            scale=tuple(line.scale.ravel().tolist()),
+            offset=tuple(line.offset.ravel().tolist()),
+            constant=constant,
+            changed=role,
+            multiplies=multiplies,
+            factors=tuple(factors.ravel().tolist()),
+            from_integers=is_integral(case.tensor(role).dtype),
+            to_integers=whole[opposite(role)] and _nearly_whole(sample, line, role),
+            spares_masks=bool(sample.blanked.any()),
+        )
+        result = case.changed(role, _transformed(case, finding, factors, line.offset))
+        yield Step(finding, result, bits, 3 * parameters + 1, is_doubtful=is_partial, is_lookalike=_is_lookalike)
+
+
+def _constant(line: Line, shape: Shape) -> str | Normalisation | None:
+    if line.varies:
+        return familiar_normalisation(line.scale.ravel(), line.offset.ravel())
+    familiar = familiar_scale(line.scale.item(), 1e-5 * abs(line.scale.item()), shape)
+    return familiar[1] if familiar else None
+
+
+def _is_lookalike(chain: Chain) -> bool:
+    match [step.finding for step in chain.steps[-2:]]:
+        case [
+            Shifted(offsets, is_flat=False),
+            Affine(axes=axes),
+        ]:  # in a patch of sky, each colour is a line of the next
+            return any(offsets[axis] and chain.start.shape[axis] <= _COLOURS for axis in axes)
+    return mimics_a_curve(chain)
 
 
 def _nearly_whole(sample: Sample, line: Line, role: Role) -> bool:
@@ -97,95 +132,32 @@ def _nearly_whole(sample: Sample, line: Line, role: Role) -> bool:
     return math.sqrt(line.residual / sample.usable.sum()) < 0.003 * scale
 
 
-def _transformed(case: Case, line: Line, role: Role, rounded: bool) -> tuple[Tensor, str]:
-    source, other, blanks = case.tensor(role), case.tensor(opposite(role)), bool(case.sample.blanked.any())
+def _transformed(case: Case, how: Affine, factors: np.ndarray, offsets: np.ndarray) -> Tensor:
+    role = how.changed
+    source, other = case.tensor(role), case.tensor(opposite(role))
     dtype = working_dtype(source.dtype)
     if is_integral(source.dtype) and not is_integral(other.dtype):
         dtype = working_dtype(source.dtype, other.dtype)
-    multiplies, factors = _as_written(line, role)
-    operation = np.multiply if multiplies else np.divide
+    operation = np.multiply if how.multiplies else np.divide
 
     def function(values: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> np.ndarray:
         values = values.astype(dtype, copy=False)
         result = operation(values - offset, scale) if role == "candidate" else operation(values, scale) + offset
-        if rounded:
+        if how.to_integers:
             result = np.where(np.abs(result - np.rint(result)) < 0.1, np.rint(result), result)
         return result
 
     def sparing_masks(values: np.ndarray, other: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        kept = (values <= MASK_LEVEL) & (np.abs(values - other) <= 0.01 * np.abs(other))
+        kept = (values <= MASKED) & (np.abs(values - other) <= 0.01 * np.abs(other))
         return np.where(kept, other, function(values, scale, offset))
 
-    constants = [ArrayTensor(values.astype(np.finfo(dtype).dtype)) for values in (factors, line.offset)]
-    tensor = (
-        apply(sparing_masks, dtype, source, other, *constants) if blanks else apply(function, dtype, source, *constants)
-    )
-    return tensor, _fix(line, role, is_integral(source.dtype), rounded, blanks)
+    constants = [ArrayTensor(values.astype(np.finfo(dtype).dtype)) for values in (factors, offsets)]
+    if how.spares_masks:
+        return apply(sparing_masks, dtype, source, other, *constants)
+    return apply(function, dtype, source, *constants)
 
 
 def _as_written(line: Line, role: Role) -> tuple[bool, np.ndarray]:
     """Whether to multiply or divide, and by what: x / 255 is what was written, and rounds unlike x * 0.0039..."""
     inverted = not line.varies and len(f"{1 / line.scale.item():.13g}") < len(f"{line.scale.item():.13g}")
     return (role == "reference") != inverted, 1 / line.scale if inverted else line.scale
-
-
-def _fix(line: Line, role: Role, integral: bool, rounded: bool, blanks: bool) -> str:
-    if line.scale.size > _LISTED:
-        return ""
-
-    def spelled(values: np.ndarray, name: str) -> str:
-        if not line.varies:
-            return f"{values.item():.13g}"
-        listed = f"[{', '.join(f'{value:.6g}' for value in values.ravel())}]" if values.size <= 4 else name
-        shape = values.shape[line.varies[0] :]
-        return f"np.reshape({listed}, {shape})" if len(shape) > 1 else f"np.array({listed})"
-
-    multiplies, factors = _as_written(line, role)
-    scaling = f" {'*' if multiplies else '/'} {spelled(factors, 'scale')}" * bool((factors != 1).any())
-    offset = f" {'+' if role == 'reference' else '-'} {spelled(line.offset, 'offset')}" * bool(line.offset.any())
-    text = f"{role}.astype(float)" if integral else role
-    text = f"({text}{offset}){scaling}" if role == "candidate" and scaling and offset else f"{text}{scaling}{offset}"
-    if line.scale.size == 3 and role == "candidate" and scaling and offset and (line.offset < 0).all():
-        # In this form the numbers of a normalisation are its std and mean.
-        text = f"{role} * {spelled(1 / line.scale, '')} + {spelled(-line.offset / line.scale, '')}"
-    text = text.replace(" - -", " + ").replace(" + -", " - ")
-    text = f"np.rint({text})" if rounded else text
-    text = f"np.where({role} <= {MASK_LEVEL:g}, {role}, {text})" if blanks else text
-    return f"{role} = {text}" + ("  # the values are in params" if line.scale.size > 4 else "")
-
-
-def _described(line: Line, shape: Shape) -> tuple[str, dict]:
-    if not line.varies:
-        scale, offset = line.scale.item(), line.offset.item()
-        params: dict = {"axes": [], "scale": scale, "offset": offset}
-        familiar = familiar_scale(scale, 1e-5 * abs(scale), shape)
-        clauses = []
-        if scale != 1:
-            divides = abs(scale) < 1 and (len(number(1 / scale, 6)) <= len(number(scale, 6)))
-            clauses.append(f"divided by {number(1 / scale, 6)}" if divides else f"times {number(scale, 6)}")
-        if familiar:
-            params["constant"] = familiar[1]
-            clauses[0] += f" ({familiar[1]})"
-        if offset:
-            clauses.append(f"{'plus' if offset > 0 else 'minus'} {number(abs(offset), 6)}")
-        return f"The candidate is the reference {', '.join(clauses)}.", params
-    params = {"axes": list(line.varies)} | ({"axis": line.varies[0]} if len(line.varies) == 1 else {})
-    if line.scale.size <= _LISTED:
-        params |= {"scale": line.scale.ravel().tolist(), "offset": line.offset.ravel().tolist()}
-    if line.scale.size == 3 and (known := familiar_normalisation(line.scale.ravel(), line.offset.ravel())):
-        summary = f"Along axis {line.varies[0]}, the {known[1]} is {known[2]}."
-        return summary, params | {"constant": known[0], "side": known[1]}
-
-    def span(values: np.ndarray) -> str:
-        if values.size <= 4:
-            return f"[{', '.join(number(value, 4) for value in values.ravel().tolist())}]"
-        return f"{number(float(values.min()))} to {number(float(values.max()))}"
-
-    clauses = [f"scaled by {span(line.scale)}"] * (line.form != "offset")
-    clauses += [f"offset by {span(line.offset)}"] * (line.form != "scale")
-    rest = [axis for axis, length in enumerate(shape) if length > 1 and axis not in line.varies]
-    if len(line.varies) == 1:
-        where = f"index of axis {line.varies[0]}"
-    else:
-        where = f"row along axis {rest[0]}" if len(rest) == 1 else f"index of axes {', '.join(map(str, line.varies))}"
-    return f"For each {where}, the candidate is the reference {' and '.join(clauses)}.", params

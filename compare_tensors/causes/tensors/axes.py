@@ -4,55 +4,48 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.fits import rms
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Chain, Step
 from compare_tensors.causes.tensors.probe import Probe
 from compare_tensors.causes.tensors.reorder import reversed_axis
-from compare_tensors.causes.tensors.sample import Role, opposite
 from compare_tensors.causes.tensors.views import reshape, transpose
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor, row_major_strides
-from compare_tensors.core.wording import bracketed
 from compare_tensors.noise import choose_tolerance
 from compare_tensors.options import Options
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.tensor_findings import CandidateTransposed, ReferenceTransposed, Reshaped, Role, opposite
 
 _CONVINCING = 0.9  # the right layout scores 1.2 under any scale
-_LAYOUTS = {
-    (0, 2, 3, 1): "NHWC for NCHW",
-    (0, 3, 1, 2): "NCHW for NHWC",
-    (0, 2, 3, 4, 1): "NDHWC for NCDHW",
-    (0, 4, 1, 2, 3): "NCDHW for NDHWC",
-    (1, 2, 0): "HWC for CHW",
-    (2, 0, 1): "CHW for HWC",
-    (2, 3, 1, 0): "HWIO for OIHW",
-    (3, 2, 0, 1): "OIHW for HWIO",
-    (1, 0): "transposed, or in Fortran order",
-}
+_EXACT = 1.6  # a score that leaves no room for a better layout
 
 
 def reshaped(case: Case) -> Iterator[Step]:
     if not case.aligned and case.pair.reference.size == case.pair.candidate.size:
-        told = _reshaping(case.pair)
         result = case.moved("candidate", lambda tensor: reshape(tensor, case.shape))
-        yield Step(told.cause, told.summary, told.params, told.fix, result, bits=0, repairs=0)
+        finding, is_doubtful = Reshaped(case.shape, case.pair.candidate.shape), result.sample.misfit > 0.01
+        yield Step(finding, result, 0, 0, is_evident=True, is_doubtful=is_doubtful, is_lookalike=_passes_in_any_order)
 
 
-def too_small_to_search(pair: Pair, options: Options) -> list[Worded]:
+def _passes_in_any_order(chain: Chain) -> bool:
+    """Values that differ by more than rounding, but are all within the tolerance of each other."""
+    sample = chain.case.sample
+    jitter = 2 * rms(sample.grain("reference")) + 1e-4 * sample.typical
+    return not (sample.misfit < 0.5 or sample.deviation <= jitter or sample.usable.sum() < 16)
+
+
+def too_small_to_search(pair: Pair, options: Options) -> list[Reshaped]:
     """Of one value or none, nothing can be said but that it is the same in another shape."""
     if pair.reference.shape == pair.candidate.shape or not pair.reference.size == pair.candidate.size == 1:
         return []
     flat = Pair(reshape(pair.reference, (1,)), reshape(pair.candidate, (1,)))
-    return [_reshaping(pair)] if passes(flat, choose_tolerance(flat, options)) else []
-
-
-def _reshaping(pair: Pair) -> Worded:
-    shape, given = pair.reference.shape, pair.candidate.shape
-    summary = f"The values are in the same order, with the shape {bracketed(given)} for {bracketed(shape)}."
-    return Worded("reshaped", summary, {"shape": list(shape)}, fix=f"candidate = candidate.reshape({shape})")
+    return (
+        [Reshaped(pair.reference.shape, pair.candidate.shape)] if passes(flat, choose_tolerance(flat, options)) else []
+    )
 
 
 def axis_order(case: Case) -> Iterator[Step]:
@@ -61,9 +54,9 @@ def axis_order(case: Case) -> Iterator[Step]:
         return
     proposed = set()
     for step in itertools.chain(_by_all_values(case), _by_colour_planes(case)):
-        fixes = tuple(part.fix for part in (*step.after, step))
-        if fixes not in proposed:
-            proposed.add(fixes)
+        findings = tuple(part.finding for part in (*step.after, step))
+        if findings not in proposed:
+            proposed.add(findings)
             yield step
 
 
@@ -74,8 +67,8 @@ def _by_all_values(case: Case) -> Iterator[Step]:
     floor = case.score_to_beat
     bits = math.log2(1 + len(ours) + len(theirs))
 
-    def in_transposed_reference(orders: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        return _strides(reference.shape, orders) @ indices
+    def in_transposed_reference(orders: np.ndarray, which: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return _strides(reference.shape, orders[which]) @ indices
 
     def in_transposed_candidate(which: np.ndarray, indices: np.ndarray) -> np.ndarray:
         flat, strides = case.probe.flat(indices), _strides(candidate.shape, theirs[which])
@@ -86,20 +79,16 @@ def _by_all_values(case: Case) -> Iterator[Step]:
     lengths = [n for n in candidate.shape if n > 1]
     fits = len(lengths) == sum(n > 1 for n in reference.shape)
     admitted = ours[(np.array(reference.shape)[ours] == lengths).all(1)] if fits else ours[:0]
-    found = case.probe.best(
-        candidate, len(admitted), lambda which, at: in_transposed_reference(admitted[which], at), floor=-1
-    )
-    if (found and found[0][1] > 1.6) or not (len(ours) or len(theirs)):
-        others: list[tuple[float, bool, np.ndarray]] = []
-    else:
-        best = case.probe.best(candidate, len(ours), lambda w, at: in_transposed_reference(ours[w], at), floor=floor)
-        others = [(score, True, ours[i]) for i, score in best]
-        best = case.probe.best(candidate, len(theirs), in_transposed_candidate, floor=floor)
-        others += [(score, False, theirs[i]) for i, score in best]
+    found = case.probe.best(candidate, len(admitted), partial(in_transposed_reference, admitted), floor=-1)
     lead = max((score for _, score in found), default=0.0)
-    for score, of_reference, order in sorted(others, key=lambda entry: -entry[0])[:2]:
-        if score > lead + 1e-3:
-            yield _stored_as(case, order, bits) if of_reference else _transposed_back(case, order, bits)
+    if lead <= _EXACT:
+        best = case.probe.best(candidate, len(ours), partial(in_transposed_reference, ours), floor=floor)
+        others = [(score, partial(_stored_as, case, ours[i])) for i, score in best]
+        best = case.probe.best(candidate, len(theirs), in_transposed_candidate, floor=floor)
+        others += [(score, partial(_transposed_back, case, theirs[i])) for i, score in best]
+        yield from (
+            step(bits) for score, step in sorted(others, key=lambda entry: -entry[0])[:2] if score > lead + 1e-3
+        )
     for i, score in found:
         if score > floor or not case.aligned or len(admitted) == 1:
             yield _stored_as(case, admitted[i], math.log2(len(admitted)) - 6 * (not case.aligned))
@@ -118,7 +107,7 @@ def _by_colour_planes(case: Case) -> Iterator[Step]:
         if axis is not None:  # first, while the channels still have an axis
             step = reversed_axis(case, axis)
             yield replace(_transposed_back(step.result, order, bits), after=(step,))
-        step = _reference_restored(case, order, bits)
+        step = _transposed_back(case, order, bits, "reference")
         yield step if axis is None else replace(reversed_axis(step.result, axis, "reference"), after=(step,))
 
 
@@ -150,52 +139,24 @@ def _stored_as(case: Case, moved: np.ndarray, bits: float) -> Step:
     given = case.pair.candidate.shape
     axes = _with_unit_axes(case.shape, moved, given)
     stored, back = tuple(case.shape[axis] for axis in axes), tuple(np.argsort(axes).tolist())
-    summary = f"The candidate has the reference's axes in the order {bracketed(axes)}{_named(axes)}"
-    params = {"axes": list(axes), "transpose": list(back), "stored_shape": list(stored)}
-    if stored == given:
-        earlier = case.options.transpose or range(len(back))
-        flag = ",".join(str(earlier[axis] % len(back)) for axis in back)
-        fix = f"candidate = candidate.transpose({back})  # or --transpose {flag}"
-    else:
-        summary += f", although its shape says {bracketed(given)}"
-        fix = f"candidate = candidate.reshape({stored}).transpose({back})"
-
-    def move(tensor: Tensor) -> Tensor:
-        return transpose(reshape(tensor, stored), back)
-
-    return Step("axis-order", summary + ".", params, fix, case.moved("candidate", move), bits)
+    earlier = case.options.transpose or range(len(back))
+    flag = tuple(earlier[axis] % len(back) for axis in back) if stored == given else ()
+    result = case.moved("candidate", lambda tensor: transpose(reshape(tensor, stored), back))
+    return Step(CandidateTransposed(axes, stored, given, flag), result, bits)
 
 
-def _transposed_back(case: Case, moved: np.ndarray, bits: float) -> Step:
-    """The reference holds candidate.transpose(axes)."""
-    axes = _with_unit_axes(case.pair.candidate.shape, moved, case.shape)
-    return Step(
-        "axis-order",
-        f"The reference has the candidate's axes in the order {bracketed(axes)}{_named(axes)}, "
-        f"although its shape says {bracketed(case.shape)}.",
-        {"transpose": list(axes), "reshape": list(case.shape)},
-        f"candidate = candidate.transpose({axes}).reshape({case.shape})",
-        case.moved("candidate", lambda tensor: reshape(transpose(tensor, axes), case.shape)),
-        bits,
-    )
-
-
-def _reference_restored(case: Case, moved: np.ndarray, bits: float) -> Step:
-    """The same cause, undone on the reference: a scale for each channel needs the channels on an axis."""
+def _transposed_back(case: Case, moved: np.ndarray, bits: float, role: Role = "candidate") -> Step:
+    """The reference holds candidate.transpose(axes). Undone on the reference, its channels get an axis to scale."""
     shape = case.pair.candidate.shape
     axes = _with_unit_axes(shape, moved, case.shape)
-    stored, back = tuple(shape[axis] for axis in axes), tuple(np.argsort(axes).tolist())
-    return replace(
-        _transposed_back(case, moved, bits),
-        params={"side": "reference", "transpose": list(back), "stored_shape": list(stored)},
-        fix=f"reference = reference.reshape({stored}).transpose({back})",
-        result=case.moved("reference", lambda tensor: transpose(reshape(tensor, stored), back)),
-    )
+    stored = tuple(shape[axis] for axis in axes)
 
+    def move(tensor: Tensor) -> Tensor:
+        if role == "candidate":
+            return reshape(transpose(tensor, axes), case.shape)
+        return transpose(reshape(tensor, stored), np.argsort(axes).tolist())
 
-def _named(axes: Shape) -> str:
-    name = _LAYOUTS.get(axes) or ("Fortran order" if axes == tuple(range(len(axes)))[::-1] else "")
-    return f" ({name})" if name else ""
+    return Step(ReferenceTransposed(axes, stored, case.shape, role), case.moved(role, move), bits)
 
 
 def _with_unit_axes(shape: Shape, moved: np.ndarray, wanted: Shape) -> Shape:

@@ -8,34 +8,22 @@ import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.faulty import Counts, fills, is_no_accident, spatial_axes, stands_out
-from compare_tensors.causes.tensors.shift import spelled
 from compare_tensors.causes.tensors.views import both, window
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Box, Shape, extent
-from compare_tensors.core.wording import share
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.tensor_findings import WrongBorder
 
 
-def border(case: Case, counts: Counts) -> Worded | None:
+def border(case: Case, counts: Counts) -> WrongBorder | None:
     shape = case.shape
     for spanned, widths in _frames(shape, counts):
-        core = tuple(slice(widths.get(a, (0, 0))[0], n - widths.get(a, (0, 0))[1]) for a, n in enumerate(shape))
+        margins = tuple(widths.get(axis, (0, 0)) for axis in range(len(shape)))
+        core = tuple(slice(first, n - last) for (first, last), n in zip(margins, shape, strict=True))
         region = 1 - math.prod(max(0, n) for n in extent(core)) / math.prod(shape)
         if region > 0.8 or not is_no_accident(counts, region, 4 * len(widths)):
             continue
         if fills(counts, tuple(widths), region, spanned) and _passes_clearly(case, core):
-            ends = (
-                " and ".join(f"{word} {n}" for word, n in zip(("first", "last"), edges, strict=True) if n)
-                + f" of axis {axis}"
-                for axis, edges in widths.items()
-            )
-            pairs = [list(edges) for edges in widths.values()]
-            return Worded(
-                "border",
-                f"Only the edges are wrong: the {', and the '.join(ends)}.",
-                {"axes": list(widths), "widths": pairs, "width": max(map(max, pairs))},
-                f"The other {share(1 - region, 1)} of the values, {spelled(core, shape)}, pass.",
-            )
+            return WrongBorder(margins, region)
     return None
 
 

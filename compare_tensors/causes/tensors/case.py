@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from compare_tensors.causes.tensors.probe import PROMISING, Probe
-from compare_tensors.causes.tensors.sample import Role, Sample
+from compare_tensors.causes.tensors.sample import Sample
 from compare_tensors.causes.tensors.views import both
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.gather import held, on_grid
@@ -23,6 +22,7 @@ from compare_tensors.noise import choose_tolerance, judge
 from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.options import Options
 from compare_tensors.results.noise import Noise
+from compare_tensors.results.tensor_findings import Role
 
 NOISE_OUTSIDE = 0.25  # of the values, at most
 DRIFT_LEFT = 0.1
@@ -176,18 +176,3 @@ class Case:
 
 def witnesses_of(stats: Stats | None) -> tuple[Shape, ...]:
     return tuple(tuple(element.index) for element in stats.worst[:1] if element.index) if stats else ()
-
-
-@dataclass(frozen=True)
-class Step:
-    """A proposal: a cause, and the case that is left once it is accounted for."""
-
-    cause: str
-    summary: str
-    params: Mapping[str, Any]
-    fix: str  # a statement about the arrays `reference` and `candidate`
-    result: Case
-    bits: float = 4.0  # what choosing this one among its kind could buy by chance, on the sample; inf for a hint
-    repairs: int = 4  # the independent failing values that it must have to work on
-    partial: bool = False  # it changes only a small part, as a faulty region would
-    after: tuple[Step, ...] = ()  # steps that come with it and before it

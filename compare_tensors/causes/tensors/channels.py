@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.reorder import reversed_axis
 from compare_tensors.core.tensor import ArrayTensor, Shape
+from compare_tensors.results.tensor_findings import ChannelsMoved, Reshaped
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,12 @@ class Arrangement:
             return case.moved("candidate", lambda tensor: ArrayTensor(arranged, tensor.origin))
 
         plain = replace(self, is_reversed=False).of(values)
-        batch = {-1: "has no batch axis", 1: "has a batch axis"}.get(values.ndim - self.rank)
         if self.held != self.axis:
             order = [*range(values.ndim)]
             order.insert(self.axis % values.ndim, order.pop(self.held))
-            summary = f"The candidate has its channels {'last' if self.held == -1 else 'first'}"
-            fix = f"candidate = candidate.transpose({tuple(order)})" + f".reshape({plain.shape})" * bool(batch)
-            params = {"transpose": order, "reshape": list(plain.shape)}
-            steps.append(
-                Step("axis-order", summary + f", and {batch}" * bool(batch) + ".", params, fix, holding(plain))
-            )
-        elif batch:
-            params, fix = {"shape": list(plain.shape)}, f"candidate = candidate.reshape({plain.shape})"
-            steps.append(Step("reshaped", f"The candidate {batch}.", params, fix, holding(plain)))
+            steps.append(Step(ChannelsMoved(tuple(order), plain.shape, are_last=self.held == -1), holding(plain)))
+        elif values.ndim != self.rank:
+            steps.append(Step(Reshaped(plain.shape, values.shape, is_batch_axis=True), holding(plain)))
         if self.is_reversed:
             step = reversed_axis(holding(plain), self.axis % self.rank)
             steps.append(replace(step, result=holding(self.of(values))))

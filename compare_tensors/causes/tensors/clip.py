@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from compare_tensors.causes.proof import LEAST_BITS
-from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.sample import ROLES, Role, opposite
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.curves import activation_step
+from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.causes.tensors.views import mapped
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.tensor import Box
-from compare_tensors.core.wording import number
+from compare_tensors.results.tensor_findings import Clipped, Role, opposite
 
 _FAMILIAR = (0, 1, -1, 6, 255)
 
@@ -58,10 +60,6 @@ def _ends(values: np.ndarray) -> tuple[float, float]:
     return np.fmin.reduce(values, None, initial=np.inf), np.fmax.reduce(values, None, initial=-np.inf)
 
 
-def _spelled(bound: float) -> str:
-    return str(np.float32(bound) if float(np.float32(bound)) == bound else bound)
-
-
 def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
     source, tolerance = opposite(role), case.tolerance
     lows, highs = _over_boxes(case, role, _ends)
@@ -73,20 +71,5 @@ def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
     # One value cut short is any outlier. It is a clip if several stop at the same bound, or two at a familiar one.
     if max(below, above) < 3 and not (below + above >= 2 and all(math.isinf(b) or b in _FAMILIAR for b in (low, high))):
         return
-    bounds = {"min": low if below else None, "max": high if above else None}
-    if (low, high) == (0, math.inf):
-        name, code = "ReLU", f"np.maximum({source}, 0)"
-    else:
-        ends_named = zip(("below", "above"), bounds.values(), strict=True)
-        name = "clip, " + " and ".join(f"{word} at {number(b, 6)}" for word, b in ends_named if b is not None)
-        name += " (ReLU6)" * ((low, high) == (0, 6))
-        code = f"np.clip({source}, {', '.join('None' if b is None else _spelled(b) for b in bounds.values())})"
-    yield Step(
-        "activation",
-        f"The {role} has an extra {name}.",
-        {"function": "relu" if name == "ReLU" else "clip", "side": role, **bounds},
-        f"{source} = {code}",
-        case.changed(source, mapped(case.tensor(source), lambda values: values.clip(low, high))),
-        bits=12,
-        repairs=0,
-    )
+    result = case.changed(source, mapped(case.tensor(source), lambda values: values.clip(low, high)))
+    yield activation_step(case, Clipped(role, low if below else None, high if above else None), result, 12, 0)

@@ -2,11 +2,14 @@
 
 import itertools
 import math
+from dataclasses import replace
 from functools import cache, lru_cache
 
 import numpy as np
 
+from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.core.tensor import Shape
+from compare_tensors.results.tensor_findings import Normalisation, Statistic
 
 _SCALES = {
     255.0: "the range of a byte",
@@ -23,6 +26,7 @@ _SCALES = {
 _PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
 _HEAD_SIZES = (8, 16, 32, 40, 48, 64, 72, 80, 96, 128, 160, 256)
 _MODEL_WIDTHS = (384, 512, 768, 1024, 2048, 4096)
+_PARTS: tuple[Statistic, ...] = ("mean and std", "std", "mean")
 # Mean and standard deviation of red, green and blue in [0, 1].
 _STATISTICS = {
     "ImageNet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -95,29 +99,28 @@ def simplest_scale(scale: float, slack: float) -> float:
     return 1 / divisor if divisor and len(f"{divisor:.15g}") < len(f"{factor:.15g}") - 1 else factor
 
 
-def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> tuple[str, str, str] | None:
-    """For three channels with candidate = scale * reference + offset: the statistics, the side, and a clause."""
-    scales, offsets, names = _normalisations()
-    for role, a, b in (("candidate", scale, offset), ("reference", 1 / scale, -offset / scale)):
+def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> Normalisation | None:
+    """For three channels with candidate = scale * reference + offset."""
+    scales, offsets, known = _normalisations()
+    if scale.shape != scales[0].shape:
+        return None
+    for role, a, b in zip(ROLES, (scale, 1 / scale), (offset, -offset / scale), strict=True):
         near = (np.abs(a - scales) <= 1e-3 * scales) & (np.abs(b - offsets) <= 2e-3 * np.abs(offsets) + 1e-3)
         if (found := near.all(1)).any():
-            name, clause = names[found.argmax()]
-            return name, role, clause
+            return replace(known[found.argmax()], side=role)
     return None
 
 
 @cache
-def _normalisations() -> tuple[np.ndarray, np.ndarray, list[tuple[str, str]]]:
-    """The scales and the offsets of each, with its name and clause."""
-    scales, offsets, names = [], [], []
-    for (name, statistics), order in itertools.product(_STATISTICS.items(), (1, -1)):
+def _normalisations() -> tuple[np.ndarray, np.ndarray, list[Normalisation]]:
+    """The scales and the offsets of each."""
+    lines = {}
+    for (name, statistics), order, part, unit in itertools.product(_STATISTICS.items(), (1, -1), _PARTS, (1, 255)):
         mean, std = (np.array(values[::order]) for values in statistics)
-        forms = {"mean and std": (1 / std, -mean / std), "std": (1 / std, 0 * mean)}
-        forms = {"mean": forms["mean and std"]} if name == "Caffe" else forms | {"mean": (1 + 0 * std, -mean)}
-        for (part, (scale, offset)), unit in itertools.product(forms.items(), (1, 255)):
-            divided = "divided by 255 and " if unit == 255 and name != "Caffe" else ""
-            reverse = ", applied to the channels in reverse order" if order < 0 else ""
-            scales.append(scale / unit)
-            offsets.append(offset)
-            names.append((name, f"{divided}normalised with {name}'s {part}{reverse}"))
-    return np.array(scales), np.array(offsets), names
+        is_of_bytes = name == "Caffe"  # which only subtracts a mean, from values up to 255
+        if part == "mean" or not is_of_bytes:
+            std = np.ones(3) if part == "mean" and not is_of_bytes else std
+            known = Normalisation(name, part, unit != 1 and not is_of_bytes, order < 0)
+            lines[known, unit] = 1 / std / unit, 0 * mean if part == "std" else -mean / std
+    scales, offsets = map(np.array, zip(*lines.values(), strict=True))
+    return scales, offsets, [known for known, _ in lines]

@@ -6,10 +6,14 @@ from typing import Literal
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole, dot, least_squares, median, rms, trend
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Chain, Step
 from compare_tensors.causes.tensors.constants import familiar_normalisation, is_range_of_pixels
 from compare_tensors.causes.tensors.lines import Line, weights
 from compare_tensors.causes.tensors.sample import Sample
 from compare_tensors.core.grid import thinned
+from compare_tensors.results.findings import Cause
+from compare_tensors.results.tensor_findings import Activated, Clipped
 
 _WIDE = 0.4  # deviation over RMS, beyond which any curve shows
 
@@ -59,7 +63,7 @@ def _from_group_means(sample: Sample, line: Line) -> np.ndarray:
 def _is_familiar(line: Line) -> bool:
     if not line.varies:
         return is_range_of_pixels(line.scale.item(), line.offset.item())
-    return line.scale.size == 3 and familiar_normalisation(line.scale.ravel(), line.offset.ravel()) is not None
+    return familiar_normalisation(line.scale.ravel(), line.offset.ravel()) is not None
 
 
 def _one_curve_fits(sample: Sample, line: Line, weight: np.ndarray, errors: np.ndarray) -> bool:
@@ -71,7 +75,27 @@ def _one_curve_fits(sample: Sample, line: Line, weight: np.ndarray, errors: np.n
     return coefficients is not None and bool(rms(y * weight - basis @ coefficients) < 2 * rms(errors))
 
 
-def leaves_a_curve(sample: Sample) -> bool:
+def mimics_a_curve(chain: Chain) -> bool:
+    """An activation and a line together come close to any gentle curve, so they must do far better than close."""
+    if [step.finding.cause for step in chain.steps[-2:]] != [Cause.ACTIVATION, Cause.AFFINE]:
+        return False
+    return not chain.case.sample.misfit < 0.002 * chain.before(-2).sample.bend
+
+
+def activation_step(case: Case, finding: Activated | Clipped, result: Case, bits: float, repairs: int) -> Step:
+    is_relu = finding.function == "relu" if isinstance(finding, Activated) else (finding.low, finding.high) == (0, None)
+
+    def is_lookalike(chain: Chain) -> bool:
+        after = chain.case.sample
+        dips = is_relu and (after.sides(finding.side)[0] < -after.typical / 100).any()  # as a GELU or a SiLU does
+        return bool(dips) or _leaves_a_curve(after)
+
+    # One that changes little may be flattening noise on values that have been through it already.
+    changes_little = case.sample.failing_share < 0.5 or case.sample.misfit < 1
+    return Step(finding, result, bits, repairs, erases_noise=changes_little, is_lookalike=is_lookalike)
+
+
+def _leaves_a_curve(sample: Sample) -> bool:
     """The error is a function of the value, and more than a coarse approximation of the same function leaves."""
     x, error, least = sample.flat(sample.reference), sample.flat(sample.error), 4e-3 * sample.typical
     if sample.excess < 0.02 or rms(error) < least:

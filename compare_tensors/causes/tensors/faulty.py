@@ -12,7 +12,6 @@ from compare_tensors.causes.tensors.views import BUDGET, replaced
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import Box, Shape, extent
-from compare_tensors.core.wording import number, share
 
 Counts = list[np.ndarray]  # for each axis, the mismatches at each index
 
@@ -73,16 +72,8 @@ def at_indices(sample: Sample, axis: int, flags: np.ndarray) -> np.ndarray:
     return flags[sample.grid[axis]].reshape(replaced((1,) * len(sample.grid), axis, -1))
 
 
-def rest_passes(region: float) -> str:
-    return f"The other {share(1 - region, 1)} of the values pass."
-
-
 def holds(values: np.ndarray, value: float) -> np.ndarray:
     return np.isnan(values) if math.isnan(value) else values == value
-
-
-def filler(value: float) -> str:
-    return "zeros" if value == 0 else "NaN" if math.isnan(value) else f"the constant {number(value, 6)}"
 
 
 def spatial_axes(shape: Shape) -> Shape:

@@ -3,31 +3,41 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain
-from compare_tensors.causes.tensors.formats import FP32, holding
+from compare_tensors.causes.tensors.curves import mimics_a_curve
 from compare_tensors.causes.tensors.quantized import Lattice
 from compare_tensors.causes.tensors.sample import ROLES, real
-from compare_tensors.core.wording import number, share
-from compare_tensors.results.findings import Worded
+from compare_tensors.noise.formats import FP32, holding
+from compare_tensors.results.tensor_findings import (
+    OneLevelApart,
+    Reduces,
+    RunInFormat,
+    RunOnLattice,
+    SameValues,
+    Shifted,
+    TensorFinding,
+    WrongSlice,
+)
 
 
 def _misleads(chain: Chain) -> bool:
     """It lowers the error only by squashing outliers, or by coming near some other function of the value."""
-    if chain.mimics_a_curve or not chain.start.aligned:
-        return chain.mimics_a_curve
+    if mimics_a_curve(chain) or not chain.start.aligned:
+        return mimics_a_curve(chain)
     before, after = chain.start.sample, chain.case.sample
-    if chain.steps[0].cause == "shifted" and after.misfit > 0.5 * before.bend:
+    if isinstance(chain.steps[0].finding, Shifted) and after.misfit > 0.5 * before.bend:
         return True  # smooth values fit a line as well without the shift
     spoils = before.failing_share < 0.25 and after.failing_share > 0.5
     return bool(spoils or (after.failing_share > 0.1 and after.misfit > 1e-3 * before.bend and before.is_curve))
 
 
-def nearest_chain(start: Case, chains: list[Chain]) -> list[Worded]:
+def nearest_chain(start: Case, chains: list[Chain]) -> list[TensorFinding]:
     """The chain that leaves the least of the error, if that is little. A longer one must earn each step."""
     before = min(start.sample.misfit, 2.0) if start.aligned else 2.0
     best, least = None, min(0.5 * before, 0.5)
@@ -39,12 +49,10 @@ def nearest_chain(start: Case, chains: list[Chain]) -> list[Worded]:
     if best is None:
         return []
     explained = 1 - best.case.sample.misfit / before
-    amount = f"about {share(explained, 1)}" if explained < 0.99 else "over 99%"
-    evidence = f"Accounting for {best.pronoun} removes {amount} of the squared error, but that does not prove it."
-    return best.findings(False, evidence, explained=explained)
+    return [replace(each, verified=False, explained=explained) for each in best.findings(Reduces(len(best.steps)))]
 
 
-def same_values(case: Case) -> Iterator[Worded]:
+def same_values(case: Case) -> Iterator[TensorFinding]:
     """Sorted, the two sides agree. That takes a parameter for every value, so it proves no cause."""
     sides = case.pair.reference, case.pair.candidate
     if sides[0].size != sides[1].size or sides[0].size > 1 << 20 or case.is_complex or case.pair.mask:
@@ -58,11 +66,10 @@ def same_values(case: Case) -> Iterator[Worded]:
     left = gaps[~np.isnan(gaps)].max(initial=0)
     removed = not case.aligned or left <= 0.01 * (case.stats.max_abs or 0)
     if removed and case.tolerance.allows(reference, candidate).all():
-        summary = "The two sides hold the same values, in an order that follows no pattern known here."
-        yield Worded("reordered", summary, {"explained": 1.0}, "Sorting both removes all of the error.", verified=False)
+        yield SameValues(verified=False, explained=1.0)
 
 
-def partial_form(case: Case) -> list[Worded]:
+def partial_form(case: Case) -> list[TensorFinding]:
     """The error nearly has the form of a lattice or a region."""
     sample = case.sample
     if not 0 < sample.squared_error < math.inf or np.count_nonzero(sample.failing) < 32:
@@ -70,7 +77,7 @@ def partial_form(case: Case) -> list[Worded]:
     return list(itertools.islice(itertools.chain(_on_a_lattice(case), _in_a_slice(case), _one_level_apart(case)), 1))
 
 
-def _on_a_lattice(case: Case) -> Iterator[Worded]:
+def _on_a_lattice(case: Case) -> Iterator[TensorFinding]:
     """A whole run in a lower precision ends on its lattice, but many steps away."""
     for role in ROLES if case.sample.misfit < 0.05 else ():
         coarse, fine = case.sample.sides(role)
@@ -81,25 +88,18 @@ def _on_a_lattice(case: Case) -> Iterator[Worded]:
         if lattice:
             if all_whole(np.round(coarse * 255, 3)) or Lattice.through(fine[None], fine[None]):
                 continue  # the pixels of a photograph, or data that was on a lattice to begin with
-            steps, cause = np.full(coarse.shape, lattice.step.item()), "quantized"
-            what = f"lie on a lattice with the step {number(lattice.step.item(), 5)}"
+            steps = np.full(coarse.shape, lattice.step.item())
+            finding: TensorFinding = RunOnLattice(role, lattice.step.item())
         elif form := next((form for form in holding(coarse) if form != FP32 and not form.holds(fine).all()), None):
-            steps, cause = form.step(coarse), "precision"
-            what = f"are all exact in {form.name}"
+            steps, finding = form.step(coarse), RunInFormat(role, form.name)
         else:
             continue
         if np.unique(coarse[:1024]).size >= 16:
             explained = min(0.99, float(np.square(steps[coarse != 0]).sum()) / 12 / case.sample.squared_error)
-            yield Worded(
-                cause,
-                f"The {role}'s values {what}, as if its whole run were in that precision.",
-                {"side": role, "explained": explained},
-                f"The last rounding alone accounts for about {share(explained, 1)} of the squared error.",
-                verified=False,
-            )
+            yield replace(finding, verified=False, explained=explained)
 
 
-def _in_a_slice(case: Case) -> Iterator[Worded]:
+def _in_a_slice(case: Case) -> Iterator[TensorFinding]:
     sample, stats = case.sample, case.stats
     for axis in (axis for axis, length in enumerate(sample.shape) if length >= 3):
         energies = sample.energy(axis)
@@ -113,18 +113,9 @@ def _in_a_slice(case: Case) -> Iterator[Worded]:
         in_all = energy / there.size * stats.count / case.shape[axis] / (np.square(stats.rmse or 0) * stats.finite)
         explained, index = min(energy / sample.squared_error, float(in_all)), int(sample.grid[axis][top])
         if explained > 0.5 and np.square(sample.error.take(top, axis)).max() < 0.5 * energy:
-            yield Worded(
-                "slice",
-                f"Most of the error lies at index {index} of axis {axis}, but the rest does not pass.",
-                {"axis": axis, "indices": [index], "explained": explained},
-                f"It holds about {share(explained, 1)} of the squared error.",
-                verified=False,
-            )
+            yield WrongSlice(((axis, (index,)),), 1 / case.shape[axis], verified=False, explained=explained)
 
 
-def _one_level_apart(case: Case) -> Iterator[Worded]:
+def _one_level_apart(case: Case) -> Iterator[TensorFinding]:
     if case.stats.max_abs == 1 and case.sample.misfit < 0.05 and all(map(all_whole, case.sample.sides())):
-        summary = "No integer is more than one level from the reference's, as when two runs round differently."
-        yield Worded(
-            "rounding", summary, {"explained": 1.0}, "That would account for all of the error.", verified=False
-        )
+        yield OneLevelApart(verified=False, explained=1.0)

@@ -7,18 +7,11 @@ import numpy as np
 from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.proof import is_telling
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.sample import Role, Sample
-
-MANNERS = {
-    "nearest": "rounded",
-    "truncated": "truncated",
-    "down": "rounded down",
-    "up": "rounded up",
-    "noisy": "rounded",
-}
+from compare_tensors.causes.tensors.sample import Sample
+from compare_tensors.results.tensor_findings import Manner, Role
 
 
-def rounding_manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.ndarray) -> str | None:
+def rounding_manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.ndarray) -> Manner | None:
     """How `fine` was rounded, if it was. Noise on a lattice stays near it; values before rounding fill the gaps."""
     _, once = np.unique(fine, return_index=True)
     coarse, fine, step = coarse[once], fine[once], step[once]
@@ -33,7 +26,12 @@ def rounding_manner(role: Role, coarse: np.ndarray, fine: np.ndarray, step: np.n
         return "nearest"  # however the values crowd, no noise ends so sharply at half a step
     if np.abs(errors - np.rint(errors)).mean() < 0.24 - min(0.1, 0.4 / math.sqrt(count)):
         return None
-    tests = {"nearest": np.abs(errors) - 0.5, "truncated": errors * signs, "down": errors, "up": -errors}
+    tests: dict[Manner, np.ndarray] = {
+        "nearest": np.abs(errors) - 0.5,
+        "truncated": errors * signs,
+        "down": errors,
+        "up": -errors,
+    }
     for manner, beyond in tests.items():
         if (beyond <= 0.03).mean() >= 0.99 and (manner == "nearest" or count >= 24):
             return manner

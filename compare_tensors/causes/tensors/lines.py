@@ -9,15 +9,17 @@ import numpy as np
 from compare_tensors.causes.fits import dot
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest, simplest_scale
-from compare_tensors.causes.tensors.formats import BF16
-from compare_tensors.causes.tensors.sample import MASK_LEVEL, real
+from compare_tensors.causes.tensors.sample import real
 from compare_tensors.causes.tensors.views import replaced
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.dtypes import float_limits, kind_of
 from compare_tensors.core.tensor import Box, Shape
+from compare_tensors.noise.formats import BF16
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.results.tensor_findings import LineForm
 
 _MOST_GROUPS = 1 << 20
-_FORMS = ("scale", "offset", "both")
+_FORMS: tuple[LineForm, ...] = ("scale", "offset", "both")
 _ENOUGH = 1 << 14  # values to settle a group's parameters; the verification sees them all
 
 
@@ -26,7 +28,7 @@ class Line:
     """A fit for each group. The arrays broadcast against the sample, or the tensor."""
 
     varies: Shape  # the axes along which the parameters do
-    form: str
+    form: LineForm
     scale: np.ndarray
     offset: np.ndarray
     residual: float = 0.0  # the weighted squared error that is left on the sample
@@ -152,7 +154,7 @@ def for_every_group(case: Case, line: Line) -> Line:
             if pair.mask is not None:
                 usable &= pair.mask.read(box)
             if blanks:
-                usable &= (x > MASK_LEVEL) | (y > MASK_LEVEL)
+                usable &= (x > MASKED) | (y > MASKED)
             return _summed(_terms(x, y, usable, sample.typical), varies)
 
     parts = boxes(shape, pair.reference.order, pair.candidate.order, budget=1 << 16)

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.clip import cuts_enough
-from compare_tensors.causes.tensors.formats import FORMATS
-from compare_tensors.causes.tensors.sample import ROLES, Role, opposite
+from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.causes.tensors.views import apply
 from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.stats.arithmetic import working_dtype
-from compare_tensors.core.wording import number
+from compare_tensors.noise.formats import FORMATS
+from compare_tensors.results.tensor_findings import Overflowed, OverflowKind, Role, opposite
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class _Range:
     high: float
     integral: bool
 
-    def overflowed(self, how: str, true: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    def overflowed(self, how: OverflowKind, true: np.ndarray, stored: np.ndarray) -> np.ndarray:
         """Where `stored` is what this type makes of a `true` value that it cannot hold."""
         if how == "wraps":
             span = self.high - self.low + 1
@@ -37,14 +38,13 @@ class _Range:
 
 _FLOATS = [
     _Range(form.name, -form.largest, form.largest, False)
-    for form in FORMATS
+    for form in FORMATS.values()
     if form.precision in ("fp32", "fp16", "fp8")
 ]
 _RANGES = sorted(_FLOATS, key=lambda r: -r.high) + [
-    _Range(name, float(np.iinfo(name).min), float(np.iinfo(name).max), True)
+    _Range(name, np.iinfo(name).min, np.iinfo(name).max, True)
     for name in ("int32", "uint32", "int16", "uint16", "int8", "uint8")
 ]
-_VERBS = {"non-finite": "is not finite", "saturates": "saturates", "wraps": "wraps around"}
 
 
 def overflow(case: Case) -> Iterator[Step]:
@@ -64,14 +64,15 @@ def overflow(case: Case) -> Iterator[Step]:
             if limits.low <= lowest <= highest <= limits.high or not limits.low <= least <= most <= limits.high:
                 continue
             outside = np.isfinite(true) & ((true > limits.high * 1.08) | (true < limits.low * 1.08))
-            for how in ("saturates", "wraps" if limits.integral else "non-finite"):
+            kinds: tuple[OverflowKind, ...] = "saturates", "wraps" if limits.integral else "non-finite"
+            for how in kinds:
                 found = limits.overflowed(how, true, stored)
                 if found.any() and found[outside].all() and found[stray].all() and _telling(limits, how, true, stored):
                     yield _step(case, role, limits, how)
                     return
 
 
-def _telling(limits: _Range, how: str, true: np.ndarray, stored: np.ndarray) -> bool:
+def _telling(limits: _Range, how: OverflowKind, true: np.ndarray, stored: np.ndarray) -> bool:
     if how == "saturates" and not cuts_enough(true, stored, true.clip(limits.low, limits.high)):
         return False
     if limits.integral:  # zero for every negative value is a ReLU
@@ -79,11 +80,11 @@ def _telling(limits: _Range, how: str, true: np.ndarray, stored: np.ndarray) -> 
     if how == "saturates":
         return True
     # A stray infinity at the largest value would fit some small type or other; fp8 must show in the rest too.
-    form = next(form for form in FORMATS if form.name == limits.name)
+    form = FORMATS[limits.name]
     return form.precision != "fp8" or bool(form.holds(stored).all())
 
 
-def _step(case: Case, role: Role, limits: _Range, how: str) -> Step:
+def _step(case: Case, role: Role, limits: _Range, how: OverflowKind) -> Step:
     source, narrow = case.tensor(opposite(role)), case.tensor(role)
     dtype = working_dtype(source.dtype, narrow.dtype)
 
@@ -91,17 +92,5 @@ def _step(case: Case, role: Role, limits: _Range, how: str) -> Step:
         return mask & ~limits.overflowed(how, true.astype(dtype, copy=False), stored.astype(dtype, copy=False))
 
     mask = apply(counted, np.dtype(bool), source, narrow, *([case.pair.mask] if case.pair.mask else []))
-    limit = int(limits.high) if limits.integral else limits.high
-    other, fix = opposite(role), ""
-    if how == "saturates":
-        fix = f"{other} = np.clip({other}, {limits.low:.10g}, {limits.high:.10g})"
-    elif how == "wraps" and is_integral(source.dtype):
-        fix = f"{other} = {other}.astype(np.{limits.name})"
-    return Step(
-        "overflow",
-        f"The {role} {_VERBS[how]} just where the {other} exceeds {limits.name}, whose limit is {number(limit, 5)}.",
-        {"type": limits.name, "limit": limit, "how": how, "side": role},
-        fix,
-        case.with_pair(replace(case.pair, mask=mask)),
-        repairs=0,
-    )
+    finding = Overflowed(role, limits.name, limits.low, limits.high, how, is_integral(source.dtype))
+    return Step(finding, case.with_pair(replace(case.pair, mask=mask)), repairs=0)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.formats import Format, holding
-from compare_tensors.causes.tensors.lattice import MANNERS, is_informative, or_allowed, rounding_manner
-from compare_tensors.causes.tensors.sample import ROLES, Role, opposite
+from compare_tensors.causes.tensors.lattice import is_informative, or_allowed, rounding_manner
+from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.causes.tensors.views import everywhere
 from compare_tensors.core.stats.arithmetic import working_dtype
-from compare_tensors.results.findings import Worded
+from compare_tensors.noise.formats import FloatFormat, holding
+from compare_tensors.results.tensor_findings import Role, RoundedTo, opposite
 
 _DRIFT = 2e-5  # of a typical value: what float32 arithmetic may have added before the rounding
 
 
-def precision(case: Case) -> Iterator[Worded]:
+def precision(case: Case) -> Iterator[RoundedTo]:
     sample = case.sample
     if case.is_complex or sample.fails_nonfinite or not sample.usable.any():
         return
@@ -29,19 +29,11 @@ def precision(case: Case) -> Iterator[Worded]:
             clear = step > (10 * drift if form.fraction_bits < 20 else 0)
             manner = rounding_manner(role, coarse[clear], fine[clear], step[clear])
             if manner and is_informative(sample, form.step(sample.reference)) and _all_rounded(case, role, form, drift):
-                exact = manner == "nearest" and form.dtype
-                yield Worded(
-                    "precision",
-                    f"The {role} was {MANNERS[manner]} to {form.name}.",
-                    {"format": form.name, "side": role, "rounding": manner},
-                    f"Every value of it is exact in {form.name}, and within one step of the {opposite(role)}'s.",
-                    f"{opposite(role)} = {opposite(role)}.astype({form.dtype})" * bool(exact)
-                    + f"{'  # or ' * bool(exact)}--precision {form.precision}",
-                )
+                yield RoundedTo(role, form.name, manner)
                 return
 
 
-def _all_rounded(case: Case, role: Role, form: Format, drift: float) -> bool:
+def _all_rounded(case: Case, role: Role, form: FloatFormat, drift: float) -> bool:
     dtype = working_dtype(case.pair.reference.dtype, case.pair.candidate.dtype)
 
     def holds(coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:

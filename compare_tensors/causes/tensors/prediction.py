@@ -11,7 +11,7 @@ from compare_tensors.core.errors import UsageError
 from compare_tensors.core.grid import by_index
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import Box, Pair, Tensor
-from compare_tensors.core.wording import bracketed, counted, number, share
+from compare_tensors.core.wording import bracketed
 from compare_tensors.results.prediction import Disagreement, Prediction
 
 _TOP = 5
@@ -44,25 +44,12 @@ def predict(pair: Pair, axis: int) -> Prediction:
     tallies = list(map_boxes(lambda box: _tally(pair, box, axis, kinds), parts))
     rows = sum(tally.rows for tally in tallies)
     if not rows:
-        return Prediction("There is no row to predict from.", axis, 0, 1.0, 1.0, 0.0, 0.0)
+        return Prediction(axis, 0, 1.0, 1.0, 0.0, 0.0)
     same, near = sum(tally.same for tally in tallies), sum(tally.near for tally in tallies)
     kl_mean, kl_max = sum(tally.kl_sum for tally in tallies) / rows, max(tally.kl_max for tally in tallies)
     surest = _surest([row for tally in tallies for row in tally.disagreements])
-    summary = (
-        f"Top-1 agrees in {same:,} of {counted(rows, 'row')} ({share(same, rows)}), top-5 in {share(near, rows)}; "
-        f"KL divergence {number(kl_mean, 2)} on average, {number(kl_max, 2)} at most."
-    )
-    if surest:
-        row = surest[0]
-        summary += (
-            f"\nThe clearest change{f', at {bracketed(row.index)},' if row.index else ''} is from class "
-            f"{row.reference_class} (margin {number(row.reference_margin)}) "
-            f"to class {row.candidate_class} (margin {number(row.candidate_margin)})."
-        )
     overlap = sum(tally.overlap for tally in tallies) / rows
-    return Prediction(
-        summary, axis, rows, same / rows, near / rows, kl_mean, kl_max, overlap, rows - same, tuple(surest), kinds
-    )
+    return Prediction(axis, rows, same / rows, near / rows, kl_mean, kl_max, overlap, rows - same, tuple(surest), kinds)
 
 
 def _row_boxes(tensor: Tensor, axis: int) -> list[Box]:

@@ -2,19 +2,27 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.lattice import MANNERS, is_informative, or_allowed, rounding_manner
-from compare_tensors.causes.tensors.sample import MASK_LEVEL, ROLES, Role, Sample, opposite
+from compare_tensors.causes.tensors.lattice import is_informative, or_allowed, rounding_manner
+from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.views import everywhere, replaced
 from compare_tensors.core.grid import by_index
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor
-from compare_tensors.core.wording import number
-from compare_tensors.results.findings import Worded
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.results.tensor_findings import (
+    Affine,
+    CutToIntegers,
+    Manner,
+    Quantized,
+    Role,
+    TensorFinding,
+    opposite,
+)
 
 _OFF_LATTICE = 0.02  # of a step: what drift may have added after the rounding
 _MOST_CHANNELS = 1 << 16
@@ -65,7 +73,7 @@ def _rows(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.
     return rows(sample.of(role)), rows(sample.of(opposite(role)))
 
 
-def quantized(case: Case) -> Iterator[Worded]:
+def quantized(case: Case) -> Iterator[TensorFinding]:
     sample = case.sample
     if case.is_complex or sample.misfit > 0.7 or sample.fails_nonfinite or sample.usable.sum() < 12:
         return
@@ -86,7 +94,7 @@ def quantized(case: Case) -> Iterator[Worded]:
                 return
 
 
-def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice: Lattice) -> Worded | None:
+def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice: Lattice) -> TensorFinding | None:
     known = np.isfinite(lattice.step)
     step = np.where(known, lattice.step, np.median(lattice.step[known]))
     if np.median(lattice.levels[known.ravel()]) < 3 or source.usable.sum() < 8 * step.size + 4:
@@ -106,7 +114,7 @@ def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice:
         codes = (coarse - origin) / step
         near = (np.abs(codes - np.rint(codes)) <= 3 * _OFF_LATTICE) & (np.abs(coarse - fine) <= 1.02 * step)
         if not near.all():  # a mask or a NaN that both sides hold lies on no lattice
-            near |= ~(coarse > MASK_LEVEL) & or_allowed(np.zeros_like(near), case, role, coarse, fine)
+            near |= ~(coarse > MASKED) & or_allowed(np.zeros_like(near), case, role, coarse, fine)
             near |= np.isinf(coarse) & (coarse == fine)
         return near
 
@@ -117,9 +125,9 @@ def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice:
 
 
 def _quantization(
-    source: Sample, role: Role, axis: int | None, step: np.ndarray, origin: np.ndarray, manner: str
-) -> Worded:
-    values, other = _rows(source, role, axis)[0], opposite(role)
+    source: Sample, role: Role, axis: int | None, step: np.ndarray, origin: np.ndarray, manner: Manner
+) -> TensorFinding:
+    values = _rows(source, role, axis)[0]
     steps, origins = step.reshape(-1, 1), origin.reshape(-1, 1)
     zero = -origins / steps  # the code of zero, if the lowest value has the code 0
     on_zero = np.abs(zero - np.rint(zero)) < 0.05
@@ -130,48 +138,21 @@ def _quantization(
     reach = 2 ** (8 * math.ceil(bits / 8))
     plain = on_zero & (((zero <= reach / 2) & (top - zero < reach / 2)) | ((zero <= 0) & (top - zero < reach)))
     zero_point = np.zeros_like(zero) if plain.all() else zero
-    params: dict = {"side": role, "rounding": manner, "bits": bits, "axis": axis}
-    evidence = f"Every value of it lies on that lattice, within one step of the {other}'s."
     if axis is not None:
-        if steps.size <= 4096:
-            params |= {"scale": steps.ravel().tolist(), "zero_point": zero_point.ravel().tolist()}
-        scales = f"scales from {number(float(steps.min()))} to {number(float(steps.max()))}"
-        summary = f"The {role} is quantized for each index of axis {axis}, in {bits} bits, with {scales}."
-        return Worded("quantized", summary, params, evidence)
+        return Quantized(role, manner, bits, axis, tuple(steps.ravel().tolist()), tuple(zero_point.ravel().tolist()))
     scale, point = float(f"{step.item():.7g}"), zero_point.item()
-    params |= {"scale": scale, "zero_point": int(point) if on_zero.all() else point}
-    function = {"nearest": "rint", "truncated": "trunc", "down": "floor", "up": "ceil"}.get(manner)
-    if on_zero.all():
-        code = f"np.{function}({other})" if scale == 1 else f"np.{function}({other} / {scale:.7g}) * {scale:.7g}"
-    else:
-        code = f"(np.{function}({other} / {scale:.7g} + {point:.6f}) - {point:.6f}) * {scale:.7g}"
-    fix = f"{other} = {code}" if function and (on_zero.all() or manner != "truncated") else ""
     if scale == 1 and on_zero.all() and manner in ("truncated", "down", "up"):
-        summary = f"The {role} holds the {other}'s values {MANNERS[manner]} to integers."
-        evidence = evidence.replace("lies on that lattice", "is whole")
-        return Worded("rounding", summary, {"side": role, "rounding": manner}, evidence, fix)
-    how = "" if MANNERS[manner] == "rounded" else f", {MANNERS[manner]}"
-    summary = (
-        f"The {role} is quantized in {bits} bits, with scale {number(scale, 5)} "
-        f"and zero point {number(params['zero_point'], 5)}{how}."
-    )
-    return Worded("quantized", summary, params, evidence, fix)
+        return CutToIntegers(role, manner)
+    return Quantized(role, manner, bits, None, (scale,), (int(point) if on_zero.all() else point,))
 
 
-def as_codes(line: Worded, lattice: Worded) -> Worded | None:
+def as_codes(line: TensorFinding, lattice: TensorFinding) -> Quantized | None:
     """A scale followed by rounding to integers is one cause: that side holds the codes, not the values."""
-    if line.cause != "affine" or line.params["axes"] or "constant" in line.params or "before" in line.params:
-        return None
-    if lattice.cause != "quantized" or lattice.params.get("scale") != 1:
-        return None
-    role, slope, offset = lattice.params["side"], line.params["scale"], line.params["offset"]
-    scale, point = (1 / slope, offset) if role == "candidate" else (slope, -offset / slope)
-    point = round(point) if abs(point - round(point)) < 0.1 else point
-    return Worded(
-        "quantized",
-        f"The {role} holds integer codes that were never dequantized, with scale {number(scale, 4)} "
-        f"and zero point {number(point, 5)}.",
-        {**lattice.params, "scale": scale, "zero_point": point, "codes": True},
-        f"Dequantized, each is within one step of the {opposite(role)}'s value.",
-        f"{role} = ({role}.astype(float) - {point:.6g}) * {scale:.6g}".replace("- -", "+ "),
-    )
+    match line, lattice:
+        case Affine(axes=(), constant=None, scale=(slope,), offset=(offset,)), Quantized(
+            axis=None, scale=(1,)
+        ) as codes:
+            scale, point = (1 / slope, offset) if codes.side == "candidate" else (slope, -offset / slope)
+            point = round(point) if abs(point - round(point)) < 0.1 else point
+            return replace(codes, scale=(scale,), zero_point=(point,), holds_codes=True)
+    return None

@@ -11,23 +11,21 @@ from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.faulty import (
     Counts,
     at_indices,
-    filler,
     fills,
     holds,
     is_no_accident,
     mismatches_by_index,
-    rest_passes,
     spatial_axes,
     stands_out,
 )
 from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.unwritten import unwritten_along, unwritten_tail
 from compare_tensors.core.grid import by_index
-from compare_tensors.core.wording import listed, number
-from compare_tensors.results.findings import Worded
+from compare_tensors.core.tensor import Shape
+from compare_tensors.results.tensor_findings import SliceContent, TensorFinding, WrongSlice
 
 
-def regions(case: Case) -> Iterator[Worded]:
+def regions(case: Case) -> Iterator[TensorFinding]:
     sample = case.sample
     if np.count_nonzero(sample.failing) > 0.995 * np.count_nonzero(sample.counted):
         return
@@ -38,7 +36,7 @@ def regions(case: Case) -> Iterator[Worded]:
     if counts is None:
         return
     edges = border(case, counts)
-    tail = None if edges and edges.params["width"] <= 2 else unwritten_along(case, counts)
+    tail = None if edges and max(map(max, edges.widths)) <= 2 else unwritten_along(case, counts)
     if finding := tail or edges or _slice(case, counts):
         yield finding
 
@@ -50,22 +48,27 @@ def _scattered(sample: Sample) -> bool:
     return bool(failing[core].any()) and all(by_index(failing, axis).any(1).all() for axis in range(failing.ndim))
 
 
-def _slice(case: Case, counts: Counts) -> Worded | None:
-    shape, sample = case.shape, case.sample
+def _narrow_axes(shape: Shape, counts: Counts) -> dict[int, np.ndarray]:
+    """The axes on which at most half of the indices are wrong, with those. Height and width yield to others."""
     wrong = {
         axis: found
         for axis, count in enumerate(counts)
         if 2 * len(found := np.flatnonzero(count)) <= len(count) + 1 and len(found) < len(count)
     }
-    long = tuple(axis for axis, length in enumerate(shape) if length > 1)
     if len(wrong) > 1 and len(shape) > 3:
-        wrong = {axis: found for axis, found in wrong.items() if axis not in spatial_axes(shape)}
+        return {axis: found for axis, found in wrong.items() if axis not in spatial_axes(shape)}
+    return wrong
+
+
+def _slice(case: Case, counts: Counts) -> WrongSlice | None:
+    shape, sample, wrong = case.shape, case.sample, _narrow_axes(case.shape, counts)
+    long = tuple(axis for axis, length in enumerate(shape) if length > 1)
     # A tolerance that suits the largest values of a slice may pass most of them, however wrong they are.
     far_off = np.abs(sample.error) > 0.1 * np.abs(sample.reference)
     thorough = [axis for axis in wrong if far_off[_inside(sample, counts, [axis])].mean() > 0.5]
     if thorough and len(wrong) > 1 and not fills(counts, (thorough[0],), 0.0, long):
         wrong = {thorough[0]: wrong[thorough[0]]}
-    if not wrong or len(wrong) > 2 or len(wrong) == len(long):
+    if not 0 < len(wrong) <= min(2, len(long) - 1):
         return None
     region = math.prod(len(found) / shape[axis] for axis, found in wrong.items())
     bits = sum(len(found) * math.log2(shape[axis]) for axis, found in wrong.items())
@@ -75,13 +78,7 @@ def _slice(case: Case, counts: Counts) -> Worded | None:
     seen = sum(np.count_nonzero(counts[axis][sample.grid[axis]]) * math.log2(shape[axis]) for axis in wrong)
     if not (all(_few_and_full(counts[axis], wrong[axis]) for axis in wrong) and stands_out(sample, inside, seen)):
         return None
-    params, *more = ({"axis": axis, "indices": found[:4096].tolist()} for axis, found in wrong.items())
-    places = (
-        f"{'index' if len(found) == 1 else 'indices'} {listed(list(map(str, found[:4096].tolist())), 8)} of axis {axis}"
-        for axis, found in wrong.items()
-    )
-    summary = f"The values are wrong only at {' and '.join(places)}{_what_is_there(sample, inside)}."
-    return Worded("slice", summary, params | ({"within": more[0]} if more else {}), rest_passes(region))
+    return WrongSlice(tuple((axis, tuple(wrong[axis].tolist())) for axis in wrong), region, _content(sample, inside))
 
 
 def _inside(sample: Sample, counts: Counts, axes: list[int]) -> np.ndarray:
@@ -97,15 +94,14 @@ def _few_and_full(count: np.ndarray, found: np.ndarray) -> bool:
     return few and bool(count[found].min() >= max(4, 0.02 * count.max()))
 
 
-def _what_is_there(sample: Sample, inside: np.ndarray) -> str:
+def _content(sample: Sample, inside: np.ndarray) -> SliceContent | None:
     for role in ROLES:
         values = sample.of(role)[inside & sample.counted]
         if holds(values, float(values[0])).all():
-            return f", where the {role} holds {filler(float(values[0]))}"
+            return SliceContent(role, 0, float(values[0]))
     x, y = sample.reference[inside & sample.usable], sample.candidate[inside & sample.usable]
     if np.count_nonzero(x) >= 8:
-        scale, offset = float(dot(x, y) / dot(x, x)), float((y - x).mean())
-        for fitted, words in ((scale * x, f"times {number(scale, 4)}"), (x + offset, f"offset by {number(offset, 4)}")):
-            if np.square(fitted - y).sum() < 1e-5 * np.square(x - y).sum():
-                return f", where the candidate is the reference {words}"
-    return ""
+        for scale, offset in ((float(dot(x, y) / dot(x, x)), 0.0), (1.0, float((y - x).mean()))):
+            if np.square(scale * x + offset - y).sum() < 1e-5 * np.square(x - y).sum():
+                return SliceContent("candidate", scale, offset)
+    return None

@@ -8,13 +8,15 @@ from functools import lru_cache
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole
-from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.formats import BF16, FP16, FP32, holding
-from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.causes.tensors.views import both, flat_part, reshape
 from compare_tensors.core.dtypes import ML_NAMES, kind_of, parse_dtype
 from compare_tensors.core.gather import Derived, Points, gather_flat, read_flat
 from compare_tensors.core.tensor import Box, Tensor
+from compare_tensors.noise.formats import BF16, FP16, FP32, holding
+from compare_tensors.results.tensor_findings import Role, WrongDtype, opposite
 
 _RUN = 64  # values in each of the runs on which a reading is tried
 _INTEGERS = {name: np.iinfo(name) for name in ("uint8", "int8", "int16", "uint16", "int32", "uint32", "int64")}
@@ -69,7 +71,7 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
             close, total = _close(reading, real(head), runs[opposite(role)][: head.size])
             if total - close < 8 or close >= total / 2:
                 score = _agreement(reading, garbled, sound, count, near)
-                found += [(score - 0.1 * reading.swapped, role, reading, count)] * (score > 0)
+                found += [(score - 0.1 * reading.swapped, role, reading, count)] if score else []
     if not found:
         return
     wild = {role: _wildness(values) for role, values in runs.items()}
@@ -97,10 +99,9 @@ def _readings(
     for taken, true in itertools.product(takens, dict.fromkeys([*trues, "float64"])):
         count = garbled * _width(taken) // _width(true)
         if count == sound or (garbled == sound and sound <= 4 * count <= 16 * sound):
-            orders = [False] * (taken != true) + [True] * (_width(taken) == _width(true) > 1)
-            readings += [
-                (_Reading(parse_dtype(taken), parse_dtype(true), order), min(count, sound)) for order in orders
-            ]
+            is_possible = {False: taken != true, True: _width(taken) == _width(true) > 1}
+            for swapped in filter(is_possible.get, is_possible):
+                readings.append((_Reading(parse_dtype(taken), parse_dtype(true), swapped), min(count, sound)))
     return readings
 
 
@@ -152,22 +153,20 @@ def _wildness(values: np.ndarray) -> float:
 
 def _step(case: Case, role: Role, reading: _Reading, count: int) -> Step:
     garbled, sound = case.tensor(role), case.tensor(opposite(role))
-    taken, true = (f"{'ml_dtypes' if t.name in ML_NAMES else 'np'}.{t.name}" for t in (reading.taken, reading.true))
-    code = f"{role}.ravel()" + f".astype({taken})" * (reading.taken != garbled.dtype)
-    code += f".view({true})" * (reading.taken != reading.true) + ".byteswap()" * reading.swapped
     line = reading.tensor(garbled, count)
     if count == sound.size:
-        cut = f"[:{count}]" * (garbled.size * reading.taken.itemsize > count * reading.true.itemsize)
-        same = garbled.shape == sound.shape and not cut
-        fix = f"{role} = " + (code.replace(".ravel()", "") if same else f"{code}{cut}.reshape({sound.shape})")
         pair = replace(case.pair, **{role: reshape(line, sound.shape)})
     else:  # as many values were read as there are, so only the first part of the bytes
-        fix = f"{role}, {opposite(role)} = {code}, {opposite(role)}.ravel()[:{count}]"
         pair = replace(both(case.pair, lambda tensor: flat_part(tensor, 0, count)), **{role: line})
-    if reading.taken == reading.true:
-        summary = f"The {role}'s {reading.true.name} values are in the other byte order."
-    else:
-        order = ", in the other byte order" * reading.swapped
-        summary = f"The {role} holds {reading.true.name} bytes that were read as {reading.taken.name}{order}."
-    params = {"side": role, "dtype": reading.true.name, "read_as": reading.taken.name, "byteswapped": reading.swapped}
-    return Step("wrong-dtype", summary, params, fix, case.with_pair(pair).rejudged(), bits=6)
+    finding = WrongDtype(
+        role,
+        reading.true.name,
+        reading.taken.name,
+        reading.swapped,
+        was_converted=reading.taken != garbled.dtype,
+        count=count,
+        has_surplus=garbled.size * reading.taken.itemsize > count * reading.true.itemsize,
+        shape=sound.shape,
+        given=garbled.shape,
+    )
+    return Step(finding, case.with_pair(pair).rejudged(), bits=6)

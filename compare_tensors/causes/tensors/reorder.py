@@ -9,18 +9,18 @@ from functools import cache, lru_cache
 import numpy as np
 
 from compare_tensors.causes.fits import centred, rms, unexplained
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.probe import PERFECT
-from compare_tensors.causes.tensors.sample import ROLES, Role, Sample, opposite, real
+from compare_tensors.causes.tensors.sample import ROLES, Sample, real
 from compare_tensors.causes.tensors.views import flip, take
 from compare_tensors.core.gather import fits_in_memory
 from compare_tensors.core.grid import by_index, scrambled
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor, row_major_strides
-from compare_tensors.core.wording import bracketed, counted
+from compare_tensors.results.tensor_findings import Flipped, Interleaved, Permuted, Role, SortedAlong, opposite
 
 _LONGEST = 1 << 19  # axis that is searched for any order
 _LONGEST_CORRELATED = 1024  # the same, with another cause on top
-_LISTED = 4096  # entries of an order that go into the report
 
 
 @dataclass(frozen=True)
@@ -80,22 +80,8 @@ def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candida
             tensor = take(tensor, axis, order.source(tensor.shape[axis])) if order.groups else flip(tensor, axis)
         return tensor
 
-    if order.groups:
-        rotary = " (the two layouts of rotary embeddings)" if 2 in (order.groups, length // order.groups) else ""
-        first = ", ".join(str(i) for i in np.argsort(order.source(length)(np.arange(length)))[:4])
-        summary = f"Axis {axis} is interleaved, in the order {first}{', ...' * (length > 4)}{rotary}"
-        summary += "." * (not summary.endswith("."))
-        params = {"axis": axis, "kind": "interleaved", "groups": order.groups}
-        indices = f"np.arange({length}).reshape({length // order.groups}, {order.groups}).T.ravel()"
-        fix = f"{role} = np.take({role}, {indices}, axis={axis})"
-    else:
-        if len(order.axes) > 1:
-            summary = f"Axes {' and '.join(map(str, order.axes))} are reversed."
-        else:
-            summary = f"Channels on axis {axis} are reversed (BGR)." if length == 3 else f"Axis {axis} is reversed."
-        params = {"axis": axis, "kind": "reversed", "axes": list(order.axes)}
-        fix = f"{role} = np.flip({role}, axis={order.axes if len(order.axes) > 1 else axis})"
-    return Step("reordered", summary, params, fix, case.moved(role, move), bits)
+    finding = Interleaved(axis, length, order.groups) if order.groups else Flipped(order.axes, length, role)
+    return Step(finding, case.moved(role, move), bits)
 
 
 def permuted(case: Case) -> Iterator[Step]:
@@ -187,29 +173,9 @@ def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
 
 
 def _permutation_step(case: Case, axis: int, order: np.ndarray) -> Step:
-    length = len(order)
-    moved = np.flatnonzero(order != np.arange(length))
-    params = {"axis": axis, "kind": "permuted", "moved": len(moved)}
-    if length <= _LISTED:
-        params["order"] = order.tolist()
-    if length <= 32:
-        fix = f"candidate = np.take(candidate, {order.tolist()}, axis={axis})"
-    else:
-        fix = f"candidate = np.take(candidate, order, axis={axis})  # order is in params" if "order" in params else ""
-    if (np.diff(order) % length == 1).all():
-        how = "has its halves swapped" if 2 * order[0] == length else f"is rotated by {order[0]}"
-        fix = f"candidate = np.roll(candidate, {-order[0]}, axis={axis})"
-    elif order.tolist() in ([2, 1, 0], [2, 1, 0, 3]):
-        how = "has red and blue swapped (BGR)"
-    elif len(moved) == 2:
-        how = f"has entries {moved[0]} and {moved[1]} swapped"
-    elif length <= 8:
-        how = f"is in the order {bracketed(np.argsort(order).tolist())}"
-    else:
-        how = f"is in another order: {len(moved):,} of its {counted(length, 'entry', 'entries')} have moved"
-    seen = int(np.isin(case.sample.grid[axis], moved).sum())
+    seen = int(np.count_nonzero(order[case.sample.grid[axis]] != case.sample.grid[axis]))  # moved, and in the sample
     result = case.moved("candidate", lambda tensor: take(tensor, axis, order.__getitem__))
-    return Step("reordered", f"Axis {axis} {how}.", params, fix, result, seen * math.log2(length), 4 + seen // 2)
+    return Step(Permuted(axis, tuple(order.tolist())), result, seen * math.log2(len(order)), 4 + seen // 2)
 
 
 def sorted_values(case: Case) -> Iterator[Step]:
@@ -229,12 +195,4 @@ def sorted_values(case: Case) -> Iterator[Step]:
         ordered = ArrayTensor(np.flip(values, axis) if descending else values, other.origin)
         result = case.with_pair(replace(case.pair, **{opposite(role): ordered}))
         if result.sample.misfit < 1e-8:
-            call = f"np.sort({opposite(role)}, axis={axis})"
-            yield Step(
-                "reordered",
-                f"The {role} is sorted along axis {axis}{', largest first' if descending else ''}.",
-                {"axis": axis, "kind": "sorted", "side": role, "descending": descending},
-                f"{opposite(role)} = " + (f"np.flip({call}, axis={axis})" if descending else call),
-                result,
-                bits=16,
-            )
+            yield Step(SortedAlong(role, axis, descending), result, bits=16)

@@ -3,22 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from compare_tensors.causes.fits import correlation
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.channels import arrangements
-from compare_tensors.causes.tensors.sample import ROLES, Role, opposite, real
+from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor, Box, Shape
 from compare_tensors.core.tolerance import Tolerance
-from compare_tensors.core.wording import bracketed
+from compare_tensors.results.tensor_findings import Resized, Role, opposite
 
 if TYPE_CHECKING:
-    from resize_impl.identification.layouts import AxisView
+    from resize_impl.identification.records import Match
 
 _THOROUGH = 1 << 22  # values up to which a fractional scale is searched for; a search that fails is slow
 _GRIDS = (
@@ -27,7 +28,7 @@ _GRIDS = (
     lambda i, n, m: i * (m - 1) / max(n - 1, 1) + 0.5,
 )
 # With another cause on top, nothing can be identified outright; these are tried, in ONNX's words.
-_COMMON: tuple[dict[str, Any], ...] = (
+_COMMON: tuple[dict[str, object], ...] = (
     {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
     {"mode": "linear", "coordinate_transformation_mode": "half_pixel", "antialias": 1, "exclude_outside": 1},
     {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
@@ -77,9 +78,7 @@ def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterat
                 case, side, arrays[opposite(side)], arrays[side], side == role and large.size <= _THOROUGH
             )
     values = _common(arrays[opposite(role)], arrays[role].shape, _COMMON[i])
-    kwargs = {**_COMMON[i], "sizes": list(values.shape)}
-    words = ", ".join(value for value in _COMMON[i].values() if isinstance(value, str))
-    yield _step(case, role, values, f" ({words}{', antialiased' * ('antialias' in kwargs)})", "onnx", kwargs)
+    yield _step(case, role, values, "onnx", {**_COMMON[i], "sizes": list(values.shape)})
 
 
 def _misfit(x: np.ndarray, y: np.ndarray, axes: Shape) -> float:
@@ -132,7 +131,7 @@ def _few_planes(shape: Shape, axes: Shape) -> Box:
     return tuple(kept)
 
 
-def _common(x: np.ndarray, shape: Shape, kwargs: dict[str, Any]) -> np.ndarray:
+def _common(x: np.ndarray, shape: Shape, kwargs: dict[str, object]) -> np.ndarray:
     import resize_impl
 
     return resize_impl.emulate("onnx", x.astype(working_dtype(x.dtype), copy=False), sizes=list(shape), **kwargs)
@@ -149,36 +148,17 @@ def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: 
     except resize_impl.ResizeError:
         return
     for match in (*found.matches, *(match for match in found.rearranged if match.view))[:1]:
-        view, how = match.view, f" ({match.convention}), as by {match.code}"
+        view = match.view
         values = resize_impl.emulate(match.framework, view.of(x) if view else x, **match.kwargs)
-        is_loose = match.framework == "opencv" and x.dtype == np.uint8 and match.max_abs
-        how += ", to within the one level by which OpenCV's builds differ" * bool(is_loose)
-        step = _step(case, role, view.undone(values) if view else values, how, match.framework, match.kwargs, view)
-        yield replace(step, result=replace(step.result, tolerance=Tolerance(1.0, 0.0))) if is_loose else step
+        yield _step(case, role, view.undone(values) if view else values, match.framework, match.kwargs, match)
 
 
 def _step(
-    case: Case,
-    role: Role,
-    values: np.ndarray,
-    how: str,
-    framework: str,
-    kwargs: dict[str, Any],
-    view: "AxisView | None" = None,
+    case: Case, role: Role, values: np.ndarray, framework: str, kwargs: dict[str, object], match: "Match | None" = None
 ) -> Step:
-    other = opposite(role)
-    source = case.tensor(other)
-    arguments = "".join(f", {name}={value!r}" for name, value in kwargs.items())
-    widened = f".astype(np.{values.dtype})" * (values.dtype != source.dtype)
-    call = f"resize_impl.emulate({framework!r}, {view.code(other) if view else other}{widened}{arguments})"
-    if view:
-        back = tuple(np.argsort([axis or 0 for axis in view.axes]).tolist())
-        call += f".transpose({back}).reshape({values.shape})"
-    return Step(
-        "resized",
-        f"The {role} is the {other} resized from {bracketed(source.shape)} to {bracketed(values.shape)}{how}.",
-        {"side": role, "framework": framework, "kwargs": kwargs},
-        f"{other} = {call}",
-        case.changed(other, ArrayTensor(values, source.origin)),
-        bits=10,
-    )
+    source = case.tensor(opposite(role))
+    widened_to = str(values.dtype) if values.dtype != source.dtype else None
+    is_loose = framework == "opencv" and source.dtype == np.uint8 and bool(match and match.max_abs)  # as its builds are
+    finding = Resized(role, source.shape, values.shape, framework, kwargs, widened_to, match, is_loose)
+    result = case.changed(opposite(role), ArrayTensor(values, source.origin))
+    return Step(finding, replace(result, tolerance=Tolerance(1.0, 0.0)) if is_loose else result, bits=10)

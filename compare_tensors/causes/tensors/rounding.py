@@ -9,15 +9,15 @@ import numpy as np
 from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.proof import LEAST_BITS, is_telling
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.lattice import MANNERS
-from compare_tensors.causes.tensors.sample import ROLES, opposite
+from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.causes.tensors.views import everywhere, mapped
 from compare_tensors.core.grid import other_axes
-from compare_tensors.core.wording import share
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.tensor_findings import CutToIntegers, Manner, opposite
+
+_MANNERS: tuple[Manner, ...] = ("truncated", "down")
 
 
-def rounding(case: Case) -> Iterator[Worded]:
+def rounding(case: Case) -> Iterator[CutToIntegers]:
     sample = case.sample
     if case.is_complex or sample.fails_nonfinite or np.abs(sample.error).max() != 1:
         return
@@ -30,21 +30,14 @@ def rounding(case: Case) -> Iterator[Worded]:
         return
     if not is_telling(sample.reference, np.ones(sample.shape), sample.counted, sample.novel):
         return
-    for role, manner in itertools.product(ROLES, ("truncated", "down")):
-        other = opposite(role)
-        sides = (mapped(case.tensor(side), np.asarray) for side in (role, other))
+    for role, manner in itertools.product(ROLES, _MANNERS):
+        sides = (mapped(case.tensor(side), np.asarray) for side in (role, opposite(role)))
         if _lower(manner, *sample.sides(role)).all() and everywhere(partial(_lower, manner), case.pair.mask, *sides):
-            yield Worded(
-                "rounding",
-                f"The {role}'s integers were {MANNERS[manner]} where the {other}'s were rounded to the nearest.",
-                {"side": role, "rounding": manner},
-                f"About {share(int(differs.sum()), int(sample.usable.sum()))} of the values are one level "
-                f"{'nearer zero' if manner == 'truncated' else 'lower'}, and the rest are equal.",
-            )
+            yield CutToIntegers(role, manner, share=int(differs.sum()) / int(sample.usable.sum()))
             return
 
 
-def _lower(manner: str, cut: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+def _lower(manner: Manner, cut: np.ndarray, rounded: np.ndarray) -> np.ndarray:
     lost = np.sign(rounded) if manner == "truncated" else 1
     return (np.rint(cut) == cut) & ((cut == rounded) | (rounded - cut == lost)) | (np.isnan(cut) & np.isnan(rounded))
 

@@ -3,27 +3,21 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from compare_tensors.causes.fits import centred, dot, median, rms, scatter, unexplained
 from compare_tensors.causes.proof import is_telling, novel
-from compare_tensors.causes.tensors.formats import FP32, holding
 from compare_tensors.core.dtypes import wide
 from compare_tensors.core.gather import on_grid
 from compare_tensors.core.grid import Grid, other_axes, thinned
 from compare_tensors.core.tensor import Pair, Shape
 from compare_tensors.core.tolerance import Tolerance
+from compare_tensors.noise.formats import FP32, holding
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.results.tensor_findings import Role, opposite
 
-Role = Literal["reference", "candidate"]
 ROLES: tuple[Role, Role] = ("candidate", "reference")
-
-MASK_LEVEL = -9e3  # attention masks are -1e4 and below; bfloat16 stores that as -9984
-
-
-def opposite(role: Role) -> Role:
-    return "candidate" if role == "reference" else "reference"
 
 
 def real(values: np.ndarray) -> np.ndarray:
@@ -69,7 +63,7 @@ class Sample:
     @cached_property
     def blanked(self) -> np.ndarray:
         """Where both sides hold an attention mask, which would drown every other value in a sum."""
-        low = (self.reference <= MASK_LEVEL) & (self.candidate <= MASK_LEVEL)
+        low = (self.reference <= MASKED) & (self.candidate <= MASKED)
         return low & (not low.all() and median(np.abs(self.reference[~low])) < 1e3) if low.any() else low
 
     @cached_property

@@ -9,11 +9,12 @@ from functools import lru_cache
 import numpy as np
 
 from compare_tensors.causes.fits import median
-from compare_tensors.causes.tensors.case import Case, Step
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Chain, Step
 from compare_tensors.causes.tensors.probe import PERFECT, PROMISING
 from compare_tensors.causes.tensors.views import both, replaced, reshape, roll, window
 from compare_tensors.core.tensor import Box, Pair, Shape, row_major_strides
-from compare_tensors.core.wording import counted
+from compare_tensors.results.tensor_findings import Margins, Shifted
 
 _REACH, _REACH_OF_TWO, _REACH_FLAT = 16, 4, 32
 
@@ -46,24 +47,27 @@ def shifted(case: Case) -> Iterator[Step]:
     found = case.probe.best(candidate, len(offsets), along_axes, floor=floor)
     lead = found[0][1] if found else floor
     for i, _ in found[:1]:
-        yield from _wrapped(case, offsets[i].tolist(), bits)
+        yield from _wrapped(case, tuple(offsets[i].tolist()), bits)
     for i, _ in case.probe.best(candidate, len(slides), in_memory, keep=1, floor=max(floor, lead - 0.02)):
-        yield _slid(case, int(slides[i]), bits)
+        yield _overlapping(case, (int(slides[i]),), bits, is_flat=True)
     for i, score in found:
         if score > lead - 0.05:
-            yield _moved(case, offsets[i].tolist(), bits)
+            yield _overlapping(case, tuple(offsets[i].tolist()), bits)
 
 
-def only_cuts_an_edge(case: Case, step: Step) -> bool:
+def _only_cuts_an_edge(chain: Chain) -> bool:
     """Whether the shift leaves the errors as they were, as under a blur, and passes only for dropping the worst."""
-    before, after = np.abs(case.sample.error), np.abs(step.result.sample.error)
+    case, shift = chain.before(-1), chain.steps[-1].finding
+    if not (case.aligned and isinstance(shift, Shifted)):
+        return False
+    before, after = np.abs(case.sample.error), np.abs(chain.case.sample.error)
     if not median(after.ravel()) > 0.7 * median(before.ravel()) > 0:
         return False
     # Where most values are background, both medians are mere drift.
-    places, lengths, offsets = np.ix_(*case.sample.grid), case.shape, step.params.get("offsets")
-    if offsets is None:
+    places, lengths = np.ix_(*case.sample.grid), case.shape
+    if shift.is_flat:
         places, lengths = (np.ravel_multi_index(places, lengths),), (math.prod(lengths),)
-    for place, length, offset in zip(places, lengths, offsets or [step.params["flat_offset"]], strict=True):
+    for place, length, offset in zip(places, lengths, shift.offsets, strict=True):
         before = before * ((place >= abs(offset)) & (place < length - abs(offset)))
     return bool(np.count_nonzero(before > 10 * after.max()) < 4)
 
@@ -93,7 +97,7 @@ def _offsets(shape: Shape, other: Shape) -> np.ndarray:
     return np.array(found, np.intp).reshape(-1, len(shape))
 
 
-def _wrapped(case: Case, offsets: list[int], bits: float) -> Iterator[Step]:
+def _wrapped(case: Case, offsets: Shape, bits: float) -> Iterator[Step]:
     if not case.aligned:
         return
     axes = tuple(axis for axis, offset in enumerate(offsets) if offset)
@@ -104,60 +108,23 @@ def _wrapped(case: Case, offsets: list[int], bits: float) -> Iterator[Step]:
     seam = tuple(length - 1 if offset > 0 else 0 for length, offset in zip(case.shape, offsets, strict=True))
     glance = result.draw((seam,), 512)
     if not glance.failing_share:
-        yield Step(
-            "shifted",
-            f"The candidate is moved by {_described(offsets)}, and wraps around.",
-            {"offsets": offsets, "wraps": True},
-            f"candidate = np.roll(candidate, {tuple(-offsets[axis] for axis in axes)}, axis={axes})",
-            result,
-            bits,
-        )
+        yield Step(Shifted(offsets, overlap=None), result, bits, is_lookalike=_only_cuts_an_edge)
 
 
-def _moved(case: Case, offsets: list[int], bits: float) -> Step:
-    pair, fix = _overlap(case.pair, offsets, "")
-    result = case.with_pair(pair)
-    return Step(
-        "shifted",
-        f"The candidate is {'' if case.aligned else 'cropped or padded, and so '}moved by {_described(offsets)}.",
-        {"offsets": offsets, "wraps": False},
-        fix,
-        result if case.aligned else result.rejudged(),
-        bits,
-    )
-
-
-def _slid(case: Case, offset: int, bits: float) -> Step:
-    flat = both(case.pair, lambda tensor: reshape(tensor, (tensor.size,)))
-    pair, fix = _overlap(flat, [offset], ".ravel()")
-    return Step(
-        "shifted",
-        f"The candidate's values come {counted(abs(offset), 'place')} {'late' if offset > 0 else 'early'} in memory.",
-        {"flat_offset": offset, "wraps": False},
-        fix,
-        case.with_pair(pair),
-        bits,
-    )
-
-
-def _overlap(pair: Pair, offsets: list[int], prefix: str) -> tuple[Pair, str]:
+def _overlapping(case: Case, offsets: Shape, bits: float, is_flat: bool = False) -> Step:
+    """Doubtful, since a ramp that is offset is also shifted."""
+    pair = both(case.pair, lambda tensor: reshape(tensor, (tensor.size,))) if is_flat else case.pair
     spans = zip(pair.reference.shape, pair.candidate.shape, offsets, strict=True)
     ours = tuple(slice(max(0, -offset), min(n, m - offset)) for n, m, offset in spans)
     theirs = tuple(slice(part.start + offset, part.stop + offset) for part, offset in zip(ours, offsets, strict=True))
-    fix = (
-        f"reference, candidate = reference{prefix}{spelled(ours, pair.reference.shape)}, "
-        f"candidate{prefix}{spelled(theirs, pair.candidate.shape)}"
+    overlap = _margins(ours, pair.reference.shape), _margins(theirs, pair.candidate.shape)
+    mask = pair.mask and window(pair.mask, ours)
+    result = case.with_pair(Pair(window(pair.reference, ours), window(pair.candidate, theirs), mask))
+    finding = Shifted(offsets, overlap, not case.aligned, is_flat)
+    return Step(
+        finding, result if case.aligned else result.rejudged(), bits, is_doubtful=True, is_lookalike=_only_cuts_an_edge
     )
-    return Pair(
-        window(pair.reference, ours), window(pair.candidate, theirs), pair.mask and window(pair.mask, ours)
-    ), fix
 
 
-def spelled(box: Box, shape: Shape) -> str:
-    """A box as numpy's subscript."""
-    parts = (f"{part.start or ''}:{part.stop - n or ''}" for part, n in zip(box, shape, strict=True))
-    return f"[{', '.join(parts)}]"
-
-
-def _described(offsets: list[int]) -> str:
-    return " and ".join(f"{offset:+d} along axis {axis}" for axis, offset in enumerate(offsets) if offset)
+def _margins(box: Box, shape: Shape) -> Margins:
+    return tuple((part.start, length - part.stop) for part, length in zip(box, shape, strict=True))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from compare_tensors.causes.tensors.activation import activation
 from compare_tensors.causes.tensors.affine import affine, mostly_scaled
 from compare_tensors.causes.tensors.axes import axis_order, reshaped
-from compare_tensors.causes.tensors.case import Case, Step
-from compare_tensors.causes.tensors.chain import Chain
+from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Chain, Step
 from compare_tensors.causes.tensors.clip import clipped
 from compare_tensors.causes.tensors.overflow import overflow
 from compare_tensors.causes.tensors.packing import packed
@@ -17,20 +17,21 @@ from compare_tensors.causes.tensors.reinterpret import wrong_dtype
 from compare_tensors.causes.tensors.reorder import permuted, reordered, sorted_values
 from compare_tensors.causes.tensors.rounding import rounding
 from compare_tensors.causes.tensors.shift import shifted
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.findings import Cause
+from compare_tensors.results.tensor_findings import TensorFinding
 
 Proposer = Callable[[Case], Iterator[Step]]
-Form = Callable[[Case], Iterator[Worded]]
+Form = Callable[[Case], Iterator[TensorFinding]]
 
 # Within a stage, the more specific cause comes first.
 SHAPE: tuple[Proposer, ...] = (reshaped, packed, axis_order, wrong_dtype)
 ORDER: tuple[Proposer, ...] = (reordered, sorted_values, shifted, permuted)
-VALUE: dict[Proposer, str] = {
-    overflow: "overflow",
-    activation: "activation",
-    clipped: "activation",
-    affine: "affine",
-    mostly_scaled: "affine",
+VALUE: dict[Proposer, Cause] = {
+    overflow: Cause.OVERFLOW,
+    activation: Cause.ACTIVATION,
+    clipped: Cause.ACTIVATION,
+    affine: Cause.AFFINE,
+    mostly_scaled: Cause.AFFINE,
 }
 # A chain ends when the ordinary comparison passes, or in one of these.
 FORMS: tuple[Form, ...] = (precision, quantized, rounding, regions)
@@ -52,11 +53,11 @@ def _proposers(chain: Chain) -> list[Proposer]:
     proposers: list[Proposer] = []
     if not chain.steps:
         proposers += [wrong_dtype] if case.is_in_place else SHAPE
-    if causes <= {"reshaped", "packed", "axis-order"} and not chain.drops_data and not case.is_in_place:
+    if causes <= {Cause.RESHAPED, Cause.PACKED, Cause.AXIS_ORDER} and not chain.drops_data and not case.is_in_place:
         proposers += ORDER if case.aligned else [shifted]
-    if causes == {"wrong-dtype"}:
+    if causes == {Cause.WRONG_DTYPE}:
         proposers += [axis_order]
-    if not case.aligned or causes & {"affine", "precision"}:
+    if not case.aligned or causes & {Cause.AFFINE, Cause.PRECISION}:
         return proposers
     changes = [propose for propose, cause in VALUE.items() if cause not in causes]
     # Between equal shapes, the likeliest go first. If the sides rise and fall together, that is a change of value.

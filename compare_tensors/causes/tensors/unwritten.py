@@ -7,25 +7,17 @@ from functools import partial
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.faulty import (
-    Counts,
-    at_indices,
-    filler,
-    holds,
-    rest_passes,
-    stands_out,
-)
-from compare_tensors.causes.tensors.sample import ROLES, Sample, opposite, real
+from compare_tensors.causes.tensors.faulty import Counts, at_indices, holds, stands_out
+from compare_tensors.causes.tensors.sample import ROLES, Sample, real
 from compare_tensors.causes.tensors.views import both, everywhere, flat_part, replaced, window
 from compare_tensors.core.gather import gather_flat, read_flat
 from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Pair, Tensor, whole
-from compare_tensors.core.wording import bracketed, counted, share
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.tensor_findings import Unwritten, opposite
 
 
-def unwritten_tail(case: Case) -> Iterator[Worded]:
+def unwritten_tail(case: Case) -> Iterator[Unwritten]:
     """Right up to some place in memory."""
     size = case.pair.reference.size
     for role in ROLES:
@@ -49,16 +41,10 @@ def unwritten_tail(case: Case) -> Iterator[Worded]:
         if lost.size < (3 if value == 0 else 4) or (value != 0 and np.unique(lost).size < 2):
             continue
         if _draw(case, head).is_telling() and passes(head, case.tolerance):
-            index = [int(i) for i in np.unravel_index(start, case.shape)]
-            yield Worded(
-                "unwritten",
-                f"The {role} is right up to {bracketed(index)}, and holds {filler(value)} from there on.",
-                {"side": role, "start": start, "index": index, "value": value},
-                f"The first {counted(start, 'value')} ({share(start, size)}) pass.",
-            )
+            yield Unwritten(role, case.shape, None, start, value)
 
 
-def unwritten_along(case: Case, counts: Counts) -> Worded | None:
+def unwritten_along(case: Case, counts: Counts) -> Unwritten | None:
     """Right up to some index of one axis."""
     sample = case.sample
     for role, (axis, count) in itertools.product(ROLES, enumerate(counts)):
@@ -69,12 +55,7 @@ def unwritten_along(case: Case, counts: Counts) -> Worded | None:
         if not (holds(sample.of(role)[inside], value).all() and stands_out(sample, inside)):
             continue
         if _constant(window(case.tensor(role), replaced(whole(case.shape), axis, slice(start, len(count)))), value):
-            return Worded(
-                "unwritten",
-                f"The {role} is right up to index {start} of axis {axis}, and holds {filler(value)} from there on.",
-                {"side": role, "axis": axis, "start": start, "value": value},
-                rest_passes(1 - start / len(count)),
-            )
+            return Unwritten(role, case.shape, axis, start, value)
     return None
 
 

@@ -1,6 +1,15 @@
-"""Findings in words. Each module here registers the wording of its own kinds with `worded`."""
+"""Findings in words. Each module here registers the wording of its own kinds with `dispatch.worded`."""
 
-from compare_tensors.report.findings import calls  # noqa: F401
-from compare_tensors.report.findings.dispatch import worded
+from compare_tensors.report.findings import dispatch
+from compare_tensors.results.findings import Finding, Worded
 
-__all__ = ["worded"]
+
+def worded(finding: Finding) -> Worded:
+    # On use, since a comparison that matches should not wait for dozens of records to be defined.
+    from compare_tensors.report.findings import calls, tensors_layout, tensors_values  # noqa: F401
+
+    return dispatch.worded(finding)
+
+
+def pattern_text(pattern: Finding | None) -> str:
+    return worded(pattern).summary if pattern else ""

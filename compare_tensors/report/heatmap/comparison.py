@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from compare_tensors.core.wording import counted, listed, shortened
-from compare_tensors.report.findings import worded
+from compare_tensors.report.findings import pattern_text, worded
 from compare_tensors.report.heatmap.plots import draw_charts
 from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, MARGIN, ReportFigure, Sheet, own_style, text_width
 from compare_tensors.report.heatmap.tensor import draw_tensor
@@ -113,5 +113,5 @@ def _draw_subject(sheet: Sheet, comparison: Comparison, subject: Subject) -> Non
     sheet.rule()
     _draw_heading(sheet, verdict, f"{name}   {described(result)}".lstrip(), HEADING, bold=True)
     if not (subject.culprit or comparison.resize):  # whose causes stand under the headline
-        sheet.paragraph(_verified(result.findings) or result.pattern)
+        sheet.paragraph(_verified(result.findings) or pattern_text(result.pattern))
     draw_tensor(sheet, result)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from compare_tensors.core.wording import bracketed, counted, listed, number, printable, share, shortened
-from compare_tensors.report.findings import worded
+from compare_tensors.report.findings import pattern_text, worded
+from compare_tensors.report.findings.prediction import prediction_text
 from compare_tensors.report.tensor_text import tolerance_text
 from compare_tensors.report.visual.views import described
 from compare_tensors.results import Comparison, Finding, TensorResult
@@ -99,8 +100,8 @@ def _entry(result: TensorResult, with_findings: bool) -> Entry:
     findings = result.findings if with_findings else ()
     sentences = [
         *map(_sentence, map(worded, findings)),
-        result.pattern,
-        result.prediction.summary.replace("\n", " ") if result.prediction else "",
+        pattern_text(result.pattern),
+        prediction_text(result.prediction).replace("\n", " ") if result.prediction else "",
         f"The candidate calls it {result.name_candidate}." if result.name_candidate else "",
         *result.notes,
     ]
