@@ -24,7 +24,7 @@ REDUCTIONS = ("Reduce", "Arg")
 RANK_SETTERS = (*REDUCTIONS, "Squeeze", "Unsqueeze", "Flatten", "Reshape", "Gather")
 LAYOUT_SETTERS = ("Transpose", "Reshape")
 KEEP_SCALE = operators.named("Reshape Transpose Flatten Squeeze Unsqueeze Split Slice MaxPool Resize Pad")
-CHANNELS_FIRST = (0, 3, 1, 2)
+CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 IMAGE_RANK = len(CHANNELS_FIRST)
 FEWEST_INTEGERS = 16  # fewer are shapes and indices, which agree by chance
 FITS_NO_LAYOUT = 0.5  # relative L2
@@ -57,7 +57,7 @@ class LayoutAdapter:
         like = self._declared_like(name) if ours is None else ours
         if like is not None:
             if name in self.evidence.inferred and tensor.size == like.size:
-                tensor = tensor.reshaped(like.shape)
+                tensor = self._arranged(name, tensor, like.shape)
             elif self.evidence.executor is None:
                 tensor = self._in_layout(name, readers.reconcile(ArrayTensor(like), tensor)[1], like)
             else:
@@ -81,8 +81,35 @@ class LayoutAdapter:
             return None
         if is_uniform(ours) or (guess is not None and confirms_guess(ours, guess.values, evidence.precision)):
             return None
-        key = evidence.index.find(ours, pairing_limit(evidence.precision, ours.dtype), taken)
-        return None if key is None else _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
+        limit = pairing_limit(evidence.precision, ours.dtype)
+        if (key := evidence.index.find(ours, limit, taken)) is not None:
+            return _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
+        if not self._may_be_channels_last(name) or self._is_transposed_next(name):
+            return None
+        if (key := find_channels_last(evidence, ours, limit, taken)) is not None:
+            return _reading(key, self._channels_first(name, evidence.tensors[key], ours.shape), ours, ours.dtype)
+        return None
+
+    def _arranged(self, name: str, tensor: Tensor, shape: Shape) -> Tensor:
+        if not is_channels_last(self.evidence, tensor.shape, shape):
+            return tensor.reshaped(shape)
+        return self._channels_first(name, tensor, shape) if self._may_be_channels_last(name) else tensor
+
+    def _may_be_channels_last(self, name: str) -> bool:
+        """Until the dump has shown that convention, another layout is a fault wherever the model sets the layout."""
+        node = self.network.producer.get(name)
+        return self.channels_last or not (name in self.network.outputs or (node and node.op_type in LAYOUT_SETTERS))
+
+    def _is_transposed_next(self, name: str) -> bool:
+        """Then a channels-last tensor with its values is the output of the model's own Transpose."""
+        readers = (node for node in self.network.consumers[name] if node.op_type == "Transpose")
+        return any(tuple(self.network.attributes(node.proto)["perm"] or ()) == CHANNELS_LAST for node in readers)
+
+    def _channels_first(self, name: str, tensor: Tensor, shape: Shape) -> Tensor:
+        if not self.channels_last:
+            self.notes.append(f"{printable(name)} is channels-last in the dump, {_PUT_IN_LAYOUT}")
+        self.channels_last = True
+        return channels_first(tensor, shape)
 
     def _declared_like(self, name: str) -> np.ndarray | None:
         declared = self.network.declared(name)
@@ -122,11 +149,8 @@ class LayoutAdapter:
         """Many runtimes drop or add axes of length one, or keep every image channels-last. The report says so."""
         node = self.network.producer.get(name)
         op_type = node.op_type if node else ""
-        if self._is_channels_last(name, op_type, tensor, like):
-            if not self.channels_last:
-                self.notes.append(f"{printable(name)} is channels-last in the dump, {_PUT_IN_LAYOUT}")
-            self.channels_last = True
-            return tensor.transposed(CHANNELS_FIRST)
+        if self._shows_channels_last(name, tensor, like):
+            return self._channels_first(name, tensor, like.shape)
         if tensor.shape == like.shape or _squeezed(tensor.shape) != _squeezed(like.shape):
             return tensor
         if like.size == 1 and max(like.ndim, tensor.ndim) == 1:
@@ -140,18 +164,40 @@ class LayoutAdapter:
             self.squeezed = True
         return tensor.reshaped(like.shape)
 
-    def _is_channels_last(self, name: str, op_type: str, tensor: Tensor, like: np.ndarray) -> bool:
+    def _shows_channels_last(self, name: str, tensor: Tensor, like: np.ndarray) -> bool:
         if tensor.ndim != IMAGE_RANK or tuple(tensor.shape[axis] for axis in CHANNELS_FIRST) != like.shape:
             return False
         is_ambiguous = tensor.shape == like.shape
         if self.channels_last and not is_ambiguous:
             return True
-        # Where the node itself sets the layout, another one is a fault and no convention.
-        if not self.channels_last and (is_ambiguous or op_type in LAYOUT_SETTERS or name in self.network.outputs):
+        if not self._may_be_channels_last(name) or (is_ambiguous and not self.channels_last):
             return False
         error = miss(like, tensor.transposed(CHANNELS_FIRST).array()).l2
         is_nearer = CLEARLY_NEARER * error < min(miss(like, tensor.array()).l2, 1.0)
         return is_nearer or (self.channels_last and error > FITS_NO_LAYOUT)
+
+
+def is_channels_last(evidence: Evidence, stored: Shape, shape: Shape) -> bool:
+    """Whether a dump's shape, with or without the batch axis, can only be the channels-last form of the model's."""
+    if evidence.executor is not None or len(shape) != IMAGE_RANK:
+        return False
+    return _squeezed(stored) == _squeezed(_turned(shape)) != _squeezed(shape)
+
+
+def channels_first(tensor: Tensor, shape: Shape) -> Tensor:
+    turned = _turned(shape)
+    return (tensor if tensor.shape == turned else tensor.reshaped(turned)).transposed(CHANNELS_FIRST)
+
+
+def find_channels_last(evidence: Evidence, values: np.ndarray, limit: float, taken: Container[str]) -> str | None:
+    if evidence.executor is not None or values.ndim != IMAGE_RANK:
+        return None
+    key = evidence.index.find(values.transpose(CHANNELS_LAST), limit, taken)
+    return key if key and _squeezed(evidence.index.shapes[key]) == _squeezed(_turned(values.shape)) else None
+
+
+def _turned(shape: Shape) -> Shape:
+    return tuple(shape[axis] for axis in CHANNELS_LAST)
 
 
 def _reading(key: str, tensor: Tensor, ours: np.ndarray | None, dtype: np.dtype) -> Reading:

@@ -34,16 +34,10 @@ class Guess:
 def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str], options: Options) -> Pairing:
     _check_patterns(reference, candidate, options)
     stated = checked_name_map(options.names, reference, candidate)
-    taken = set(stated.values())
-    guessed = pair_names(
-        (name for name in reference if name not in stated),
-        (name for name in candidate if name not in taken),
-        reference.aliases,
-        candidate.aliases,
-    )
+    guessed = _by_name(reference, candidate, stated)
     partners = stated | guessed
-    taken.update(guessed.values())
-    here, there = _in_order(reference), _in_order(candidate)
+    taken = set(partners.values())
+    here, there = in_order(reference), in_order(candidate)
     pairs = [(name, partners[name]) for name in here if name in partners and selected(name, options, partners[name])]
     if candidate.ordered and not reference.ordered:
         position = {name: at for at, name in enumerate(there)}
@@ -52,13 +46,10 @@ def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str
     only_there = tuple(name for name in there if name not in taken and selected(name, options))
     advice = _advice(reference, only_here, candidate, only_there)
     if not pairs:
-        holdings = (
-            f"{label} has {listed(names) or 'none'}"
-            for label, names in zip(labels, (only_here, only_there), strict=True)
-        )
+        chosen = "chosen " if options.only or options.exclude else ""
         raise UsageError(
-            f"nothing to pair, as no tensor {'chosen ' if options.only or options.exclude else ''}is on both sides: "
-            f"{'; '.join(holdings)}. {advice or 'Pair them with --names REFERENCE=CANDIDATE.'}"
+            f"nothing to pair, as no tensor {chosen}is on both sides: {labels[0]} has {listed(only_here) or 'none'}; "
+            f"{labels[1]} has {listed(only_there) or 'none'}. {advice or 'Pair them with --names REFERENCE=CANDIDATE.'}"
         )
     spelling = spelling_note([(ours, theirs) for ours, theirs in pairs if guessed.get(ours, ours) != ours], shown=2)
     return Pairing(tuple(pairs), only_here, only_there, tuple(filter(None, [spelling, advice])))
@@ -92,7 +83,13 @@ def _check_patterns(reference: TensorSet, candidate: TensorSet, options: Options
                 raise UsageError(f"{flag} {pattern!r} matches no tensor; `compare-tensors show` lists the names")
 
 
-def _in_order(side: TensorSet) -> list[str]:
+def _by_name(reference: TensorSet, candidate: TensorSet, stated: dict[str, str]) -> dict[str, str]:
+    taken = set(stated.values())
+    here, there = [name for name in reference if name not in stated], [name for name in candidate if name not in taken]
+    return pair_names(here, there, reference.aliases, candidate.aliases)
+
+
+def in_order(side: TensorSet) -> list[str]:
     return list(side) if side.ordered else sorted(side, key=natural)
 
 

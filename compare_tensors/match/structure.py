@@ -117,8 +117,8 @@ def _forward(a: _View, b: _View, known: Mapping[str, str]) -> tuple[dict[str, st
         ahead = dict(zip(node.proto.output, other.proto.output, strict=False)) if other else {}
         for name in node.outputs:
             forward, behind = ahead.get(name, ""), backward.get(name, named.get(name))
-            is_same_step = other is not None and (_kind(node) == _kind(other) or forward == behind)
-            is_used_alike = is_same_step and forward and a.readers(name) == b.readers(forward)
+            is_same_step = _kind(node) == _maker(b, forward) or forward == behind
+            is_used_alike = forward and is_same_step and a.readers(name) == b.readers(forward)
             if not (key := known.get(name) or (forward if is_used_alike else behind or forward)):
                 continue
             chosen[name] = key

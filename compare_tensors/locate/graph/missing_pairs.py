@@ -1,5 +1,6 @@
 """Pairs for the tensors after a fault. Their values pair nothing, since all that follows a fault differs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container
 from contextlib import suppress
@@ -8,7 +9,11 @@ import numpy as np
 
 from compare_tensors.backends.ort.executor import Executor, is_float
 from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.core.tensor import TensorSet
 from compare_tensors.match.downstream import consequences
+from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.layout import channels_first, find_channels_last, is_channels_last
+from compare_tensors.match.sets import in_order
 from compare_tensors.model.network import Node
 from compare_tensors.noise.likeness import pairing_limit
 from compare_tensors.replay.trace import Trace
@@ -22,15 +27,40 @@ WeightMark = tuple[int, float, float]
 
 
 def find(trace: Trace) -> dict[str, str]:
-    """Pairs inside long or unchecked spans. Each free tensor is tried as the input of a node that has its own weight.
+    """Pairs inside long or unchecked spans, by the first method that gives any."""
+    evidence = trace.evidence
+    if not evidence.spare or len(trace.names) >= len(evidence.tensors) or not (lost := _lost_nodes(trace)):
+        return {}
+    taken = set(trace.names)
+    for name in trace.inputs.keys() - trace.sightings.keys():  # a dump may hold them under any name
+        if is_float(trace.inputs[name]) and (key := _holder(evidence, trace.inputs[name], taken)):
+            taken.add(key)
+    return _by_order(trace, taken) or _by_weight(trace, lost, set(taken)) or _last_outputs(trace, taken)
+
+
+def _by_order(trace: Trace, taken: Container[str]) -> dict[str, str]:
+    """If a dump has left, size for size and in order, just the tensors that the model has, the first two are a pair."""
+    evidence = trace.evidence
+    if not isinstance(evidence.tensors, TensorSet):
+        return {}
+    shapes = evidence.index.shapes
+    keys = [key for key in in_order(evidence.tensors) if key in shapes and key not in taken]
+    if not keys or [math.prod(shapes[key]) for key in keys] != [
+        math.prod(each.shape) for each in trace.unpaired.values()
+    ]:
+        return {}
+    name = next(iter(trace.unpaired))
+    return {name: keys[0]} if _is_input(trace, trace.network.consumers[name], name, keys[0]) else {}
+
+
+def _by_weight(trace: Trace, lost: list[Node], taken: set[str]) -> dict[str, str]:
+    """Tries each free tensor as the input of a node that has its own weight.
 
     A node without one could be any of its kind, so the wrong input would reproduce a tensor too.
     """
     evidence = trace.evidence
-    if not evidence.spare or len(trace.names) >= len(evidence.tensors) or not (lost := _lost_nodes(trace)):
-        return {}
     found: dict[str, str] = {}
-    taken, budget = set(trace.names), TRIAL_BUDGET
+    budget = TRIAL_BUDGET
     by_weight = _inputs_by_weight(evidence.executor) if evidence.executor else {}
     for node in lost:
         name, *others = trace.network.data(node)
@@ -41,11 +71,11 @@ def find(trace: Trace) -> dict[str, str]:
         most = MANY_TRIALS if budget > 0 else 0 if by_weight else FEW_TRIALS
         for key in marked + _likely_keys(trace, name, taken)[:most]:
             budget -= key not in marked
-            if _is_input(trace, node, name, key):
+            if _is_input(trace, [node], name, key):
                 found[name] = key
                 taken.add(key)
                 break
-    return found or _last_outputs(trace)
+    return found
 
 
 def _lost_nodes(trace: Trace) -> list[Node]:
@@ -78,7 +108,7 @@ def _inputs_by_weight(executor: Executor) -> dict[WeightMark, list[str]]:
     return inputs
 
 
-def _last_outputs(trace: Trace) -> dict[str, str]:
+def _last_outputs(trace: Trace, taken: Container[str]) -> dict[str, str]:
     """In a dump that pairs by values, a faulty output is the one tensor of its shape that is left."""
     evidence, found = trace.evidence, {}
     if trace.names.keys().isdisjoint(evidence.spare):
@@ -86,8 +116,9 @@ def _last_outputs(trace: Trace) -> dict[str, str]:
     for name in trace.network.outputs:
         if name in trace.unpaired and name not in evidence.pairs:
             shape = trace.unpaired[name].shape
-            free = [key for key in evidence.index.fitting(shape) if key not in trace.names]
-            if len(free) == 1 and evidence.index.shapes[free[0]] == shape:
+            free = [key for key in evidence.index.fitting(shape) if key not in taken]
+            stored = evidence.index.shapes[free[0]] if len(free) == 1 else None
+            if stored is not None and (stored == shape or is_channels_last(evidence, stored, shape)):
                 found[name] = free[0]
     return found
 
@@ -95,15 +126,25 @@ def _last_outputs(trace: Trace) -> dict[str, str]:
 def _likely_keys(trace: Trace, name: str, taken: Container[str]) -> list[str]:
     """The nearest and the earliest of the free tensors, then the rest. Of copies, only the first counts as near."""
     index, wanted = trace.evidence.index, trace.unpaired[name]
-    in_order = [key for key in index.fitting(wanted.shape) if key not in taken]
-    first_at = {distance: key for key, distance in reversed(index.distances(wanted, in_order).items())}
+    free = [key for key in index.fitting(wanted.shape) if key not in taken]
+    first_at = {distance: key for key, distance in reversed(index.distances(wanted, free).items())}
     nearest = [first_at[distance] for distance in sorted(first_at)]
-    return list(dict.fromkeys(nearest[:FEW_TRIALS] + in_order[:FEW_TRIALS] + nearest + in_order))
+    return list(dict.fromkeys(nearest[:FEW_TRIALS] + free[:FEW_TRIALS] + nearest + free))
 
 
-def _is_input(trace: Trace, node: Node, name: str, key: str) -> bool:
-    evidence, dtype = trace.evidence, trace.network.declared(name).dtype or np.dtype(np.float32)
-    trial = {name: evidence.tensors[key].array().astype(dtype).reshape(trace.unpaired[name].shape)}
+def _is_input(trace: Trace, readers: list[Node], name: str, key: str) -> bool:
+    network, evidence, shape = trace.network, trace.evidence, trace.unpaired[name].shape
+    tensor = evidence.tensors[key]
+    tensor = (
+        channels_first(tensor, shape) if is_channels_last(evidence, tensor.shape, shape) else tensor.reshaped(shape)
+    )
+    trial = {name: np.asarray(tensor.array(), network.declared(name).dtype or np.float32, order="C")}
+    others = {read for node in readers for read in network.data(node)}
+    known = {read: trace.given(read) for read in others if read in trace.sightings or read in trace.inputs}
+    made = consequences(trace.executor, readers, known, trial, FOLLOWED_NODES)
+    return any(is_float(array) and array.size > 1 and _holder(evidence, array, {key}) for array in made)
+
+
+def _holder(evidence: Evidence, values: np.ndarray, taken: Container[str]) -> str | None:
     limit = pairing_limit(evidence.precision)
-    made = consequences(trace.executor, [node], {}, trial, FOLLOWED_NODES)
-    return any(is_float(array) and array.size > 1 and evidence.index.find(array, limit, {key}) for array in made)
+    return evidence.index.find(values, limit, taken) or find_channels_last(evidence, values, limit, taken)
