@@ -1,13 +1,16 @@
 """The other side of a comparison, whatever made it: its tensors, and which of the model's each one stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+
+import numpy as np
 
 from compare_tensors.backends.ort.executor import Executor
 from compare_tensors.backends.ort.runtime import Value
 from compare_tensors.core.tensor import Tensor
 from compare_tensors.match.index import ValueIndex, readable
+from compare_tensors.noise.likeness import pairing_limit, resolution
 
 DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds as integers
 
@@ -48,3 +51,7 @@ class Evidence:
             if tensor.size and not tensor.origin.raw and tensor.dtype.kind != "c"
         }
         return ValueIndex(shapes, self.tensors.__getitem__, any_shape=True)
+
+    def find(self, values: np.ndarray, taken: Container[str]) -> str | None:
+        """The spare tensor that holds these values, as far as its precision allows."""
+        return self.index.find(values, pairing_limit(self.precision, values.dtype), taken, resolution(self.precision))

@@ -84,11 +84,14 @@ class ValueIndex(Generic[Key]):
         distances = self.distances(wanted, [keys[place] for place in sorted(near.tolist())])
         return {key: distance for key, distance in distances.items() if distance <= limit}
 
-    def find(self, values: np.ndarray, limit: float, taken: Container[Key] = ()) -> Key | None:
-        """The nearest free tensor whose every value bears out `limit`. Of equals, the earliest of the same shape."""
+    def find(self, values: np.ndarray, limit: float, taken: Container[Key] = (), resolution: float = 0.0) -> Key | None:
+        """The nearest free tensor whose every value bears out `limit`.
+
+        Distances below `resolution` are equal. Of equals, it is the earliest of the same shape.
+        """
         near = self.within(sketch(values), 2 * limit)  # a sketch only estimates the distance
         free = [key for key in near if key not in taken]
-        free.sort(key=lambda key: (near[key], self.shapes[key] != values.shape))
+        free.sort(key=lambda key: (max(near[key], resolution), self.shapes[key] != values.shape))
         for key in free[:FULL_CHECKS]:
             if is_within(values, self.read(key).array().reshape(values.shape), limit):
                 return key

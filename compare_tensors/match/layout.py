@@ -17,7 +17,7 @@ from compare_tensors.match.index import is_uniform
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network
 from compare_tensors.noise.distance import miss
-from compare_tensors.noise.likeness import CLEARLY_NEARER, confirms_guess, pairing_limit
+from compare_tensors.noise.likeness import CLEARLY_NEARER, confirms_guess
 
 REDUCTIONS = ("Reduce", "Arg")
 # These decide where the axes of length one are, so a dump that disagrees with them is not just squeezed.
@@ -81,14 +81,13 @@ class LayoutAdapter:
             return None
         if is_uniform(ours) or (guess is not None and confirms_guess(ours, guess.values, evidence.precision)):
             return None
-        limit = pairing_limit(evidence.precision, ours.dtype)
-        if (key := evidence.index.find(ours, limit, taken)) is not None:
-            return _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
-        if not self._may_be_channels_last(name) or self._is_transposed_next(name):
-            return None
-        if (key := find_channels_last(evidence, ours, limit, taken)) is not None:
-            return _reading(key, self._channels_first(name, evidence.tensors[key], ours.shape), ours, ours.dtype)
-        return None
+        key = evidence.find(ours, taken)
+        # A tensor that is nearly uniform is found in either layout; its shape tells which is meant.
+        is_plain = key is not None and not is_channels_last(evidence, evidence.index.shapes[key], ours.shape)
+        may_turn = not is_plain and self._may_be_channels_last(name) and not self._is_transposed_next(name)
+        if may_turn and (turned := find_channels_last(evidence, ours, taken)):
+            return _reading(turned, self._channels_first(name, evidence.tensors[turned], ours.shape), ours, ours.dtype)
+        return None if key is None else _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
 
     def _arranged(self, name: str, tensor: Tensor, shape: Shape) -> Tensor:
         if not is_channels_last(self.evidence, tensor.shape, shape):
@@ -189,10 +188,10 @@ def channels_first(tensor: Tensor, shape: Shape) -> Tensor:
     return (tensor if tensor.shape == turned else tensor.reshaped(turned)).transposed(CHANNELS_FIRST)
 
 
-def find_channels_last(evidence: Evidence, values: np.ndarray, limit: float, taken: Container[str]) -> str | None:
+def find_channels_last(evidence: Evidence, values: np.ndarray, taken: Container[str]) -> str | None:
     if evidence.executor is not None or values.ndim != IMAGE_RANK:
         return None
-    key = evidence.index.find(values.transpose(CHANNELS_LAST), limit, taken)
+    key = evidence.find(values.transpose(CHANNELS_LAST), taken)
     return key if key and _squeezed(evidence.index.shapes[key]) == _squeezed(_turned(values.shape)) else None
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import TensorSet
@@ -40,7 +41,7 @@ def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str
     here, there = in_order(reference), in_order(candidate)
     pairs = [(name, partners[name]) for name in here if name in partners and selected(name, options, partners[name])]
     if candidate.ordered and not reference.ordered:
-        position = {name: at for at, name in enumerate(there)}
+        position = dict(zip(there, count()))
         pairs.sort(key=lambda names: position[names[1]])
     only_here = tuple(name for name in here if name not in partners and selected(name, options))
     only_there = tuple(name for name in there if name not in taken and selected(name, options))

@@ -7,7 +7,7 @@ from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import ArrayTensor, Pair
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.noise import UNRELATED, choose_tolerance
-from compare_tensors.noise.distance import epsilon, miss, stored_precision
+from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon, miss, stored_precision
 from compare_tensors.noise.precision import FP32, PRECISIONS
 from compare_tensors.options import Options
 
@@ -27,6 +27,11 @@ def pairing_limit(precision: str, dtype: np.dtype | None = None) -> float:
     if dtype is not None and kind_of(dtype) != "f":
         return 0.0
     return SAME_IN_FP32 if precision == "fp32" else min(4 * epsilon(precision), SAME_IN_ANY_PRECISION)
+
+
+def resolution(precision: str) -> float:
+    """The relative error below which the nearer of two tensors is no likelier, as storing them rounded as much."""
+    return epsilon(precision) if precision in HALF_PRECISIONS else 0.0
 
 
 def limit_of_dtype(dtype: np.dtype) -> float:

@@ -62,6 +62,8 @@ class _Walker:
                 self.blocked[name] = "", f"it needs the input {printable(name)}; give that with --inputs"
             elif name in self.evidence.pairs:
                 self._observe(name, None, [])
+            elif self.evidence.spare and is_float(trace.inputs[name]):  # under any name, it shows the dump's layout
+                self.adapter.read_by_values(name, trace.inputs[name], None, ())
         for name in self.is_output & self.network.weights.keys():
             self.own[name] = self.replayed[name] = trace.outputs[name] = self.network.weight(name)
             self._observe(name, None, [])

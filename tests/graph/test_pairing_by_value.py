@@ -92,3 +92,26 @@ def test_the_model_s_own_transpose_is_no_convention_of_the_dump():
     dump = dumped(model, net.inputs)
     report = compared(model, numbered({name: dump[name] for name in ("turn_out", "end_out")}), inputs=net.inputs)
     assert report["verdict"] == "match" and not any("channels-last" in note for note in report["notes"])
+
+
+def test_a_nearly_uniform_tensor_is_read_in_the_layout_of_its_shape():
+    net = Builder(x=normal(1, 4, 6, 5))
+    flat = net.Softmax("flat", net.Mul("small", net.Tanh("first", "x"), np.float32(3e-3)))
+    model = net.model(net.Mul("end", flat, "x"))
+    report = compared(model, numbered(rounded_run(model, net.inputs, np.float16), "channels-last"), inputs=net.inputs)
+    assert not report["culprits"]
+
+
+def test_a_slight_fault_is_found_although_later_tensors_pair_again():
+    net = Builder(x=normal(1, 4, 6, 5))
+    small = net.Mul("scale", net.Tanh("first", "x"), np.float32(0.05))
+    model = net.model(net.Sigmoid("end", net.Sigmoid("squash", small)))
+    dump = rounded_run(changed(model, scale_w1=0.053), net.inputs, np.float16)
+    assert list(blamed(compared(model, numbered(dump), inputs=net.inputs, precision="fp16"))) == ["scale"]
+
+
+def test_the_input_shows_the_layout_before_a_first_transpose():
+    net = Builder(x=normal(1, 4, 6, 5))
+    model = net.model(net.Tanh("end", net.Transpose("turn", "x", perm=[0, 1, 3, 2])))
+    dump = numbered(dumped(model, net.inputs), "channels-last")
+    assert compared(model, dump, inputs=net.inputs)["verdict"] == "match"

@@ -35,12 +35,14 @@ def find(trace: Trace) -> set[str]:
 def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
     """Large differences that leave no trace in the outputs. Only in graphs of one size are they surely one tensor."""
     evidence, left = trace.evidence, 0.0
+    if evidence.executor is None:
+        return set()
     for name in trace.network.outputs:
         output = trace.sightings.get(name)
         if not output or not output.accumulated or output.accumulated.severity > pairing_limit(output.precision):
             return set()
         left = max(left, output.accumulated.severity)
-    is_rewritten = evidence.executor is not None and _size(evidence.executor.network) != _size(trace.network)
+    is_rewritten = _size(evidence.executor.network) != _size(trace.network)
     return {
         each.name
         for each in suspects

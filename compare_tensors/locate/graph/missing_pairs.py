@@ -15,7 +15,6 @@ from compare_tensors.match.evidence import Evidence
 from compare_tensors.match.layout import channels_first, find_channels_last, is_channels_last
 from compare_tensors.match.sets import in_order
 from compare_tensors.model.network import Node
-from compare_tensors.noise.likeness import pairing_limit
 from compare_tensors.replay.trace import Trace
 
 TIGHT_SPAN = 2  # nodes; a fault in no more than these needs no narrowing
@@ -27,15 +26,15 @@ WeightMark = tuple[int, float, float]
 
 
 def find(trace: Trace) -> dict[str, str]:
-    """Pairs inside long or unchecked spans, by the first method that gives any."""
+    """By the first method that gives any."""
     evidence = trace.evidence
-    if not evidence.spare or len(trace.names) >= len(evidence.tensors) or not (lost := _lost_nodes(trace)):
+    if not evidence.spare or len(trace.names) >= len(evidence.tensors):
         return {}
     taken = set(trace.names)
     for name in trace.inputs.keys() - trace.sightings.keys():  # a dump may hold them under any name
         if is_float(trace.inputs[name]) and (key := _holder(evidence, trace.inputs[name], taken)):
             taken.add(key)
-    return _by_order(trace, taken) or _by_weight(trace, lost, set(taken)) or _last_outputs(trace, taken)
+    return _by_order(trace, taken) or _by_weight(trace, set(taken)) or _last_outputs(trace, taken)
 
 
 def _by_order(trace: Trace, taken: Container[str]) -> dict[str, str]:
@@ -53,15 +52,15 @@ def _by_order(trace: Trace, taken: Container[str]) -> dict[str, str]:
     return {name: keys[0]} if _is_input(trace, trace.network.consumers[name], name, keys[0]) else {}
 
 
-def _by_weight(trace: Trace, lost: list[Node], taken: set[str]) -> dict[str, str]:
+def _by_weight(trace: Trace, taken: set[str]) -> dict[str, str]:
     """Tries each free tensor as the input of a node that has its own weight.
 
     A node without one could be any of its kind, so the wrong input would reproduce a tensor too.
     """
-    evidence = trace.evidence
+    evidence, lost = trace.evidence, _lost_nodes(trace)
     found: dict[str, str] = {}
     budget = TRIAL_BUDGET
-    by_weight = _inputs_by_weight(evidence.executor) if evidence.executor else {}
+    by_weight = _inputs_by_weight(evidence.executor) if lost and evidence.executor else {}
     for node in lost:
         name, *others = trace.network.data(node)
         if others or name not in trace.unpaired or name in found or not (mark := _weight_mark(trace.executor, node)):
@@ -146,5 +145,4 @@ def _is_input(trace: Trace, readers: list[Node], name: str, key: str) -> bool:
 
 
 def _holder(evidence: Evidence, values: np.ndarray, taken: Container[str]) -> str | None:
-    limit = pairing_limit(evidence.precision)
-    return evidence.index.find(values, limit, taken) or find_channels_last(evidence, values, limit, taken)
+    return evidence.find(values, taken) or find_channels_last(evidence, values, taken)
