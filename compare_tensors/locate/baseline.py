@@ -30,18 +30,22 @@ class Baseline:
             return {}
         return pair_names(self.reference, self.side, self.reference.aliases, self.side.aliases)
 
-    def _tensor(self, names: Names) -> Tensor:
+    def _tensor(self, names: Names) -> Tensor | None:
         if isinstance(self.side, Tensor):
             return self.side
         only = list(self.side) if self.reference is None and len(self.side) == 1 else []
         for name in (self._partners.get(names[0]), *names, *only):
             if name is not None and name in self.side:
                 return self.side[name]
-        raise ReadError(f"{self.label}: it has no {printable(names[0])}; give a --baseline that holds it")
+        if self.reference is None:
+            raise ReadError(f"{self.label}: it has no {printable(names[0])}; give a --baseline that holds it")
+        return None
 
-    def pair(self, names: Names, reference: Tensor, candidate: Tensor) -> Pair:
-        """The baseline may have the layout of either side."""
+    def pair(self, names: Names, reference: Tensor, candidate: Tensor) -> Pair | None:
+        """The baseline may have the layout of either side. None for a member of a set that it lacks."""
         trusted, options = self._tensor(names), self.options
+        if trusted is None:
+            return None
         if trusted.origin.raw:
             trusted = readers.reconcile(readers.reconcile(reference, candidate)[1], trusted)[1]
         if trusted.shape == reference.shape:

@@ -41,7 +41,8 @@ def _divergence(pair: Pair, class_axis: int | None) -> float:
     from compare_tensors.causes.tensors.prediction import predict
 
     shape, axis = pair.reference.shape, -1 if class_axis is None else class_axis
-    if not -len(shape) <= axis < len(shape) or shape[axis] < 2:
+    is_complex = "c" in (pair.reference.dtype.kind, pair.candidate.dtype.kind)
+    if is_complex or not -len(shape) <= axis < len(shape) or shape[axis] < 2:
         return math.nan
     return predict(pair, axis).kl_mean
 

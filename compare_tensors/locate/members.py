@@ -43,6 +43,8 @@ class Members:
             sides = self.reference[names[0]], self.candidate[names[1]]
             baseline = self.baseline.pair(names, *sides) if self.baseline else None
             result = judged(prepared(*sides, self.options), self.options, names[0], baseline)
+            if self.baseline and baseline is None:
+                result = replace(result, notes=(*result.notes, "The baseline lacks it, so it was judged without one."))
             result = explain(result, self.options) if explained else result
         except ReadError as error:
             return Unchecked(names[0], str(error))

@@ -25,7 +25,8 @@ from compare_tensors.results.noise import Noise, Yardstick
 # The last part of a parameter's name in torch, Keras, Flax and timm.
 _PARAMETER = re.compile(
     r"(?:^|[./])(?:weight|bias|kernel|gamma|beta|(?:running|moving)_(?:mean|var|variance)|in_proj_(?:weight|bias)"
-    r"|(?:weight|bias)_(?:[gv]|[ih]h(?:_l\d+)?(?:_reverse)?)|(?:cls|mask|dist)_token|pos_embed)(?::0)?$"
+    r"|(?:weight|bias)_(?:[gv]|[ih]h(?:_l\d+)?(?:_reverse)?)|(?:cls|mask|dist)_token|pos_embed"
+    r"|lora_[AB]|A_log|dt_bias)(?::0)?$|^params[./]"
 )
 _COMPUTED = re.compile(r"(?:^|[./_])(?:grads?|gradients?|exp_avg|momentum)(?:[./_]|$)")
 FRACTION_BITS = 3  # that a type must have had to spare, for whole numbers to be no accident
@@ -70,9 +71,11 @@ def one_rounding(pair: Pair, stated_precision: str | None) -> tuple[Tolerance, P
     coarsest = max(precisions, key=lambda each: each.roundoff)
     rtol = math.fsum(each.roundoff for each in precisions) + digits_roundoff(pair)
     atol = grain(pair, math.inf) / (1 if any(side.origin.decimals for side in sides) else 2)
+    if stated_precision:  # it may have been truncated
+        rtol += PRECISIONS[stated_precision].roundoff
     if stated_precision == "fp16":
-        atol = max(atol, float_limits(np.dtype(np.float16)).smallest / 2)
-    if len(precisions) == 1 and all(side.origin.typed for side in sides):
+        atol = max(atol, float_limits(np.dtype(np.float16)).smallest)
+    if len(precisions) == 1 and not stated_precision and all(side.origin.typed for side in sides):
         rtol, atol = 0.0, 0.0
     return Tolerance(atol, rtol * (1 + 2 * rtol), f"one {coarsest.name} rounding"), coarsest
 

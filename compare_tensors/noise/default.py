@@ -195,8 +195,12 @@ def _hints(coarser: Noise | None) -> tuple[Finding, ...]:
 def _is_shared(structure: Structure, baseline: list[Structure]) -> bool:
     if structure.form is Form.SIZE:
         return False
-    alike = (each for each in baseline if (each.form, each.axis) == (structure.form, structure.axis))
+    alike = (each for each in baseline if _is_same_place(each, structure))
     return any(each.amount / structure.amount >= SHARED_BY_BASELINE for each in alike)
+
+
+def _is_same_place(ours: Structure, theirs: Structure) -> bool:
+    return (ours.form, ours.axis, ours.indices) == (theirs.form, theirs.axis, theirs.indices)
 
 
 def _precision_for(level: float, baseline: Pair) -> Precision:

@@ -27,9 +27,10 @@ NETWORK = {
     Form.PRODUCT: (3, 6),
     Form.CURVE: (3, 3),
     Form.SLICE: (6, 9),
-    Form.VALUE: (6, 28),
+    Form.VALUE: (5, 28),
     Form.SMALL_SLICE: (24, 24),
     Form.SMALL_VALUE: (24, 28),
+    Form.SMALL_GAIN: (64, 3),
     Form.BULK: (64, 0),
 }
 KERNEL = NETWORK | {
@@ -39,9 +40,10 @@ KERNEL = NETWORK | {
     Form.PRODUCT: (0.5, 1.5),
     Form.CURVE: (2, 1.5),
     Form.SLICE: (4, 6),
-    Form.VALUE: (4, 8),
+    Form.VALUE: (4, 10),
     Form.SMALL_SLICE: (8, 6),
     Form.SMALL_VALUE: (10, 8),
+    Form.SMALL_GAIN: (16, 2),
     Form.BULK: (6, 0),
 }
 
@@ -61,7 +63,7 @@ class NoiseLimits:
 
     @classmethod
     def of_network(cls, precision: Precision) -> "NoiseLimits":
-        return cls(precision, NETWORK, precision.network, allows_huddling=True)
+        return cls(precision, NETWORK, precision.network, allows_huddling=precision.kernel < precision.network)
 
     def allowed(self, form: Form, scatter: Scatter, huddling: float = 1.0) -> Scatter:
         units, scatters = self.table[form]

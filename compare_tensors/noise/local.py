@@ -12,6 +12,8 @@ from compare_tensors.noise.slices import FEWEST_VALUES, Slices
 from compare_tensors.results.noise import Form, Structure
 
 PEAK_OVER_RMS = 6  # at most, in a slice that is filled with values; more means a few values among zeros
+REPEATED = 1.02  # up to this it is one value many times, which is one draw of noise
+ONLY_STORED = 0.48  # roundings of relative L2; storing a result leaves 0.42, and any arithmetic before it more
 FEWEST_LIVE = 4  # values that a filled slice has near its peak
 LARGEST = 8  # slices that are each other's yardstick, since the peaks of a softmax err more than its floor
 CHANCE_BITS = 16  # values that would all be whole by chance once in 2**16 times are ids
@@ -34,6 +36,7 @@ class SliceErrors:
         self.typical = _median(self.sizes[self.real])
         shares = errors / self.sizes
         self.proportion = _lower_median(shares[self.real])
+        self.rms_proportion = _lower_median((slices.error / slices.size)[self.real])
         among_largest = 0.0
         if np.count_nonzero(self.real) >= 2 * LARGEST:
             among_largest = _lower_median(shares[np.argpartition(slices.size, -LARGEST)[-LARGEST:]])
@@ -47,8 +50,16 @@ class SliceErrors:
             return
         form, small_form = (Form.VALUE, Form.SMALL_VALUE) if self.by_peak else (Form.SLICE, Form.SMALL_SLICE)
         scales = np.maximum(self.sizes, self.typical)
-        at = int((self.errors / scales / limits.allowed(form, self.expected / scales)).argmax())
-        yield self._at(at, form, scales[at], self.expected[at] / scales[at])
+        scatters = self.expected / scales
+        if self.by_peak and self.rms_proportion < ONLY_STORED * limits.precision.roundoff:
+            scatters = np.maximum(scatters - limits.precision.roundoff, 0)  # one rounding has no tail
+        excess = self.errors / scales / limits.allowed(form, scatters)
+        at, beyond = int(excess.argmax()), np.flatnonzero(excess > 1)
+        found = self._at(at, form, scales[at], scatters[at])
+        if beyond.size > 1 and not self.slicing.period:
+            first, last = self.slicing.indices_of(int(beyond[0])), self.slicing.indices_of(int(beyond[-1]))
+            found = replace(found, indices=range(first.start, last.stop), slices=beyond.size)
+        yield found
         shares = self.errors / self.sizes
         if self.filled.any():
             at = int(np.where(self.filled, shares, -1).argmax())
@@ -63,7 +74,8 @@ class SliceErrors:
 
 
 def _is_filled(slices: Slices) -> np.ndarray:
-    return np.asarray(slices.peak <= slices.size * np.minimum(PEAK_OVER_RMS, np.sqrt(slices.count / FEWEST_LIVE)))
+    crest = slices.peak / slices.size
+    return np.asarray((crest > REPEATED) & (crest <= np.minimum(PEAK_OVER_RMS, np.sqrt(slices.count / FEWEST_LIVE))))
 
 
 def _median(values: np.ndarray) -> float:

@@ -61,7 +61,8 @@ def _has_stray(result: TensorResult) -> bool:
 def _after(result: TensorResult, rise: _Rise) -> TensorResult:
     if rise.growth > JUMP and rise.inexact >= TREND and not result.differs:
         return _jumped(result, rise)
-    if rise.growth > SLOW or result.ok or not rise.inexact:
+    has_added_up = rise.noise.level <= (rise.inexact + 1) * rise.precision.kernel  # a kernel's worth at each step
+    if rise.growth > SLOW or result.ok or not (rise.inexact and has_added_up):
         return result
     if result.differs and (rise.noise.excess > MARGINAL or rise.before < rise.precision.kernel):
         return result

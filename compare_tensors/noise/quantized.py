@@ -19,7 +19,7 @@ from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 SMALLEST_STEP = 2.0**-17  # a block's scale is an fp16, and multiplies codes of up to 128
 UNRELATED = 0.9  # relative L2; the steps of a one-bit type are so wide that they would allow any values
-MOSTLY_GAIN = 0.65  # of the error's norm; clipping makes up to 0.58 of it a gain
+SHRINKING = 1.5  # times the squared relative L2: the gain that rounding to so few levels makes
 CLIPPED = 0.75  # of a block's largest size: what an importance matrix may take from a value that it does not need
 
 
@@ -29,6 +29,7 @@ class _Allowance(NamedTuple):
     step: float
     rms: float
     worst: float
+    gain: float  # as a share of the values
 
 
 def _allowance(scheme: Quantization) -> _Allowance:
@@ -37,15 +38,15 @@ def _allowance(scheme: Quantization) -> _Allowance:
     step = 2 / 2**bits
     if scheme.name.startswith("TQ"):  # -1, 0 and 1, however they are packed
         step = 1.0
-    elif scheme.name.endswith("FP4"):  # the largest codes are farthest apart
-        step = 1 / 4
+    elif scheme.name.endswith("FP4"):  # the largest codes are farthest apart, and the scale may clip
+        return _Allowance(1 / 4, 0.11, 0.28, gain=0.1)
     if scheme.name.startswith(("IQ1", "IQ2", "IQ3")):  # groups of values are rounded together, to a codebook
-        return _Allowance(step, 0.7 * step, 6 * step)
+        return _Allowance(step, 0.7 * step, 6 * step, step / 8)
     rms = 0.45 * step  # rounding to the nearest code gives 0.29
     if scheme.is_weighted and bits < 8:
-        return _Allowance(step, rms, max(6 * step, CLIPPED))
+        return _Allowance(step, rms, max(6 * step, CLIPPED), step / 8)
     searches_scales = "_K" in scheme.name or scheme.name.startswith("IQ")
-    return _Allowance(step, rms, (2 if searches_scales else 1.1) * step)
+    return _Allowance(step, rms, (2 if searches_scales else 1.1) * step, step / 8)
 
 
 class _BlockErrors:
@@ -77,13 +78,13 @@ def judge_quantized(pair: Pair) -> Judgement:
     sides = sorted((pair.reference, pair.candidate), key=lambda side: side.origin.quantization is not None)
     schemes = [side.origin.quantization for side in sides if side.origin.quantization is not None]
     name = max(schemes, key=_allowance).name
-    step, rms, worst = np.sum([_allowance(scheme) for scheme in schemes], axis=0).tolist()
+    step, rms, worst, most_gain = np.sum([_allowance(scheme) for scheme in schemes], axis=0).tolist()
     errors = _BlockErrors(sides[0], max(scheme.block for scheme in schemes), SMALLEST_STEP / step)
     stats = measure(pair, Tolerance(math.inf, 0.0), errors)
     mean_share = math.sqrt(errors.squares / max(stats.finite, 1))
     level, size = stats.relative_l2 or 0.0, stats.reference_rms or 0.0
     structure, atol = None, min(errors.worst_error / 2, stats.rmse or 0.0)
-    if abs(gain := _gain(stats)) > max(MOSTLY_GAIN * level, step / 8):
+    if abs(gain := _gain(stats)) > most_gain + SHRINKING * level**2:
         structure = Structure(Form.GAIN, gain, size)
     elif mean_share > rms or level > UNRELATED:
         structure = Structure(Form.SIZE, level, size)
@@ -94,6 +95,8 @@ def judge_quantized(pair: Pair) -> Judgement:
     noise = Noise(name, Yardstick.BLOCK, level, allowed, mean_share / step, structure)
     if structure is None:
         verdict: Verdict = "differ" if stats.mismatched else "match"
+        if stats.max_abs and not stats.mismatched and [each.name for each in schemes] == [name, name]:
+            verdict = "incomplete"  # one quantiser gives equal codes; another's differ as much as a fine-tune's do
         return Judgement(verdict, Tolerance(stats.max_abs or 0.0, 0.0, f"{name} steps"), stats, noise)
     tolerance = Tolerance(atol, 0.0, f"{name} steps")
     return Judgement("differ", tolerance, measure(pair, tolerance), noise)

@@ -15,6 +15,10 @@ SURE = 64  # different values; the median of fewer may pass its own scatter by c
 SAME_SIGN = 0.9  # the share of values that keep their sign under a gain; independent noise keeps half
 SAME_SLOPE = 0.2  # a true gain scales the differences between values too, to within this share of itself
 LEFT_OVER = 0.5  # of the error's RMS, at most, once a structure that describes it is taken away
+WIDE_RANGE = 30  # times under the typical size
+FLUSHED = -0.9  # a gain that leaves zeros
+CLEAR_OF_NOISE = 8  # times the grain or a true zero, for a value's relative error to mean something
+LEAST_LEFT = 1e-4  # of a fit's squares; repeats of one row fit perfectly, and must still have a scatter to widen
 CURVE_POINTS = 32
 
 
@@ -30,6 +34,7 @@ class SampledError:
         if error.dtype.kind == "c":
             reference, error = (np.stack([values.real, values.imag], -1) for values in (reference, error))
             usable = np.stack([usable, usable], -1)
+        self.least = CLEAR_OF_NOISE * (grain + zero)
         self.rank = sample.reference.ndim
         self.scale = float(np.abs(reference[usable]).max(initial=0))
         self.usable = usable
@@ -45,6 +50,7 @@ class SampledError:
         yield from self._gain()
         yield self._offset()
         yield from self._curve()
+        yield from self._small_gain()
         yield self._spread(rms / self.scale)
         for axis in range(self.rank):
             length = self.reference.shape[axis]
@@ -93,6 +99,16 @@ class SampledError:
             amount, around, size = float(abs(bias[at])), float(scatter[at]), float(sizes[at])
             yield Structure(Form.CURVE, amount / size, size * self.scale, around / size, huddling=self._huddling)
 
+    def _small_gain(self) -> Iterator[Structure]:
+        """In a tensor of many magnitudes, the small ones are too slight for any other measure."""
+        sizes = np.abs(self.r)
+        small = (sizes > 0) & (sizes < self.typical / WIDE_RANGE) & (sizes * self.scale > self.least)
+        if (draws := _distinct(self.r[small])) >= SURE and 8 * np.count_nonzero(small) > sizes.size:
+            gain, scatter = map(float, _bias(self.e[small] / self.r[small], draws))
+            if gain < FLUSHED:  # a correct GELU does that where it takes 1 + erf in half precision
+                scatter = max(scatter, 1 / 3)
+            yield Structure(Form.SMALL_GAIN, gain, float(_median(sizes[small])) * self.scale, scatter)
+
     def _spread(self, rms: float) -> Structure:
         """How the error and the values each vary along a row."""
         reference, error, usable = self.reference.squeeze(), self.error.squeeze(), self.usable.squeeze()
@@ -107,6 +123,10 @@ class SampledError:
     def _by_slice(self, axis: int) -> Iterator[Structure]:
         """Fits each slice with its own gain, its own offset, or its own multiple of one pattern."""
         r, e, ones = (by_index(values, axis) for values in (self.reference, self.error, self.usable))
+        live = np.count_nonzero(r, axis=1) >= FEWEST  # fewer values fit any gain
+        if np.count_nonzero(live) < 2:
+            return
+        r, e, ones = r[live], e[live], ones[live]
         across = _evening(r, 0)
         within = _evening(r / across, 1)
         r, e, ones = r / across / within, e / across / within, ones / across
@@ -115,12 +135,12 @@ class SampledError:
         if min(e.shape) >= 2 * FEWEST:
             bases[Form.PRODUCT] = _strongest_pattern(e)
         # Slices that hold nearly the same values have nearly the same error, with no fault.
-        huddled = _dominance(r, ones)
+        huddled = _dominance(r, ones)  # slices that hold the same values have the same error, with no fault
         for form, basis in bases.items():
             parts = _explained(e, basis)
             explained = float(parts.sum())
-            scatter = math.sqrt(max(float(np.vdot(e, e)) - explained, 0) / total)
-            scatter *= _dominance(r, basis) if form is Form.PRODUCT else huddled
+            scatter = math.sqrt(max(float(np.vdot(e, e)) - explained, LEAST_LEFT * explained) / total)
+            scatter *= _dominance(r, _strongest_pattern(r)) if form is Form.PRODUCT else huddled
             is_shared = bool(2 * parts.max() < explained)  # or else it is one slice that is wrong
             yield Structure(form, math.sqrt(explained / total), size, scatter, axis, is_most_of_error=is_shared)
 

@@ -17,6 +17,12 @@ LEAST_PERCENT = 1e-4
 _MEASURES = {Measure.COSINE: "cosine", Measure.RELATIVE_L2: "relative L2", Measure.KL: "KL divergence"}
 
 
+def ways_to_decide(noise: Noise | None) -> tuple[str, ...]:
+    if noise is not None and noise.yardstick is Yardstick.BLOCK:
+        return ("compare each with the weights that it was quantised from",)
+    return WAYS_TO_DECIDE
+
+
 def percent(share: float) -> str:
     return f"{number(100 * abs(share), 2)}%" if abs(share) >= LEAST_PERCENT else number(abs(share), 2)
 
@@ -36,8 +42,12 @@ def reason(result: TensorResult) -> str:
         return ""
     if result.ok:
         return _within(noise)
-    if noise.structure is None:
+    if noise.structure is None and result.differs:
         return ""
+    if noise.structure is None:
+        return (
+            f"two {noise.precision} copies are {percent(noise.level)} apart, as from another quantiser or other weights"
+        )
     if result.differs and stats.worst and _is_about_values(noise.structure, stats.mismatched):
         return ""
     found = _structure(noise.structure)
@@ -54,7 +64,7 @@ def _is_about_values(structure: Structure, mismatched: int) -> bool:
 
 def _budget(budget: Budget) -> str:
     if math.isnan(budget.value):
-        return "no KL divergence without an axis of classes; see --class-axis"
+        return "no KL divergence without an axis of real scores; see --class-axis"
     digits = next((n for n in range(3, 17) if number(budget.value, n) not in (number(budget.limit, n), "1")), 3)
     bound = "least" if budget.measure is Measure.COSINE else "most"
     return f"{_MEASURES[budget.measure]} {number(budget.value, digits)}, at {bound} {budget.limit:.12g} asked"
@@ -114,6 +124,10 @@ def _structure(structure: Structure) -> str:
         case Form.VALUE | Form.SMALL_VALUE:
             place = f" at {where}" if where else ""
             return f"an error of {error} stands out{place}, among values up to {number(structure.size, 2)}"
+        case Form.SMALL_GAIN:
+            return f"values as small as {number(structure.size, 2)} are {number(1 + amount)} times the reference"
+        case Form.SLICE | Form.SMALL_SLICE if structure.slices > 1:
+            return f"{structure.slices:,} slices within {where} stand out, with errors up to {percent(amount)}"
         case Form.SLICE | Form.SMALL_SLICE:
             return f"{where} stands out, with an error of {error} among values of about {number(structure.size, 2)}"
         case Form.SPREAD:

@@ -9,7 +9,7 @@ from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.core.wording import bracketed, counted, number, share
 from compare_tensors.report.findings import pattern_text, worded
 from compare_tensors.report.findings.prediction import prediction_text
-from compare_tensors.report.noise_text import WAYS_TO_DECIDE, reason
+from compare_tensors.report.noise_text import reason, ways_to_decide
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.noise import Yardstick
 
@@ -77,13 +77,14 @@ def tensor_lines(result: TensorResult, brief: bool = False) -> list[str]:
     """What goes under the verdict of a tensor that differs."""
     lines = finding_lines(result.findings)
     if result.verdict == "incomplete":
-        lines += labelled("Decide", *WAYS_TO_DECIDE)
+        lines += labelled("Decide", *ways_to_decide(result.noise))
     lines += labelled("Pattern", pattern_text(result.pattern)) + prediction_lines(result)
     stats = result.stats
     if stats is not None:
         lines += _tolerance_lines(result, stats)
         lines += labelled("Error", *([] if not stats.max_abs else [_errors(stats), "" if brief else _spread(result)]))
-        lines += labelled("NaN, inf", nonfinite_text(stats)) + labelled("Where", _where(stats, result.shape_reference))
+        lines += labelled("NaN, inf", nonfinite_text(stats))
+        lines += labelled("Where", _where(stats, result.shape_reference) if result.differs else "")
         if not brief:
             crowded = len(lines) + len(result.notes) > 10
             lines += labelled("Worst", *_worst(stats.worst[: 1 if crowded else WORST_SHOWN]))

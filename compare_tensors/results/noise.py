@@ -14,6 +14,7 @@ class Form(StrEnum):
     VALUE = "value"
     SMALL_SLICE = "small-slice"
     SMALL_VALUE = "small-value"
+    SMALL_GAIN = "gain-of-small-values"
     GAINS = "gain-by-slice"
     OFFSETS = "offset-by-slice"
     CURVE = "function-of-value"
@@ -32,6 +33,7 @@ class Structure:
     scatter: float = 0.0  # the error around it, as a share of `size`
     axis: int | None = None
     indices: range | None = None  # on that axis
+    slices: int = 1  # how many within those stand out
     is_most_of_error: bool = field(default=True, repr=False)
     # How far the values lie from zero, in spreads. Values that huddle far from it share one draw of noise.
     huddling: float = field(default=1.0, repr=False)

@@ -45,6 +45,7 @@ def test_no_budget_excuses_what_it_cannot_measure():
     assert not ct.compare(LOGITS, np.where(LOGITS > 6, np.nan, LOGITS), min_cosine=-1).ok
     assert not ct.compare(LOGITS, LOGITS.T, max_relative_l2=99).ok
     assert not ct.compare(LOGITS, LOGITS * 0, min_cosine=0.1).ok
+    assert not ct.compare(LOGITS * 1j, LOGITS * -1j, max_kl=1).ok
     assert not ct.compare(LOGITS[:, :1], -LOGITS[:, :1], max_kl=1).ok  # one class has one softmax
 
 

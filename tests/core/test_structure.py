@@ -190,3 +190,39 @@ def test_a_cast_matches_and_a_fifth_more_differs_at_any_scale(scale, seed, count
     values = noise(count, seed=seed) * np.float32(10.0**scale)
     assert ct.compare(values, values.astype(bfloat16)).ok
     assert tensor_of(values, (values * 1.2).astype(bfloat16), drift=True)["verdict"] == "differ"
+
+
+def test_one_value_stands_out_where_the_rest_were_only_rounded():
+    boxes = np.random.default_rng(0).uniform(20, 640, (100, 4)).astype("f4")
+    boxes[7, 0] = 40
+    assert "worst 16 at [7, 0]" in str(ct.compare(boxes, put(boxes, (7, 0), 56).astype(bfloat16)))
+    assert form_of(boxes, put(boxes, (7, 0), 56).astype(bfloat16)) == "value"
+
+
+@HALVES
+def test_the_small_values_among_many_magnitudes(dtype):
+    values = 10 ** np.random.default_rng(0).uniform(-2.5, 4, (64, 64)).astype("f4") * np.sign(noise(64, 64))
+    small = np.abs(values) < 0.3
+    assert ct.compare(values, values.astype(dtype)).ok
+    assert tensor_of(values, np.where(small, 2 * values, values).astype(dtype))["verdict"] == "differ"
+    assert not ct.compare(values, np.where(small, 0, values).astype(dtype)).ok
+
+
+@HALVES
+@pytest.mark.parametrize("seed", range(5))
+def test_few_live_values_and_repeated_rows_are_no_structure(dtype, seed):
+    exact, kernel = dense(dtype, seed=2 * seed)
+    assert ct.compare(np.maximum(exact - 2.5, 0), np.maximum(kernel - 2.5, 0).astype(dtype), drift=True).ok
+    assert ct.compare(np.tile(exact[0], (200, 1)), np.tile(kernel[0], (200, 1)).astype(dtype)).ok
+
+
+def test_a_baseline_excuses_no_fault_in_another_place():
+    exact, kernel = dense(bfloat16, rows=256)
+    candidate, baseline = (put(kernel, row, kernel[row] * 1.06).astype(bfloat16) for row in (7, 200))
+    assert form_of(exact, candidate, baseline=baseline) == "slice"
+    assert ct.compare(exact, candidate, baseline=candidate).ok
+
+
+def test_the_headline_spans_all_the_slices_that_stand_out():
+    audio = noise(32_000)
+    assert "within [24000:32000]" in str(ct.compare(audio, put(audio, np.s_[24_000:], 0))).splitlines()[0]

@@ -58,4 +58,8 @@ def test_each_member_has_its_own_baseline():
     trusted = runs([0.04, 0.005], seed=2)[1]
     assert verdicts(ct.compare(reference, candidate, baseline=trusted)) == ["match", "differ"]
     report = ct.compare(reference, candidate, baseline={"layer0": trusted["layer0"]})
-    assert (report.verdict, report.to_dict()["unchecked"][0]["name"]) == ("incomplete", "layer1")
+    assert verdicts(report) == ["match", "incomplete"] and "The baseline lacks it" in str(report)
+
+
+def test_error_that_grows_faster_than_kernels_add_it_is_not_drift():
+    assert ct.compare(*runs([0.008, 0.02, 0.05, 0.11])).verdict == "incomplete"

@@ -71,3 +71,18 @@ def test_eight_bits_do_not_excuse_the_error_of_four(tmp_path):
     four = gguf.GGMLQuantizationType.Q4_0
     coarse = gguf.dequantize(gguf.quantize(WEIGHT, four), four)
     assert not ct.compare({"w": WEIGHT}, saved(tmp_path / "m.gguf", coarse, "Q8_0")).ok
+
+
+def test_two_copies_in_one_block_type_are_equal_or_undecided(tmp_path):
+    first = saved(tmp_path / "a.gguf", WEIGHT, "Q4_0")
+    assert ct.compare(first, saved(tmp_path / "b.gguf", WEIGHT, "Q4_0")).ok
+    tuned = WEIGHT * (1 + rng.standard_normal(WEIGHT.shape, "f4") / 30)
+    report = ct.compare(first, saved(tmp_path / "c.gguf", tuned, "Q4_0"))
+    assert report.verdict == "incomplete" and "quantised from" in str(report)
+    assert ct.compare({"w": WEIGHT}, saved(tmp_path / "d.gguf", WEIGHT * np.float32(1.05), "Q4_0")).verdict == "differ"
+
+
+def test_the_flag_offered_for_truncated_weights_passes():
+    sides = {"fc.weight": WEIGHT}, {"fc.weight": (WEIGHT.view("u4") & 0xFFFF0000).view("f4").astype(bfloat16)}
+    assert "--precision bf16" in str(ct.compare(*sides))
+    assert ct.compare(*sides, precision="bf16").ok
