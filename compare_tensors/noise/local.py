@@ -15,7 +15,7 @@ PEAK_OVER_RMS = 6  # at most, in a slice that is filled with values; more means 
 REPEATED = 1.02  # up to this it is one value many times, which is one draw of noise
 ONLY_STORED = 0.48  # roundings of relative L2; storing a result leaves 0.42, and any arithmetic before it more
 FEWEST_LIVE = 4  # values that a filled slice has near its peak
-LARGEST = 8  # slices that are each other's yardstick, since the peaks of a softmax err more than its floor
+PEERS = 8  # slices of about one size, which are each other's yardstick
 CHANCE_BITS = 16  # values that would all be whole by chance once in 2**16 times are ids
 
 
@@ -37,9 +37,9 @@ class SliceErrors:
         shares = errors / self.sizes
         self.proportion = _lower_median(shares[self.real])
         self.rms_proportion = _lower_median((slices.error / slices.size)[self.real])
-        among_largest = 0.0
-        if np.count_nonzero(self.real) >= 2 * LARGEST:
-            among_largest = _lower_median(shares[np.argpartition(slices.size, -LARGEST)[-LARGEST:]])
+        among_largest = 0.0  # the peaks of a softmax err more than its floor
+        if np.count_nonzero(self.real) >= 2 * PEERS:
+            among_largest = _lower_median(shares[np.argpartition(slices.size, -PEERS)[-PEERS:]])
         neighbours = _lower_median(errors[(self.sizes > 0) | (errors > 0)])
         self.expected = np.maximum(neighbours, max(self.proportion, among_largest) * self.sizes)
         self.errors = np.maximum(errors - zero, 0)
@@ -64,9 +64,17 @@ class SliceErrors:
         if self.filled.any():
             at = int(np.where(self.filled, shares, -1).argmax())
             is_most = bool(2 * self.errors[at] > np.linalg.norm(self.errors))
-            yield replace(self._at(at, small_form, self.sizes[at], self.proportion), is_most_of_error=is_most)
+            scatter = max(self.proportion, self._proportion_beside(at, shares))
+            yield replace(self._at(at, small_form, self.sizes[at], scatter), is_most_of_error=is_most)
         if not self.by_peak and np.count_nonzero(self.real) >= FEWEST_VALUES:
             yield Structure(Form.BULK, _lower_median(shares[self.real]), self.typical, axis=self.slicing.axis)
+
+    def _proportion_beside(self, at: int, shares: np.ndarray) -> float:
+        """Among the slices next in size: the nearly dead channels of a GELU err the more, the smaller they are."""
+        if np.count_nonzero(self.real) < 2 * PEERS:
+            return 0.0
+        distances = np.where(self.real, np.abs(np.log(self.sizes / self.sizes[at])), np.inf)
+        return _lower_median(shares[np.argpartition(distances, PEERS)[:PEERS]])
 
     def _at(self, at: int, form: Form, size: float, scatter: float) -> Structure:
         amount, indices = float(self.errors[at] / size), self.slicing.indices_of(at)

@@ -11,7 +11,8 @@ SLOW = 3  # times the largest error before it; between this and a jump, the orde
 JUMP = 6
 TREND = 3  # inexact tensors before a jump; fewer may be the ends of a network whose middle was not dumped
 ORDINARY = 16  # roundings that one float32 sum may leave
-MARGINAL = 2  # times its limit; among thousands of correct layers a few show this much structure
+MARGINAL_SLICE = 3  # times its limit
+MARGINAL_BIAS = 1.5
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,25 @@ def _has_stray(result: TensorResult) -> bool:
 def _after(result: TensorResult, rise: _Rise) -> TensorResult:
     if rise.growth > JUMP and rise.inexact >= TREND and not result.differs:
         return _jumped(result, rise)
-    has_added_up = rise.noise.level <= (rise.inexact + 1) * rise.precision.kernel  # a kernel's worth at each step
-    if rise.growth > SLOW or result.ok or not (rise.inexact and has_added_up):
+    if result.ok or rise.growth > SLOW or not rise.inexact:
         return result
-    if result.differs and (rise.noise.excess > MARGINAL or rise.before < rise.precision.kernel):
+    if result.differs:
+        if not _is_marginal(rise):
+            return result
+        if rise.noise.yardstick is Yardstick.KERNEL:
+            return replace(result, verdict="incomplete")
+    elif rise.noise.level > (rise.inexact + 1) * rise.precision.kernel:  # more than a kernel's worth at each step
         return result
-    if result.differs and rise.noise.yardstick is Yardstick.KERNEL:
-        return replace(result, verdict="incomplete")
     return replace(result.passed(), noise=replace(rise.noise, yardstick=Yardstick.ORDER, structure=None))
+
+
+def _is_marginal(rise: _Rise) -> bool:
+    """Among the million slices of a network's layers, a few stand out. So may a bias, once there is drift."""
+    structure = rise.noise.structure
+    is_local = structure is not None and structure.indices is not None and structure.form is not Form.WHOLE_NUMBERS
+    if is_local:
+        return rise.noise.excess < MARGINAL_SLICE
+    return rise.noise.excess < MARGINAL_BIAS and rise.before > rise.precision.kernel
 
 
 def _jumped(result: TensorResult, rise: _Rise) -> TensorResult:

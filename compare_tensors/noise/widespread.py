@@ -103,7 +103,7 @@ class SampledError:
         """In a tensor of many magnitudes, the small ones are too slight for any other measure."""
         sizes = np.abs(self.r)
         small = (sizes > 0) & (sizes < self.typical / WIDE_RANGE) & (sizes * self.scale > self.least)
-        if (draws := _distinct(self.r[small])) >= SURE and 8 * np.count_nonzero(small) > sizes.size:
+        if (draws := _distinct(self.r[small])) >= SURE:
             gain, scatter = map(float, _bias(self.e[small] / self.r[small], draws))
             if gain < FLUSHED:  # a correct GELU does that where it takes 1 + erf in half precision
                 scatter = max(scatter, 1 / 3)
