@@ -48,33 +48,42 @@ class SliceErrors:
         """For each form, the slice that goes farthest beyond its limit."""
         if not self.real.any():
             return
-        form, small_form = (Form.VALUE, Form.SMALL_VALUE) if self.by_peak else (Form.SLICE, Form.SMALL_SLICE)
-        scales = np.maximum(self.sizes, self.typical)
-        scatters = self.expected / scales
-        if self.by_peak and self.rms_proportion < ONLY_STORED * limits.precision.roundoff:
-            scatters = np.maximum(scatters - limits.precision.roundoff, 0)  # one rounding has no tail
-        excess = self.errors / scales / limits.allowed(form, scatters)
-        at, beyond = int(excess.argmax()), np.flatnonzero(excess > 1)
-        found = self._at(at, form, scales[at], scatters[at])
-        if beyond.size > 1 and not self.slicing.period:
-            first, last = self.slicing.indices_of(int(beyond[0])), self.slicing.indices_of(int(beyond[-1]))
-            found = replace(found, indices=range(first.start, last.stop), slices=beyond.size)
-        yield found
+        yield self._among_all(limits)
         shares = self.errors / self.sizes
-        if self.filled.any():
-            at = int(np.where(self.filled, shares, -1).argmax())
-            is_most = bool(2 * self.errors[at] > np.linalg.norm(self.errors))
-            scatter = max(self.proportion, self._proportion_beside(at, shares))
-            yield replace(self._at(at, small_form, self.sizes[at], scatter), is_most_of_error=is_most)
+        yield from self._for_its_size(shares, limits)
         if not self.by_peak and np.count_nonzero(self.real) >= FEWEST_VALUES:
             yield Structure(Form.BULK, _lower_median(shares[self.real]), self.typical, axis=self.slicing.axis)
 
-    def _proportion_beside(self, at: int, shares: np.ndarray) -> float:
-        """Among the slices next in size: the nearly dead channels of a GELU err the more, the smaller they are."""
-        if np.count_nonzero(self.real) < 2 * PEERS:
-            return 0.0
-        distances = np.where(self.real, np.abs(np.log(self.sizes / self.sizes[at])), np.inf)
-        return _lower_median(shares[np.argpartition(distances, PEERS)[:PEERS]])
+    def _among_all(self, limits: NoiseLimits) -> Structure:
+        form, roundoff = Form.VALUE if self.by_peak else Form.SLICE, limits.precision.roundoff
+        scales = np.maximum(self.sizes, self.typical)
+        scatters = self.expected / scales
+        if self.by_peak and self.rms_proportion < ONLY_STORED * roundoff:
+            scatters = np.maximum(scatters - roundoff, 0)  # one rounding has no tail
+        excess = self.errors / scales / limits.allowed(form, scatters)
+        at, beyond = int(excess.argmax()), np.flatnonzero(excess > 1)
+        found = self._at(at, form, scales[at], scatters[at])
+        if beyond.size < 2 or self.slicing.period:
+            return found
+        first, last = self.slicing.indices_of(int(beyond[0])), self.slicing.indices_of(int(beyond[-1]))
+        return replace(found, indices=range(first.start, last.stop), slices=beyond.size)
+
+    def _for_its_size(self, shares: np.ndarray, limits: NoiseLimits) -> Iterator[Structure]:
+        form = Form.SMALL_VALUE if self.by_peak else Form.SMALL_SLICE
+        suspects = np.flatnonzero(self.filled & (shares > limits.allowed(form, self.proportion) / 2))
+        if suspects.size:
+            scatters = np.maximum(self.proportion, self._proportions_above(suspects, shares))
+            worst = int((shares[suspects] / limits.allowed(form, scatters)).argmax())
+            at = int(suspects[worst])
+            is_most = bool(2 * self.errors[at] > np.linalg.norm(self.errors))
+            yield replace(self._at(at, form, self.sizes[at], scatters[worst]), is_most_of_error=is_most)
+
+    def _proportions_above(self, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Among the slices next above twice the size of each: a GELU's channels err the more, the smaller they are."""
+        order = np.argsort(self.sizes)
+        firsts = self.sizes[order].searchsorted(2 * self.sizes[chosen])
+        peers = order[np.minimum(firsts[:, None] + np.arange(PEERS), order.size - 1)]
+        return np.where(firsts + PEERS <= order.size, np.median(shares[peers], axis=1), 0)
 
     def _at(self, at: int, form: Form, size: float, scatter: float) -> Structure:
         amount, indices = float(self.errors[at] / size), self.slicing.indices_of(at)
