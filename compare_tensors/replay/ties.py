@@ -1,7 +1,6 @@
 """Operators that choose among equals. Either choice is right."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ def note(node: Node) -> str:
 
 
 def other_choices(
-    node: Node, attributes: Mapping[str, Any], source: np.ndarray, chosen: np.ndarray
+    node: Node, attributes: Mapping[str, int], source: np.ndarray, chosen: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Other indices that a ranker could as rightly give. Each index that a tie decides changes in some of them."""
     axis = attributes["axis"]
@@ -39,7 +38,7 @@ def other_choices(
 
 def is_tie(
     node: Node,
-    attributes: Mapping[str, Any],
+    attributes: Mapping[str, int],
     name: str,
     source: np.ndarray,
     ours: np.ndarray,
@@ -51,29 +50,31 @@ def is_tie(
         return False
     axis = attributes.get("axis")
     axis = -1 if axis is None else axis
-    source = source.astype(np.float64)
     unsorted = node.op_type == "TopK" and not attributes.get("sorted", 1)
-    if node.op_type == "Hardmax":
-        if not (np.isin(theirs, (0, 1)).all() and (theirs.sum(axis) == 1).all()):
-            return False
-        picks = [(source * side).sum(axis) for side in (ours, theirs)]
-    elif ours.dtype.kind != "i" or name != node.proto.output[-1] or node.op_type == "MaxPool":
-        if unsorted:
-            picks = [ours.astype(np.float64), theirs.astype(np.float64)]
-        elif (
-            ours.dtype.kind == "i" and name != node.proto.output[0] and 0 <= theirs.min() <= theirs.max() < source.size
-        ):
-            picks = [source.ravel()[side] for side in (ours, theirs)]
-        else:
-            return False
-    else:
-        sides = [side if side.ndim == source.ndim else np.expand_dims(side, axis) for side in (ours, theirs)]
-        repeats = (np.diff(np.sort(sides[1], axis), axis=axis) == 0).any()
-        if repeats or theirs.min() < 0 or theirs.max() >= source.shape[axis]:
-            return False
-        picks = [np.take_along_axis(source, side, axis) for side in sides]
+    if (picks := _picks(node, name, source.astype(np.float64), ours, theirs, axis, unsorted)) is None:
+        return False
     if unsorted:
         picks = [np.sort(side, axis) for side in picks]
     with np.errstate(all="ignore"):
         reach = slack * np.abs(picks[0][np.isfinite(picks[0])]).max(initial=0)
         return bool(((picks[0] == picks[1]) | (np.abs(picks[0] - picks[1]) <= reach)).all())
+
+
+def _picks(
+    node: Node, name: str, source: np.ndarray, ours: np.ndarray, theirs: np.ndarray, axis: int, unsorted: bool
+) -> list[np.ndarray] | None:
+    """The values that each side's output stands for; None if theirs is no choice at all."""
+    if node.op_type == "Hardmax":
+        is_one_hot = np.isin(theirs, (0, 1)).all() and (theirs.sum(axis) == 1).all()
+        return [(source * ours).sum(axis), (source * theirs).sum(axis)] if is_one_hot else None
+    if ours.dtype.kind == "i" and name == node.proto.output[-1] and node.op_type != "MaxPool":
+        sides = [side if side.ndim == source.ndim else np.expand_dims(side, axis) for side in (ours, theirs)]
+        repeats = (np.diff(np.sort(sides[1], axis), axis=axis) == 0).any()
+        if repeats or theirs.min() < 0 or theirs.max() >= source.shape[axis]:
+            return None
+        return [np.take_along_axis(source, side, axis) for side in sides]
+    if unsorted:
+        return [ours.astype(np.float64), theirs.astype(np.float64)]
+    if ours.dtype.kind == "i" and name != node.proto.output[0] and 0 <= theirs.min() <= theirs.max() < source.size:
+        return [source.ravel()[ours], source.ravel()[theirs]]
+    return None

@@ -1,8 +1,8 @@
 """A comparison along a model's graph, in words: the nodes at fault first, each fault once."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum
 
 from compare_tensors.core.wording import counted, listed, number, share, shortened
 from compare_tensors.report.findings import pattern_text, worded
@@ -16,14 +16,18 @@ from compare_tensors.report.tensor_text import (
     with_tolerance,
 )
 from compare_tensors.results import Comparison, TensorResult
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.call_findings import CannotRun, InExport, LostArgument, LostCalls, ResizedInTorch
+from compare_tensors.results.findings import Finding
 from compare_tensors.results.graph import Culprit, GraphResult
+from compare_tensors.results.node_findings import Edited, ExtraNodes, OtherInputs, ResizedOtherwise
 
 SCREEN = 38  # lines
 FEW = 3
 RANKED = 5
 NAME_WIDTH = 48
 SMALL = 0.1  # relative L2
+DRIFT = 1e-3  # relative L2, from which the nodes of a float32 run are ranked
+DENSE = 0.9  # of the checked nodes, whose outputs both sides must have for the steps to be nodes and not spans
 
 
 def lines(comparison: Comparison, everything: bool = False) -> list[str]:
@@ -34,15 +38,12 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
     rest = _output_lines(outputs, graph, everything) + _ranking(graph, everything)
     rest += labelled("Checked", _coverage(comparison, graph)) + unchecked_lines(comparison, everything)
     for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):
-        rest += labelled(
-            "Unpaired", f"only in the {role}: {listed(names, len(names) if everything else FEW)}" * bool(names)
-        )
+        if names:
+            rest += labelled("Unpaired", f"only in the {role}: {listed(names, len(names) if everything else FEW)}")
     notes = comparison.notes[: None if everything else 6]
-    rest += labelled(
-        "Note", *notes, f"and {len(comparison.notes) - len(notes)} more, with --all" * (notes != comparison.notes)
-    )
-    entries = [_entry(group, everything) for group in _groups(graph.culprits, everything)]
-    body = _fitted(entries, None if everything else max(SCREEN - len(rest), 12))
+    more = len(comparison.notes) - len(notes)
+    rest += labelled("Note", *notes, f"and {more} more, with --all" if more else "")
+    body = _fitted(_groups(graph.culprits, everything), None if everything else max(SCREEN - len(rest), 12))
     if everything:
         rest += _table(graph)
     return [
@@ -52,41 +53,14 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
 
 
 def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[TensorResult]) -> str:
-    nodes = [culprit for culprit in graph.culprits if culprit.op_type != "Input"]
-    differing = [result for result in outputs if not result.ok]
-    if nodes:
-        many = len(nodes) > 1
-        if all(culprit.span == 1 for culprit in nodes):
-            count = f"{len(nodes):,} of {counted(graph.nodes, 'node')} {'are' if many else 'is'} at fault"
-        else:
-            among = sum(culprit.span for culprit in nodes)
-            count = f"at least {counted(len(nodes), 'fault')}, narrowed to {among:,} of {counted(graph.nodes, 'node')}"
-        if not many and nodes[0].span == graph.nodes > 1:
-            count = f"a fault lies among the {graph.nodes:,} nodes, and the tensors given cannot say where"
-        if len(nodes) < len(graph.culprits):
-            return f"{count}, and the inputs differ"
-        if graph.unrunnable:
-            return f"{count}, and {graph.unrunnable} does not run on these inputs"
-        if outputs and not differing and not comparison.unchecked:
-            return f"{count}, although the outputs pass on these inputs"
-        follows = sum(not result.ok for result in comparison.tensors) > len(nodes)
-        return count + f"; the other differences follow from {'them' if many else 'it'}" * follows
-    if graph.trap and not graph.culprits:
-        return graph.trap
+    if nodes := [culprit for culprit in graph.culprits if culprit.op_type != "Input"]:
+        return _fault_count(nodes, graph.nodes) + _consequence(comparison, graph, outputs, len(nodes))
     if graph.culprits:
         return "the two runs had different inputs; no node is at fault"
-    if differing:
-        subject = f"{counted(len(differing), 'output')} differ{'s' * (len(differing) == 1)}"
-        if any(result.budgets for result in differing):
-            return f"{subject} by more than the budget, and no single node is at fault"
-        if comparison.unchecked:
-            return f"{subject}, and none of the nodes that could be checked is at fault"
-        if graph.ties:
-            return f"{subject}, but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
-        is_finite = all(math.isfinite(result.severity) for result in differing)
-        if graph.precision != "int8" and _is_sparse(graph) and any((step.added or 0) > SMALL for step in graph.steps):
-            return f"{subject}, and the tensors given cannot tell a fault from rounding; dump more of them"
-        return f"{subject}, but no single node is at fault" + ": small errors add up" * (is_finite and graph.nodes > 1)
+    if graph.trap:
+        return graph.trap
+    if differing := [result for result in outputs if not result.ok]:
+        return counted(len(differing), "output differs", "outputs differ") + _no_culprit(comparison, graph, differing)
     if comparison.verdict == "differ":
         return "the models do not have the same outputs"
     checked = f"{graph.checked:,} of {counted(graph.nodes, 'node')}"
@@ -101,6 +75,40 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
     return f"only close; no fault in {checked}"
 
 
+def _fault_count(culprits: Sequence[Culprit], nodes: int) -> str:
+    among = sum(culprit.span for culprit in culprits)
+    if among == len(culprits):
+        return f"{among:,} of {counted(nodes, 'node')} {'are' if among > 1 else 'is'} at fault"
+    if len(culprits) == 1 and among == nodes:
+        return f"a fault lies among the {nodes:,} nodes, and the tensors given cannot say where"
+    return f"at least {counted(len(culprits), 'fault')}, narrowed to {among:,} of {counted(nodes, 'node')}"
+
+
+def _consequence(comparison: Comparison, graph: GraphResult, outputs: Sequence[TensorResult], faults: int) -> str:
+    if faults < len(graph.culprits):
+        return ", and the inputs differ"
+    if graph.unrunnable:
+        return f", and {graph.unrunnable} does not run on these inputs"
+    if outputs and all(result.ok for result in outputs) and not comparison.unchecked:
+        return ", although the outputs pass on these inputs"
+    if sum(not result.ok for result in comparison.tensors) > faults:
+        return f"; the other differences follow from {'them' if faults > 1 else 'it'}"
+    return ""
+
+
+def _no_culprit(comparison: Comparison, graph: GraphResult, differing: Sequence[TensorResult]) -> str:
+    if any(result.budgets for result in differing):
+        return " by more than the budget, and no single node is at fault"
+    if comparison.unchecked:
+        return ", and none of the nodes that could be checked is at fault"
+    if graph.ties:
+        return f", but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
+    if graph.precision != "int8" and _is_sparse(graph) and any((step.added or 0) > SMALL for step in graph.steps):
+        return ", and the tensors given cannot tell a fault from rounding; dump more of them"
+    adds_up = graph.nodes > 1 and all(math.isfinite(result.severity) for result in differing)
+    return ", but no single node is at fault" + (": small errors add up" if adds_up else "")
+
+
 def _groups(culprits: Sequence[Culprit], everything: bool) -> list[list[Culprit]]:
     """The same fault in twelve layers is one entry."""
     groups: dict[object, list[Culprit]] = {}
@@ -111,46 +119,59 @@ def _groups(culprits: Sequence[Culprit], everything: bool) -> list[list[Culprit]
     return list(groups.values())
 
 
-def _kind(finding: Worded) -> object:
-    if finding.cause in ("attribute", "operator", "weights", "inputs"):
-        name = finding.params.get("name") if finding.cause == "attribute" else None
-        return finding.cause, name, repr(finding.params.get("candidate")), repr(finding.params.get("reference"))
-    return finding.cause, re.sub(r"-?\d[\d.,e-]*", "", finding.summary)
+def _kind(finding: Finding) -> object:
+    """What it says, without the names and measurements that belong to one node."""
+    match finding:
+        case InExport():
+            return _kind(finding.finding)
+        case Edited():
+            return finding.role, finding.change.kind
+        case ExtraNodes():
+            return tuple(op_type for _, op_type in finding.nodes)
+        case LostArgument():
+            return finding.name, repr(finding.written), repr(finding.exported)
+        case ResizedOtherwise(told=told) | ResizedInTorch(told=told):
+            plan = getattr(told.departure, "actual", None)
+            return told.cause, type(told.departure), repr([along.convention for along in getattr(plan, "axes", ())])
+        case OtherInputs() | LostCalls() | CannotRun():
+            return type(finding)
+    return type(finding), *(value for value in vars(finding).values() if isinstance(value, str | Enum | bool))
 
 
-def _causes(culprit: Culprit) -> list[Worded]:
-    return [worded(finding) for finding in culprit.findings if finding.verified][:FEW]
+def _causes(culprit: Culprit) -> list[Finding]:
+    return [finding for finding in culprit.findings if finding.verified][:FEW]
 
 
 def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
     """Its first line can stand alone."""
     first = group[0]
-    causes = _causes(first)
-    replay = first.replay
+    causes, replay = list(map(worded, _causes(first))), first.replay
     what = causes[0].summary if causes else f"unexplained: {summary(replay)}" if replay else "unexplained"
     kind = first.op_type if first.span == 1 else f"({first.span:,} nodes)"
-    details = [f"Also: {finding.summary}" for finding in causes[1:]]
-    if len(group) > 1:
-        others = listed([_title(culprit) for culprit in group[1:]], FEW)
-        details.append(
-            f"Likewise in {counted(len(group) - 1, 'more node' if first.span == 1 else 'more span')}: {others}"
-        )
+    details = [f"Also: {finding.summary}" for finding in causes[1:]] + _likewise(group)
     if source := first.source:
         place = f"{source.file}:{source.line}" if source.line else source.file
         details.append("  ".join(filter(None, [source.module, place, source.call])))
     details += dict.fromkeys(finding.evidence for finding in causes)
     if not causes:
-        details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]] + [
-            pattern_text(replay.pattern) if replay else ""
-        ]
+        details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]]
+        details.append(pattern_text(replay.pattern) if replay else "")
     details += (f"Fix: {fix}" for fix in dict.fromkeys(finding.fix for finding in causes) if fix)
-    if everything and first.span > 1:
-        details.append(f"Nodes: {', '.join(first.nodes)}")
-    if first.dump_next:
-        details.append(
-            f"To {'confirm it' if first.span == 1 else 'narrow it down'}, dump {', '.join(first.dump_next)} as well."
-        )
+    details += _next_steps(first, everything)
     return [f"{_title(first)}  {kind}  {what}", *(f"    {detail}" for detail in details if detail)]
+
+
+def _next_steps(culprit: Culprit, everything: bool) -> Iterator[str]:
+    if everything and culprit.span > 1:
+        yield f"Nodes: {', '.join(culprit.nodes)}"
+    if culprit.dump_next:
+        purpose = "confirm it" if culprit.span == 1 else "narrow it down"
+        yield f"To {purpose}, dump {', '.join(culprit.dump_next)} as well."
+
+
+def _likewise(group: Sequence[Culprit]) -> list[str]:
+    more = counted(len(group) - 1, "more node" if group[0].span == 1 else "more span")
+    return [f"Likewise in {more}: {listed(list(map(_title, group[1:])), FEW)}"] if group[1:] else []
 
 
 def _title(culprit: Culprit) -> str:
@@ -160,10 +181,13 @@ def _title(culprit: Culprit) -> str:
     return ", ".join(names) if len(names) <= FEW else f"{names[0]} ... {names[-1]}"
 
 
-def _fitted(entries: list[list[str]], room: int | None) -> list[str]:
+def _fitted(groups: Sequence[Sequence[Culprit]], room: int | None) -> list[str]:
+    entries = [_entry(group, room is None) for group in groups]
     if room is None or sum(map(len, entries)) <= room:
         return [line for entry in entries for line in entry]
-    brief = [[line for at, line in enumerate(entry) if not at or "Likewise" in line] for entry in entries]
+    brief = [
+        [entry[0], *(f"    {line}" for line in _likewise(group))] for entry, group in zip(entries, groups, strict=True)
+    ]
     shown: list[str] = []
     for at, entry in enumerate(brief):
         if len(shown) + len(entry) >= room:
@@ -176,10 +200,8 @@ def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everythin
     ranked = sorted(outputs, key=lambda result: (result.ok, -result.severity))
     shown = ranked[: None if everything else FEW]
     texts = [f"{shortened(result.name)}: {with_tolerance(result)}" for result in shown]
-    more = len(ranked) - len(shown)
-    texts.append(
-        f"and {more:,} more, of which {sum(not result.ok for result in ranked[len(shown) :]):,} differ" * bool(more)
-    )
+    if rest := ranked[len(shown) :]:
+        texts.append(f"and {len(rest):,} more, of which {sum(not result.ok for result in rest):,} differ")
     found = labelled("Output", *texts)
     return found + (finding_lines(shown[0].findings) + prediction_lines(shown[0]) if shown else [])
 
@@ -199,7 +221,7 @@ def _ranking(graph: GraphResult, everything: bool) -> list[str]:
 
 
 def _drifts(accumulated: float | None) -> bool:
-    return accumulated is not None and accumulated > 1e-3
+    return accumulated is not None and accumulated > DRIFT
 
 
 def _shared(graph: GraphResult) -> int:
@@ -207,7 +229,7 @@ def _shared(graph: GraphResult) -> int:
 
 
 def _is_sparse(graph: GraphResult) -> bool:
-    return _shared(graph) < graph.checked * 0.9
+    return _shared(graph) < graph.checked * DENSE
 
 
 def _coverage(comparison: Comparison, graph: GraphResult) -> str:
@@ -221,7 +243,7 @@ def _table(graph: GraphResult) -> list[str]:
         return "-" if error is None else number(error, 2)
 
     rows = [
-        (step.node, step.op_type, cell(step.added), cell(step.accumulated), "at fault" * step.culprit)
+        (step.node, step.op_type, cell(step.added), cell(step.accumulated), "at fault" if step.culprit else "")
         for step in graph.steps
     ]
     return ["", *aligned([("Node", "Operator", "Added", "Accumulated", ""), *rows])]

@@ -12,38 +12,16 @@ from compare_tensors.noise.likeness import same_values
 from compare_tensors.replay.trial import Trial
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Culprit
+from resize_impl.identification import ResizeCause
 
 THOROUGH = 12  # culprits for which torch's calls are run again
 
 
 def with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequence[Trial]) -> Comparison:
-    graph, network = comparison.graph, taken[0].network
+    graph = comparison.graph
     assert graph is not None
-    notes: list[str] = []
-    by_name = {node.name: node for node in network.nodes}
-    baked_read = cache(lambda trial: baking.baked_read(trial, [other for other in taken if other is not trial]))
-
-    def with_causes(position: int, culprit: Culprit) -> Culprit:
-        if culprit.replay is None or culprit.replay.name not in network.producer:
-            return culprit
-        name, thorough = culprit.replay.name, position < THOROUGH
-        paired = [trial for trial in taken if name in trial.pairing.pairs]
-        right = [trial for trial in paired if len(taken) > 1 and _is_right(trial, name)]
-        trial = next((trial for trial in paired if trial not in right), paired[0])
-        nodes = [by_name[node] for node in culprit.nodes if node in by_name]
-        culprit = explained(culprit, nodes, trial, name, thorough)
-        if (baked := baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
-            return replace(culprit, findings=(baked[1],), source=baked[0].source)
-        proved = {finding.cause for finding in culprit.findings if finding.verified}
-        if "size-rounding" not in proved and (length := baking.baked_length(trial, right, name)):
-            return replace(culprit, findings=(length,))
-        resized = None if proved and culprit.op_type == "Resize" else baking.baked_size(trial, right)
-        if resized and proved:
-            notes.append(f"At {printable(culprit.nodes[0])}, {resized.summary}.")
-        hints = list(filter(None, (resized, baking.suspected_read(trial, name))))
-        return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
-
-    culprits = {culprit.nodes: with_causes(position, culprit) for position, culprit in enumerate(graph.culprits)}
+    finder = _CallFinder(taken)
+    culprits = {each.nodes: finder.with_causes(each, at < THOROUGH) for at, each in enumerate(graph.culprits)}
     for trial in trials:
         others = [other for other in taken if other is not trial]
         for culprit in baking.fixed_inputs(trial) if trial.refused else baking.stuck_nodes(trial, others):
@@ -53,10 +31,42 @@ def with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequen
     return replace(
         comparison,
         verdict="differ" if culprits else comparison.verdict,
-        notes=(*notes[:1], *comparison.notes),
+        notes=(*finder.notes[:1], *comparison.notes),
         unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
         graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
     )
+
+
+class _CallFinder:
+    def __init__(self, taken: Sequence[Trial]) -> None:
+        self.taken, self.network = taken, taken[0].network
+        self.by_name = {node.name: node for node in self.network.nodes}
+        self.baked_read = cache(lambda trial: baking.baked_read(trial, [each for each in taken if each is not trial]))
+        self.notes: list[str] = []
+
+    def with_causes(self, culprit: Culprit, thorough: bool) -> Culprit:
+        if culprit.replay is None or (name := culprit.replay.name) not in self.network.producer:
+            return culprit
+        paired = [trial for trial in self.taken if name in trial.pairing.pairs]
+        right = [trial for trial in paired if len(self.taken) > 1 and _is_right(trial, name)]
+        trial = next((trial for trial in paired if trial not in right), paired[0])
+        nodes = [self.by_name[node] for node in culprit.nodes if node in self.by_name]
+        return self._with_baking(explained(culprit, nodes, trial, name, thorough), name, trial, right)
+
+    def _with_baking(self, culprit: Culprit, name: str, trial: Trial, right: Sequence[Trial]) -> Culprit:
+        if (baked := self.baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
+            return replace(culprit, findings=(baked[1],), source=baked[0].source)
+        proved = {finding.cause for finding in culprit.findings if finding.verified}
+        if ResizeCause.SIZE_ROUNDING not in proved and (length := baking.baked_length(trial, right, name)):
+            return replace(culprit, findings=(length,))
+        sizes = None if proved and culprit.op_type == "Resize" else baking.baked_size(trial, right)
+        if sizes and proved:  # the report shows no hint beside a cause
+            self.notes.append(
+                f"At {printable(culprit.nodes[0])}, it is right for {sizes.right} but not for {sizes.wrong}: "
+                "the export may have baked in a size."
+            )
+        hints = [hint for hint in (sizes, baking.suspected_read(trial, name)) if hint]
+        return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
 
 
 def _is_right(trial: Trial, name: str) -> bool:

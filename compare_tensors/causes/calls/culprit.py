@@ -12,13 +12,22 @@ from compare_tensors.causes.nodes.resizes import RESIZERS, resize_keywords
 from compare_tensors.match.pytorch.siblings import COUNTERPARTS
 from compare_tensors.model.network import Node
 from compare_tensors.replay.trial import Trial
-from compare_tensors.results.call_findings import InExport
-from compare_tensors.results.findings import Finding, Worded
+from compare_tensors.results.call_findings import InExport, NotExported, ResizedInTorch, SurplusCalls
+from compare_tensors.results.findings import Cause, Finding
 from compare_tensors.results.graph import Culprit, Source
 
 # Causes that say how two tensors differ, but not which argument made them.
-ONLY_DESCRIBE = ("affine", "border", "slice", "shifted", "resized", "activation", "reordered", "packed")
-UNDONE_BY_NUMPY = (*ONLY_DESCRIBE, "reshaped", "axis-order", "wrong-dtype")
+ONLY_DESCRIBE = (
+    Cause.AFFINE,
+    Cause.BORDER,
+    Cause.SLICE,
+    Cause.SHIFTED,
+    Cause.RESIZED,
+    Cause.ACTIVATION,
+    Cause.REORDERED,
+    Cause.PACKED,
+)
+UNDONE_BY_NUMPY = (*ONLY_DESCRIBE, Cause.RESHAPED, Cause.AXIS_ORDER, Cause.WRONG_DTYPE)
 _WORDS = COUNTERPARTS | {"Conv": "convolution", "ConvTranspose": "convolution", "MatMul": "mm", "Gemm": "mm"}
 
 
@@ -26,40 +35,35 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, 
     """With its source, and what rerunning torch's calls shows. Only if `thorough` are arguments and cures tried."""
     span, noted = trial.span(name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
     call = _likeliest(span, nodes, noted)
-    # The line of numpy that undoes a difference between two arrays is no cure for an export.
-    findings = [InExport(each) if each.cause in UNDONE_BY_NUMPY else each for each in culprit.findings]
+    findings: list[Finding] = [InExport(each) if each.cause in UNDONE_BY_NUMPY else each for each in culprit.findings]
     if call is not None and trial.options.diagnose:
         is_resize = "upsample_" in call.name
-        is_known = any(finding.verified and finding.cause not in ONLY_DESCRIBE for finding in findings)
+        is_known = any(map(_names_the_cause, findings))
+        is_open = not is_known or (is_resize and culprit.op_type != "Resize")
         if is_resize and thorough and (told := _resize_findings(trial, nodes[-1], call)):
             findings = told
-        elif not is_known or (is_resize and culprit.op_type != "Resize"):
-            rerun = Reruns(trial, name, span)
-            if (
-                found := rerun.other_weights(nodes)
-                or rerun.other_folded_weights(nodes)
-                or rerun.in_training(nodes)
-                or (thorough and (rerun.lost_argument(call) or rerun.lost_calls()))
-            ):
-                call, findings = found[0], [found[1], *(each for each in findings if each.verified and not is_resize)]
-        if not any(finding.verified for finding in findings):
-            findings = [*_surplus(span, nodes), *findings]
-        if thorough and _is_about_as_long(culprit) and (cure := cures.cure(call)):
-            first = (
-                findings[0] if findings else Worded("export", "the export does not compute this call", verified=False)
-            )
-            findings = [InExport(first, cure), *map(InExport, findings[1:])]
+        elif is_open and (found := Reruns(trial, name, span).cause(nodes, call, thorough)):
+            call, findings = found[0], [found[1], *(each for each in findings if each.verified and not is_resize)]
+        findings = _with_surplus(findings, span, nodes)
+        findings = _with_cures(findings, call) if thorough and _is_about_as_long(culprit) else findings
     return replace(culprit, source=call.source if call else noted, findings=tuple(findings), dump_next=())
 
 
-def _surplus(span: Sequence[Value], nodes: Sequence[Node]) -> list[Finding]:
-    """A hint, where torch makes more calls than the model has nodes."""
-    if len(calls := sources.of_work(span)) <= len(nodes):
-        return []
-    made = sources.listing(calls)
-    return [
-        Worded("operator", f"since the last shared tensor torch runs {made}; the export may lack one", verified=False)
-    ]
+def _names_the_cause(finding: Finding) -> bool:
+    return finding.verified and finding.cause not in ONLY_DESCRIBE
+
+
+def _with_cures(findings: list[Finding], call: Call) -> list[Finding]:
+    if not (found := cures.cures(call)):
+        return findings
+    first, *rest = findings or [NotExported(verified=False)]
+    return [InExport(first, found), *map(InExport, rest)]
+
+
+def _with_surplus(findings: list[Finding], span: Sequence[Value], nodes: Sequence[Node]) -> list[Finding]:
+    if any(finding.verified for finding in findings) or len(calls := sources.of_work(span)) <= len(nodes):
+        return findings
+    return [SurplusCalls(sources.listing(calls), verified=False), *findings]
 
 
 def _is_about_as_long(culprit: Culprit) -> bool:
@@ -93,14 +97,4 @@ def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Finding]:
         told = resize_impl.explain(image, output, runtime="onnxruntime", **keywords)
     except resize_impl.ResizeError:
         return []
-    evidence = "Resized that way, its input gives torch's output."
-    return [
-        Worded(
-            each.cause,
-            "in torch, " + each.summary.replace(", should ", "; by the model, it should "),
-            each.params,
-            evidence,
-        )
-        for each in told.findings
-        if each.verified and not each.params.get("alternative")
-    ]
+    return [ResizedInTorch(each) for each in told.findings if not each.is_alternative]

@@ -15,34 +15,37 @@ from compare_tensors.backends.pytorch.exporting import export
 from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.backends.pytorch.trace import Call
 from compare_tensors.core.errors import UsageError
-from compare_tensors.core.wording import number
 from compare_tensors.noise.distance import miss
 from compare_tensors.noise.likeness import same_values
+from compare_tensors.results.call_findings import Cure, GatherPixels, OtherInterpolate, OtherResizeNode, Rescale
 
-AGREES = 1e-4  # relative L2
+AGREES = 1e-4  # relative L2; float32 coordinates along long axes come near it
+NEAR_WHOLE = 1e-6  # relative; a new length so near a whole number is floored differently in float32
+NUDGE = 3e-7  # relative; a few float32 steps
+
+Keywords = dict[str, Any]  # of F.interpolate
 
 
-def cure(call: Call) -> str:
+def cures(call: Call) -> tuple[Cure, ...]:
     if "upsample_" in call.name:
-        return _resize_cure(call)
+        return tuple(_resize_cures(call))
     if call.name.startswith("avg_pool") and call.arguments()["divisor_override"]:
         return _divisor_cure(call)
-    return ""
+    return ()
 
 
-def _divisor_cure(call: Call) -> str:
+def _divisor_cure(call: Call) -> tuple[Cure, ...]:
     arguments = call.arguments()
     kernel = arguments["kernel_size"]
     area = int(np.prod(kernel)) if len(kernel) > 1 else kernel[0] ** int(call.name[-2])
     divisor = arguments["divisor_override"]
     plain = call.operator(**arguments | {"divisor_override": None, "count_include_pad": True})
     if not same_values(as_onnx_array(call.operator(**arguments)), as_onnx_array(plain * (area / divisor))):
-        return ""  # with ceil_mode, the last windows are smaller
-    counting = "" if arguments["count_include_pad"] else " and count_include_pad"
-    return f"Leave out divisor_override{counting}, and multiply the result by {area} / {divisor}."
+        return ()  # with ceil_mode, the last windows are smaller
+    return (Rescale(area, divisor, arguments["count_include_pad"]),)
 
 
-def interpolate_keywords(call: Call) -> dict[str, Any]:
+def interpolate_keywords(call: Call) -> Keywords:
     """The arguments of F.interpolate that come to this operator."""
     arguments = call.arguments()
     kernel = call.name.partition("upsample_")[2]
@@ -53,28 +56,28 @@ def interpolate_keywords(call: Call) -> dict[str, Any]:
     return {**keywords, "mode": mode, **{key: True for key, value in flags.items() if value}}
 
 
-def _resize_cure(call: Call) -> str:
+def _resize_cures(call: Call) -> Iterator[Cure]:
     keywords, image = interpolate_keywords(call), call.arguments()["self"]
-    ways = [_other_call(image[:1, :4].float().cpu(), keywords)]
+    if other := _other_call(image[:1, :4].float().cpu(), keywords):
+        yield other
     if keywords["mode"] == "nearest" and _is_whole_number_gather(image[:1, :4], keywords):
-        ways.append("To keep torch's values, write x.index_select(axis, torch.arange(new) * old // new) for each axis.")
+        yield GatherPixels()
     with suppress(resize_impl.ResizeError):
         translation = resize_impl.translate("torch", (1, 1, *image.shape[2:]), "onnxruntime", **keywords)
-        if translation.exact and "values stay" not in ways[0]:
+        if translation.exact and (other is None or other.moved):
             node = dict(translation.kwargs)
             node |= {"sizes": [*image.shape[:2], *node["sizes"][2:]]} if "sizes" in node else {}
-            ways.append(f"To keep torch's values, give the Resize node {_spelled(node)}.")
-    return " ".join(filter(None, ways))
+            yield OtherResizeNode(node)
 
 
-def _is_whole_number_gather(image: torch.Tensor, keywords: dict[str, Any]) -> bool:
+def _is_whole_number_gather(image: torch.Tensor, keywords: Keywords) -> bool:
     wanted = functional.interpolate(image, **keywords)
     for axis, (old, new) in enumerate(zip(image.shape, wanted.shape, strict=True)):
         image = image.index_select(axis, torch.arange(new, device=image.device) * old // new)
     return torch.equal(image, wanted)
 
 
-def _other_call(image: torch.Tensor, keywords: dict[str, Any]) -> str:
+def _other_call(image: torch.Tensor, keywords: Keywords) -> OtherInterpolate | None:
     """One that onnxruntime has an exact equivalent of, and whose real export finds it. nearest-exact is gathered."""
     wanted = as_onnx_array(functional.interpolate(image, **keywords))
     for rewritten in _rewritings(keywords, tuple(image.shape[2:]), wanted.shape[2:]):
@@ -85,13 +88,11 @@ def _other_call(image: torch.Tensor, keywords: dict[str, Any]) -> str:
                 continue
             result = as_onnx_array(functional.interpolate(image, **rewritten))
             if miss(_exported(image, rewritten), result).l2 <= AGREES:
-                moved = miss(result, wanted).l2
-                effect = f"torch's values move by {number(moved, 2)} (relative L2)" if moved else "torch's values stay"
-                return f"Write F.interpolate(x, {_spelled(rewritten)}): its export agrees with it, and {effect}."
-    return ""
+                return OtherInterpolate(rewritten, miss(result, wanted).l2)
+    return None
 
 
-def _rewritings(keywords: dict[str, Any], lengths: tuple[int, ...], size: tuple[int, ...]) -> Iterator[dict[str, Any]]:
+def _rewritings(keywords: Keywords, lengths: tuple[int, ...], size: tuple[int, ...]) -> Iterator[Keywords]:
     """The smallest change first."""
     sized = {"size": size} | {key: value for key, value in keywords.items() if key != "scale_factor"}
     if scales := keywords.get("scale_factor"):
@@ -107,13 +108,13 @@ def _rewritings(keywords: dict[str, Any], lengths: tuple[int, ...], size: tuple[
 def _off_the_edge(scale: float, length: int, new_length: int) -> float:
     """A scale a hair away, so that the new length is torch's whether it is floored in float32 or in float64."""
     edge = round(length * scale)
-    if abs(length * scale - edge) > 1e-6 * edge or float(np.float32(scale)) == scale:
+    if abs(length * scale - edge) > NEAR_WHOLE * edge or float(np.float32(scale)) == scale:
         return scale
-    return float(f"{scale * (1 + 3e-7 if new_length == edge else 1 - 3e-7):.8g}")
+    return float(f"{scale * (1 + NUDGE if new_length == edge else 1 - NUDGE):.8g}")
 
 
 class _Interpolate(torch.nn.Module):
-    def __init__(self, keywords: dict[str, Any]) -> None:
+    def __init__(self, keywords: Keywords) -> None:
         super().__init__()
         self.keywords = keywords
 
@@ -121,11 +122,7 @@ class _Interpolate(torch.nn.Module):
         return functional.interpolate(x, **self.keywords)
 
 
-def _exported(image: torch.Tensor, keywords: dict[str, Any]) -> np.ndarray:
+def _exported(image: torch.Tensor, keywords: Keywords) -> np.ndarray:
     model = export(_Interpolate(keywords).eval(), [Example((image,))]).model_proto
     (result,) = Runtime().session(model).run({"x": as_onnx_array(image)}).values()
     return result
-
-
-def _spelled(keywords: dict[str, Any]) -> str:
-    return ", ".join(f"{key}={value!r}" for key, value in keywords.items())

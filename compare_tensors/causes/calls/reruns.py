@@ -1,10 +1,10 @@
 """Torch's calls behind a culprit, run again with one change, to see whether they then give what the export gives."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from types import NoneType
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +13,27 @@ from compare_tensors.backends.ort.runtime import RunError
 from compare_tensors.backends.pytorch import sources
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, from_onnx_array
 from compare_tensors.backends.pytorch.trace import Call, Value, among
-from compare_tensors.core.wording import listed, number
+from compare_tensors.causes.verification import is_verified
 from compare_tensors.model.network import Node
-from compare_tensors.noise.distance import miss
+from compare_tensors.noise.distance import Miss, miss
 from compare_tensors.noise.likeness import same_values
+from compare_tensors.noise.propagation import framework_bound
 from compare_tensors.replay.trial import Trial
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.call_findings import (
+    ExportedInTraining,
+    LostArgument,
+    LostCalls,
+    OtherCheckpoint,
+    Rerun,
+    StepFromSizes,
+)
+from compare_tensors.results.findings import Finding
 
 MOST_RERUNS = 24  # for one kind of change at one culprit
-REPLAY_NOISE = 3e-5  # relative L2; a correct resize of long axes comes to 2e-5
 _NEVER_VARIED = ("training", "train", "cudnn_enabled", "device", "layout", "pin_memory", "memory_format", "generator")
 
-Found = tuple[Call, Worded] | None
+Found = tuple[Call, Finding] | None
+Arguments = Mapping[str, object]
 
 
 class Reruns:
@@ -33,12 +42,16 @@ class Reruns:
         self.exported, inside = trial.replayed(name), set(span)
         self.starts = dict.fromkeys(parent for value in span for parent in value.parents if parent not in inside)
 
+    def cause(self, nodes: Sequence[Node], likeliest: Call, thorough: bool) -> Found:
+        found = self.other_weights(nodes) or self.other_folded_weights(nodes) or self.in_training(nodes)
+        return found or (self.lost_argument(likeliest) or self.lost_calls() if thorough else None)
+
     def lost_argument(self, likeliest: Call) -> Found:
         calls = dict.fromkeys(filter(None, (likeliest, *(value.call for value in self.span))))
         attempts = ((call, change) for call in calls if not call.operator.is_view for change in _changes(call))
         for call, change in itertools.islice(attempts, MOST_RERUNS):
-            if evidence := self._proof({}, call, change):
-                return call, _finding(self.trial, call, change, evidence)
+            if proof := self._proof({}, call, change):
+                return call, _finding(self.trial, call, change, proof)
         return None
 
     def lost_calls(self) -> Found:
@@ -48,12 +61,11 @@ class Reruns:
         first_calls = ((value, start) for start in self.starts for value in span if start not in value.parents)
         last_calls = ((self.target, value) for value in span[-2::-1] if value not in self.target.parents)
         for value, earlier in itertools.chain(*map(self._skippable, (one_call, first_calls, last_calls))):
-            if value.call and (evidence := self._proof({value: earlier.tensor})):
+            if value.call and (proof := self._proof({value: earlier.tensor})):
                 between = [each for each in self.span if value.descends_from(each) and each.descends_from(earlier)]
                 lost = [] if earlier in value.parents else sources.of_work(between)
-                what, them = (sources.listing(lost), "them") if len(lost) > 1 else (value.call.source.call, "it")
-                summary = f"the export lacks {what} next to this node: it computes what torch does without {them}"
-                return value.call, Worded("operator", summary, {"missing": value.call.name}, evidence)
+                calls = sources.listing(lost) if len(lost) > 1 else value.call.source.call
+                return value.call, LostCalls(value.call.name, calls, len(lost) > 1, proof=proof)
         return None
 
     def _skippable(self, pairs: Iterator[tuple[Value, Value]]) -> Iterator[tuple[Value, Value]]:
@@ -71,32 +83,34 @@ class Reruns:
             return None
         for call in (value.call for value in self.span if value.call and not value.place):
             is_evaluating = call.arguments().get("training") is False
-            if is_evaluating and (evidence := self._proof({}, call, {"training": True})):
-                summary = "the export was made in training mode: it normalises by each batch's own statistics"
-                fix = "Call module.eval(), and export again without training=."
-                return call, Worded("training-mode", summary, {}, evidence, fix)
+            if is_evaluating and (proof := self._proof({}, call, {"training": True})):
+                return call, ExportedInTraining(proof=proof)
         return None
 
     def other_weights(self, nodes: Sequence[Node]) -> Found:
-        """Torch's weights are swapped for the nodes' of the same name, or else of the same or the transposed shape."""
-        trial, network = self.trial, self.trial.network
         used = {parent: value.call for value in self.span for parent in value.parents if parent.call is None}
-        free = [value for value in used if not trial.traced.trace.varies(value) and value.tensor.ndim]
         swaps, names = {}, []
+        for name, value, array in self._paired_weights(nodes, used):
+            if not same_values(as_onnx_array(value.tensor), array):
+                swaps[value] = from_onnx_array(array, value.tensor)
+                names.append(self.trial.weight_names.get(value.tensor, name))
+        call = used[next(iter(swaps))] if swaps else None
+        if call is None or not (proof := self._proof(swaps)):
+            return None
+        return call, OtherCheckpoint(tuple(names), proof=proof)
+
+    def _paired_weights(self, nodes: Sequence[Node], used: Iterable[Value]) -> Iterator[tuple[str, Value, np.ndarray]]:
+        """Each of the nodes' weights with torch's of the same name, or else of the same or the transposed shape."""
+        trial, network = self.trial, self.trial.network
+        free = [value for value in used if not trial.traced.trace.varies(value) and value.tensor.ndim]
         for name in dict.fromkeys(read for node in nodes for read in node.reads if read in network.weights):
             stored = network.weight(name)
             arrays = [stored] if name in trial.weights or stored.ndim != 2 else [stored.T, stored]
             fitting = [(value, array) for array in arrays for value in free if value.tensor.shape == array.shape]
-            fitting.sort(key=lambda each: each[0].tensor is not trial.weights.get(name))
-            for value, array in fitting[:1]:
+            if fitting:
+                value, array = max(fitting, key=lambda each: each[0].tensor is trial.weights.get(name))
                 free.remove(value)
-                if not same_values(as_onnx_array(value.tensor), array):
-                    swaps[value] = from_onnx_array(array, value.tensor)
-                    names.append(trial.weight_names.get(value.tensor, name))
-        call = used[next(iter(swaps))] if swaps else None
-        if call is None or not (evidence := self._proof(swaps)):
-            return None
-        return call, _weights_finding(names, evidence)
+                yield name, value, array
 
     def other_folded_weights(self, nodes: Sequence[Node]) -> Found:
         """The other way round: the Conv is given torch's weights, with torch's batch norm folded in."""
@@ -109,26 +123,30 @@ class Reruns:
         with suppress(RunError):
             operands = [pairing.values[node.reads[0]], *map(as_onnx_array, _folded(*calls))][: len(node.reads)]
             (result,) = self.trial.executor.run(node.proto, operands)
-            if (after := miss(result, as_onnx_array(self.target.tensor)).l2) <= REPLAY_NOISE:
-                evidence = f"Replayed with torch's weights, its error falls to {number(after, 2)} (relative L2)."
-                return calls[0], _weights_finding([f"{call.source.module}.*" for call in calls], evidence)
+            wanted = as_onnx_array(self.target.tensor)
+            if proof := _verified(wanted, miss(self.exported, wanted), miss(result, wanted)):
+                weights = tuple(f"{call.source.module}.*" for call in calls)
+                return calls[0], OtherCheckpoint(weights, proof=replace(proof, in_onnx=True))
         return None
 
-    def _proof(self, swaps: Mapping[Value, torch.Tensor], call: Call | None = None, change: Any = ()) -> str:
+    def _proof(
+        self, swaps: Mapping[Value, torch.Tensor], call: Call | None = None, change: Arguments | None = None
+    ) -> Rerun | None:
         """A change proves nothing if running the same calls again without it does as well."""
-        evidence = self._evidence(_rerun(self.span, swaps, call, change))
+        proof = self._reproduces(_rerun(self.span, swaps, call, change))
         unchanged = {value: value.tensor for value in self.starts}
-        return "" if not evidence or self._evidence(_rerun(self.span, unchanged)) else evidence
+        return None if not proof or self._reproduces(_rerun(self.span, unchanged)) else proof
 
-    def _evidence(self, fresh: Mapping[Value, torch.Tensor]) -> str:
+    def _reproduces(self, fresh: Mapping[Value, torch.Tensor]) -> Rerun | None:
         if self.exported is None or self.target not in fresh:
-            return ""
-        result = as_onnx_array(fresh[self.target])
-        before, after = (miss(self.exported, values).l2 for values in (as_onnx_array(self.target.tensor), result))
-        if after > min(REPLAY_NOISE, before / 30) or not same_values(result, self.exported):
-            return ""
-        falls = f"falls from {number(before, 2)} to" if np.isfinite(before) else "is"
-        return f"Run that way in torch, its error {falls} {number(after, 2)} (relative L2)."
+            return None
+        own, result = as_onnx_array(self.target.tensor), as_onnx_array(fresh[self.target])
+        before, after = miss(self.exported, own), miss(self.exported, result)
+        return _verified(self.exported, before, after) if same_values(result, self.exported) else None
+
+
+def _verified(wanted: np.ndarray, before: Miss, after: Miss) -> Rerun | None:
+    return Rerun(before.l2, after.l2) if is_verified(wanted, before, after, [framework_bound(before)]) else None
 
 
 def _folded(convolution: Call, norm: Call) -> list[torch.Tensor]:
@@ -140,24 +158,14 @@ def _folded(convolution: Call, norm: Call) -> list[torch.Tensor]:
     return [given["weight"] * scale.reshape(-1, *[1] * (given["weight"].ndim - 1)), offset]
 
 
-def _weights_finding(names: list[str], evidence: str) -> Worded:
-    summary = f"the model has other weights for {listed(names, 2)}"
-    fix = "Export again, or load the checkpoint that was exported."
-    return Worded("weights", summary, {"name": names[0], "names": names}, evidence, fix)
-
-
-def _finding(trial: Trial, call: Call, change: Mapping[str, Any], evidence: str) -> Worded:
+def _finding(trial: Trial, call: Call, change: Arguments, proof: Rerun) -> Finding:
     key, exported = next(iter(change.items()))
     if key.startswith("scales"):
-        summary = "the export takes its step from the sizes, and torch from scale_factor"
-        return Worded("scale-from-sizes", summary, {}, evidence)
-    written = call.arguments()[key]
-    params = dict(zip(("reference", "candidate"), trial.roles(written, exported), strict=True))
-    summary = f"the export loses {key}={written}: it computes what torch does with {key}={exported}"
-    return Worded("attribute", summary, {"name": key, **params}, evidence)
+        return StepFromSizes(proof=proof)
+    return LostArgument(key, call.arguments()[key], exported, trial.torch_is_reference, proof=proof)
 
 
-def _changes(call: Call) -> Iterator[dict[str, Any]]:
+def _changes(call: Call) -> Iterator[Arguments]:
     """Each plain argument as it would be had it been left out, and each flag turned."""
     given = call.arguments()
     if scales := {key: None for key, value in given.items() if key.startswith("scales") and value is not None}:
@@ -172,7 +180,10 @@ def _changes(call: Call) -> Iterator[dict[str, Any]]:
 
 
 def _rerun(
-    span: Sequence[Value], swaps: Mapping[Value, torch.Tensor], changed: Call | None = None, change: Any = ()
+    span: Sequence[Value],
+    swaps: Mapping[Value, torch.Tensor],
+    changed: Call | None = None,
+    change: Arguments | None = None,
 ) -> dict[Value, torch.Tensor]:
     """What follows from other weights, or from other arguments of one call; nothing if torch refuses those."""
     fresh = dict(swaps)
@@ -183,7 +194,7 @@ def _rerun(
         arguments = call.arguments(lambda value: fresh.get(value, value.tensor).clone())
         try:
             with torch.no_grad():
-                result = call.operator(**arguments | (dict(change) if call is changed else {}))
+                result = call.operator(**arguments | (dict(change or {}) if call is changed else {}))
         except (RuntimeError, ValueError, IndexError, TypeError):
             return {}
         results = list(among(result, torch.Tensor))

@@ -10,10 +10,10 @@ from compare_tensors.core.wording import listed
 from compare_tensors.model.network import Network, may_be_random
 from compare_tensors.replay.trial import Trial, agree
 from compare_tensors.results import Comparison, TensorResult, Unchecked
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.call_findings import FastPath, LeftInTraining
+from compare_tensors.results.findings import Finding
 
 _MODE_SENSITIVE = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU")
-CALL_EVAL = "Call module.eval() before exporting and before comparing."
 
 
 def is_training(module: torch.nn.Module) -> bool:
@@ -37,15 +37,15 @@ def training_note(module: torch.nn.Module, matters: bool) -> str:
         if path and part.training and any(word in type(part).__name__ for word in _MODE_SENSITIVE)
     ]
     where = f" ({listed(parts, 3)})" if parts else ""
-    return f"The module is in training mode{where}, which changes its outputs. {CALL_EVAL}"
+    advice = "Call module.eval() before exporting and before comparing."
+    return f"The module is in training mode{where}, which changes its outputs. {advice}"
 
 
 def left_in_training(comparison: Comparison, trial: Trial, training: Outputs) -> Comparison:
     """The nodes were compared in evaluation mode; the verdict on the outputs is that of the module as it is."""
     cured = trial.is_reproduced_by(trial.eager)
-    evidence = "In evaluation mode, it gives the model's outputs." * cured
-    finding = Worded("training-mode", "the module is in training mode", {}, evidence, CALL_EVAL, verified=cured)
-    trap = finding.summary + "; in evaluation mode it matches" * cured
+    finding = LeftInTraining(verified=cured)
+    trap = "the module is in training mode" + ("; in evaluation mode it matches" if cured else "")
     return _with_outputs(replace(comparison, verdict="differ"), trial.judged(training), finding, trap)
 
 
@@ -56,10 +56,9 @@ def check_repeats(comparison: Comparison, trials: Sequence[Trial]) -> Comparison
             return _varying(comparison, trial)
     for trial in trials:
         if not agree(trial.eager, trial.traced.results, trial.options) and not trial.is_reproduced_by(trial.eager):
-            summary = "the module takes a fast path in plain inference that it does not take when traced or exported"
-            fix = "For torch's own transformer layers: torch.backends.mha.set_fastpath_enabled(False)."
-            finding = Worded("fast-path", summary, fix=fix, verified=trial.is_reproduced_by(trial.traced.results))
-            return _with_outputs(replace(comparison, verdict="differ"), trial.judged(trial.eager), finding, summary)
+            trap = "the module takes a fast path in plain inference that it does not take when traced or exported"
+            finding = FastPath(verified=trial.is_reproduced_by(trial.traced.results))
+            return _with_outputs(replace(comparison, verdict="differ"), trial.judged(trial.eager), finding, trap)
     return comparison
 
 
@@ -78,7 +77,7 @@ def _varying(comparison: Comparison, trial: Trial) -> Comparison:
 
 
 def _with_outputs(
-    comparison: Comparison, results: Mapping[str, TensorResult], finding: Worded, trap: str
+    comparison: Comparison, results: Mapping[str, TensorResult], finding: Finding, trap: str
 ) -> Comparison:
     failing = {name: replace(result, findings=(finding,)) for name, result in results.items() if not result.ok}
     tensors = tuple(failing.get(result.name, result) for result in comparison.tensors)

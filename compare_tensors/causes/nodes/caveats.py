@@ -1,4 +1,4 @@
-"""Edits that reproduce the other side, but whose plain wording would claim more than the values prove."""
+"""From verified edits to findings that claim no more than the values prove."""
 
 import math
 from dataclasses import replace
@@ -7,35 +7,53 @@ import numpy as np
 
 from compare_tensors.causes.nodes import variants
 from compare_tensors.causes.nodes.differences import Counterpart
-from compare_tensors.core.wording import number, printable
-from compare_tensors.replay.span import Edit, Hypothesis, Span
+from compare_tensors.replay.edits import Edit, Hypothesis
+from compare_tensors.replay.span import Span
+from compare_tensors.results.changes import SetConstant, SetOperand, Setting, SkipNode
+from compare_tensors.results.findings import Proof
+from compare_tensors.results.node_findings import BoundNotReached, Edited, EquallyTransposed, SameAsSkipped
 
 BOUNDING = ("Clip", "Min", "Max")
 
 
-def as_proved(edit: Edit, edits: Hypothesis, span: Span, counterpart: Counterpart | None) -> Edit:
+def kept(edit: Edit, role: str, proof: Proof) -> Edited:
+    return Edited(role, edit.node.outputs[0], edit.change, edit.stated, edit.inner, proof=proof)
+
+
+def as_proved(
+    edit: Edit, edits: Hypothesis, span: Span, counterpart: Counterpart | None, role: str, proof: Proof
+) -> Edited:
     """`edit` is one of `edits`, which together reproduce the other side."""
+    finding, change = kept(edit, role, proof), edit.change
     if edit.stated or edit.inner:
-        return edit
-    if edit.cause == "operator" and edit.theirs == "Identity":
-        return _unseen_skip(edit, counterpart)
-    if edit.node.op_type in BOUNDING and isinstance(edit.theirs, float):
-        edit = _unreached_bound(edit, edits, span)
-    return _as_attribute(edit, counterpart)
+        return finding
+    if isinstance(change, SkipNode):
+        is_absent = counterpart is not None and edit.node in counterpart.only_ours and not counterpart.only_theirs
+        return finding if is_absent else SameAsSkipped(role, finding.tensor, change, proof=proof)
+    if not isinstance(change, Setting) or change.number is None:
+        return finding
+    if edit.node.op_type in BOUNDING and isinstance(change.ours, float):
+        is_upper = change.number > change.ours
+        if (reached := _reach_within_bound(edit, edits, span, is_upper)) is not None:
+            return BoundNotReached(role, finding.tensor, change, reached=reached, is_upper=is_upper, proof=proof)
+    # A constant of ours may be an attribute of the other model's fused node.
+    if counterpart and isinstance(change, SetConstant) and (name := counterpart.attribute_called(change.number)):
+        attribute = SetOperand(name, change.ours, change.theirs, change.position, change.values)
+        return replace(finding, change=attribute, stated=True)
+    return finding
 
 
-def _unseen_skip(edit: Edit, counterpart: Counterpart | None) -> Edit:
-    """Values cannot tell a skipped node from one that was moved, or changed, to where it has no effect."""
-    op_type = edit.node.op_type
-    if counterpart is not None and edit.node in counterpart.only_ours and not counterpart.only_theirs:
-        return edit
-    return replace(edit, phrase=f"computes what skipping this {op_type} gives")
+def equivalents(edit: Edit, span: Span, role: str, proof: Proof) -> list[EquallyTransposed]:
+    """What computes the very same, so that values cannot tell the two apart."""
+    if edit.change.name != "transB" or edit.stated or edit.inner or edit.node.reads[1] not in span.network.fixed:
+        return []
+    return [EquallyTransposed(role, edit.node.reads[1], proof=proof)]
 
 
-def _unreached_bound(edit: Edit, edits: Hypothesis, span: Span) -> Edit:
-    """Any bound beyond the values fits as well as the fitted one."""
-    is_upper, reached = edit.theirs > edit.ours, []
-    (dial, *_) = (dial for dial in variants.dials(span, edit.node) if dial.edit(0.0).name == edit.name)
+def _reach_within_bound(edit: Edit, edits: Hypothesis, span: Span, is_upper: bool) -> float | None:
+    """How far the values go, if having no bound at all gives the same as the fitted one."""
+    reached = []
+    (dial, *_) = (dial for dial in variants.dials(span, edit.node) if dial.edit(0.0).change.name == edit.change.name)
     opened = tuple(dial.edit(math.inf if is_upper else -math.inf) if each is edit else each for each in edits)
 
     def watch(name: str, values: np.ndarray) -> np.ndarray:
@@ -45,19 +63,5 @@ def _unreached_bound(edit: Edit, edits: Hypothesis, span: Span) -> Edit:
 
     unbounded, bounded = span.replay(opened, watch), span.replay(edits)
     if unbounded is None or bounded is None or not np.array_equal(unbounded, bounded, equal_nan=True):
-        return edit
-    beyond = f"{'at least' if is_upper else 'at most'} about {number(reached[0])}"
-    phrase = f"does not clip at {number(edit.ours, 7)}: its bound {printable(edit.name)} is {beyond}, if it has one"
-    return replace(edit, theirs=None, phrase=phrase)
-
-
-def _as_attribute(edit: Edit, counterpart: Counterpart | None) -> Edit:
-    """A constant of ours may be an attribute of the other model's fused node."""
-    if (
-        counterpart
-        and edit.cause == "weights"
-        and edit.is_fitted
-        and (name := counterpart.attribute_called(edit.theirs))
-    ):
-        return replace(edit, cause="attribute", name=name, stated=True)
-    return edit
+        return None
+    return reached[0]

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnx
@@ -17,14 +15,17 @@ from compare_tensors.causes.nodes import variants
 from compare_tensors.causes.nodes.weights import weight_edit
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
-from compare_tensors.core.wording import printable
 from compare_tensors.model import operators
-from compare_tensors.model.model import all_graphs, inner_nodes, subgraphs
+from compare_tensors.model.model import inner_nodes
 from compare_tensors.model.network import Network, Node
-from compare_tensors.replay.span import Edit, Hypothesis, Span
+from compare_tensors.replay.edits import Edit, Hypothesis, body_weights
+from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
+from compare_tensors.results import changes
 
 PLAIN = (int, float, str, type(None))
+MOST_REVERSIONED = 8  # nodes that are tried in the other model's opset
+SAME_NUMBER = 0.05  # relative; how near a fitted constant must be to a stated attribute
 
 
 class Counterpart:
@@ -64,12 +65,11 @@ class Counterpart:
     def attribute_edits(self, pairs: Sequence[tuple[Node, Node]] = ()) -> Hypothesis:
         edits: list[Edit] = []
         for node, twin in pairs or self.matched:
-            edits += self._attribute_edits(node, node.proto, twin.proto)
-            inner = inner_nodes(node.proto), inner_nodes(twin.proto)
-            if len(inner[0]) == len(inner[1]):
-                for position, (ours, theirs) in enumerate(zip(*inner, strict=True)):
-                    edits += (variants.within(edit, position) for edit in self._inner_edits(node, ours, theirs))
-        return tuple(replace(edit, stated=True) for edit in edits)
+            edits += (Edit(node, change, True) for change in self._attribute_changes(node.proto, twin.proto))
+            if len(inner_nodes(node.proto)) == len(body := inner_nodes(twin.proto)):
+                for (inner, ours), theirs in zip(variants.bodies(node), body, strict=True):
+                    edits += (Edit(node, change, True, inner) for change in self._inner_changes(ours, theirs))
+        return tuple(edits)
 
     def hypotheses(self, span: Span) -> Iterator[Hypothesis]:
         attributes = self.attribute_edits()
@@ -80,24 +80,26 @@ class Counterpart:
         if self.moved:
             moved = (edit for node, twin in self.moved for edit in self._operand_edits(span, node, twin))
             yield (*attributes, *operands, *self.attribute_edits(self.moved), *moved)
-        if self.is_swap and self.only_ours[0].op_type != self.only_theirs[0].op_type:
-            yield (*attributes, *operands, self._operator_edit(self.only_ours[0], self.only_theirs[0]))
-        elif self.only_ours and not self.only_theirs:
-            yield attributes + operands + tuple(map(variants.skipped, self.only_ours))
-        elif self.only_ours and sorted(n.op_type for n in self.ours) == sorted(n.op_type for n in self.theirs):
-            places = zip(self.ours, self.theirs, strict=True)  # the same operators in another order
-            yield tuple(self._operator_edit(node, twin) for node, twin in places if node.op_type != twin.op_type)
-        for node, twin in self.matched[:8]:  # an operator whose meaning changed with the opset
-            versions = self.trace.network.opsets.get(""), self.other.network.opsets.get("")
-            if versions[0] != versions[1] and not node.proto.domain:
-                ours, theirs = (f"{node.op_type} of opset {version}" for version in versions)
-                yield (replace(self._operator_edit(node, twin), ours=ours, theirs=theirs),)
+        yield from self._other_operators(attributes + operands)
         for node in self.only_ours:  # the same weight under another operator: MatMul and Add as a Gemm
             for position, name in enumerate(node.reads):
                 if name in span.network.fixed and is_float(weight := span.operand(node, position)):
                     for other in self._weights_like(weight):
                         if edit := weight_edit(node, position, weight, other, span.precision):
                             yield (edit,)
+
+    def _other_operators(self, rest: Hypothesis) -> Iterator[Hypothesis]:
+        if self.is_swap and self.only_ours[0].op_type != self.only_theirs[0].op_type:
+            yield (*rest, self._operator_edit(self.only_ours[0], self.only_theirs[0]))
+        elif self.only_ours and not self.only_theirs:
+            yield (*rest, *map(variants.skipped, self.only_ours))
+        elif self.only_ours and sorted(n.op_type for n in self.ours) == sorted(n.op_type for n in self.theirs):
+            places = zip(self.ours, self.theirs, strict=True)  # the same operators in another order
+            yield tuple(self._operator_edit(node, twin) for node, twin in places if node.op_type != twin.op_type)
+        opsets = self.trace.network.opsets.get(""), self.other.network.opsets.get("")
+        for node, twin in self.matched[:MOST_REVERSIONED]:  # an operator whose meaning changed with the opset
+            if opsets[0] != opsets[1] and not node.proto.domain:
+                yield (self._operator_edit(node, twin, opsets),)
 
     def extra_nodes(self, span: Span) -> Span | None:
         """The other side's nodes, to be replayed against our result, if it only has more of them."""
@@ -111,37 +113,32 @@ class Counterpart:
         """The name of a fused node's attribute that holds what is a constant in our nodes."""
         for node in self.only_theirs:
             for name, stated in self.other.network.attributes(node.proto).items():
-                if isinstance(stated, float) and np.isclose(stated, value, 0.05, 0):
+                if isinstance(stated, float) and np.isclose(stated, value, SAME_NUMBER, 0):
                     return name
         return None
 
-    def _attribute_edits(self, node: Node, ours: onnx.NodeProto, theirs: onnx.NodeProto) -> Iterator[Edit]:
+    def _attribute_changes(self, ours: onnx.NodeProto, theirs: onnx.NodeProto) -> Iterator[changes.Change]:
         known, stated = self.trace.network.attributes(ours), self.other.network.attributes(theirs)
         for name in dict.fromkeys((*known, *stated)):
             values = known.get(name), stated.get(name)
             applies = name in stated and name in known if ours.domain in ("", "ai.onnx") else name in stated
             if applies and all(map(_is_plain, values)) and values[0] != values[1] and name not in ("to", "stash_type"):
-                yield variants.attribute_edit(node, name, *values)
+                yield changes.SetAttribute(name, *values)
             elif applies and all(isinstance(value, onnx.TensorProto) for value in values):
                 arrays = self.trace.network.model.values(known[name]), self.other.network.model.values(stated[name])
                 if not np.array_equal(*arrays):
-                    edit = variants.attribute_edit(node, name, *values)
-                    yield replace(edit, ours=arrays[0].ravel()[:8].tolist(), theirs=arrays[1].ravel()[:8].tolist())
+                    yield changes.SetAttribute(name, *arrays)
 
-    def _inner_edits(self, node: Node, ours: onnx.NodeProto, theirs: onnx.NodeProto) -> Iterator[Edit]:
-        def rewrite(proto: onnx.NodeProto) -> None:
-            proto.op_type = theirs.op_type
-            del proto.attribute[:]
-            proto.attribute.extend(theirs.attribute)
-
+    def _inner_changes(self, ours: onnx.NodeProto, theirs: onnx.NodeProto) -> Iterator[changes.Change]:
         if ours.op_type == theirs.op_type:
-            yield from self._attribute_edits(node, ours, theirs)
+            yield from self._attribute_changes(ours, theirs)
         else:
-            yield Edit(node, "operator", ours.op_type, ours.op_type, theirs.op_type, rewrite=rewrite)
+            added = tuple(attribute.SerializeToString() for attribute in theirs.attribute)
+            yield changes.ReplaceOperator(ours.op_type, theirs.op_type, added=added)
 
     def _operand_edits(self, span: Span, node: Node, twin: Node) -> Iterator[Edit]:
         network, other = self.trace.network, self.other.network
-        rewired: dict[int, Value] = {}
+        rewired: dict[int, str] = {}
         for position, name in enumerate(node.reads):
             key = twin.reads[position] if position < len(twin.reads) else ""
             ours = span.operand(node, position) if name in network.fixed else None
@@ -150,47 +147,25 @@ class Counterpart:
                     if edit := weight_edit(node, position, ours, self.other.constant(key), span.precision):
                         yield edit
             elif not key and ours is not None:
-                phrase = f"leaves out {printable(name)}"
-                yield Edit(node, "weights", name, phrase=phrase, operands={position: None}, stated=True)
+                yield Edit(node, changes.DropWeight(name, position), True)
             elif name in span.given and self.trace.names.get(key, name) != name:
                 rewired[position] = self.trace.names[key]
         if len(twin.proto.input) == len(node.proto.input) + 1 and twin.reads[-1] in other.fixed:
             extra = self.other.constant(twin.reads[-1])
-            yield Edit(
-                node,
-                "weights",
-                twin.reads[-1],
-                phrase=f"has one more weight here, {printable(twin.reads[-1])}",
-                rewrite=lambda proto: proto.input.append("extra"),
-                operands={len(node.reads): extra},
-                stated=True,
-            )
+            yield Edit(node, changes.AddWeight(twin.reads[-1], len(node.reads), extra, is_appended=True), True)
         if rewired:
-            ours, theirs = [node.reads[position] for position in rewired], list(rewired.values())
-            phrase = f"feeds it {printable(', '.join(theirs))} in place of {printable(', '.join(ours))}"
-            operands = {position: self.trace.given(name) for position, name in rewired.items()}
-            yield Edit(node, "inputs", "inputs", ours, theirs, phrase, operands=operands, stated=True)
-        if edit := self._body_weights_edit(node, twin):
-            yield edit
+            values = {position: self.trace.given(name) for position, name in rewired.items()}
+            yield Edit(node, changes.Rewire("inputs", {at: node.reads[at] for at in rewired}, rewired, values), True)
+        yield from self._body_weight_edits(node, twin)
 
-    def _body_weights_edit(self, node: Node, twin: Node) -> Edit | None:
-        def weights(proto: onnx.NodeProto) -> list[onnx.TensorProto]:
-            return [weight for body in subgraphs(proto) for graph in all_graphs(body) for weight in graph.initializer]
-
-        ours, theirs = weights(node.proto), [self.other.network.model.values(each) for each in weights(twin.proto)]
+    def _body_weight_edits(self, node: Node, twin: Node) -> Iterator[Edit]:
+        ours, theirs = body_weights(node.proto), list(map(self.other.network.model.values, body_weights(twin.proto)))
         read = self.trace.network.model.values
-        changed = [at for at, weight in enumerate(ours[: len(theirs)]) if not np.array_equal(read(weight), theirs[at])]
-        if len(ours) != len(theirs) or not changed:
-            return None
+        pairs = enumerate(zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ())
+        if changed := {at: values for at, (weight, values) in pairs if not np.array_equal(read(weight), values)}:
+            yield Edit(node, changes.ReplaceBodyWeights(ours[min(changed)].name, changed), True)
 
-        def rewrite(proto: onnx.NodeProto) -> None:
-            for at in changed:
-                weights(proto)[at].CopyFrom(onnx.numpy_helper.from_array(theirs[at], ours[at].name))
-
-        phrase = f"has other values in {printable(ours[changed[0]].name)}, a weight of its body"
-        return Edit(node, "weights", ours[changed[0]].name, phrase=phrase, rewrite=rewrite, stated=True)
-
-    def _operator_edit(self, node: Node, twin: Node) -> Edit:
+    def _operator_edit(self, node: Node, twin: Node, opsets: tuple[int | None, int | None] | None = None) -> Edit:
         fixed = self.other.network.fixed
 
         def run(arguments: list[Value]) -> np.ndarray:
@@ -206,7 +181,7 @@ class Counterpart:
                 twin.proto, [each.astype(like) if like and is_float(each) else each for each in theirs]
             )[0]
 
-        return Edit(node, "operator", node.op_type, node.op_type, twin.op_type, function=run, stated=True)
+        return Edit(node, changes.RunOtherNode(node.op_type, twin.op_type, twin.name, opsets), True, function=run)
 
     def _weights_like(self, ours: np.ndarray) -> Iterator[np.ndarray]:
         fixed = self.other.network.fixed
@@ -232,5 +207,5 @@ def _core(network: Network, nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if not network.is_fixed(node)]
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     return isinstance(value, PLAIN) or (isinstance(value, list) and all(isinstance(item, PLAIN) for item in value))

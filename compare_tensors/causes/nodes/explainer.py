@@ -9,7 +9,8 @@ from compare_tensors.causes.nodes.differences import Counterpart, dumped_weights
 from compare_tensors.causes.nodes.search import Explanation, Search
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import epsilon, quiet
-from compare_tensors.replay.span import Edit, Hypothesis, Span
+from compare_tensors.replay.edits import Edit, Hypothesis
+from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Sighting, Trace
 
 SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
@@ -49,7 +50,7 @@ class Explainer:
         search = Search(span, subtle=is_slight, excused=not gross, refutes=partial(_is_refuted, self.trace, span))
         known = self._known_in(span)
         hypotheses = counterpart.hypotheses(span) if counterpart else [dumped_weights(self.trace, span)]
-        found = next(filter(None, map(search.stated, itertools.chain([known], hypotheses))), None)
+        found = search.first(itertools.chain([known], hypotheses))
         op_type = span.core[-1].op_type
         if found is None and self.fruitless[op_type] < PATIENCE and (is_open or not _is_quiet(span)):
             found = search.inferred(known)

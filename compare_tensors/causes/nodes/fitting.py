@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compare_tensors.causes.fits import dot
 from compare_tensors.causes.nodes import variants
+from compare_tensors.causes.nodes.proof import may_be_epsilon
 from compare_tensors.noise.distance import epsilon
 from compare_tensors.noise.masks import MASKED
-from compare_tensors.replay.span import Hypothesis, Span
+from compare_tensors.replay.edits import Hypothesis
+from compare_tensors.replay.span import Span
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Knob:
 
 
 MOST_FITTED = 1 << 18  # values
+TINY = 1e-4  # a number below this is first tried this much larger, since a share of it would move nothing
+PROMISING = 0.02  # of the sum of squares, that the first step must be expected to remove
+FRUITLESS = 0.9  # of the sum of squares, if left at the end
+DAMPED_STEPS = 3
 Residual = Callable[[float], np.ndarray | None]
 
 
@@ -41,7 +48,7 @@ def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
             error = np.where(counted, wanted - values.ravel()[places], 0.0)
         return error if np.isfinite(error).all() else None
 
-    if (found := _least_squares(residual, start)) is None:
+    if (found := _secant(residual, start)) is None:
         return ()
     best, least, first = found
     rounding = epsilon("fp32") ** 2 * _squared(wanted[np.isfinite(wanted) & (wanted > MASKED)])
@@ -65,10 +72,10 @@ def _telling_places(span: Span, applied: Hypothesis) -> np.ndarray | slice:
     return starts + error[: starts.size * stretch].reshape(-1, stretch).argmax(1)
 
 
-def _least_squares(residual: Residual, start: float) -> tuple[float, float, float] | None:
+def _secant(residual: Residual, start: float) -> tuple[float, float, float] | None:
     """By the secant method: the best value, its sum of squares, and that of `start`. None if it gains little."""
     near, near_error = start, residual(start)
-    far = start + (1e-4 if abs(start) < 1e-4 and start else start / 8 or 1e-2)
+    far = start + (TINY if 0 < abs(start) < TINY else start / 8 or 1e-2)
     far_error = residual(far)
     if near_error is None or far_error is None:
         return None
@@ -77,24 +84,30 @@ def _least_squares(residual: Residual, start: float) -> tuple[float, float, floa
         slope = (near_error - far_error) / (far - near)
         if not (steepness := _squared(slope)):
             break
-        step = float(np.einsum("i,i", near_error, slope)) / steepness
-        if attempt == 0 and step * step * steepness < 0.02 * first:
+        step = float(dot(near_error, slope)) / steepness
+        if attempt == 0 and step * step * steepness < PROMISING * first:
             return None
-        value = max(near + step, 0.0) if 0 < start < 1e-2 else near + step  # an epsilon is never negative
-        if not math.isfinite(value) or abs(value - near) <= 1e-7 * abs(near) or value == far:
+        value = max(near + step, 0.0) if may_be_epsilon(start) else near + step  # an epsilon is never negative
+        if not math.isfinite(value) or abs(value - near) <= epsilon("fp32") * abs(near) or value == far:
             break
-        error = residual(value)
-        for _ in range(4 if attempt < 3 else 0):  # the step overshoots for a factor before a normalisation
-            if error is None or _squared(error) < least:
-                break
-            value = (near + value) / 2
-            error = residual(value)
+        value, error = _damped(residual, near, value, least, 4 if attempt < DAMPED_STEPS else 0)
         if error is None:
             break
         far, far_error = value, error
         if (squared := _squared(error)) < least:
             near, near_error, far, far_error, least = far, far_error, near, near_error, squared
-    return None if near == start or least > 0.9 * first else (near, least, first)
+    return None if near == start or least > FRUITLESS * first else (near, least, first)
+
+
+def _damped(residual: Residual, near: float, value: float, least: float, tries: int) -> tuple[float, np.ndarray | None]:
+    """Halves the step until it helps: it overshoots for a factor before a normalisation."""
+    error = residual(value)
+    for _ in range(tries):
+        if error is None or _squared(error) < least:
+            break
+        value = (near + value) / 2
+        error = residual(value)
+    return value, error
 
 
 def _shortened(value: float) -> list[float]:
@@ -104,4 +117,4 @@ def _shortened(value: float) -> list[float]:
 
 def _squared(values: np.ndarray) -> float:
     with np.errstate(all="ignore"):
-        return float(np.einsum("i,i", values, values))
+        return float(dot(values, values))

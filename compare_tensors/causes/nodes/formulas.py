@@ -9,52 +9,51 @@ from onnx import TensorProto, helper
 
 from compare_tensors.backends.ort.runtime import Value
 from compare_tensors.model.network import Node
-from compare_tensors.replay.span import Edit, Span
+from compare_tensors.replay.edits import Edit
+from compare_tensors.replay.span import Span
+from compare_tensors.results.changes import Formula, Plain, RoundInCast, Setting, UseFormula
 
 INTEGER_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64)
 GELU_SCALE, GELU_CUBIC, QUICK_GELU = math.sqrt(2 / math.pi), 0.044715, 1.702
 
 
 def alternatives(span: Span, node: Node) -> Iterator[Edit]:
-    def operator(name: str, phrase: str, formula: Callable[..., np.ndarray]) -> Edit:
-        return Edit(node, "operator", node.op_type, node.op_type, name, phrase, function=partial(_applied, formula))
+    def operator(name: Formula, formula: Callable[..., np.ndarray]) -> Edit:
+        return Edit(node, UseFormula(node.op_type, name), function=partial(_applied, formula))
 
-    def gelu(ours: str, theirs: str, formula: Callable[..., np.ndarray]) -> Edit:
-        return Edit(node, "attribute", "approximate", ours, theirs, function=partial(_applied, formula))
+    def setting(name: str, ours: Plain, theirs: Plain, formula: Callable[..., np.ndarray]) -> Edit:
+        return Edit(node, Setting(name, ours, theirs), function=partial(_applied, formula))
 
-    quick = "uses x * sigmoid(1.702 x) for GELU"
-    if node.op_type == "Erf":  # in a GELU, which gives it x / sqrt(2)
-        yield gelu("none", "tanh", lambda u: np.tanh(_gelu_cubic(u * math.sqrt(2))))
-        yield operator("QuickGelu", quick, lambda u: 2 * _sigmoid(QUICK_GELU * math.sqrt(2) * u) - 1)
-    elif node.op_type == "Tanh":
-        yield gelu("tanh", "none", partial(_exact_for_tanh, span))
-    elif node.op_type == "Gelu":
-        yield operator("QuickGelu", quick, lambda x: x * _sigmoid(QUICK_GELU * x))
-        yield operator("Swish", "uses SiLU for GELU", lambda x: x * _sigmoid(x))
-    elif node.op_type == "Relu":
-        yield operator("Relu6", "clips at 6", lambda x: np.clip(x, 0, 6))
-    elif node.op_type == "Round":
-        yield operator("Round", "rounds halves away from zero", lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x))
-        yield operator("Round", "rounds halves up", lambda x: np.floor(x + 0.5))
-    elif node.op_type == "Softmax":
-        flattened = partial(_flat_softmax, span.network.attributes(node.proto)["axis"])
-        yield operator("Softmax of opset 11", "takes it over all axes from this one on, as before opset 13", flattened)
-    elif node.op_type == "Cast" and (to := span.network.attributes(node.proto)["to"]) in INTEGER_TYPES:
-        dtype = helper.tensor_dtype_to_np_dtype(to)
-        for how, rule in (("to the nearest", np.rint), ("down", np.floor)):
-            phrase, function = f"rounds {how} where Cast truncates", partial(_cast, rule, dtype)
-            yield Edit(node, "rounding", "to", "toward zero", how, phrase, function=function)
-    elif node.op_type == "Div":
-        yield operator("FloorDiv", "rounds the quotient down", lambda a, b: np.floor(a / b))
-    elif node.op_type == "BatchNormalization":
-        normalize = partial(_batch_statistics, span.network.attributes(node.proto)["epsilon"])
-        yield Edit(node, "attribute", "training_mode", 0, 1, function=partial(_applied, normalize))
-    elif node.op_type == "LayerNormalization":
-        attributes = span.network.attributes(node.proto)
-        normalize = partial(_layer_norm, attributes["axis"], attributes["epsilon"])
-        yield operator("RMSNormalization", "does not subtract the mean", partial(normalize, centred=False))
-        yield operator(node.op_type, "divides the variance by n - 1", partial(normalize, lost=1))
-        yield operator(node.op_type, "adds epsilon after the square root", partial(normalize, outside=True))
+    attributes = partial(span.network.attributes, node.proto)
+    match node.op_type:
+        case "Erf":  # in a GELU, which gives it x / sqrt(2)
+            yield setting("approximate", "none", "tanh", lambda u: np.tanh(_gelu_cubic(u * math.sqrt(2))))
+            yield operator(Formula.QUICK_GELU, lambda u: 2 * _sigmoid(QUICK_GELU * math.sqrt(2) * u) - 1)
+        case "Tanh":
+            yield setting("approximate", "tanh", "none", partial(_exact_for_tanh, span))
+        case "Gelu":
+            yield operator(Formula.QUICK_GELU, lambda x: x * _sigmoid(QUICK_GELU * x))
+            yield operator(Formula.SILU, lambda x: x * _sigmoid(x))
+        case "Relu":
+            yield operator(Formula.RELU6, lambda x: np.clip(x, 0, 6))
+        case "Round":
+            yield operator(Formula.HALVES_AWAY_FROM_ZERO, lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x))
+            yield operator(Formula.HALVES_UP, lambda x: np.floor(x + 0.5))
+        case "Softmax":
+            yield operator(Formula.FLAT_SOFTMAX, partial(_flat_softmax, attributes()["axis"]))
+        case "Cast" if attributes()["to"] in INTEGER_TYPES:
+            dtype = helper.tensor_dtype_to_np_dtype(attributes()["to"])
+            yield Edit(node, RoundInCast("to", is_down=False), function=partial(_cast, np.rint, dtype))
+            yield Edit(node, RoundInCast("to", is_down=True), function=partial(_cast, np.floor, dtype))
+        case "Div":
+            yield operator(Formula.FLOOR_DIVISION, lambda a, b: np.floor(a / b))
+        case "BatchNormalization":
+            yield setting("training_mode", 0, 1, partial(_batch_statistics, attributes()["epsilon"]))
+        case "LayerNormalization":
+            normalize = partial(_layer_norm, attributes()["axis"], attributes()["epsilon"])
+            yield operator(Formula.UNCENTRED, partial(normalize, centred=False))
+            yield operator(Formula.UNBIASED_VARIANCE, partial(normalize, lost=1))
+            yield operator(Formula.EPSILON_OUTSIDE, partial(normalize, outside=True))
 
 
 def _applied(formula: Callable[..., np.ndarray], arguments: list[Value]) -> np.ndarray:

@@ -10,27 +10,31 @@ import numpy as np
 from compare_tensors.backends.ort.executor import is_array
 from compare_tensors.backends.ort.runtime import Value
 from compare_tensors.causes.nodes.search import Search
-from compare_tensors.match.evidence import Evidence
 from compare_tensors.model.network import Network, Node
-from compare_tensors.replay.span import Edit, Span
-from compare_tensors.results.findings import Worded
+from compare_tensors.replay.edits import Edit
+from compare_tensors.replay.span import Span
+from compare_tensors.results.changes import InvertScale
+from compare_tensors.results.findings import Finding
+from compare_tensors.results.node_findings import ResizedOtherwise
 
 RESIZERS = ("Resize", "Upsample")
+MOST_TRIED_ALONE = 8  # of the Resize nodes in one span
+ROI_OPSET = 11  # from which a Resize has a roi and sizes
 
 
-def explain(span: Span, evidence: Evidence) -> dict[Node, list[Worded]]:
+def explain(span: Span, role: str) -> dict[Node, list[Finding]]:
     """The Resize nodes of a span with their findings: verified causes, or else hints."""
     nodes = [node for node in span.core if node.op_type in RESIZERS]
     if not nodes:
         return {}
-    if len(span.core) > 1 and (found := _inverted_inside(span, nodes, evidence)):
+    if len(span.core) > 1 and (found := _inverted_inside(span, nodes, role)):
         return found
     last = span.core[-1]
     arguments = [span.operand(last, position) for position in range(len(last.reads))]
-    return {last: _findings(span, last, arguments, span.wanted, evidence)} if last is nodes[-1] else {}
+    return {last: _findings(span, last, arguments, span.wanted, role)} if last is nodes[-1] else {}
 
 
-def _inverted_inside(span: Span, nodes: Sequence[Node], evidence: Evidence) -> dict[Node, list[Worded]]:
+def _inverted_inside(span: Span, nodes: Sequence[Node], role: str) -> dict[Node, list[Finding]]:
     """The other side's Resize output is not known here, so the one fault that needs no fit is tried by replay."""
     made: dict[Node, tuple[list[Value], np.ndarray]] = {}
 
@@ -47,15 +51,15 @@ def _inverted_inside(span: Span, nodes: Sequence[Node], evidence: Evidence) -> d
         made[node] = arguments, apply(replace(plan, axes=axes), source)
         return made[node][1]
 
-    edits = tuple(Edit(node, "inverted-scale", "scale", function=partial(inverted, node)) for node in nodes)
-    for hypothesis in dict.fromkeys((edits, *((edit,) for edit in edits[:8]))):
+    edits = tuple(Edit(node, InvertScale("scale"), function=partial(inverted, node)) for node in nodes)
+    for hypothesis in dict.fromkeys((edits, *((edit,) for edit in edits[:MOST_TRIED_ALONE]))):
         if found := Search(span, subtle=False).stated(hypothesis):
             span.replay(found.edits)
-            return {edit.node: _findings(span, edit.node, *made[edit.node], evidence) for edit in found.edits}
+            return {edit.node: _findings(span, edit.node, *made[edit.node], role) for edit in found.edits}
     return {}
 
 
-def _findings(span: Span, node: Node, arguments: list[Value], output: np.ndarray, evidence: Evidence) -> list[Worded]:
+def _findings(span: Span, node: Node, arguments: list[Value], output: np.ndarray, role: str) -> list[Finding]:
     import resize_impl
 
     if not is_array(arguments[0]) or arguments[0].ndim != output.ndim:
@@ -66,22 +70,18 @@ def _findings(span: Span, node: Node, arguments: list[Value], output: np.ndarray
         )
     except resize_impl.ResizeError:
         return []
-    # The engine speaks of the output that it was shown, which is not always the candidate's.
-    whose = "in the reference, " if evidence.is_reference else ""
-    same = f"The {evidence.role}'s output is that of {told.matches[0].code}." if told.matches else ""
-    return [
-        Worded(each.cause, whose + each.summary, each.params, same, verified=each.verified) for each in told.findings
-    ]
+    same_as = told.matches[0].code if told.matches else ""
+    return [ResizedOtherwise(role, each, same_as) for each in told.findings]
 
 
 def resize_keywords(network: Network, node: Node, arguments: Sequence[Value]) -> dict[str, Any]:
     """The node as keywords of `resize_impl.resize`."""
     opset = network.opsets.get("", 19)
     call = {name: value for name, value in network.attributes(node.proto).items() if value is not None}
-    names = ("scales",) if opset < 11 else ("roi", "scales", "sizes")
+    names = ("scales",) if opset < ROI_OPSET else ("roi", "scales", "sizes")
     call |= {
         name: each.tolist() for name, each in zip(names, arguments[1:], strict=False) if is_array(each) and each.size
     }
     if call.get("coordinate_transformation_mode") != "tf_crop_and_resize":
         call.pop("roi", None)
-    return call | ({"opset": opset} if opset < 11 else {})
+    return call | ({"opset": opset} if opset < ROI_OPSET else {})

@@ -2,25 +2,32 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-
-import numpy as np
+from typing import TypeVar
 
 from compare_tensors.backends.ort.executor import is_float
 from compare_tensors.causes.nodes import proof, variants
 from compare_tensors.causes.nodes.fitting import Knob, fit
+from compare_tensors.causes.verification import LEAST_GAIN
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import Miss, quiet
-from compare_tensors.replay.span import Edit, Hypothesis, Span
+from compare_tensors.replay.edits import Edit, Hypothesis
+from compare_tensors.replay.span import Span
+from compare_tensors.results.findings import Cause
 
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
 RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
 REFITS = 8
-LEAST_FITTED = 3  # distinct values, for one fitted number to be no coincidence
+HELPFUL = 0.95  # of the error before, for a partial explanation to be followed up
+CONVERGED = 0.9  # of the error before a round of refits, above which no more are made
+NEEDLESS = 1.5  # times the error, up to which an edit can be left out
+MOST_COMBINED = 12  # values of each attribute
+PROPOSED = (Cause.ATTRIBUTE, Cause.WEIGHTS, Cause.OPERATOR, Cause.INPUTS, Cause.ROUNDING)  # in this order
 LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,9 @@ class Search:
         """Those of the other model's differences that matter, if together they reproduce it."""
         return self._accepted(edits, self._miss(edits)) if edits else None
 
+    def first(self, hypotheses: Iterable[Hypothesis]) -> Explanation | None:
+        return next(filter(None, map(self.stated, hypotheses)), None)
+
     def inferred(self, known: Hypothesis = ()) -> Explanation | None:
         """One change; failing that, more on top of those that helped most. `known` was verified elsewhere."""
         starts = [Explanation(known, self._miss(known) if known else self.span.before)]
@@ -63,19 +73,19 @@ class Search:
                             return found
                         settled.append(found)
                         self.limit = min(self.limit, self.span.work + RIVALS_WORK)
-                    elif after.l2 < 0.95 * start.after.l2 and not proof.settles(self.span, edits, after):
+                    elif after.l2 < HELPFUL * start.after.l2 and not proof.settles(self.span, edits, after):
                         helpful.append(Explanation(edits, after))
             if settled:
                 return _likeliest(settled)
             # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
             helpful.sort(key=lambda each: each.after.l2)
-            is_fit = [isinstance(each.edits[-1].theirs, float) for each in helpful]
-            chosen = list(itertools.compress(helpful, (not fit for fit in is_fit)))[:width]
-            starts = list(map(self._refitted, chosen + list(itertools.compress(helpful, is_fit))[:2]))
+            chosen = [each for each in helpful if each.edits[-1].change.number is None]
+            fits = [each for each in helpful if each.edits[-1].change.number is not None]
+            starts = list(map(self._refitted, chosen[:width] + fits[:2]))
             if settled := [found for each in starts if (found := self._accepted(each.edits, each.after))]:
                 return _likeliest(settled)
             starts.sort(key=lambda each: each.after.l2)
-        return None if self.is_doubtful else self._combined()
+        return None if self.is_doubtful else self.first(self._combined())
 
     def completed(self, found: Explanation) -> Explanation:
         """What is left may pass for noise and yet be a second fault, if one more telling change removes most of it."""
@@ -84,7 +94,7 @@ class Search:
         self.limit = self.span.work + RIVALS_WORK
         for more in self._proposals(found.edits, found.after):
             after = self._miss(found.edits + more)
-            is_clear = after.l2 <= found.after.l2 / proof.LEAST_GAIN and all(map(proof.is_telling, more))
+            is_clear = after.l2 <= found.after.l2 / LEAST_GAIN and all(map(proof.is_telling, more))
             if is_clear and (both := self._accepted(found.edits + more, after)):
                 return both
         return found
@@ -106,28 +116,21 @@ class Search:
                 edits = rest + self._fitted(knob, rest) if rest else partial.edits
                 if (after := self._miss(edits)).l2 < partial.after.l2:
                     partial = Explanation(edits, after)
-            if partial.after.l2 > 0.9 * last:
+            if partial.after.l2 > CONVERGED * last:
                 break
         return partial
 
     def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
-        used = {(edit.node, edit.inner, edit.name) for edit in applied}
-
         def is_new(edits: Hypothesis) -> bool:
-            return not any((edit.node, edit.inner, edit.name) in used for edit in edits)
+            return set(map(_subject, applied)).isdisjoint(map(_subject, edits))
 
         choices = [edit for node in self.nodes for edit in variants.choices(self.span, node, self.subtle)]
-        dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
-        knobs = [Knob(group) for group in _grouped(dials, [_kind(dial.edit(0.0)) for dial in dials])]
-        knobs.sort(key=lambda knob: not 0 < knob.dials[0].value < 1e-2)  # an epsilon is the likeliest to be wrong
-        for cause in ("attribute", "weights", "operator", "inputs", "rounding"):
-            edits = [edit for edit in choices if edit.cause == cause]
-            groups = _grouped(edits, [_kind(edit) for edit in edits])
-            fitted = (
-                self._fitted(knob, applied)
-                for knob in knobs
-                if knob.at(0.0)[0].cause == cause and is_new(knob.at(0.0)) and error.l2 < math.inf
-            )
+        knobs = self._all_knobs if error.l2 < math.inf else []
+        for cause in PROPOSED:
+            edits = [edit for edit in choices if edit.cause is cause]
+            groups = _grouped(edits, edits)
+            free = (knob for knob in knobs if knob.at(0.0)[0].cause is cause and is_new(knob.at(0.0)))
+            fitted = (self._fitted(knob, applied) for knob in free)
             for proposal in itertools.chain(
                 filter(_is_likely, groups), fitted, itertools.filterfalse(_is_likely, groups)
             ):
@@ -136,31 +139,29 @@ class Search:
                 if proposal and is_new(proposal):
                     yield proposal
 
-    def _combined(self) -> Explanation | None:
+    @property
+    def _all_knobs(self) -> list[Knob]:
+        """An epsilon is the likeliest to be wrong, and comes first."""
+        dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
+        knobs = map(Knob, _grouped(dials, [dial.edit(0.0) for dial in dials]))
+        return sorted(knobs, key=lambda knob: not proof.may_be_epsilon(knob.dials[0].value))
+
+    def _combined(self) -> Iterator[Hypothesis]:
         """Two or three changes to one node, of which none helps alone."""
         for node in self.nodes:
             for sibling, dial in variants.sibling_dials(self.span, node):
-                edits = (sibling, *self._fitted(Knob((dial,)), (sibling,)))
-                if len(edits) > 1 and proof.settles(self.span, edits, after := self._miss(edits)):
-                    return Explanation(edits, after)
-            by_name: dict[str, list[Edit]] = {}
+                if fitted := self._fitted(Knob((dial,)), (sibling,)):
+                    yield sibling, *fitted
+            values: dict[Hashable, list[Edit]] = {}
             for edit in variants.choices(self.span, node, False):
-                if edit.cause == "attribute":
-                    by_name.setdefault(f"{edit.inner}.{edit.name}", []).append(edit)
+                if edit.cause is Cause.ATTRIBUTE:
+                    values.setdefault(_subject(edit), []).append(edit)
             for count in (2, 3) if node.op_type == "Resize" else (2,):
-                for names in itertools.combinations(by_name, count):
-                    for edits in itertools.product(*(by_name[name][:12] for name in names)):
+                for attributes in itertools.combinations(values.values(), count):
+                    for edits in itertools.product(*(each[:MOST_COMBINED] for each in attributes)):
                         if self.span.work > self.limit:
-                            return None
-                        if proof.settles(self.span, edits, after := self._miss(edits)):
-                            return self._minimal(edits, after)
-        return None
-
-    @cached_property
-    def _can_fit(self) -> bool:
-        wanted = self.span.wanted
-        some = wanted.flat[:: wanted.size // 4099 + 1]
-        return is_float(wanted) and len(set(some[np.isfinite(some)].tolist())) >= LEAST_FITTED
+                            return
+                        yield edits
 
     def _miss(self, edits: Hypothesis) -> Miss:
         return self.span.miss(self.span.replay(edits))
@@ -168,12 +169,16 @@ class Search:
     def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
         for edit in edits if len(edits) > 1 else ():
             rest = tuple(other for other in edits if other is not edit)
-            if rest and (without := self._miss(rest)).l2 <= 1.5 * after.l2 and proof.settles(self.span, rest, without):
+            if (
+                rest
+                and (without := self._miss(rest)).l2 <= NEEDLESS * after.l2
+                and proof.settles(self.span, rest, without)
+            ):
                 edits, after = rest, without
         return Explanation(edits, after)
 
     def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:
-        edits = fit(self.span, knob, applied) if self.span.work <= self.limit and self._can_fit else ()
+        edits = fit(self.span, knob, applied) if self.span.work <= self.limit and is_float(self.span.wanted) else ()
         self._knobs |= dict.fromkeys(edits, knob)
         return edits
 
@@ -182,8 +187,7 @@ def _likeliest(found: Sequence[Explanation]) -> Explanation:
     """A factor before a normalisation is also another epsilon in it. People choose round numbers, and few faults."""
 
     def oddness(each: Explanation) -> tuple[int, int]:
-        numbers = [edit for edit in each.edits if isinstance(edit.theirs, float)]
-        return sum(map(proof.is_odd, numbers)), len(each.edits)
+        return sum(map(proof.is_odd, each.edits)), len(each.edits)
 
     best = min(found, key=oddness)
     chosen = {edit.node for edit in best.edits}
@@ -196,14 +200,13 @@ def _is_likely(edits: Hypothesis) -> bool:
     return any(word in edits[0].node.op_type for word in LIKELY_FIRST)
 
 
-def _kind(edit: Edit) -> str:
-    named = edit.cause != "weights"
-    return repr((edit.node.op_type, edit.cause, named and edit.name, edit.ours, edit.theirs, named and edit.phrase))
+def _subject(edit: Edit) -> Hashable:
+    return edit.node, edit.inner, edit.change.name
 
 
-def _grouped(items: Sequence, kinds: Iterable[str]) -> list[tuple]:
-    """Those of one kind together, and then each alone."""
-    groups: dict[str, list] = {}
-    for item, kind in zip(items, kinds, strict=True):
-        groups.setdefault(kind, []).append(item)
+def _grouped(items: Sequence[T], edits: Iterable[Edit]) -> list[tuple[T, ...]]:
+    """Those whose edits are of one kind together, and then each alone."""
+    groups: dict[Hashable, list[T]] = {}
+    for item, edit in zip(items, edits, strict=True):
+        groups.setdefault((edit.node.op_type, edit.change.kind), []).append(item)
     return [tuple(group) for group in groups.values() if len(group) > 1] + [(item,) for item in items]

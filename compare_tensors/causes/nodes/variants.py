@@ -3,20 +3,22 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import onnx
 
 from compare_tensors.backends.ort.executor import is_float
 from compare_tensors.causes.nodes import formulas, weights
-from compare_tensors.core.wording import printable
 from compare_tensors.model import operators
 from compare_tensors.model.model import inner_nodes
 from compare_tensors.model.network import Node
-from compare_tensors.replay.span import Edit, Span
+from compare_tensors.replay.edits import Edit
+from compare_tensors.replay.span import Span
+from compare_tensors.results import changes
+from compare_tensors.results.changes import Change, Plain, SetAttribute
+from compare_tensors.results.node_findings import InnerNode
 
 SWITCHES = operators.named(
     "ceil_mode count_include_pad antialias exclude_outside align_corners transA transB keepdims exclusive reverse "
@@ -66,6 +68,8 @@ FAMILIES = [
 SCALAR_READERS = ("Add", "Sub", "Mul", "Div", "Pow", "Clip", "Max", "Min", "Pad", "Where", "PRelu", "DequantizeLinear")
 UNFITTED = ("momentum", "seed", "ratio")
 MOST_TRIPS = 33  # of a Loop, up to which every count is tried
+NO_LIMIT = 2**31  # a trip count from which it stands for none
+RECURRENT_INPUTS = (4, 5, 6)  # the sequence lengths and the initial states
 MOST_VARIANTS = 128  # of one attribute
 
 
@@ -77,42 +81,32 @@ class Dial:
     edit: Callable[[float], Edit]
 
 
-def attribute_edit(node: Node, name: str, ours: Any, theirs: Any, **also: Any) -> Edit:
-    def rewrite(proto: onnx.NodeProto) -> None:
-        for key, value in {name: theirs, **also}.items():
-            operators.set_attribute(proto, key, value)
-
-    return Edit(node, "attribute", name, ours, theirs, rewrite=rewrite)
-
-
-def within(edit: Edit, position: int) -> Edit:
-    """The edit applied to one of the nodes in this node's bodies."""
-    inner, rewrite = inner_nodes(edit.node.proto)[position], edit.rewrite
-    assert rewrite is not None
-    return replace(edit, rewrite=lambda proto: rewrite(inner_nodes(proto)[position]), inner=inner.name or inner.op_type)
+def bodies(node: Node) -> Iterator[tuple[InnerNode, onnx.NodeProto]]:
+    for position, proto in enumerate(inner_nodes(node.proto)):
+        yield InnerNode(position, proto.name or proto.op_type), proto
 
 
 def choices(span: Span, node: Node, subtle: bool) -> Iterator[Edit]:
     """With `subtle`, only what can change the output by less than the tolerance."""
-    yield from _attribute_choices(span, node, node.proto, subtle)
+    edit = partial(Edit, node)
+    yield from map(edit, _attribute_choices(span, node.proto, subtle))
+    yield from map(edit, () if subtle else _operand_choices(span, node))
     yield from formulas.alternatives(span, node)
-    for position, inner in enumerate(inner_nodes(node.proto)):
-        edits = _attribute_choices(span, node, inner, subtle)
-        for edit in itertools.chain(edits, () if subtle else _siblings(span, node, inner)):
-            if edit.rewrite is not None:
-                yield within(edit, position)
+    for inner, proto in bodies(node):
+        slips = itertools.chain(_attribute_choices(span, proto, subtle), () if subtle else _siblings(span, proto))
+        yield from (edit(change, inner=inner) for change in slips)
     if not subtle:
-        yield from weights.choices(span, node)
-        yield from _siblings(span, node, node.proto)
-        yield from _wirings(span, node)
-        yield from _control_choices(span, node)
+        yield from map(edit, weights.choices(span, node))
+        if span.shape(node.outputs[0]) == span.shape(node.reads[0] if node.reads else ""):
+            yield skipped(node)
+        yield from map(edit, itertools.chain(_siblings(span, node.proto), _input_choices(span, node)))
 
 
 def dials(span: Span, node: Node) -> Iterator[Dial]:
-    for position, proto in enumerate((node.proto, *inner_nodes(node.proto)), start=-1):
+    for inner, proto in ((None, node.proto), *bodies(node)):
         for name, value in span.network.attributes(proto).items():
             if isinstance(value, float) and name not in UNFITTED and math.isfinite(value):
-                yield Dial(value, partial(_turned_attribute, node, position, name, value))
+                yield Dial(value, partial(_turned_attribute, node, inner, name, value))
     for position, name in enumerate(node.reads if node.op_type in SCALAR_READERS else ()):
         if name in span.network.fixed and math.prod(span.shape(name) or ()) == 1:
             weight = span.operand(node, position)
@@ -122,87 +116,84 @@ def dials(span: Span, node: Node) -> Iterator[Dial]:
 
 def sibling_dials(span: Span, node: Node) -> Iterator[tuple[Edit, Dial]]:
     """Sibling operators that have a number of their own, such as LeakyRelu for Relu."""
-    for edit in _siblings(span, node, node.proto):
-        for name, value in span.network.attributes(onnx.NodeProto(op_type=edit.theirs)).items():
-            if isinstance(value, float) and edit.rewrite is not None:
-                yield edit, Dial(value, partial(attribute_edit, node, name, None))
-
-
-def equivalents(span: Span, edit: Edit) -> Iterator[Edit]:
-    """What computes the very same, so that values cannot tell the two apart."""
-    node = edit.node
-    if edit.name == "transB" and not edit.stated and not edit.inner and node.reads[1] in span.network.fixed:
-        phrase = f"may instead have {printable(node.reads[1])} transposed, which comes to the same"
-        yield Edit(node, "weights", node.reads[1], theirs="transposed", phrase=phrase)
+    for sibling in _siblings(span, node.proto):
+        for name, value in span.network.attributes(onnx.NodeProto(op_type=sibling.theirs)).items():
+            if isinstance(value, float):
+                yield Edit(node, sibling), Dial(value, partial(_turned_attribute, node, None, name, None))
 
 
 def skipped(node: Node) -> Edit:
-    return Edit(node, "operator", node.op_type, node.op_type, "Identity", f"skips this {node.op_type}", function=_first)
+    return Edit(node, changes.SkipNode(node.op_type), function=lambda arguments: arguments[0])
 
 
-def _first(arguments: list[Any]) -> np.ndarray:
-    return arguments[0]
-
-
-def _turned_attribute(node: Node, position: int, name: str, ours: float, theirs: float) -> Edit:
-    edit = attribute_edit(node, name, ours, float(theirs))
-    return edit if position < 0 else within(edit, position)
+def _turned_attribute(node: Node, inner: InnerNode | None, name: str, ours: float | None, theirs: float) -> Edit:
+    return Edit(node, SetAttribute(name, ours, float(theirs)), inner=inner)
 
 
 def _turned_weight(node: Node, position: int, weight: np.ndarray, theirs: float) -> Edit:
     with np.errstate(over="ignore"):
         turned = np.full_like(weight, theirs)
     ours = operators.short_float(weight.item())
-    return Edit(node, "weights", node.reads[position], ours, float(theirs), operands={position: turned})
+    return Edit(node, changes.SetConstant(node.reads[position], ours, float(theirs), position, turned))
 
 
-def _attribute_choices(span: Span, node: Node, proto: onnx.NodeProto, subtle: bool) -> Iterator[Edit]:
-    attributes = span.network.attributes(proto)
+def _rank(span: Span, proto: onnx.NodeProto) -> int:
     shape = span.shape(proto.input[0]) if proto.input else None
-    rank = 4 if shape is None else len(shape)
+    return 4 if shape is None else len(shape)
+
+
+def _attribute_choices(span: Span, proto: onnx.NodeProto, subtle: bool) -> Iterator[Change]:
+    attributes = span.network.attributes(proto)
     for name, ours in sorted(attributes.items()):
         if subtle and name != "approximate" and proto.op_type not in operators.SAMPLERS:
             continue
-        others: Iterable[Any] = CHOICES.get(f"{proto.op_type}.{name}") or CHOICES.get(name, ())
-        also = {}
-        if name == "axis" and rank and ours is not None:
-            others = [axis for axis in (-1, *reversed(range(rank - 1))) if (axis - ours) % rank]
-        elif name == "axes" and ours and proto.op_type != "Slice":
-            others = _other_axes(ours, rank)
-        elif name == "perm":
-            others = map(list, itertools.permutations(range(rank)))
-        elif name == "auto_pad" and ours != "NOTSET":
-            others = ("SAME_UPPER", "SAME_LOWER", "VALID")
-        elif name == "pads" and proto.op_type != "Pad":
+        also: dict[str, Plain] = {}
+        if name == "pads" and proto.op_type != "Pad":
             kernel = attributes.get("kernel_shape") or (span.shape(proto.input[1]) or ())[2:]
-            ours = ours or [0] * 2 * len(kernel)
-            others, also = _other_pads(ours, kernel, attributes.get("dilations")), {"auto_pad": None}
-        elif name in ("strides", "dilations") or (name == "kernel_shape" and "Pool" in proto.op_type):
-            ours = ours or [1] * (rank - 2)
-            others = [ours[::-1], *([step] * len(ours) for step in (1, 2, 3, 4, 5))]
-        elif name == "output_padding":
-            ours = ours or [0] * (rank - 2)
-            others = [[extra] * len(ours) for extra in (0, 1)]
+            ours, also = ours or [0] * 2 * len(kernel), {"auto_pad": None}
+            others: Iterable[Plain] = _other_pads(ours, kernel, attributes.get("dilations"))
+        else:
+            ours, others = _other_values(proto.op_type, name, ours, _rank(span, proto))
         for theirs in itertools.islice(others, MOST_VARIANTS):
             if theirs != ours:
-                yield attribute_edit(node, name, ours, theirs, **also)
-    dilations, pads = attributes.get("dilations") or [], attributes.get("pads") or []
-    if not subtle and len(pads) == 2 * len(dilations) and max(dilations, default=1) > 1:  # padded to the same size
+                yield SetAttribute(name, ours, theirs, also)
+    yield from () if subtle else _undilated(attributes.get("dilations") or [], attributes.get("pads") or [])
+
+
+def _other_values(op_type: str, name: str, ours: Plain, rank: int) -> tuple[Plain, Iterable[Plain]]:
+    """Ours with its default spelled out, and what else it may have been."""
+    match name, ours:
+        case "axis", int(axis) if rank:
+            return axis, [other for other in (-1, *reversed(range(rank - 1))) if (other - axis) % rank]
+        case "axes", list(axes) if axes and op_type != "Slice":
+            return axes, _other_axes(axes, rank)
+        case "perm", _:
+            return ours, map(list, itertools.permutations(range(rank)))
+        case "auto_pad", _ if ours != "NOTSET":
+            return ours, ("SAME_UPPER", "SAME_LOWER", "VALID")
+        case (("strides" | "dilations" | "kernel_shape"), _) if name != "kernel_shape" or "Pool" in op_type:
+            steps = ours if isinstance(ours, list) and ours else [1] * (rank - 2)
+            return steps, [steps[::-1], *([step] * len(steps) for step in (1, 2, 3, 4, 5))]
+        case "output_padding", _:
+            return ours or [0] * (rank - 2), [[0] * (rank - 2), [1] * (rank - 2)]
+    return ours, CHOICES.get(f"{op_type}.{name}") or CHOICES.get(name, ())
+
+
+def _undilated(dilations: list[int], pads: list[int]) -> Iterator[Change]:
+    """With the padding that keeps the output's size."""
+    if len(pads) == 2 * len(dilations) and max(dilations, default=1) > 1:
         plain = [pad // step for pad, step in zip(pads, dilations * 2, strict=True)]
-        edit = attribute_edit(node, "dilations", dilations, [1] * len(dilations), pads=plain)
-        yield replace(edit, phrase=f"ignores the dilations {dilations}, and pads by {plain}")
-    if proto is node.proto and not subtle:
-        yield from _operand_choices(span, node, rank)
+        yield SetAttribute("dilations", dilations, [1] * len(dilations), {"pads": plain})
 
 
-def _operand_choices(span: Span, node: Node, rank: int) -> Iterator[Edit]:
+def _operand_choices(span: Span, node: Node) -> Iterator[Change]:
     """Attributes that later opsets turned into inputs."""
     operand = span.operand(node, 1)
     if not isinstance(operand, np.ndarray) or operand.dtype.kind != "i" or not operand.size:
         return
     ours = operand.ravel().tolist()
     if node.op_type.startswith("Reduce") or node.op_type == "CumSum":
-        name, others = "axes" if operand.ndim else "axis", _other_axes(ours, rank)
+        name, others = "axes" if operand.ndim else "axis", _other_axes(ours, _rank(span, node.proto))
     elif node.op_type == "Pad":
         half = len(ours) // 2
         woven = [pad for pair in zip(ours[:half], ours[half:], strict=False) for pad in pair]
@@ -214,7 +205,7 @@ def _operand_choices(span: Span, node: Node, rank: int) -> Iterator[Edit]:
     for theirs in others[:MOST_VARIANTS]:
         if theirs != ours and (operand.ndim or len(theirs) == 1):
             values = np.array(theirs if operand.ndim else theirs[0], operand.dtype)
-            yield Edit(node, "attribute", name, operand.tolist(), values.tolist(), operands={1: values})
+            yield changes.SetOperand(name, operand.tolist(), values.tolist(), 1, values)
 
 
 def _other_axes(axes: list[int], rank: int) -> list[list[int]]:
@@ -242,42 +233,23 @@ def _splits(pads: list[int]) -> list[list[int]]:
     return [[*before, *(total - part for total, part in zip(totals, before, strict=True))] for before in befores]
 
 
-def _siblings(span: Span, node: Node, proto: onnx.NodeProto) -> Iterator[Edit]:
-    def rewrite(sibling: str, edited: onnx.NodeProto) -> None:
-        edited.op_type = sibling
-        known = span.network.attributes(onnx.NodeProto(op_type=sibling))
-        for name in [each.name for each in edited.attribute if each.name not in known or each.name == "alpha"]:
-            operators.set_attribute(edited, name, None)
-
-    op_type = proto.op_type
-    if proto is node.proto and span.shape(node.outputs[0]) == span.shape(node.reads[0] if node.reads else ""):
-        yield skipped(node)
-    for sibling in dict.fromkeys(each for family in FAMILIES if op_type in family for each in family):
-        if sibling not in (op_type, "Clip"):
-            yield Edit(node, "operator", op_type, op_type, sibling, rewrite=partial(rewrite, sibling))
+def _siblings(span: Span, proto: onnx.NodeProto) -> Iterator[changes.ReplaceOperator]:
+    for sibling in dict.fromkeys(each for family in FAMILIES if proto.op_type in family for each in family):
+        if sibling not in (proto.op_type, "Clip"):
+            known = frozenset(span.network.attributes(onnx.NodeProto(op_type=sibling)))
+            yield changes.ReplaceOperator(proto.op_type, sibling, known - {"alpha"})  # which means another thing
 
 
-def _control_choices(span: Span, node: Node) -> Iterator[Edit]:
-    first = span.operand(node, 0) if node.op_type in ("If", "Loop") else None
-    if first is not None and node.op_type == "If":
-        yield Edit(node, "inputs", "condition", phrase="takes the other branch", operands={0: np.array(~first)})
-    elif first is not None and first.size == 1 and (trips := first.item()) < 2**31:  # more stands for no limit
-        stacked = span.wanted.shape[:1]  # a scan output has a row for each trip
-        for theirs in dict.fromkeys((trips - 1, trips + 1, *stacked, *range(min(trips + 3, MOST_TRIPS)), 2 * trips)):
-            if 0 <= theirs != trips:
-                yield Edit(node, "attribute", "trip count", trips, theirs, operands={0: np.full_like(first, theirs)})
-    elif node.op_type in weights.GATES:
-        for position, what in ((4, "sequence lengths"), (5, "initial hidden state"), (6, "initial cell state")):
-            if any(node.reads[position : position + 1]):
-                yield Edit(
-                    node, "inputs", node.reads[position], phrase=f"ignores the {what}", operands={position: None}
-                )
-
-
-def _wirings(span: Span, node: Node) -> Iterator[Edit]:
+def _input_choices(span: Span, node: Node) -> Iterator[Change]:
     first = 1 if node.op_type == "Where" else 0
     if node.op_type in ("Sub", "Div", "Pow", "MatMul", "Concat", "Where") and len(node.reads) > first + 1:
-        values = [span.operand(node, position) for position in range(first, len(node.reads))]
-        if all(value is not None for value in values):
-            phrase = "takes the inputs in the opposite order"
-            yield Edit(node, "inputs", "order", phrase=phrase, operands=dict(enumerate(values[::-1], first)))
+        yield changes.ReverseInputs("order", first)
+    elif node.op_type == "If":
+        yield changes.SwapBranches("condition")
+    elif node.op_type in weights.GATES:
+        yield from (changes.IgnoreInput(node.reads[at], at) for at in RECURRENT_INPUTS if any(node.reads[at : at + 1]))
+    elif node.op_type == "Loop" and (count := span.operand(node, 0)) is not None and count.size == 1:
+        trips, stacked = count.item(), span.wanted.shape[:1]  # a scan output has a row for each trip
+        for theirs in dict.fromkeys((trips - 1, trips + 1, *stacked, *range(min(trips + 3, MOST_TRIPS)), 2 * trips)):
+            if 0 <= theirs != trips < NO_LIMIT:
+                yield changes.SetOperand("trip count", trips, theirs, 0, np.full_like(count, theirs))

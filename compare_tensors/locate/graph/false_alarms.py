@@ -1,6 +1,7 @@
 """Differences beyond the tolerance that are still no fault of the node."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
@@ -10,44 +11,52 @@ from compare_tensors.backends.ort.executor import is_array, is_float
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon
+from compare_tensors.noise.propagation import is_whole
 from compare_tensors.replay import ties
-from compare_tensors.replay.span import Span, is_whole
+from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Sighting, Trace
 
 NEAR_A_STEP = 8  # rounding errors
 SHAKES = 12  # tries at tipping a decision
+NARROW_SUMS = 3  # times the noise, up to which long sums and coordinates in half precision are noise too
 SMOOTH_TYPES = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
-def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
-    """Also marks, in `span.skip`, the positions that NaN or infinity in its inputs reach."""
-    calm, wanted = span.baseline, span.wanted
+@dataclass(frozen=True)
+class Excuse:
+    holds: bool  # for the whole difference
+    ignored: np.ndarray | None = None  # positions that a tie, or NaN or infinity in the span's inputs, reach
+    ties: tuple[Node, ...] = ()  # at which the other side chose another of equals
+
+
+def excuse(trace: Trace, sighting: Sighting, span: Span) -> Excuse:
+    calm, wanted, is_default = span.baseline, span.wanted, not trace.options.tolerance_stated
     if calm is None:
-        return False
+        return Excuse(False)
     if calm.shape != wanted.shape:  # one detection more or fewer
-        return not trace.options.tolerance_stated and any(other.shape == wanted.shape for other in _tipped(span))
+        return Excuse(is_default and any(other.shape == wanted.shape for other in _tipped(span)))
 
     def passes(skip: np.ndarray) -> bool:
         with np.errstate(all="ignore"):
             rest = np.where(skip, wanted.astype(np.float64), calm.astype(np.float64))
         return trace.judge_replay(rest, sighting).ok
 
-    if (reached := _reach_of_non_finite(span, calm)) is not None:
-        span.disregard(reached)
-        if passes(reached):
-            return True
-    if _is_tie(trace, span, calm, passes):
-        return True
-    if trace.options.tolerance_stated:
-        return False
+    if (ignored := _reach_of_non_finite(span, calm)) is not None and passes(ignored):
+        return Excuse(True, ignored)
+    span = span.ignoring(ignored)
+    if tie := _tie(span, calm, passes):
+        return tie
+    return Excuse(is_default and sighting.precision != "int8" and _is_rounding(span, calm, passes), ignored)
+
+
+def _is_rounding(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
     stepped = any(_is_stepped(span, node) for node in span.core)
-    if is_float(calm) and sighting.precision != "int8" and not (stepped and is_whole(calm)):
+    if is_float(calm) and not (stepped and is_whole(calm)):
         noise = span.noise()
-        # Long sums and coordinates in half precision are noise too, up to a point.
-        allowed = min(span.half_noise, 3 * noise.l2) if span.precision in HALF_PRECISIONS else noise.l2
+        allowed = min(span.half_noise, NARROW_SUMS * noise.l2) if span.precision in HALF_PRECISIONS else noise.l2
         if span.before.l2 <= allowed and span.before.peak <= noise.peak:
             return True
-    if not stepped or sighting.precision == "int8":
+    if not stepped:
         return False
     reached = _on_a_step(span, calm)
     for other in _tipped(span) if span.target not in span.decisions else ():
@@ -55,8 +64,8 @@ def is_excused(trace: Trace, sighting: Sighting, span: Span) -> bool:
     return passes(reached)
 
 
-def _is_tie(trace: Trace, span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
-    """Whether it differs only where a choice among equals, which the other side does not show, decides the value."""
+def _tie(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> Excuse | None:
+    """If it differs only where a choice among equals, which the other side does not show, decides the value."""
     reached = np.zeros(calm.shape, bool) if span.skip is None else span.skip
     tied, is_met = [], False
     for node in span.core:
@@ -72,10 +81,8 @@ def _is_tie(trace: Trace, span: Span, calm: np.ndarray, passes: Callable[[np.nda
                 tied.append(node)
     # If every value may move, only a choice that gives the other side's values proves anything.
     if not tied or not (is_met or (not reached.all() and passes(reached))):
-        return False
-    trace.ties |= dict.fromkeys(tied)
-    span.disregard(reached)
-    return True
+        return None
+    return Excuse(True, reached, tuple(tied))
 
 
 def _is_stepped(span: Span, node: Node) -> bool:
@@ -109,7 +116,7 @@ def _reach_of_non_finite(span: Span, calm: np.ndarray) -> np.ndarray | None:
 def _tipped(span: Span) -> Iterator[np.ndarray]:
     """The target, after decisions that half-precision rounding may have tipped."""
     for salt in range(SHAKES if span.precision in HALF_PRECISIONS and span.decisions and len(span.core) > 1 else 0):
-        _, decisions = span.decided((), span.shaking((-1) ** salt * epsilon(span.precision), salt))
+        _, decisions = span.decided((), span.arithmetic.shaking((-1) ** salt * epsilon(span.precision), salt))
         if (other := span.replay(watch=decisions.get)) is not None:
             yield other
 
@@ -119,7 +126,7 @@ def _on_a_step(span: Span, calm: np.ndarray) -> np.ndarray:
     step = NEAR_A_STEP * epsilon(span.precision)
     low, high = calm, calm
     for amount in (step, -step, 2 * step, -2 * step):
-        other = span.replay(watch=span.shaking(amount, salt=int(abs(amount) > step)))
+        other = span.replay(watch=span.arithmetic.shaking(amount, salt=int(abs(amount) > step)))
         if other is not None and other.shape == calm.shape:
             low, high = np.minimum(low, other), np.maximum(high, other)
     if is_float(calm):

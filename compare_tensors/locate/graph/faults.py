@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import epsilon
-from compare_tensors.replay.span import Edit, Span
+from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
 from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results.changes import SetConstant
+from compare_tensors.results.node_findings import Edited
 
 CLEARING = 30 * epsilon("fp32")  # relative L2
 PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "Conv", "Mul", "Div")
@@ -43,12 +45,11 @@ def merged(faults: Sequence[Fault]) -> list[Fault]:
     return sorted(filter(None, kept), key=lambda fault: fault.nodes[:1])
 
 
-def alike_nodes(span: Span, node: Node, edits: Sequence[Edit]) -> list[Node]:
+def alike_nodes(span: Span, node: Node, edits: Sequence[Edited]) -> list[Node]:
     """A factor that fits this node could as well have come from the product before or after it."""
+    fitted = (edit.change for edit in edits if edit.change.number is not None and not edit.stated)
     is_factor = (
-        edit.cause == "weights" if node.op_type in ("Mul", "Div") else edit.name == "alpha"
-        for edit in edits
-        if edit.is_fitted
+        isinstance(each, SetConstant) if node.op_type in ("Mul", "Div") else each.name == "alpha" for each in fitted
     )
     if node.op_type not in PRODUCTS or not any(is_factor):
         return [node]

@@ -1,11 +1,10 @@
 """Two dumps of one model. Each was replayed against the model; what counts is where they part from each other."""
-# mypy: disable-error-code="attr-defined, call-arg, arg-type, assignment"
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 from compare_tensors import readers
 from compare_tensors.backends.randomness import RANDOM_REASON
-from compare_tensors.causes.nodes import findings
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import Pair
 from compare_tensors.core.wording import listed, printable
@@ -15,7 +14,12 @@ from compare_tensors.match.names import selected
 from compare_tensors.noise import judge
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.results import Finding, TensorResult
-from compare_tensors.results.findings import Worded
+from compare_tensors.results.changes import Setting
+from compare_tensors.results.findings import Cause
+from compare_tensors.results.node_findings import Edited, OtherInputs, ResizedOtherwise
+
+SETTLED = 0.01  # of a fault's error
+SAME_INPUTS = 2e-5  # relative L2
 
 
 def combined(reference: Run, candidate: Run) -> Run:
@@ -27,7 +31,7 @@ def combined(reference: Run, candidate: Run) -> Run:
         )
     notes = reference.notes + candidate.notes
     faults = [
-        Fault((), name, (findings.other_inputs(name),), tensors[name])
+        Fault((), name, (OtherInputs(name),), tensors[name])
         for name in trace.network.inputs
         if name in tensors and not tensors[name].ok
     ]
@@ -62,33 +66,36 @@ def _direct(reference: Run, candidate: Run) -> dict[str, TensorResult]:
 
 def _is_settled(fault: Fault, tensors: dict[str, TensorResult]) -> bool:
     """Whether the dumps agree there so closely that the one without a fault only lacked the inputs to show it."""
-    return fault.tensor in tensors and tensors[fault.tensor].severity < fault.replay.severity / 100
+    return fault.tensor in tensors and tensors[fault.tensor].severity < SETTLED * fault.replay.severity
 
 
 def _is_alike(ours: Fault, theirs: Fault, tensors: dict[str, TensorResult]) -> bool:
-    def used(fault: Fault, role: str) -> list[tuple[str, object, object]]:
-        verified = (finding for finding in fault.findings if finding.verified)
-        return [
-            (each.cause, each.params.get("name"), each.params.get(role))
-            if isinstance(each, Worded)
-            else (each.cause, None, None)
-            for each in verified
-        ]
+    slips = [[_slip(finding) for finding in fault.findings if finding.verified] for fault in (ours, theirs)]
+    return _is_settled(theirs, tensors) or (bool(slips[0]) and all(slips[0]) and slips[0] == slips[1])
 
-    causes = used(ours, "reference")
-    is_specific = all(cause in ("attribute", "operator", "inverted-scale") for cause, *_ in causes)
-    return _is_settled(theirs, tensors) or (bool(causes) and is_specific and causes == used(theirs, "candidate"))
+
+def _slip(finding: Finding) -> Hashable:
+    """What a dump did, if the finding says all of it; else None."""
+    if isinstance(finding, Edited) and finding.cause in (Cause.ATTRIBUTE, Cause.OPERATOR):
+        return finding.change.kind
+    if isinstance(finding, ResizedOtherwise):
+        from resize_impl.identification import ResizeCause
+
+        return finding.cause if finding.cause == ResizeCause.INVERTED_SCALE else None
+    return None
 
 
 def _between(ours: Fault, theirs: Fault) -> tuple[Finding, ...]:
     """Both depart from the model: the reference's own value takes the place of the model's."""
-    used = {each.params["name"]: each for each in ours.findings if each.cause == "attribute"}
+    settings = (each for each in ours.findings if isinstance(each, Edited) and each.cause is Cause.ATTRIBUTE)
+    used = {each.change.name: each for each in settings}
     causes = []
     for finding in theirs.findings:
-        if finding.cause == "attribute" and (other := used.pop(finding.params["name"], None)):
-            params = {**finding.params, "reference": other.params["reference"]}
-            summary = findings.contrast(params["name"], params["reference"], params["candidate"])
-            finding = replace(finding, params=params, summary=summary)
+        if isinstance(finding, Edited) and finding.cause is Cause.ATTRIBUTE and finding.change.name in used:
+            change, other = finding.change, used.pop(finding.change.name).change
+            assert isinstance(change, Setting) and isinstance(other, Setting)
+            contrast = Setting(change.name, other.theirs, change.theirs)
+            finding = Edited(finding.role, finding.tensor, contrast, finding.stated, finding.inner, proof=finding.proof)
         causes.append(finding)
     return (*causes, *used.values())
 
@@ -104,7 +111,7 @@ def _unreplayed(
         if sighting.unchecked is None or (name in tensors and tensors[name].ok):
             continue
         nodes, frontier = trace.span(name)
-        agree = name in tensors and all(read in tensors and tensors[read].severity <= 2e-5 for read in frontier)
+        agree = name in tensors and all(read in tensors and tensors[read].severity <= SAME_INPUTS for read in frontier)
         if agree and sighting.unchecked.reason != RANDOM_REASON:
             faults.append(
                 Fault(tuple(node for node in nodes if not trace.network.is_fixed(node)), name, (), tensors[name])

@@ -1,0 +1,99 @@
+"""Why a node of a model gives other values than the other side."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from compare_tensors.results.changes import Change
+from compare_tensors.results.findings import Cause, Finding, Proof
+
+if TYPE_CHECKING:
+    from resize_impl.identification import ResizeFinding
+
+
+@dataclass(frozen=True)
+class Replayed(Proof):
+    """The relative L2 error of the nodes, replayed as they are and with the cause."""
+
+    before: float
+    after: float
+
+
+class InnerNode(NamedTuple):
+    position: int  # among the nodes of all the bodies of an If, Loop or Scan
+    name: str
+
+
+@dataclass(frozen=True)
+class Edited(Finding):
+    """With `change`, the model's node computes what the other side does. `replay.edits.applied` makes it."""
+
+    role: str  # the other side's: "reference" or "candidate"
+    tensor: str  # the node's first output, which unlike its name is unique
+    change: Change
+    stated: bool = False  # read from the other side, and not inferred
+    inner: InnerNode | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cause", self.change.cause)
+
+
+class SameAsSkipped(Edited):
+    """Values cannot tell a skipped node from one that was moved, or changed, to where it has no effect."""
+
+
+@dataclass(frozen=True)
+class BoundNotReached(Edited):
+    """Any bound beyond the values fits as well as the fitted one."""
+
+    reached: float = field(kw_only=True)
+    is_upper: bool = field(kw_only=True)
+
+
+@dataclass(frozen=True)
+class FoldedWeights(Finding):
+    """The other side has folded some nodes into weights, so the fault may have been in any of them."""
+
+    cause = Cause.WEIGHTS
+    edits: tuple[Edited, ...]  # the weights first
+
+
+@dataclass(frozen=True)
+class EquallyTransposed(Finding):
+    """Another `transB` is also a transposed weight."""
+
+    cause = Cause.WEIGHTS
+    role: str
+    weight: str
+
+
+@dataclass(frozen=True)
+class ExtraNodes(Finding):
+    cause = Cause.OPERATOR
+    role: str
+    nodes: tuple[tuple[str, str], ...]  # the name and operator of each
+
+
+@dataclass(frozen=True)
+class ResizedOtherwise(Finding):
+    role: str
+    told: "ResizeFinding"
+    same_as: str = ""  # the call of a framework that gives the other side's output
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cause", self.told.cause)
+
+
+@dataclass(frozen=True)
+class NodeOverflows(Finding):
+    cause = Cause.OVERFLOW
+    largest: float
+
+
+class OnlyRounding(Finding):
+    cause = Cause.ARITHMETIC
+
+
+@dataclass(frozen=True)
+class OtherInputs(Finding):
+    cause = Cause.INPUTS
+    name: str
