@@ -14,7 +14,7 @@ from compare_tensors.model import operators
 from compare_tensors.model.model import all_graphs, inner_nodes, subgraphs
 from compare_tensors.model.network import Node
 from compare_tensors.results import changes
-from compare_tensors.results.changes import BiasSlip, Change, Layout
+from compare_tensors.results.changes import BiasSlip, Change, WeightLayout
 from compare_tensors.results.findings import Cause
 from compare_tensors.results.node_findings import Edited, InnerNode
 
@@ -132,19 +132,19 @@ def operands(change: Change, old: Callable[[int], np.ndarray]) -> Mapping[int, n
     return {}
 
 
-def axis_order(layout: Layout, rank: int) -> tuple[int, ...]:
+def axis_order(layout: WeightLayout, rank: int) -> tuple[int, ...]:
     spatial = tuple(range(2, rank))
     return {
-        Layout.LAST_AXES_SWAPPED: (*range(rank - 2), rank - 1, rank - 2),
-        Layout.CHANNELS_LAST: (0, *spatial, 1),
-        Layout.KERNEL_FIRST: (*spatial, 1, 0),
+        WeightLayout.LAST_AXES_SWAPPED: (*range(rank - 2), rank - 1, rank - 2),
+        WeightLayout.CHANNELS_LAST: (0, *spatial, 1),
+        WeightLayout.KERNEL_FIRST: (*spatial, 1, 0),
     }.get(layout, (1, 0, *spatial))
 
 
 def _rearranged(weight: np.ndarray, change: changes.RearrangeWeight) -> np.ndarray:
-    if change.layout is Layout.KERNEL_FLIPPED:
+    if change.layout is WeightLayout.KERNEL_FLIPPED:
         return np.flip(weight, tuple(range(2, weight.ndim)))
-    if change.layout is Layout.CHANNELS_REVERSED:
+    if change.layout is WeightLayout.CHANNELS_REVERSED:
         return np.flip(weight, 1)
     order = axis_order(change.layout, weight.ndim)
     if change.is_inverse:

@@ -67,7 +67,7 @@ class WeightChange(Change):
     position: int = field(repr=False)  # among the node's inputs
 
 
-class Layout(Enum):
+class WeightLayout(Enum):
     TRANSPOSED = auto()
     FIRST_AXES_SWAPPED = auto()
     LAST_AXES_SWAPPED = auto()
@@ -79,7 +79,7 @@ class Layout(Enum):
 
 @dataclass(frozen=True, eq=False)
 class RearrangeWeight(WeightChange):
-    layout: Layout
+    layout: WeightLayout
     is_inverse: bool = False  # the buffer is read as if it had that layout
 
 

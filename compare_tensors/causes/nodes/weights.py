@@ -16,12 +16,25 @@ from compare_tensors.noise.distance import epsilon, miss
 from compare_tensors.replay.edits import Edit, operands
 from compare_tensors.replay.span import Span
 from compare_tensors.results import changes
-from compare_tensors.results.changes import BiasSlip, Change, ChangeBias, Layout, Plain, RearrangeWeight, ReorderGates
+from compare_tensors.results.changes import (
+    BiasSlip,
+    Change,
+    ChangeBias,
+    Plain,
+    RearrangeWeight,
+    ReorderGates,
+    WeightLayout,
+)
 
 GATES = {"LSTM": "iofc", "GRU": "zrh"}  # as ONNX stacks them
 GATED = (1, 2, 3)  # the positions of W, R and B
 BIAS_AT = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "LayerNormalization": 2, "LSTM": 3, "GRU": 3, "RNN": 3, "Add": 0}
-KERNEL_LAYOUTS = (Layout.FIRST_AXES_SWAPPED, Layout.LAST_AXES_SWAPPED, Layout.CHANNELS_LAST, Layout.KERNEL_FIRST)
+KERNEL_LAYOUTS = (
+    WeightLayout.FIRST_AXES_SWAPPED,
+    WeightLayout.LAST_AXES_SWAPPED,
+    WeightLayout.CHANNELS_LAST,
+    WeightLayout.KERNEL_FIRST,
+)
 SMALLEST_MATRIX, COLOURS = 2 * 2, 3
 FEW = 8  # values, up to which a weight is a constant that can be shown whole
 
@@ -52,10 +65,10 @@ def _rearrangements(name: str, position: int, shape: Shape) -> Iterator[Rearrang
     if math.prod(shape) < SMALLEST_MATRIX or rank < 2:
         return
     if rank > 2:
-        yield RearrangeWeight(name, position, Layout.KERNEL_FLIPPED)
+        yield RearrangeWeight(name, position, WeightLayout.KERNEL_FLIPPED)
         if shape[1] == COLOURS:
-            yield RearrangeWeight(name, position, Layout.CHANNELS_REVERSED)
-    for layout in KERNEL_LAYOUTS if rank > 2 else (Layout.TRANSPOSED,):
+            yield RearrangeWeight(name, position, WeightLayout.CHANNELS_REVERSED)
+    for layout in KERNEL_LAYOUTS if rank > 2 else (WeightLayout.TRANSPOSED,):
         yield RearrangeWeight(name, position, layout)
         if rank > 2 or shape[0] != shape[1]:
             yield RearrangeWeight(name, position, layout, is_inverse=True)

@@ -10,19 +10,19 @@ from compare_tensors.core.wording import bracketed, counted, listed, number, pri
 from compare_tensors.report.findings.dispatch import worded
 from compare_tensors.results import changes
 from compare_tensors.results import node_findings as found
-from compare_tensors.results.changes import BiasSlip, Change, Formula, Layout, Plain
+from compare_tensors.results.changes import BiasSlip, Change, Formula, Plain, WeightLayout
 from compare_tensors.results.findings import Cause, Finding, Worded
 
 SHOWN_VALUES = 8  # of an attribute that is a tensor
 TORCH_GATES = ("ifco", "rzh")
 _LAYOUTS = {
-    Layout.TRANSPOSED: "transposed",
-    Layout.FIRST_AXES_SWAPPED: "transposed in its first two axes",
-    Layout.LAST_AXES_SWAPPED: "transposed in its last two axes",
-    Layout.CHANNELS_LAST: "laid out channels-last (OHWI)",
-    Layout.KERNEL_FIRST: "laid out kernel-first (HWIO)",
-    Layout.KERNEL_FLIPPED: "with its kernel flipped",
-    Layout.CHANNELS_REVERSED: "with its input channels reversed",
+    WeightLayout.TRANSPOSED: "transposed",
+    WeightLayout.FIRST_AXES_SWAPPED: "transposed in its first two axes",
+    WeightLayout.LAST_AXES_SWAPPED: "transposed in its last two axes",
+    WeightLayout.CHANNELS_LAST: "laid out channels-last (OHWI)",
+    WeightLayout.KERNEL_FIRST: "laid out kernel-first (HWIO)",
+    WeightLayout.KERNEL_FLIPPED: "with its kernel flipped",
+    WeightLayout.CHANNELS_REVERSED: "with its input channels reversed",
 }
 _BIAS_SLIPS = {
     BiasSlip.LEFT_OUT: "leaves out the bias {}",
