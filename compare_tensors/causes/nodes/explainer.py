@@ -14,6 +14,7 @@ from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Sighting, Trace
 
 SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
+FEW_ROUNDINGS = 4  # what counts as slight in half precision
 QUANTIZATION_NOISE = 0.02  # relative L2
 PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
 WITNESSES = 4  # other tensors on which an explanation is tried
@@ -46,7 +47,7 @@ class Explainer:
     ) -> Explanation | None:
         """What was verified elsewhere, then what the other side states, then what the values suggest."""
         is_open = sighting.is_gross or self._is_odd_activation(sighting)
-        is_slight = not is_open and span.before.l2 <= max(SLIGHT, 4 * epsilon(sighting.precision))
+        is_slight = not is_open and span.before.l2 <= max(SLIGHT, FEW_ROUNDINGS * epsilon(sighting.precision))
         search = Search(span, subtle=is_slight, excused=not gross, refutes=partial(_is_refuted, self.trace, span))
         known = self._known_in(span)
         hypotheses = counterpart.hypotheses(span) if counterpart else [dumped_weights(self.trace, span)]

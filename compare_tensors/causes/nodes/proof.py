@@ -12,6 +12,7 @@ from compare_tensors.results.changes import Plain, ReplaceOperator, Setting
 from compare_tensors.results.findings import Cause
 
 EPSILON_BELOW = 1e-2  # a positive term that is smaller than this is there to keep a divisor from zero
+NEARLY_ALL = 1000  # a fall in the error that no rounding gives
 DECADES_BELOW = 0.1  # from here up, a power of ten is as likely to be a scale as an epsilon
 
 
@@ -52,7 +53,7 @@ def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful
 def _outweighs_noise(span: Span, edits: Hypothesis, after: Miss, subtle: bool) -> bool:
     """An error that noise could have made is a fault only if a setting or a telling number explains it."""
     others = [edit for edit in edits if edit.cause is not Cause.ATTRIBUTE]
-    if not subtle and after.l2 <= min(span.before.l2 / 1000, APPROXIMATION.l2):
+    if not subtle and after.l2 <= min(span.before.l2 / NEARLY_ALL, APPROXIMATION.l2):
         return not others
     if span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
         return all(_is_plain_swap(span, edit) or is_telling(edit) for edit in others)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -86,10 +87,11 @@ def _model(span: Span, output: np.ndarray) -> onnx.ModelProto:
         (*operators.CONTROL_FLOW, *(each.name for each in model.functions))
     ):
         model.ClearField("functions")
+    names = Counter(node.name for node in span.nodes)
     for node in span.nodes:
         copy = graph.node.add()
         copy.CopyFrom(node.proto)
-        copy.name = node.name if sum(other.name == node.name for other in span.nodes[:256]) == 1 else node.outputs[0]
+        copy.name = node.name if names[node.name] == 1 else node.outputs[0]
         copy.ClearField("metadata_props")  # the exporter's stack traces, with the user's paths
         copy.ClearField("doc_string")
     for tensor in stored_tensors(graph):
