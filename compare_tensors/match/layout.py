@@ -82,10 +82,10 @@ class LayoutAdapter:
         if is_uniform(ours) or (guess is not None and confirms_guess(ours, guess.values, evidence.precision)):
             return None
         key = evidence.find(ours, taken)
-        # A tensor that is nearly uniform is found in either layout; its shape tells which is meant.
+        # A tensor that is nearly uniform is found in either layout; the dump's convention, or else its shape, decides.
         is_plain = key is not None and not is_channels_last(evidence, evidence.index.shapes[key], ours.shape)
-        may_turn = not is_plain and self._may_be_channels_last(name) and not self._is_transposed_next(name)
-        if may_turn and (turned := find_channels_last(evidence, ours, taken)):
+        may_begin = not is_plain and self._may_be_channels_last(name) and not self._is_transposed_next(name)
+        if (self.channels_last or may_begin) and (turned := find_channels_last(evidence, ours, taken)):
             return _reading(turned, self._channels_first(name, evidence.tensors[turned], ours.shape), ours, ours.dtype)
         return None if key is None else _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
 

@@ -1,7 +1,7 @@
 """Pairs for the tensors after a fault. Their values pair nothing, since all that follows a fault differs."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container
 from contextlib import suppress
 
@@ -38,18 +38,18 @@ def find(trace: Trace) -> dict[str, str]:
 
 
 def _by_order(trace: Trace, taken: Container[str]) -> dict[str, str]:
-    """If a dump has left, size for size and in order, just the tensors that the model has, the first two are a pair."""
+    """If a dump and the model have tensors of the same sizes left, the first of each is tried as a pair."""
     evidence = trace.evidence
     if not isinstance(evidence.tensors, TensorSet):
         return {}
     shapes = evidence.index.shapes
     keys = [key for key in in_order(evidence.tensors) if key in shapes and key not in taken]
-    if not keys or [math.prod(shapes[key]) for key in keys] != [
-        math.prod(each.shape) for each in trace.unpaired.values()
-    ]:
+    sizes = Counter(math.prod(shapes[key]) for key in keys)
+    if not keys or sizes != Counter(math.prod(each.shape) for each in trace.unpaired.values()):
         return {}
-    name = next(iter(trace.unpaired))
-    return {name: keys[0]} if _is_input(trace, trace.network.consumers[name], name, keys[0]) else {}
+    name, wanted = next(iter(trace.unpaired.items()))
+    fits = keys[0] in evidence.index.fitting(wanted.shape)
+    return {name: keys[0]} if fits and _is_input(trace, trace.network.consumers[name], name, keys[0]) else {}
 
 
 def _by_weight(trace: Trace, taken: set[str]) -> dict[str, str]:
