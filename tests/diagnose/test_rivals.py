@@ -29,6 +29,13 @@ def test_the_true_cause_wins(name):
     assert causes(diagnosed(x, np.ascontiguousarray(y))) == causes(diagnosed(np.ascontiguousarray(y), x)) == [cause]
 
 
+@pytest.mark.parametrize(("darkest", "levels"), [(5, 4), (9, 7), (17, 10)])
+def test_the_rounding_of_a_dark_patch_is_no_line(darkest, levels):
+    dark = np.random.default_rng(0).integers(darkest, darkest + levels, (3, 30, 30)).astype("f4") / 255
+    rounded = through(dark, ml_dtypes.bfloat16)
+    assert set(causes(diagnosed(dark, rounded)) + causes(diagnosed(rounded, dark))) <= {"precision"}
+
+
 def test_the_rounding_of_a_flat_patch_is_no_line():
     rounded = through(flat, ml_dtypes.bfloat16)
     assert causes(diagnosed(flat, rounded)) == ["precision"]

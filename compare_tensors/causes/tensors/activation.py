@@ -103,7 +103,7 @@ def _step(case: Case, role: Role, kind: _Activation) -> Step:
 def _temperature(case: Case, role: Role, scale: float) -> Step:
     """The side that lacks the activation is multiplied first."""
     familiar, source = familiar_scale(scale, 1e-4 * abs(scale), case.shape), opposite(role)
-    slack = 1e-12 if 0 < case.tolerance.rtol < 1e-7 else 3e-6
+    slack = 1e-12 if case.is_double else 3e-6
     scale = familiar[0] if familiar else simplest_scale(scale, slack * abs(scale))
     # Over a narrow range, and in half precision, an exponential cannot be told from a power.
     x = case.sample.sides(source)[0]

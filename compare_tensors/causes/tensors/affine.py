@@ -18,15 +18,13 @@ from compare_tensors.causes.tensors.constants import (
 )
 from compare_tensors.causes.tensors.curves import mimics_a_curve, straightness
 from compare_tensors.causes.tensors.lines import Line, best_line, for_every_group
-from compare_tensors.causes.tensors.sample import ROLES, Sample
+from compare_tensors.causes.tensors.sample import COLOURS, FEW, ROLES, Sample
 from compare_tensors.causes.tensors.views import apply
 from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.results.tensor_findings import Affine, Normalisation, Role, Shifted, opposite
-
-_COLOURS = 4  # channels of an image, at most
 
 
 def affine(case: Case) -> Iterator[Step]:
@@ -49,7 +47,7 @@ def affine(case: Case) -> Iterator[Step]:
 
 def _as_preprocessing(case: Case, line: Line) -> Iterator[Step]:
     """Rounding afterwards pulls a fit a little off, and only the exact numbers show that rounding."""
-    known = preprocessing_near(line.scale.ravel(), line.offset.ravel()) if line.scale.size <= 3 else None
+    known = preprocessing_near(line.scale.ravel(), line.offset.ravel()) if line.scale.size <= COLOURS else None
     if known is None:
         return
     if not known[1].any() and any(map(all_whole, case.sample.sides())):
@@ -69,7 +67,7 @@ def mostly_scaled(case: Case) -> Iterator[Step]:
     ratios = y / x
     ratios = ratios[(x != 0) & (y != 0)]
     scale = median(ratios)
-    if ratios.size < 16 or abs(scale - 1) <= 0.01:
+    if ratios.size < FEW or abs(scale - 1) <= 0.01:
         return
     if (
         ratios.size / 2
@@ -122,7 +120,7 @@ def _is_lookalike(chain: Chain) -> bool:
             Shifted(offsets, is_flat=False),
             Affine(axes=axes),
         ]:  # in a patch of sky, each colour is a line of the next
-            return any(offsets[axis] and chain.start.shape[axis] <= _COLOURS for axis in axes)
+            return any(offsets[axis] and chain.start.shape[axis] <= COLOURS + 1 for axis in axes)
     return mimics_a_curve(chain)
 
 

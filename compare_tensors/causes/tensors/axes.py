@@ -11,8 +11,9 @@ import numpy as np
 from compare_tensors.causes.fits import rms
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain, Step
-from compare_tensors.causes.tensors.probe import Probe
+from compare_tensors.causes.tensors.probe import MARGIN, Probe
 from compare_tensors.causes.tensors.reorder import reversed_axis
+from compare_tensors.causes.tensors.sample import COLOURS, FEW, UNRELATED
 from compare_tensors.causes.tensors.views import reshape, transpose
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor, row_major_strides
@@ -21,6 +22,7 @@ from compare_tensors.options import Options
 from compare_tensors.results.tensor_findings import CandidateTransposed, ReferenceTransposed, Reshaped, Role, opposite
 
 _CONVINCING = 0.9  # the right layout scores 1.2 under any scale
+_MOST_WITH_COLOURS = 5  # axes longer than one, whose orders are tried together with BGR
 _EXACT = 1.6  # a score that leaves no room for a better layout
 
 
@@ -35,7 +37,7 @@ def _passes_in_any_order(chain: Chain) -> bool:
     """Values that differ by more than rounding, but are all within the tolerance of each other."""
     sample = chain.case.sample
     jitter = 2 * rms(sample.grain("reference")) + 1e-4 * sample.typical
-    return not (sample.misfit < 0.5 or sample.deviation <= jitter or sample.usable.sum() < 16)
+    return not (sample.misfit < UNRELATED / 4 or sample.deviation <= jitter or sample.usable.sum() < FEW)
 
 
 def too_small_to_search(pair: Pair, options: Options) -> list[Reshaped]:
@@ -87,7 +89,7 @@ def _by_all_values(case: Case) -> Iterator[Step]:
         best = case.probe.best(candidate, len(theirs), in_transposed_candidate, floor=floor)
         others += [(score, partial(_transposed_back, case, theirs[i])) for i, score in best]
         yield from (
-            step(bits) for score, step in sorted(others, key=lambda entry: -entry[0])[:2] if score > lead + 1e-3
+            step(bits) for score, step in sorted(others, key=lambda entry: -entry[0])[:2] if score > lead + MARGIN
         )
     for i, score in found:
         if score > floor or not case.aligned or len(admitted) == 1:
@@ -115,12 +117,12 @@ def _colour_layout(case: Case, role: Role) -> tuple[np.ndarray, int | None, floa
     """The order in which the other side stores this side's axes, the axis of three that it reverses, and the bits."""
     image = case.tensor(role)
     long = np.flatnonzero(np.array(image.shape) > 1)
-    if 3 not in image.shape or not 2 <= len(long) <= 5:
+    if COLOURS not in image.shape or not 2 <= len(long) <= _MOST_WITH_COLOURS:
         return None
     orders = long[_permutations(len(long), True)]
     strides = _strides(image.shape, orders)
     best, floor = None, _CONVINCING
-    for axis in (axis for axis, length in enumerate(image.shape) if length == 3):
+    for axis in (axis for axis, length in enumerate(image.shape) if length == COLOURS):
 
         def locate(which: np.ndarray, indices: np.ndarray, axis: int = axis) -> np.ndarray:
             """Each order comes twice: as it is, then with the channels reversed."""

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_tensors.causes.tensors.probe import PROMISING, Probe
+from compare_tensors.causes.tensors.probe import MARGIN, PROMISING, Probe
 from compare_tensors.causes.tensors.sample import Sample
 from compare_tensors.causes.tensors.views import both
 from compare_tensors.core.dtypes import kind_of
@@ -24,8 +24,10 @@ from compare_tensors.options import Options
 from compare_tensors.results.noise import Noise
 from compare_tensors.results.tensor_findings import Role
 
-NOISE_OUTSIDE = 0.25  # of the values, at most
-DRIFT_LEFT = 0.1
+LARGE = 1 << 20  # values, beyond which a mere hint is not worth a pass
+_NOISE_OUTSIDE = 0.25  # the share of the values that noise may take out of the tolerance
+_DRIFT_LEFT = 0.1  # of the error that there was
+_FINEST_FP32_RTOL = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,10 @@ class Case:
     @cached_property
     def is_complex(self) -> bool:
         return "c" in (kind_of(self.pair.reference.dtype), kind_of(self.pair.candidate.dtype))
+
+    @property
+    def is_double(self) -> bool:
+        return 0 < self.tolerance.rtol < _FINEST_FP32_RTOL
 
     def tensor(self, role: Role) -> Tensor:
         return self.pair.reference if role == "reference" else self.pair.candidate
@@ -84,7 +90,7 @@ class Case:
             return False
         if self.noise is None:
             return not self.sample.failing_share and not self.stats.mismatched
-        return self.sample.failing_share <= NOISE_OUTSIDE and self._passes_default
+        return self.sample.failing_share <= _NOISE_OUTSIDE and self._passes_default
 
     @cached_property
     def _passes_default(self) -> bool:
@@ -100,7 +106,7 @@ class Case:
         if not result.ok or result.noise is None:
             return result.ok
         kernel = PRECISIONS[self.noise.precision].kernel
-        return result.noise.level <= max(kernel, self.noise.allowed, DRIFT_LEFT * self.noise.level)
+        return result.noise.level <= max(kernel, self.noise.allowed, _DRIFT_LEFT * self.noise.level)
 
     @cached_property
     def probe(self) -> Probe:
@@ -114,7 +120,7 @@ class Case:
     @property
     def score_to_beat(self) -> float:
         same_size = self.pair.reference.size == self.pair.candidate.size
-        return max(PROMISING, self.score + 1e-3) if same_size else PROMISING
+        return max(PROMISING, self.score + MARGIN) if same_size else PROMISING
 
     @cached_property
     def is_in_place(self) -> bool:

@@ -62,14 +62,14 @@ class Chain:
         if all(step.is_evident for step in self.steps):
             return True
         lossy = any(step.erases_noise for step in self.steps)
-        return self._improves() and self.case.sample.is_telling(self.bits, lossy=lossy)
+        return self.improves() and self.case.sample.is_telling(self.bits, lossy=lossy)
 
-    def _improves(self) -> bool:
+    def improves(self, most_left: float = _MOST_LEFT) -> bool:
         """A fit can nudge noise under the limit by luck; a real cause takes most of the error away."""
         after = self.case.sample
         return all(
-            after.excess <= _MOST_LEFT * case.sample.excess < math.inf
-            or after.misfit <= _MOST_LEFT**2 * case.sample.misfit < math.inf
+            after.excess <= most_left * case.sample.excess < math.inf
+            or after.misfit <= most_left**2 * case.sample.misfit < math.inf
             or after.excess < case.sample.excess == math.inf
             for case in {self.start, self.before(-1)}
             if case.aligned

@@ -8,6 +8,7 @@ import numpy as np
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.reorder import reversed_axis
+from compare_tensors.causes.tensors.sample import COLOURS
 from compare_tensors.core.tensor import ArrayTensor, Shape
 from compare_tensors.results.tensor_findings import ChannelsMoved, Reshaped
 
@@ -56,6 +57,6 @@ def arrangements(reference: Shape, candidate: Shape) -> Iterator[Arrangement]:
         return
     for axis, held in ((-3, -3), (-1, -1), (-3, -1), (-1, -3)):
         if reference[axis] == candidate[held]:
-            for is_reversed in (False, True)[: 1 + (reference[axis] == 3)]:
+            for is_reversed in (False, True) if reference[axis] == COLOURS else (False,):
                 if is_reversed or axis != held or len(reference) != len(candidate):
                     yield Arrangement(len(reference), axis, held, is_reversed)

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from compare_tensors.causes.tensors.sample import ROLES
+from compare_tensors.causes.tensors.sample import COLOURS, ROLES
 from compare_tensors.core.tensor import Shape
 from compare_tensors.results.tensor_findings import Normalisation, Statistic
 
@@ -68,7 +68,7 @@ def preprocessing_near(scale: np.ndarray, offset: np.ndarray) -> tuple[np.ndarra
     """The change of pixel range, or else the normalisation of three channels, within 2% of this line."""
     scales, offsets, _ = _normalisations()
     lines = [(np.array([a]), np.array([b])) for a, b in _range_changes()]
-    if scale.size == 3:
+    if scale.size == COLOURS:
         lines += [*zip(scales, offsets, strict=True), *zip(1 / scales, -offsets / scales, strict=True)]
 
     def distance(line: tuple[np.ndarray, np.ndarray]) -> float:
@@ -102,7 +102,7 @@ def simplest_scale(scale: float, slack: float) -> float:
 def familiar_normalisation(scale: np.ndarray, offset: np.ndarray) -> Normalisation | None:
     """For three channels with candidate = scale * reference + offset."""
     scales, offsets, known = _normalisations()
-    if scale.shape != scales[0].shape:
+    if scale.size != COLOURS:
         return None
     for role, a, b in zip(ROLES, (scale, 1 / scale), (offset, -offset / scale), strict=True):
         near = (np.abs(a - scales) <= 1e-3 * scales) & (np.abs(b - offsets) <= 2e-3 * np.abs(offsets) + 1e-3)
@@ -119,7 +119,7 @@ def _normalisations() -> tuple[np.ndarray, np.ndarray, list[Normalisation]]:
         mean, std = (np.array(values[::order]) for values in statistics)
         is_of_bytes = name == "Caffe"  # which only subtracts a mean, from values up to 255
         if part == "mean" or not is_of_bytes:
-            std = np.ones(3) if part == "mean" and not is_of_bytes else std
+            std = np.ones(COLOURS) if part == "mean" and not is_of_bytes else std
             known = Normalisation(name, part, unit != 1 and not is_of_bytes, order < 0)
             lines[known, unit] = 1 / std / unit, 0 * mean if part == "std" else -mean / std
     scales, offsets = map(np.array, zip(*lines.values(), strict=True))

@@ -16,6 +16,8 @@ from compare_tensors.results.findings import Cause
 from compare_tensors.results.tensor_findings import Activated, Clipped
 
 _WIDE = 0.4  # deviation over RMS, beyond which any curve shows
+_LEFT_BY_ACTIVATION = 0.1  # of the error, at most: any function that bends the same way removes some
+_CLOSER_THAN_A_LINE = 0.002  # the share of a line's misfit that an activation with a scale may leave
 
 
 def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "unknown"]:
@@ -26,8 +28,6 @@ def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "u
     width = rms(deviations) * (1 / rms(x) if line.varies else min(1 / rms(x), slope / rms(y)))
     noise = math.sqrt(line.residual / line.spread)
     is_exact = noise < 5e-4 * width
-    if is_exact and width > _WIDE:
-        return "straight"
     weight = weights(x, sample.typical)
     grains = weight * (sample.grain("candidate") + slope * sample.grain("reference"))
     rounding = rms(grains)
@@ -43,15 +43,19 @@ def straightness(sample: Sample, line: Line) -> Literal["straight", "curved", "u
         return "straight"
     if line.varies and not is_exact and line.changed.mean() > 0.5 and _one_curve_fits(sample, line, weight, errors):
         return "curved" if line.scale.size > 4 else "unknown"
-    # Over a narrow range, every smooth function is a line, to within the noise or the rounding.
     is_wide = rms(deviations) > 0.25 * sample.deviation if line.varies else width > _WIDE
     if is_wide or all_whole(x) or all_whole(y):  # whole numbers are codes, whose zero point is often far from zero
         return "straight"
     noise = max(noise, rounding / 7 / (slope * rms(rising)))
+    return "straight" if noise < _hiding_noise(line, slope, width) else "unknown"
+
+
+def _hiding_noise(line: Line, slope: float, width: float) -> float:
+    """Over a narrow range, every smooth function is a line, to within this much noise or rounding."""
     if line.form == "both":
-        return "straight" if noise < max(0.01, 0.4 * width) * width else "unknown"
+        return max(0.01, 0.4 * width) * width
     is_round = not line.varies and any(float(f"{factor:.1g}") == factor for factor in (slope, 1 / np.float64(slope)))
-    return "straight" if noise < (0.15 if is_round and line.form == "scale" else max(0.03, width)) else "unknown"
+    return 0.15 if is_round and line.form == "scale" else max(0.03, width)
 
 
 def _from_group_means(sample: Sample, line: Line) -> np.ndarray:
@@ -79,7 +83,7 @@ def mimics_a_curve(chain: Chain) -> bool:
     """An activation and a line together come close to any gentle curve, so they must do far better than close."""
     if [step.finding.cause for step in chain.steps[-2:]] != [Cause.ACTIVATION, Cause.AFFINE]:
         return False
-    return not chain.case.sample.misfit < 0.002 * chain.before(-2).sample.bend
+    return not chain.case.sample.misfit < _CLOSER_THAN_A_LINE * chain.before(-2).sample.bend
 
 
 def activation_step(case: Case, finding: Activated | Clipped, result: Case, bits: float, repairs: int) -> Step:
@@ -88,7 +92,7 @@ def activation_step(case: Case, finding: Activated | Clipped, result: Case, bits
     def is_lookalike(chain: Chain) -> bool:
         after = chain.case.sample
         dips = is_relu and (after.sides(finding.side)[0] < -after.typical / 100).any()  # as a GELU or a SiLU does
-        return bool(dips) or _leaves_a_curve(after)
+        return bool(dips) or not chain.improves(_LEFT_BY_ACTIVATION) or _leaves_a_curve(after)
 
     # One that changes little may be flattening noise on values that have been through it already.
     changes_little = case.sample.failing_share < 0.5 or case.sample.misfit < 1

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from compare_tensors.causes.fits import all_whole
-from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.case import LARGE, Case
 from compare_tensors.causes.tensors.chain import Chain
 from compare_tensors.causes.tensors.curves import mimics_a_curve
 from compare_tensors.causes.tensors.quantized import Lattice
-from compare_tensors.causes.tensors.sample import ROLES, real
+from compare_tensors.causes.tensors.sample import FEW, ROLES, UNRELATED, real
 from compare_tensors.noise.formats import FP32, holding
 from compare_tensors.results.tensor_findings import (
     OneLevelApart,
@@ -24,6 +24,8 @@ from compare_tensors.results.tensor_findings import (
     TensorFinding,
     WrongSlice,
 )
+
+_CLOSE = 0.05  # the misfit that a whole run in a lower precision leaves, at most
 
 
 def _misleads(chain: Chain) -> bool:
@@ -39,11 +41,11 @@ def _misleads(chain: Chain) -> bool:
 
 def nearest_chain(start: Case, chains: list[Chain]) -> list[TensorFinding]:
     """The chain that leaves the least of the error, if that is little. A longer one must earn each step."""
-    before = min(start.sample.misfit, 2.0) if start.aligned else 2.0
+    before = min(start.sample.misfit, UNRELATED) if start.aligned else UNRELATED
     best, least = None, min(0.5 * before, 0.5)
     for chain in chains:
         sample = chain.case.sample
-        enough = sample.misfit < least and sample.novel.sum() >= 16 + sum(4 * step.repairs for step in chain.steps)
+        enough = sample.misfit < least and sample.novel.sum() >= FEW + sum(4 * step.repairs for step in chain.steps)
         if enough and not _misleads(chain):
             best, least = chain, 0.5 * sample.misfit
     if best is None:
@@ -55,12 +57,12 @@ def nearest_chain(start: Case, chains: list[Chain]) -> list[TensorFinding]:
 def same_values(case: Case) -> Iterator[TensorFinding]:
     """Sorted, the two sides agree. That takes a parameter for every value, so it proves no cause."""
     sides = case.pair.reference, case.pair.candidate
-    if sides[0].size != sides[1].size or sides[0].size > 1 << 20 or case.is_complex or case.pair.mask:
+    if sides[0].size != sides[1].size or sides[0].size > LARGE or case.is_complex or case.pair.mask:
         return
     if case.aligned and not math.isclose(case.stats.reference_rms or 0, case.stats.candidate_rms or 0, rel_tol=1e-4):
         return
     reference, candidate = (np.sort(real(side.array()), None) for side in sides)
-    if np.unique(reference[:: 1 + reference.size // 1024]).size < 8:
+    if np.unique(reference[:: 1 + reference.size // 1024]).size < FEW / 2:
         return
     gaps = np.abs(candidate - reference)
     left = gaps[~np.isnan(gaps)].max(initial=0)
@@ -72,14 +74,14 @@ def same_values(case: Case) -> Iterator[TensorFinding]:
 def partial_form(case: Case) -> list[TensorFinding]:
     """The error nearly has the form of a lattice or a region."""
     sample = case.sample
-    if not 0 < sample.squared_error < math.inf or np.count_nonzero(sample.failing) < 32:
+    if not 0 < sample.squared_error < math.inf or np.count_nonzero(sample.failing) < 2 * FEW:
         return []
     return list(itertools.islice(itertools.chain(_on_a_lattice(case), _in_a_slice(case), _one_level_apart(case)), 1))
 
 
 def _on_a_lattice(case: Case) -> Iterator[TensorFinding]:
     """A whole run in a lower precision ends on its lattice, but many steps away."""
-    for role in ROLES if case.sample.misfit < 0.05 else ():
+    for role in ROLES if case.sample.misfit < _CLOSE else ():
         coarse, fine = case.sample.sides(role)
         if case.tensor(role).dtype.itemsize < 4 or all_whole(coarse):
             continue
@@ -94,7 +96,7 @@ def _on_a_lattice(case: Case) -> Iterator[TensorFinding]:
             steps, finding = form.step(coarse), RunInFormat(role, form.name)
         else:
             continue
-        if np.unique(coarse[:1024]).size >= 16:
+        if np.unique(coarse[:1024]).size >= FEW:
             explained = min(0.99, float(np.square(steps[coarse != 0]).sum()) / 12 / case.sample.squared_error)
             yield replace(finding, verified=False, explained=explained)
 
@@ -107,7 +109,7 @@ def _in_a_slice(case: Case) -> Iterator[TensorFinding]:
         if energy <= 0.9 * sample.squared_error:
             continue
         there, sizes = sample.failing.take(top, axis), np.square(np.where(sample.usable, sample.reference, 0))
-        if there.sum() < 16 or sizes.take(top, axis).sum() >= 0.7 * sizes.sum():
+        if there.sum() < FEW or sizes.take(top, axis).sum() >= 0.7 * sizes.sum():
             continue
         # The indices that the sample left out have their errors too.
         in_all = energy / there.size * stats.count / case.shape[axis] / (np.square(stats.rmse or 0) * stats.finite)
@@ -117,5 +119,5 @@ def _in_a_slice(case: Case) -> Iterator[TensorFinding]:
 
 
 def _one_level_apart(case: Case) -> Iterator[TensorFinding]:
-    if case.stats.max_abs == 1 and case.sample.misfit < 0.05 and all(map(all_whole, case.sample.sides())):
+    if case.stats.max_abs == 1 and case.sample.misfit < _CLOSE and all(map(all_whole, case.sample.sides())):
         yield OneLevelApart(verified=False, explained=1.0)

@@ -7,9 +7,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from compare_tensors.causes.fits import dot
-from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.case import LARGE, Case
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest, simplest_scale
-from compare_tensors.causes.tensors.sample import real
+from compare_tensors.causes.tensors.sample import FEW, real
 from compare_tensors.causes.tensors.views import replaced
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.dtypes import float_limits, kind_of
@@ -69,9 +69,7 @@ def best_line(case: Case) -> Line | None:
     parameters = np.outer([1, 1, 2], groups)
     # Parameters absorb some of any noise; and errors of a few units in the last place are no reason for more.
     left = np.where(3 * parameters <= count, residuals / (1 - parameters / count), np.nan)
-    dtypes = [side.dtype for side in (case.pair.reference, case.pair.candidate) if side.dtype.itemsize > 1]
-    epsilon = max([4e-5] + [float_limits(dtype).epsilon for dtype in dtypes if kind_of(dtype) == "f"])
-    enough = 2 * np.fmin.reduce(left, None) + (epsilon / 4) ** 2 * sums[()][5].item()
+    enough = 2 * np.fmin.reduce(left, None) + (_epsilon(case) / 4) ** 2 * sums[()][5].item()
     ranks = np.where(left <= enough, parameters + left / (2 * enough + 1e-300), np.inf)
     form, grouping = np.unravel_index(ranks.argmin(), ranks.shape)
     if not left[form, grouping] < 0.5 * before:
@@ -81,14 +79,20 @@ def best_line(case: Case) -> Line | None:
     scale, offset = (fitted[form, span].reshape(w.shape) for fitted in (scales, offsets))
     line = Line(varies, _FORMS[form], scale, offset, residuals[form, grouping], yy.sum() - np.nansum(y * y / w))
     distinct = int(np.count_nonzero(values[1:] != values[:-1])) + 1
-    if distinct < 64 and np.array_equal(BF16.nearest(sample.reference), BF16.nearest(sample.candidate)):
+    if distinct < 4 * FEW and np.array_equal(BF16.nearest(sample.reference), BF16.nearest(sample.candidate)):
         return None  # the rounding of a few close values can lie on a line
     if not line.residual < 0.5 * line.spread:
         return None
     is_rough = line.residual > 0.03 * line.spread or line.residual > 0.25 * before
-    if is_rough and varies and case.pair.reference.size > 1 << 20:
+    if is_rough and varies and case.pair.reference.size > LARGE:
         return None  # at most a hint, which is not worth a pass over a large tensor
     return line if varies else _tidied(line, sums[()].ravel(), distinct, case)
+
+
+def _epsilon(case: Case) -> float:
+    """Of the coarser side, fp8 aside, and no less than float32 drifts."""
+    dtypes = [side.dtype for side in (case.pair.reference, case.pair.candidate) if side.dtype.itemsize > 1]
+    return max([4e-5] + [float_limits(dtype).epsilon for dtype in dtypes if kind_of(dtype) == "f"])
 
 
 @lru_cache(maxsize=32)
@@ -109,11 +113,8 @@ def weights(x: np.ndarray, typical: float) -> np.ndarray:
 def _terms(x: np.ndarray, y: np.ndarray, usable: np.ndarray, typical: float) -> np.ndarray:
     """What weighted least squares sums: 1, x, y, xx, xy and yy."""
     terms = np.empty((6, *x.shape))
-    if usable.all():
-        np.square(weights(x, typical), out=terms[0])
-    else:
-        x, y = np.where(usable, x, 0), np.where(usable, y, 0)
-        np.square(weights(x, typical) * usable, out=terms[0])
+    x, y = np.where(usable, x, 0), np.where(usable, y, 0)
+    np.square(weights(x, typical) * usable, out=terms[0])
     for row, (earlier, factor) in enumerate(((0, x), (0, y), (1, x), (1, y), (2, y)), start=1):
         np.multiply(terms[earlier], factor, out=terms[row])
     return terms
@@ -168,7 +169,7 @@ def _tidied(line: Line, sums: np.ndarray, distinct: int, case: Case) -> Line:
     """With familiar or short numbers, where the data cannot tell them from the fitted ones."""
     w, x, y, xx = sums[:4]
     scale, noise, rounding = line.scale.item(), 4 * math.sqrt(line.residual / distinct), 2e-7
-    if 0 < case.tolerance.rtol < 1e-7:  # double precision: the residual is then only the sums' own rounding
+    if case.is_double:  # the residual is then only the sums' own rounding
         noise, rounding = 0.0, 1e-13
     if line.form != "offset":
         slack = noise / np.sqrt(xx - x * x / w * (line.form == "both")) + rounding * abs(scale)

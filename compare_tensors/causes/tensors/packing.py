@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Step
-from compare_tensors.causes.tensors.probe import PROMISING, Probe
+from compare_tensors.causes.tensors.probe import MARGIN, PROMISING, Probe
 from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.causes.tensors.views import flat_part, replaced, reshape, transpose, window
 from compare_tensors.core.gather import Points, gather_flat
@@ -130,7 +130,7 @@ def packed(case: Case) -> Iterator[Step]:
         if not layouts:
             continue
         probe = case.probe if role == "candidate" else Probe(plain, None, case.tolerance)
-        floor = max(PROMISING, probe.score_in_order(other) + 1e-3) if plain.size == other.size else PROMISING
+        floor = max(PROMISING, probe.score_in_order(other) + MARGIN) if plain.size == other.size else PROMISING
 
         def locate(which: np.ndarray, indices: np.ndarray, layouts: list = layouts) -> np.ndarray:
             return np.array([layouts[i].locate(indices) for i in which])

@@ -8,11 +8,10 @@ import numpy as np
 
 from compare_tensors.causes.fits import centred, correlation, rms
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.sample import ROLES, Sample
+from compare_tensors.causes.tensors.sample import FEW, ROLES, Sample
 from compare_tensors.core.grid import thinned
 from compare_tensors.results.tensor_findings import ConstantSide, ErrorPattern, ErrorTraits, OnlyNonFinite
 
-_FEWEST = 16  # values that can have a pattern
 _DENSE = 0.25  # of the values
 
 
@@ -25,18 +24,18 @@ def describe(case: Case) -> ErrorPattern | None:
         size = stats.candidate_rms if role == "candidate" else stats.reference_rms
         if values.size > 4 and (values == values[0]).all() and math.isclose(size or 0, abs(values[0]), rel_tol=1e-5):
             return ConstantSide(role, float(values[0]) + 0.0)
-    if stats.count < _FEWEST:
+    if stats.count < FEW:
         return None
     traits = ErrorTraits(stats.mismatched, stats.count, is_dense=stats.mismatched > _DENSE * stats.count)
     # The harmless drift of the values that pass would drown a few mismatches.
     told = sample.usable if traits.is_dense else sample.usable & sample.failing
     error, reference = sample.error[told], sample.reference[told]
-    if np.count_nonzero(sample.failing) < _FEWEST or not error.any():
+    if np.count_nonzero(sample.failing) < FEW or not error.any():
         return traits
     mean = float(error.mean())
     is_biased = abs(mean) > rms(centred(error)) * max(0.1, 4 / math.sqrt(error.size))
     traits = replace(traits, bias=mean if is_biased else 0.0, trends=tuple(_trends(sample)))
-    if traits.is_dense and error.size >= 2 * _FEWEST and 0.99 < sample.bend < 1:
+    if traits.is_dense and error.size >= 2 * FEW and 0.99 < sample.bend < 1:
         return replace(traits, relation="unrelated")
     if traits.is_dense and sample.is_curve:
         return replace(traits, relation="function")
@@ -47,7 +46,7 @@ def _with_proportion(traits: ErrorTraits, reference: np.ndarray, error: np.ndarr
     reference, error = (thinned(values, 2048) for values in (reference, error))
     order = np.argsort(np.abs(reference))
     third = len(order) // 3
-    if third < _FEWEST:
+    if third < FEW:
         return traits
     sizes, errors = (
         [np.abs(values[part]).mean() for part in (order[:third], order[-third:])] for values in (reference, error)

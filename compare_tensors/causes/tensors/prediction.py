@@ -143,9 +143,6 @@ def _top(scores: np.ndarray) -> np.ndarray:
     if len(scores) <= _TOP:
         return np.ones(scores.shape, bool)
     least = np.partition(scores.T.copy(), -_TOP)[:, -_TOP]  # NaN sorts last
-    top = ~(scores < least)
-    if np.count_nonzero(top) == _TOP * scores.shape[1]:
-        return top
     scores, least = np.fmin(scores, np.inf), np.fmin(least, np.inf)
     above, tied = scores > least, scores == least
     return np.asarray(above | (tied & (tied.cumsum(0, np.int32) <= _TOP - above.sum(0))))

@@ -15,7 +15,10 @@ from compare_tensors.core.tolerance import Tolerance
 Locate = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 PROMISING = 0.42  # unrelated values score 0 with a deviation of about 0.1
+RELATED = 0.7  # the sides rise and fall together
+SCALED = 1.1  # and in proportion: the right layout scores 1.2 under any scale
 PERFECT = 1.7
+MARGIN = 1e-3  # by which a score must beat another
 _PAIRS = 128
 
 
@@ -63,15 +66,12 @@ class Probe:
         theirs = values[:, 1::2] - firsts
         equal = np.abs(firsts - self._firsts[:count]) <= self._allowed[:count]
         paired = inside[:, ::2] & inside[:, 1::2]
-        if paired.all() and np.isfinite(theirs.sum() + ours.sum()):
-            concordance, agreement = np.sign(theirs) @ np.sign(ours) / count, equal.sum(1) / count
-        else:
-            signs = np.sign(ours) * np.sign(theirs)
-            paired &= ~np.isnan(signs)
-            concordance = signs.sum(1, where=paired) / np.maximum(paired.sum(1), count / 4)
-            agreement = (equal & inside[:, ::2]).sum(1) / np.maximum(inside[:, ::2].sum(1), count / 4)
-            paired &= np.isfinite(ours + theirs)
-            ours, theirs = np.where(paired, ours, 0), np.where(paired, theirs, 0)
+        signs = np.sign(ours) * np.sign(theirs)
+        paired &= ~np.isnan(signs)
+        concordance = signs.sum(1, where=paired) / np.maximum(paired.sum(1), count / 4)
+        agreement = (equal & inside[:, ::2]).sum(1) / np.maximum(inside[:, ::2].sum(1), count / 4)
+        paired &= np.isfinite(ours + theirs)
+        ours, theirs = np.where(paired, ours, 0), np.where(paired, theirs, 0)
         cosine = np.abs(np.vecdot(ours, theirs)) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
         return np.asarray(np.abs(concordance) + 0.5 * agreement + 0.2 * np.where(cosine <= 1.001, cosine, 0))
 

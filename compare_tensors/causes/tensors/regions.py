@@ -8,6 +8,7 @@ import numpy as np
 from compare_tensors.causes.fits import dot
 from compare_tensors.causes.tensors.border import border
 from compare_tensors.causes.tensors.case import Case
+from compare_tensors.causes.tensors.chain import Chain
 from compare_tensors.causes.tensors.faulty import (
     Counts,
     at_indices,
@@ -22,11 +23,14 @@ from compare_tensors.causes.tensors.sample import ROLES, Sample
 from compare_tensors.causes.tensors.unwritten import unwritten_along, unwritten_tail
 from compare_tensors.core.grid import by_index
 from compare_tensors.core.tensor import Shape
-from compare_tensors.results.tensor_findings import SliceContent, TensorFinding, WrongSlice
+from compare_tensors.results.findings import Cause
+from compare_tensors.results.tensor_findings import Affine, SliceContent, TensorFinding, WrongSlice
 
 
-def regions(case: Case) -> Iterator[TensorFinding]:
-    sample = case.sample
+def regions(chain: Chain) -> Iterator[TensorFinding]:
+    case, sample = chain.case, chain.case.sample
+    if chain.steps and not _mostly_mended(chain):
+        return
     if np.count_nonzero(sample.failing) > 0.995 * np.count_nonzero(sample.counted):
         return
     yield from unwritten_tail(case)
@@ -37,8 +41,21 @@ def regions(case: Case) -> Iterator[TensorFinding]:
         return
     edges = border(case, counts)
     tail = None if edges and max(map(max, edges.widths)) <= 2 else unwritten_along(case, counts)
-    if finding := tail or edges or _slice(case, counts):
+    # One outlier spoils the fit of its whole channel, which then looks like a wrong slice.
+    fits_channels = any(isinstance(step.finding, Affine) and step.finding.axes for step in chain.steps)
+    if finding := tail or edges or (None if fits_channels else _slice(case, counts)):
         yield finding
+
+
+def _mostly_mended(chain: Chain) -> bool:
+    """Before a region, the steps must have mended values outside it that nothing else would have."""
+    sample, before = chain.case.sample, chain.before(-1)
+    if Cause.SHIFTED in chain.causes or chain.drops_data:
+        return False
+    if before.aligned and not (sample.failing_share <= 0.6 * (failed := before.sample.failing_share) and failed > 0.2):
+        return False
+    is_curve = Cause.ACTIVATION in chain.causes and sample.is_curve
+    return not is_curve and sample.is_telling(chain.bits, ~sample.failing)
 
 
 def _scattered(sample: Sample) -> bool:

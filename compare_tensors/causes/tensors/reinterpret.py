@@ -58,20 +58,17 @@ def wrong_dtype(case: Case) -> Iterator[Step]:
     if case.is_complex or (case.is_in_place and not all_whole(case.sample.reference)):
         return
     near = int(np.ravel_multi_index(case.mismatches[0], case.shape)) if case.aligned and case.mismatches else 0
-    stored = {role: gather_flat(case.tensor(role), _positions(case.tensor(role).size, near)).ravel() for role in ROLES}
-    runs = {role: real(values) for role, values in stored.items()}
+    runs = {
+        role: real(gather_flat(case.tensor(role), _positions(case.tensor(role).size, near))).ravel() for role in ROLES
+    }
     types = {role: _types(runs[role], case.tensor(role).dtype) for role in ROLES}
     found = []
     for role in ROLES:
         garbled, sound = case.tensor(role), case.tensor(opposite(role))
         sizes, dtypes = (garbled.size, sound.size), (garbled.dtype, sound.dtype)
         for reading, count in _readings(sizes, dtypes, types[role], types[opposite(role)]):
-            # Both sides' runs start with their first values, which rule most readings out at once.
-            head = reading.undo(stored[role][: min(_RUN, garbled.size) // 8 * 8])[: min(_RUN, count)]
-            close, total = _close(reading, real(head), runs[opposite(role)][: head.size])
-            if total - close < 8 or close >= total / 2:
-                score = _agreement(reading, garbled, sound, count, near)
-                found += [(score - 0.1 * reading.swapped, role, reading, count)] if score else []
+            if score := _agreement(reading, garbled, sound, count, near):
+                found.append((score - 0.1 * reading.swapped, role, reading, count))
     if not found:
         return
     wild = {role: _wildness(values) for role, values in runs.items()}
@@ -134,16 +131,11 @@ def _agreement(reading: _Reading, garbled: Tensor, sound: Tensor, count: int, ne
         return 0.0
     positions = _positions(count, near)
     got, wanted = (real(gather_flat(side, positions)) for side in (reading.tensor(garbled, count), sound))
-    close, total = _close(reading, got, wanted)
-    return close / total if total and close >= 0.9 * total else 0.0
-
-
-def _close(reading: _Reading, got: np.ndarray, wanted: np.ndarray) -> tuple[int, int]:
-    """How many values are nearly right, and out of how many. Zero on both sides tells nothing."""
     telling = (wanted != 0) | (got != 0)
     slack = 0.13 if reading.true.type.__name__ in ML_NAMES else 0.01
-    close = telling & (np.abs(got - wanted) <= slack * np.abs(wanted))
-    return int(np.count_nonzero(close)), int(np.count_nonzero(telling & np.isfinite(wanted)))
+    close = int(np.count_nonzero(telling & (np.abs(got - wanted) <= slack * np.abs(wanted))))
+    total = int(np.count_nonzero(telling & np.isfinite(wanted)))
+    return close / total if total and close >= 0.9 * total else 0.0
 
 
 def _wildness(values: np.ndarray) -> float:

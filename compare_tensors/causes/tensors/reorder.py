@@ -8,7 +8,6 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from compare_tensors.causes.fits import centred, rms, unexplained
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Step
 from compare_tensors.causes.tensors.probe import PERFECT
@@ -21,6 +20,9 @@ from compare_tensors.results.tensor_findings import Flipped, Interleaved, Permut
 
 _LONGEST = 1 << 19  # axis that is searched for any order
 _LONGEST_CORRELATED = 1024  # the same, with another cause on top
+_ALIKE = 0.75  # the correlation of a slice with its counterpart, under another cause
+_FEWEST_CORRELATED = 12  # values in a slice, for its correlation to say which it is
+_MOST_UNSETTLED = 512  # slices that are each compared with all others
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def permuted(case: Case) -> Iterator[Step]:
         return
     size = case.pair.reference.size
     for axis, length in enumerate(case.shape):
-        if not 2 < length <= min(size // 3, _LONGEST) or _sums_are_unrelated(case, axis):
+        if not 2 < length <= min(size // 3, _LONGEST):
             continue
         sample = case.draw(case.mismatches, 64 if length <= _LONGEST_CORRELATED else 2, axis)
         order = None
@@ -100,15 +102,6 @@ def permuted(case: Case) -> Iterator[Step]:
             order = _correlated(sample, axis)
         if order is not None and abs((order[1:] - order[:-1]).clip(-1, 1).sum()) < length - 1:  # a flip is familiar
             yield _permutation_step(case, axis, order)
-
-
-def _sums_are_unrelated(case: Case, axis: int) -> bool:
-    """No order along the axis changes the sums along it. They say nothing where they are all alike."""
-    sample = case.sample
-    if not sample.is_plain or sample.shape[axis] < case.shape[axis]:
-        return False
-    ours, theirs = sample.reference.sum(axis).ravel(), sample.candidate.sum(axis).ravel()
-    return bool(rms(centred(ours)) > 0.5 * sample.deviation) and unexplained(ours, theirs) > 0.8
 
 
 def _same_lines(sample: Sample, axis: int) -> bool:
@@ -134,9 +127,9 @@ def _matched(sample: Sample, axis: int) -> np.ndarray:
         order[moved[ours]] = moved[theirs]
         unsettled = ~sample.tolerance.allows(reference[ours], candidate[theirs]).all(1)
         ours, theirs = ours[unsettled], theirs[unsettled]
-        if not ours.size or (turn and unsettled.mean() > 0.99 and ours.size > 512):
+        if not ours.size or (turn and unsettled.mean() > 0.99 and ours.size > _MOST_UNSETTLED):
             return order
-    if ours.size <= 512:
+    if ours.size <= _MOST_UNSETTLED:
         distances = np.square(a[ours, None] - b[theirs]).sum(2)
         for row in np.argsort(distances.min(1)):
             nearest = distances[row].argmin()
@@ -146,10 +139,10 @@ def _matched(sample: Sample, axis: int) -> np.ndarray:
 
 def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
     """Pair slices that are alike up to a scale and an offset."""
-    if sample.usable.size < 12 * sample.shape[axis]:
+    if sample.usable.size < _FEWEST_CORRELATED * sample.shape[axis]:
         return None
     usable = by_index(sample.usable, axis).all(0)
-    if usable.sum() < 12:
+    if usable.sum() < _FEWEST_CORRELATED:
         return None
     rows = []
     for values in (sample.reference, sample.candidate):
@@ -159,7 +152,7 @@ def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
     alive = [np.flatnonzero(side.any(1)) for side in rows]
     if len(alive[0]) != len(alive[1]) or len(alive[0]) < 2:
         return None
-    if np.einsum("ik,jk->ij", rows[0][alive[0][:8]], rows[1]).max(1).mean() < 0.75:
+    if np.einsum("ik,jk->ij", rows[0][alive[0][:8]], rows[1]).max(1).mean() < _ALIKE:
         return None
     likeness = np.einsum("ik,jk->ij", rows[0][alive[0]], rows[1])
     likeness[np.arange(len(alive[0])), alive[0]] += 1e-5

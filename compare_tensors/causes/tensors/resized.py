@@ -73,7 +73,8 @@ def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterat
     x, y = (real(plane[np.ix_(*choose_grid(plane.shape))]) for plane in planes.values())
     if not abs(x.mean() - y.mean()) > max(x.std(), y.std()) + 0.5 * (arrays[role].dtype.kind in "iu"):
         reverse = min(misfit for (side, _), misfit in misfits.items() if side != role)
-        for side in (role, opposite(role))[: 1 + (reverse < 10 * misfits[role, i] or x.size + y.size < 1024)]:
+        is_either = reverse < 10 * misfits[role, i] or x.size + y.size < 1024
+        for side in (role, opposite(role)) if is_either else (role,):
             yield from _identified(
                 case, side, arrays[opposite(side)], arrays[side], side == role and large.size <= _THOROUGH
             )

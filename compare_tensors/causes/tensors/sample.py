@@ -13,11 +13,17 @@ from compare_tensors.core.gather import on_grid
 from compare_tensors.core.grid import Grid, other_axes, thinned
 from compare_tensors.core.tensor import Pair, Shape
 from compare_tensors.core.tolerance import Tolerance
-from compare_tensors.noise.formats import FP32, holding
+from compare_tensors.noise.formats import BF16, FP32, holding
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.results.tensor_findings import Role, opposite
 
 ROLES: tuple[Role, Role] = ("candidate", "reference")
+
+COLOURS = 3
+FEW = 16  # values: fewer than these have no distribution and no pattern
+UNRELATED = 2.0  # the misfit of unrelated values of one distribution
+_LARGEST_SCORE = 1e3  # typical size of the values beside an attention mask
+_STRAIGHT = 1e-6  # a bend that rounding alone leaves
 
 
 def real(values: np.ndarray) -> np.ndarray:
@@ -64,7 +70,7 @@ class Sample:
     def blanked(self) -> np.ndarray:
         """Where both sides hold an attention mask, which would drown every other value in a sum."""
         low = (self.reference <= MASKED) & (self.candidate <= MASKED)
-        return low & (not low.all() and median(np.abs(self.reference[~low])) < 1e3) if low.any() else low
+        return low & (not low.all() and median(np.abs(self.reference[~low])) < _LARGEST_SCORE) if low.any() else low
 
     @cached_property
     def usable(self) -> np.ndarray:
@@ -104,7 +110,7 @@ class Sample:
 
     @cached_property
     def misfit(self) -> float:
-        """The squared error as a share of the reference's variance: 2 for unrelated values of one distribution."""
+        """The squared error as a share of the reference's variance."""
         spread = self.deviation**2 * np.count_nonzero(self.usable)
         return float(self.squared_error / spread) if 0 < spread < math.inf else math.inf
 
@@ -125,7 +131,7 @@ class Sample:
     @cached_property
     def is_curve(self) -> bool:
         """One side is a function of the other's value, and not a straight one."""
-        if self.bend <= 1e-6:
+        if self.bend <= _STRAIGHT:
             return False
         x, y = (thinned(side, 512) for side in self.sides())
         return any(scatter(a, b) < 1e-3 * self.bend for a, b in ((x, y), (y, x)))
@@ -137,7 +143,7 @@ class Sample:
     def grain(self, role: Role) -> np.ndarray:
         """At each usable value of this side, the step of the coarsest format that holds them."""
         values = self.flat(self.of(role))
-        form = next((form for form in holding(values) if form.fraction_bits >= 7), FP32)
+        form = next((form for form in holding(values) if form.fraction_bits >= BF16.fraction_bits), FP32)
         return form.step(values)
 
     @cached_property

@@ -11,10 +11,11 @@ from compare_tensors.causes.tensors.regions import regions
 from compare_tensors.causes.tensors.resized import resized
 from compare_tensors.causes.tensors.stages import FORMS, Form, extensions
 from compare_tensors.results.findings import Cause
-from compare_tensors.results.tensor_findings import Activated, Affine, Packed, TensorFinding, WrongSlice
+from compare_tensors.results.tensor_findings import Packed, TensorFinding
 
 _LONGEST_CHAIN = 4
 _WIDEST = 6  # chains of one length that are followed further
+_STRAIGHT_ENOUGH = 0.5  # a bend: a line accounts for most of the variance
 
 
 def search(start: Case) -> list[TensorFinding]:
@@ -50,7 +51,7 @@ def _shortest(level: list[Chain], tried: list[Chain]) -> list[TensorFinding]:
                         return findings
                     fallback = fallback or findings
             if fallback:
-                return (fallback[-1].cause == Cause.AFFINE and _ending_in(regions, chain)) or fallback
+                return _ending_in(regions, chain) or fallback
         for form, chain in itertools.product(FORMS, level):
             if findings := _ending_in(form, chain):
                 return findings
@@ -60,41 +61,20 @@ def _shortest(level: list[Chain], tried: list[Chain]) -> list[TensorFinding]:
 
 
 def _promising(chains: list[Chain], count: int) -> list[Chain]:
-    """The closest, in the order in which they were proposed. A softmax along the wrong axis is not followed."""
-    misfits = {chain: chain.case.sample.misfit for chain in chains}
-    rivals = [
-        chain
-        for chain in chains
-        if isinstance(last := chain.steps[-1].finding, Activated) and last.function == "softmax"
-    ]
-    bar = 1000 * max(1e-6, min(map(misfits.__getitem__, rivals), default=math.inf))
-    closest = sorted((c for c in chains if c not in rivals or misfits[c] <= bar), key=misfits.__getitem__)[:count]
+    """The closest, in the order in which they were proposed."""
+    closest = sorted(chains, key=lambda chain: chain.case.sample.misfit)[:count]
     # Under a large scale, the error says nothing of which layout is right; nearness to a straight line does.
     layouts = [chain for chain in chains if chain.causes <= {Cause.RESHAPED, Cause.AXIS_ORDER, Cause.REORDERED}]
     if any(chain not in closest for chain in layouts):
         straightest = min(layouts, key=lambda chain: chain.case.sample.bend)
-        closest += [straightest] * (straightest.case.sample.bend < 0.5)
+        closest += [straightest] if straightest.case.sample.bend < _STRAIGHT_ENOUGH else []
     return [chain for chain in chains if chain in closest]
 
 
 def _ending_in(form: Form, chain: Chain) -> list[TensorFinding]:
-    if not chain.case.aligned or (form is regions and chain.steps and not _mostly_mended(chain)):
+    finding = next(form(chain), None) if chain.case.aligned else None
+    if finding is None:
         return []
-    finding = next(form(chain.case), None)
-    if finding is None or not (form is regions or chain.is_credible()):
-        return []
-    if isinstance(finding, WrongSlice) and any(isinstance(s.finding, Affine) and s.finding.axes for s in chain.steps):
-        return []  # one outlier spoils the fit of its whole channel
     steps = chain.findings()
     codes = as_codes(steps[-1], finding) if steps else None
     return [*steps[:-1], codes] if codes else [*steps, finding]
-
-
-def _mostly_mended(chain: Chain) -> bool:
-    """Before a region, the steps must have mended values outside it that nothing else would have."""
-    sample, before = chain.case.sample, chain.before(-1)
-    if Cause.SHIFTED in chain.causes or chain.drops_data:
-        return False
-    if before.aligned and not (sample.failing_share <= 0.6 * (failed := before.sample.failing_share) and failed > 0.2):
-        return False
-    return not (Cause.ACTIVATION in chain.causes and sample.is_curve) and sample.is_telling(chain.bits, ~sample.failing)

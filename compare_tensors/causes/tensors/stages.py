@@ -11,6 +11,7 @@ from compare_tensors.causes.tensors.clip import clipped
 from compare_tensors.causes.tensors.overflow import overflow
 from compare_tensors.causes.tensors.packing import packed
 from compare_tensors.causes.tensors.precision import precision
+from compare_tensors.causes.tensors.probe import RELATED, SCALED
 from compare_tensors.causes.tensors.quantized import quantized
 from compare_tensors.causes.tensors.regions import regions
 from compare_tensors.causes.tensors.reinterpret import wrong_dtype
@@ -21,7 +22,10 @@ from compare_tensors.results.findings import Cause
 from compare_tensors.results.tensor_findings import TensorFinding
 
 Proposer = Callable[[Case], Iterator[Step]]
-Form = Callable[[Case], Iterator[TensorFinding]]
+Form = Callable[[Chain], Iterator[TensorFinding]]
+
+_NEARLY_ALL = 0.9  # of the values
+_NOTHING_LEFT = 1e-4  # a misfit
 
 # Within a stage, the more specific cause comes first.
 SHAPE: tuple[Proposer, ...] = (reshaped, packed, axis_order, wrong_dtype)
@@ -33,8 +37,14 @@ VALUE: dict[Proposer, Cause] = {
     affine: Cause.AFFINE,
     mostly_scaled: Cause.AFFINE,
 }
+
+
+def _if_credible(find: Callable[[Case], Iterator[TensorFinding]]) -> Form:
+    return lambda chain: (finding for finding in find(chain.case) if chain.is_credible())
+
+
 # A chain ends when the ordinary comparison passes, or in one of these.
-FORMS: tuple[Form, ...] = (precision, quantized, rounding, regions)
+FORMS: tuple[Form, ...] = (*map(_if_credible, (precision, quantized, rounding)), regions)
 
 
 def extensions(chain: Chain) -> Iterator[Chain]:
@@ -43,9 +53,8 @@ def extensions(chain: Chain) -> Iterator[Chain]:
         for step in () if is_settled and propose not in VALUE else propose(case):
             if not case.aligned or not step.repairs or case.sample.faults >= step.repairs:
                 yield Chain(chain.start, (*chain.steps, *step.after, step))
-                # Neither of these leaves room for another layout.
-                is_settled |= propose is activation and step.result.sample.misfit < 1e-4
-                is_settled |= propose is shifted and step.result.passes
+                # This leaves no room for another layout.
+                is_settled |= propose is activation and step.result.sample.misfit < _NOTHING_LEFT
 
 
 def _proposers(chain: Chain) -> list[Proposer]:
@@ -62,7 +71,7 @@ def _proposers(chain: Chain) -> list[Proposer]:
     changes = [propose for propose, cause in VALUE.items() if cause not in causes]
     # Between equal shapes, the likeliest go first. If the sides rise and fall together, that is a change of value.
     early: list[Proposer] = []
-    if len(proposers) > 1 and case.sample.failing_share > 0.9 and case.score > 0.7:
-        early = [wrong_dtype, *changes] if case.score > 1.1 else [activation]
+    if len(proposers) > 1 and case.sample.failing_share > _NEARLY_ALL and case.score > RELATED:
+        early = [wrong_dtype, *changes] if case.score > SCALED else [activation]
     proposers.sort(key=lambda propose: propose in (packed, wrong_dtype))
     return sorted(proposers + changes, key=lambda propose: propose not in early)

@@ -85,15 +85,7 @@ def flip(tensor: Tensor, axis: int) -> Tensor:
 
 def roll(tensor: Tensor, axis: int, offset: int) -> Tensor:
     """Index i along `axis` holds what was at i + offset, around the end."""
-    length = tensor.shape[axis]
-
-    def read(box: Box) -> np.ndarray:
-        start = (box[axis].start + offset) % length
-        stop = start + extent(box)[axis]
-        spans = [slice(start, min(stop, length))] + [slice(0, stop - length)] * (stop > length)
-        return np.concatenate([tensor.read(replaced(box, axis, span)) for span in spans], axis)
-
-    return Derived(tensor, tensor.shape, read, take(tensor, axis, lambda index: (index + offset) % length).at)
+    return take(tensor, axis, lambda index: (index + offset) % tensor.shape[axis])
 
 
 def take(tensor: Tensor, axis: int, source_of: Callable[[np.ndarray], np.ndarray]) -> Derived:
