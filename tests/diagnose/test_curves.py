@@ -50,10 +50,20 @@ def test_a_gelu_is_no_relu(dtype, shape):
     assert not causes(diagnosed(*stored(noise(*shape) * 3, CURVES["gelu"], dtype)))
 
 
+def test_a_tanh_that_only_brings_an_arctangent_within_the_tolerance_is_no_cause():
+    x = noise(200) * np.float32(0.3)
+    assert not causes(diagnosed(x, np.arctan(x), atol=0.053))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_half_a_pixel_is_no_shift(seed):
     pair = stored(smooth(3, 40, 40, seed=seed), lambda x: (x + np.roll(x, 1, -1)) / 2, np.float16)
     assert "shifted" not in causes(diagnosed(*pair)) + causes(diagnosed(*pair[::-1]))
+
+
+def test_nor_is_a_blur_whose_wrong_edge_a_shift_would_cut_off():
+    x = smooth(20, 20, seed=209) * np.float32(0.1)
+    assert not causes(diagnosed(x, (x + np.roll(x, 1, 0)) / 2, atol=0.02))
 
 
 @pytest.mark.parametrize("dtype", HALVES)
