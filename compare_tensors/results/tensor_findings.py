@@ -92,7 +92,7 @@ class ReferenceTransposed(TensorFinding):
 
 
 @dataclass(frozen=True)
-class ChannelsMoved(TensorFinding):
+class ChannelsTransposed(TensorFinding):
     """Of an image that was also resized: candidate.transpose(order).reshape(shape) has them in place."""
 
     cause = Cause.AXIS_ORDER

@@ -8,7 +8,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import all_whole, centred, dot, rms, unexplained
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.clip import cuts_enough
 from compare_tensors.causes.tensors.constants import familiar_scale, simplest_scale
 from compare_tensors.causes.tensors.curves import activation_step
@@ -82,7 +82,7 @@ def _l2_norm(axis: int) -> _Activation:
     return _Activation("l2-norm", of, reach, axis)
 
 
-def activation(case: Case) -> Iterator[Step]:
+def activation(case: Case) -> Iterator[Proposal]:
     if case.is_complex:
         return
     for role in ROLES:  # the side that has the activation
@@ -95,12 +95,12 @@ def activation(case: Case) -> Iterator[Step]:
                 yield replace(_step(first.result, role, kind), after=(first,))
 
 
-def _step(case: Case, role: Role, kind: _Activation) -> Step:
+def _step(case: Case, role: Role, kind: _Activation) -> Proposal:
     result = case.changed(opposite(role), kind.of(case.tensor(opposite(role))))
     return activation_step(case, Activated(role, kind.name, kind.axis), result, 4, 0 if kind.name == "relu" else 3)
 
 
-def _temperature(case: Case, role: Role, scale: float) -> Step:
+def _temperature(case: Case, role: Role, scale: float) -> Proposal:
     """The side that lacks the activation is multiplied first."""
     familiar, source = familiar_scale(scale, 1e-4 * abs(scale), case.shape), opposite(role)
     slack = 1e-12 if case.is_double else 3e-6
@@ -108,14 +108,14 @@ def _temperature(case: Case, role: Role, scale: float) -> Step:
     # Over a narrow range, and in half precision, an exponential cannot be told from a power.
     x = case.sample.sides(source)[0]
     is_like_a_power = rms(centred(x)) < 0.3 * rms(x) < 1.2 / abs(scale) and case.tolerance.rtol > 2e-3
-    return Step(
+    return Proposal(
         Temperature(role, scale, familiar[1] if familiar else None),
         case.changed(source, mapped(case.tensor(source), lambda x: x * scale)),
         bits=math.inf if is_like_a_power else 12,
     )
 
 
-def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> Iterator[Step]:
+def _after_rounding(case: Case, role: Role, kind: _Activation, step: Proposal) -> Iterator[Proposal]:
     """A lower precision before the activation, which leaves its results on no lattice."""
     left, source = step.result.sample, opposite(role)
     if left.misfit > 0.1 or not left.failing.any() or kind.name == "relu":
@@ -125,7 +125,7 @@ def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> It
     if stored:
         if not all_whole(values) and everywhere(stored.holds, case.pair.mask, mapped(tensor, np.asarray)):
             mended = _within_reach(step.result, role, kind, tensor, stored)
-            yield Step(RoundedFirst(source, stored.name, is_activated=False), mended, after=(step,))
+            yield Proposal(RoundedFirst(source, stored.name, is_activated=False), mended, after=(step,))
         return
     # The side with the activation may have started from rounded values; rounding ours alike then gives its results.
     glance = choose_grid(case.shape, size=max(16, 2**14 // (1 if kind.axis is None else case.shape[kind.axis])))
@@ -150,7 +150,7 @@ def _after_rounding(case: Case, role: Role, kind: _Activation, step: Step) -> It
         second = _step(rounded, role, kind)
         if not (is_exact := second.result.passes):
             second = replace(second, result=_within_reach(second.result, role, kind, tensor, form))
-        yield replace(second, after=(Step(RoundedFirst(role, form.name, True, is_exact), rounded),))
+        yield replace(second, after=(Proposal(RoundedFirst(role, form.name, True, is_exact), rounded),))
 
 
 def _within_reach(case: Case, role: Role, kind: _Activation, before: Tensor, form: FloatFormat) -> Case:

@@ -9,7 +9,7 @@ import numpy as np
 from compare_tensors.causes.fits import all_whole, median
 from compare_tensors.causes.proof import BITS_PER_NUMBER
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Chain, Step
+from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.constants import (
     familiar_normalisation,
     familiar_scale,
@@ -27,7 +27,7 @@ from compare_tensors.noise.masks import MASKED
 from compare_tensors.results.tensor_findings import Affine, Normalisation, Role, Shifted, opposite
 
 
-def affine(case: Case) -> Iterator[Step]:
+def affine(case: Case) -> Iterator[Proposal]:
     sample, line = case.sample, best_line(case)
     if line is None:
         return
@@ -45,7 +45,7 @@ def affine(case: Case) -> Iterator[Step]:
         yield from steps
 
 
-def _as_preprocessing(case: Case, line: Line) -> Iterator[Step]:
+def _as_preprocessing(case: Case, line: Line) -> Iterator[Proposal]:
     """Rounding afterwards pulls a fit a little off, and only the exact numbers show that rounding."""
     known = preprocessing_near(line.scale.ravel(), line.offset.ravel()) if line.scale.size <= COLOURS else None
     if known is None:
@@ -60,7 +60,7 @@ def _as_preprocessing(case: Case, line: Line) -> Iterator[Step]:
         yield from (step for step in _steps(case, exact, 1) if step.result.sample.failing_share)
 
 
-def mostly_scaled(case: Case) -> Iterator[Step]:
+def mostly_scaled(case: Case) -> Iterator[Proposal]:
     """A scale that most values share exactly. A wrong region elsewhere would pull a least-squares fit away from it."""
     sample = case.sample
     x, y = sample.sides()
@@ -80,7 +80,7 @@ def mostly_scaled(case: Case) -> Iterator[Step]:
         yield next(_steps(case, Line((), "scale", scale * unit, 0 * unit), 1))
 
 
-def _steps(case: Case, line: Line, parameters: int, provable: bool = True) -> Iterator[Step]:
+def _steps(case: Case, line: Line, parameters: int, provable: bool = True) -> Iterator[Proposal]:
     """Undo it on the candidate; or do it to the reference, which keeps a candidate's rounding in sight."""
     sample, parameters, changed = case.sample, max(1, parameters), line.changed.mean()
     is_partial = bool(line.varies) and (changed <= 0.5 or (changed < 1 and len(line.varies) > 1))  # as a region is
@@ -104,7 +104,7 @@ def _steps(case: Case, line: Line, parameters: int, provable: bool = True) -> It
             spares_masks=bool(sample.blanked.any()),
         )
         result = case.changed(role, _transformed(case, finding, factors, line.offset))
-        yield Step(finding, result, bits, 3 * parameters + 1, is_doubtful=is_partial, is_lookalike=_is_lookalike)
+        yield Proposal(finding, result, bits, 3 * parameters + 1, is_doubtful=is_partial, is_lookalike=_is_lookalike)
 
 
 def _constant(line: Line, shape: Shape) -> str | Normalisation | None:

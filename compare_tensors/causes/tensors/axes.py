@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import rms
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Chain, Step
+from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.probe import MARGIN, Probe
 from compare_tensors.causes.tensors.reorder import reversed_axis
 from compare_tensors.causes.tensors.sample import COLOURS, FEW, UNRELATED
@@ -26,11 +26,13 @@ _MOST_WITH_COLOURS = 5  # axes longer than one, whose orders are tried together 
 _EXACT = 1.6  # a score that leaves no room for a better layout
 
 
-def reshaped(case: Case) -> Iterator[Step]:
+def reshaped(case: Case) -> Iterator[Proposal]:
     if not case.aligned and case.pair.reference.size == case.pair.candidate.size:
         result = case.moved("candidate", lambda tensor: reshape(tensor, case.shape))
         finding, is_doubtful = Reshaped(case.shape, case.pair.candidate.shape), result.sample.misfit > 0.01
-        yield Step(finding, result, 0, 0, is_evident=True, is_doubtful=is_doubtful, is_lookalike=_passes_in_any_order)
+        yield Proposal(
+            finding, result, 0, 0, is_evident=True, is_doubtful=is_doubtful, is_lookalike=_passes_in_any_order
+        )
 
 
 def _passes_in_any_order(chain: Chain) -> bool:
@@ -50,7 +52,7 @@ def too_small_to_search(pair: Pair, options: Options) -> list[Reshaped]:
     )
 
 
-def axis_order(case: Case) -> Iterator[Step]:
+def axis_order(case: Case) -> Iterator[Proposal]:
     """Either side may be the other's transpose, whatever shape it was then given."""
     if case.pair.reference.size != case.pair.candidate.size:
         return
@@ -62,7 +64,7 @@ def axis_order(case: Case) -> Iterator[Step]:
             yield step
 
 
-def _by_all_values(case: Case) -> Iterator[Step]:
+def _by_all_values(case: Case) -> Iterator[Proposal]:
     reference, candidate = case.pair.reference, case.pair.candidate
     exhaustive = 8 if isinstance(candidate, ArrayTensor) else 5
     ours, theirs = _orders(reference.shape, exhaustive), _orders(candidate.shape, exhaustive)
@@ -96,7 +98,7 @@ def _by_all_values(case: Case) -> Iterator[Step]:
             yield _stored_as(case, admitted[i], math.log2(len(admitted)) - 6 * (not case.aligned))
 
 
-def _by_colour_planes(case: Case) -> Iterator[Step]:
+def _by_colour_planes(case: Case) -> Iterator[Proposal]:
     """Under BGR the right order of axes scores no better than a wrong one, so the two are looked for together."""
     if found := _colour_layout(case, "reference"):
         order, axis, bits = found
@@ -136,7 +138,7 @@ def _colour_layout(case: Case, role: Role) -> tuple[np.ndarray, int | None, floa
     return best
 
 
-def _stored_as(case: Case, moved: np.ndarray, bits: float) -> Step:
+def _stored_as(case: Case, moved: np.ndarray, bits: float) -> Proposal:
     """The candidate holds reference.transpose(axes)."""
     given = case.pair.candidate.shape
     axes = _with_unit_axes(case.shape, moved, given)
@@ -144,10 +146,10 @@ def _stored_as(case: Case, moved: np.ndarray, bits: float) -> Step:
     earlier = case.options.transpose or range(len(back))
     flag = tuple(earlier[axis] % len(back) for axis in back) if stored == given else ()
     result = case.moved("candidate", lambda tensor: transpose(reshape(tensor, stored), back))
-    return Step(CandidateTransposed(axes, stored, given, flag), result, bits)
+    return Proposal(CandidateTransposed(axes, stored, given, flag), result, bits)
 
 
-def _transposed_back(case: Case, moved: np.ndarray, bits: float, role: Role = "candidate") -> Step:
+def _transposed_back(case: Case, moved: np.ndarray, bits: float, role: Role = "candidate") -> Proposal:
     """The reference holds candidate.transpose(axes). Undone on the reference, its channels get an axis to scale."""
     shape = case.pair.candidate.shape
     axes = _with_unit_axes(shape, moved, case.shape)
@@ -158,7 +160,7 @@ def _transposed_back(case: Case, moved: np.ndarray, bits: float, role: Role = "c
             return reshape(transpose(tensor, axes), case.shape)
         return transpose(reshape(tensor, stored), np.argsort(axes).tolist())
 
-    return Step(ReferenceTransposed(axes, stored, case.shape, role), case.moved(role, move), bits)
+    return Proposal(ReferenceTransposed(axes, stored, case.shape, role), case.moved(role, move), bits)
 
 
 def _with_unit_axes(shape: Shape, moved: np.ndarray, wanted: Shape) -> Shape:

@@ -15,14 +15,14 @@ _NOT_UNDONE = {Cause.ACTIVATION, Cause.PRECISION, Cause.OVERFLOW, Cause.RESIZED}
 
 
 @dataclass(frozen=True)
-class Step:
-    """A proposal: a cause, the case that is left once it is accounted for, and its proposer's caveats."""
+class Proposal:
+    """A step of a chain: a cause, the case that is left once it is accounted for, and its proposer's caveats."""
 
     finding: TensorFinding
     result: Case
     bits: float = 4.0  # what choosing this one among its kind could buy by chance, on the sample; inf for a hint
     repairs: int = 4  # the independent failing values that it must have to work on
-    after: tuple[Step, ...] = ()  # steps that come with it and before it
+    after: tuple[Proposal, ...] = ()  # steps that come with it and before it
     is_evident: bool = False  # the shapes show it, so the values need only pass
     is_doubtful: bool = False  # if it holds, something simpler still may
     drops_data: bool = False  # it leaves out values that may matter, so no other order or region is sought under it
@@ -33,7 +33,7 @@ class Step:
 @dataclass(frozen=True, eq=False)
 class Chain:
     start: Case
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Proposal, ...] = ()
 
     @property
     def case(self) -> Case:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.reorder import reversed_axis
 from compare_tensors.causes.tensors.sample import COLOURS
 from compare_tensors.core.tensor import ArrayTensor, Shape
-from compare_tensors.results.tensor_findings import ChannelsMoved, Reshaped
+from compare_tensors.results.tensor_findings import ChannelsTransposed, Reshaped
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Arrangement:
         moved = np.moveaxis(values, self.held, self.axis).reshape(self._shape(values.shape))
         return np.flip(moved, self.axis) if self.is_reversed else moved
 
-    def steps(self, case: Case, values: np.ndarray) -> tuple[Step, ...]:
+    def steps(self, case: Case, values: np.ndarray) -> tuple[Proposal, ...]:
         """`values` are the candidate's."""
-        steps: list[Step] = []
+        steps: list[Proposal] = []
 
         def holding(arranged: np.ndarray) -> Case:
             return case.moved("candidate", lambda tensor: ArrayTensor(arranged, tensor.origin))
@@ -37,9 +37,11 @@ class Arrangement:
         if self.held != self.axis:
             order = [*range(values.ndim)]
             order.insert(self.axis % values.ndim, order.pop(self.held))
-            steps.append(Step(ChannelsMoved(tuple(order), plain.shape, are_last=self.held == -1), holding(plain)))
+            steps.append(
+                Proposal(ChannelsTransposed(tuple(order), plain.shape, are_last=self.held == -1), holding(plain))
+            )
         elif values.ndim != self.rank:
-            steps.append(Step(Reshaped(plain.shape, values.shape, is_batch_axis=True), holding(plain)))
+            steps.append(Proposal(Reshaped(plain.shape, values.shape, is_batch_axis=True), holding(plain)))
         if self.is_reversed:
             step = reversed_axis(holding(plain), self.axis % self.rank)
             steps.append(replace(step, result=holding(self.of(values))))

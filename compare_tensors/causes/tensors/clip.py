@@ -7,7 +7,7 @@ import numpy as np
 
 from compare_tensors.causes.proof import LEAST_BITS
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.curves import activation_step
 from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.causes.tensors.views import mapped
@@ -18,7 +18,7 @@ from compare_tensors.results.tensor_findings import Clipped, Role, opposite
 _FAMILIAR = (0, 1, -1, 6, 255)
 
 
-def clipped(case: Case) -> Iterator[Step]:
+def clipped(case: Case) -> Iterator[Proposal]:
     if case.is_complex:
         return
     sample = case.sample
@@ -60,7 +60,7 @@ def _ends(values: np.ndarray) -> tuple[float, float]:
     return np.fmin.reduce(values, None, initial=np.inf), np.fmax.reduce(values, None, initial=-np.inf)
 
 
-def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Step]:
+def _with_bounds(case: Case, role: Role, noise: float) -> Iterator[Proposal]:
     source, tolerance = opposite(role), case.tolerance
     lows, highs = _over_boxes(case, role, _ends)
     low, high = float(lows.min()), float(highs.max())

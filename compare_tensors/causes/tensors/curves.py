@@ -7,7 +7,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import all_whole, dot, least_squares, median, rms, trend
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Chain, Step
+from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.constants import familiar_normalisation, is_range_of_pixels
 from compare_tensors.causes.tensors.lines import Line, weights
 from compare_tensors.causes.tensors.sample import Sample
@@ -86,7 +86,7 @@ def mimics_a_curve(chain: Chain) -> bool:
     return not chain.case.sample.misfit < _CLOSER_THAN_A_LINE * chain.before(-2).sample.bend
 
 
-def activation_step(case: Case, finding: Activated | Clipped, result: Case, bits: float, repairs: int) -> Step:
+def activation_step(case: Case, finding: Activated | Clipped, result: Case, bits: float, repairs: int) -> Proposal:
     is_relu = finding.function == "relu" if isinstance(finding, Activated) else (finding.low, finding.high) == (0, None)
 
     def is_lookalike(chain: Chain) -> bool:
@@ -96,7 +96,7 @@ def activation_step(case: Case, finding: Activated | Clipped, result: Case, bits
 
     # One that changes little may be flattening noise on values that have been through it already.
     changes_little = case.sample.failing_share < 0.5 or case.sample.misfit < 1
-    return Step(finding, result, bits, repairs, erases_noise=changes_little, is_lookalike=is_lookalike)
+    return Proposal(finding, result, bits, repairs, erases_noise=changes_little, is_lookalike=is_lookalike)
 
 
 def _leaves_a_curve(sample: Sample) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.clip import cuts_enough
 from compare_tensors.causes.tensors.sample import ROLES
 from compare_tensors.causes.tensors.views import apply
@@ -47,7 +47,7 @@ _RANGES = sorted(_FLOATS, key=lambda r: -r.high) + [
 ]
 
 
-def overflow(case: Case) -> Iterator[Step]:
+def overflow(case: Case) -> Iterator[Proposal]:
     if case.is_complex:
         return
     sample = case.sample
@@ -84,7 +84,7 @@ def _telling(limits: _Range, how: OverflowKind, true: np.ndarray, stored: np.nda
     return form.precision != "fp8" or bool(form.holds(stored).all())
 
 
-def _step(case: Case, role: Role, limits: _Range, how: OverflowKind) -> Step:
+def _step(case: Case, role: Role, limits: _Range, how: OverflowKind) -> Proposal:
     source, narrow = case.tensor(opposite(role)), case.tensor(role)
     dtype = working_dtype(source.dtype, narrow.dtype)
 
@@ -93,4 +93,4 @@ def _step(case: Case, role: Role, limits: _Range, how: OverflowKind) -> Step:
 
     mask = apply(counted, np.dtype(bool), source, narrow, *([case.pair.mask] if case.pair.mask else []))
     finding = Overflowed(role, limits.name, limits.low, limits.high, how, is_integral(source.dtype))
-    return Step(finding, case.with_pair(replace(case.pair, mask=mask)), repairs=0)
+    return Proposal(finding, case.with_pair(replace(case.pair, mask=mask)), repairs=0)

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.probe import MARGIN, PROMISING, Probe
 from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.causes.tensors.views import flat_part, replaced, reshape, transpose, window
@@ -56,7 +56,7 @@ class _Blocked:
     def is_padding(self, at: Points) -> np.ndarray:
         return at[self.outer] * self.block + at[-1] >= self.shape[self.axis]
 
-    def step(self, case: Case, role: Role) -> Step:
+    def step(self, case: Case, role: Role) -> Proposal:
         back = np.argsort(self.order).tolist()
         back.insert(self.axis + 1, len(self.shape))
         padded = replaced(self.shape, self.axis, self.blocks * self.block)
@@ -65,7 +65,7 @@ class _Blocked:
             return window(reshape(transpose(reshape(tensor, self.stored), back), padded), whole(self.shape))
 
         finding = InBlocks(role, self.shape, self.stored, _padding(self, case.tensor(role)), self.axis, tuple(back))
-        return Step(finding, case.moved(role, unpack), drops_data=finding.padding == "values")
+        return Proposal(finding, case.moved(role, unpack), drops_data=finding.padding == "values")
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ class _Padded:
     def is_padding(self, at: Points) -> np.ndarray:
         return np.any([index >= length for index, length in zip(at, self.rows, strict=True)], 0)
 
-    def step(self, case: Case, role: Role) -> Step:
+    def step(self, case: Case, role: Role) -> Proposal:
         tensor = case.tensor(role)
         finding = PaddedRows(role, self.shape, self.stored, _padding(self, tensor), self.rows, tensor.shape)
         result = case.moved(role, lambda t: reshape(window(reshape(t, self.stored), whole(self.rows)), self.shape))
-        return Step(finding, result, drops_data=finding.padding == "values")
+        return Proposal(finding, result, drops_data=finding.padding == "values")
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Skewed:
         row, within = np.divmod(np.array(row_major_strides(self.shape)) @ indices, self.length)
         return np.where(row < math.prod(self.shape) // self.pitch, row * self.pitch + within, -1)
 
-    def step(self, case: Case, role: Role) -> Step:
+    def step(self, case: Case, role: Role) -> Proposal:
         rows = math.prod(self.shape) // self.pitch
 
         def rows_of(tensor: Tensor, pitch: int) -> Tensor:
@@ -112,7 +112,7 @@ class _Skewed:
         mask = case.pair.mask and rows_of(case.pair.mask, pitches[0])
         pair = Pair(rows_of(case.pair.reference, pitches[0]), rows_of(case.pair.candidate, pitches[1]), mask)
         finding = SkewedRows(role, (rows, self.length), (rows, self.pitch), padding=None)
-        return Step(finding, case.with_pair(pair), bits=8, drops_data=True)
+        return Proposal(finding, case.with_pair(pair), bits=8, drops_data=True)
 
 
 def _padding(layout: _Blocked | _Padded, tensor: Tensor) -> Padding:
@@ -123,7 +123,7 @@ def _padding(layout: _Blocked | _Padded, tensor: Tensor) -> Padding:
     return "values" if levels > 1 else "constant" if levels else None
 
 
-def packed(case: Case) -> Iterator[Step]:
+def packed(case: Case) -> Iterator[Proposal]:
     for role in ROLES:
         plain, other = case.tensor(opposite(role)), case.tensor(role)
         layouts = _layouts(plain.shape, other.shape) if plain.size <= other.size <= 64 * plain.size else []

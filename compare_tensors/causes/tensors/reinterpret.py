@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import all_whole
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.causes.tensors.views import both, flat_part, reshape
 from compare_tensors.core.dtypes import ML_NAMES, kind_of, parse_dtype
@@ -53,7 +53,7 @@ class _Reading:
         return Derived(source, (count,), read, at, self.true, order=(0,))
 
 
-def wrong_dtype(case: Case) -> Iterator[Step]:
+def wrong_dtype(case: Case) -> Iterator[Proposal]:
     # Of all misreadings, only that of an integer's sign leaves most values right or nearly so.
     if case.is_complex or (case.is_in_place and not all_whole(case.sample.reference)):
         return
@@ -143,7 +143,7 @@ def _wildness(values: np.ndarray) -> float:
     return float(np.nan_to_num(np.abs(np.log2(sizes)), nan=128, posinf=128).mean()) if sizes.size else 0.0
 
 
-def _step(case: Case, role: Role, reading: _Reading, count: int) -> Step:
+def _step(case: Case, role: Role, reading: _Reading, count: int) -> Proposal:
     garbled, sound = case.tensor(role), case.tensor(opposite(role))
     line = reading.tensor(garbled, count)
     if count == sound.size:
@@ -161,4 +161,4 @@ def _step(case: Case, role: Role, reading: _Reading, count: int) -> Step:
         shape=sound.shape,
         given=garbled.shape,
     )
-    return Step(finding, case.with_pair(pair).rejudged(), bits=6)
+    return Proposal(finding, case.with_pair(pair).rejudged(), bits=6)

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.probe import PERFECT
 from compare_tensors.causes.tensors.sample import ROLES, Sample, real
 from compare_tensors.causes.tensors.views import flip, take
@@ -38,7 +38,7 @@ class _Order:
         return lambda index: index % (length // self.groups) * self.groups + index // (length // self.groups)
 
 
-def reordered(case: Case) -> Iterator[Step]:
+def reordered(case: Case) -> Iterator[Proposal]:
     if not case.aligned:
         return
     orders, candidate = _familiar(case.shape), case.pair.candidate
@@ -70,11 +70,11 @@ def _familiar(shape: Shape) -> list[_Order]:
     ]
 
 
-def reversed_axis(case: Case, axis: int, role: Role = "candidate") -> Step:
+def reversed_axis(case: Case, axis: int, role: Role = "candidate") -> Proposal:
     return _familiar_step(case, _Order((axis,)), 4, role)
 
 
-def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candidate") -> Step:
+def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candidate") -> Proposal:
     axis, length = order.axes[0], case.tensor(role).shape[order.axes[0]]
 
     def move(tensor: Tensor) -> Tensor:
@@ -83,11 +83,11 @@ def _familiar_step(case: Case, order: _Order, bits: float, role: Role = "candida
         return tensor
 
     finding = Interleaved(axis, length, order.groups) if order.groups else Flipped(order.axes, length, role)
-    return Step(finding, case.moved(role, move), bits)
+    return Proposal(finding, case.moved(role, move), bits)
 
 
-def permuted(case: Case) -> Iterator[Step]:
-    """Any order of one axis, provided that each slice holds enough values to say where it came from."""
+def permuted(case: Case) -> Iterator[Proposal]:
+    """An arbitrary order of one axis, provided that each slice holds enough values to say where it came from."""
     if not case.aligned:
         return
     size = case.pair.reference.size
@@ -165,13 +165,13 @@ def _correlated(sample: Sample, axis: int) -> np.ndarray | None:
     return order
 
 
-def _permutation_step(case: Case, axis: int, order: np.ndarray) -> Step:
+def _permutation_step(case: Case, axis: int, order: np.ndarray) -> Proposal:
     seen = int(np.count_nonzero(order[case.sample.grid[axis]] != case.sample.grid[axis]))  # moved, and in the sample
     result = case.moved("candidate", lambda tensor: take(tensor, axis, order.__getitem__))
-    return Step(Permuted(axis, tuple(order.tolist())), result, seen * math.log2(len(order)), 4 + seen // 2)
+    return Proposal(Permuted(axis, tuple(order.tolist())), result, seen * math.log2(len(order)), 4 + seen // 2)
 
 
-def sorted_values(case: Case) -> Iterator[Step]:
+def sorted_values(case: Case) -> Iterator[Proposal]:
     """Each row sorted by itself. Sorting makes any two large draws alike, so only near-identity counts."""
     if not case.aligned or case.is_complex or case.pair.mask is not None:
         return
@@ -188,4 +188,4 @@ def sorted_values(case: Case) -> Iterator[Step]:
         ordered = ArrayTensor(np.flip(values, axis) if descending else values, other.origin)
         result = case.with_pair(replace(case.pair, **{opposite(role): ordered}))
         if result.sample.misfit < 1e-8:
-            yield Step(SortedAlong(role, axis, descending), result, bits=16)
+            yield Proposal(SortedAlong(role, axis, descending), result, bits=16)

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import correlation
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Step
+from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.channels import arrangements
 from compare_tensors.causes.tensors.sample import ROLES, real
 from compare_tensors.core.grid import choose_grid
@@ -40,7 +40,7 @@ _COMMON: tuple[dict[str, object], ...] = (
 )
 
 
-def resized(case: Case) -> Iterator[Step]:
+def resized(case: Case) -> Iterator[Proposal]:
     """Of the candidate as it is; then with its channels moved or reversed, if that makes the sides more alike."""
     reference, candidate = case.pair.reference, case.pair.candidate
     if case.is_complex or not (isinstance(reference, ArrayTensor) and isinstance(candidate, ArrayTensor)):
@@ -58,7 +58,7 @@ def resized(case: Case) -> Iterator[Step]:
             yield replace(step, after=first)
 
 
-def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterator[Step]:
+def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterator[Proposal]:
     """The resize that is identified; failing that, the closest common one, for other causes to build on."""
     axes, large = _changed_axes(reference, candidate), max(candidate, reference, key=np.size)
     arrays: dict[Role, np.ndarray] = {"reference": _native(reference), "candidate": _native(candidate)}
@@ -138,7 +138,7 @@ def _common(x: np.ndarray, shape: Shape, kwargs: dict[str, object]) -> np.ndarra
     return resize_impl.emulate("onnx", x.astype(working_dtype(x.dtype), copy=False), sizes=list(shape), **kwargs)
 
 
-def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: bool) -> Iterator[Step]:
+def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: bool) -> Iterator[Proposal]:
     """`role` is the side that was resized."""
     import resize_impl
     from resize_impl.identification.naming import name_resize
@@ -156,10 +156,10 @@ def _identified(case: Case, role: Role, x: np.ndarray, y: np.ndarray, thorough: 
 
 def _step(
     case: Case, role: Role, values: np.ndarray, framework: str, kwargs: dict[str, object], match: "Match | None" = None
-) -> Step:
+) -> Proposal:
     source = case.tensor(opposite(role))
     widened_to = str(values.dtype) if values.dtype != source.dtype else None
     is_loose = framework == "opencv" and source.dtype == np.uint8 and bool(match and match.max_abs)  # as its builds are
     finding = Resized(role, source.shape, values.shape, framework, kwargs, widened_to, match, is_loose)
     result = case.changed(opposite(role), ArrayTensor(values, source.origin))
-    return Step(finding, replace(result, tolerance=Tolerance(1.0, 0.0)) if is_loose else result, bits=10)
+    return Proposal(finding, replace(result, tolerance=Tolerance(1.0, 0.0)) if is_loose else result, bits=10)

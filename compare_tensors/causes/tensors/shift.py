@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_tensors.causes.fits import median
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Chain, Step
+from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.probe import PERFECT, PROMISING
 from compare_tensors.causes.tensors.views import both, replaced, reshape, roll, window
 from compare_tensors.core.tensor import Box, Pair, Shape, row_major_strides
@@ -19,7 +19,7 @@ from compare_tensors.results.tensor_findings import Margins, Shifted
 _REACH, _REACH_OF_TWO, _REACH_FLAT = 16, 4, 32
 
 
-def shifted(case: Case) -> Iterator[Step]:
+def shifted(case: Case) -> Iterator[Proposal]:
     reference, candidate = case.pair.reference, case.pair.candidate
     offsets = _offsets(reference.shape, candidate.shape)
     # In memory order: a header that was read as values, or a pointer that is off.
@@ -97,7 +97,7 @@ def _offsets(shape: Shape, other: Shape) -> np.ndarray:
     return np.array(found, np.intp).reshape(-1, len(shape))
 
 
-def _wrapped(case: Case, offsets: Shape, bits: float) -> Iterator[Step]:
+def _wrapped(case: Case, offsets: Shape, bits: float) -> Iterator[Proposal]:
     if not case.aligned:
         return
     axes = tuple(axis for axis, offset in enumerate(offsets) if offset)
@@ -108,10 +108,10 @@ def _wrapped(case: Case, offsets: Shape, bits: float) -> Iterator[Step]:
     seam = tuple(length - 1 if offset > 0 else 0 for length, offset in zip(case.shape, offsets, strict=True))
     glance = result.draw((seam,), 512)
     if not glance.failing_share:
-        yield Step(Shifted(offsets, overlap=None), result, bits, is_lookalike=_only_cuts_an_edge)
+        yield Proposal(Shifted(offsets, overlap=None), result, bits, is_lookalike=_only_cuts_an_edge)
 
 
-def _overlapping(case: Case, offsets: Shape, bits: float, is_flat: bool = False) -> Step:
+def _overlapping(case: Case, offsets: Shape, bits: float, is_flat: bool = False) -> Proposal:
     """Doubtful, since a ramp that is offset is also shifted."""
     pair = both(case.pair, lambda tensor: reshape(tensor, (tensor.size,))) if is_flat else case.pair
     spans = zip(pair.reference.shape, pair.candidate.shape, offsets, strict=True)
@@ -121,7 +121,7 @@ def _overlapping(case: Case, offsets: Shape, bits: float, is_flat: bool = False)
     mask = pair.mask and window(pair.mask, ours)
     result = case.with_pair(Pair(window(pair.reference, ours), window(pair.candidate, theirs), mask))
     finding = Shifted(offsets, overlap, not case.aligned, is_flat)
-    return Step(
+    return Proposal(
         finding, result if case.aligned else result.rejudged(), bits, is_doubtful=True, is_lookalike=_only_cuts_an_edge
     )
 

@@ -6,7 +6,7 @@ from compare_tensors.causes.tensors.activation import activation
 from compare_tensors.causes.tensors.affine import affine, mostly_scaled
 from compare_tensors.causes.tensors.axes import axis_order, reshaped
 from compare_tensors.causes.tensors.case import Case
-from compare_tensors.causes.tensors.chain import Chain, Step
+from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.clip import clipped
 from compare_tensors.causes.tensors.overflow import overflow
 from compare_tensors.causes.tensors.packing import packed
@@ -21,7 +21,7 @@ from compare_tensors.causes.tensors.shift import shifted
 from compare_tensors.results.findings import Cause
 from compare_tensors.results.tensor_findings import TensorFinding
 
-Proposer = Callable[[Case], Iterator[Step]]
+Proposer = Callable[[Case], Iterator[Proposal]]
 Form = Callable[[Chain], Iterator[TensorFinding]]
 
 _NEARLY_ALL = 0.9  # of the values

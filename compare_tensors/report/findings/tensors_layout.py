@@ -68,7 +68,7 @@ def _reference_transposed(it: found.ReferenceTransposed) -> Worded:
 
 
 @worded.register
-def _channels_moved(it: found.ChannelsMoved) -> Worded:
+def _channels_moved(it: found.ChannelsTransposed) -> Worded:
     summary = f"The candidate has its channels {'last' if it.are_last else 'first'}"
     fix = f"candidate = candidate.transpose({it.order})"
     if len(it.order) != len(it.shape):
