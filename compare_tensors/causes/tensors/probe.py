@@ -66,12 +66,15 @@ class Probe:
         theirs = values[:, 1::2] - firsts
         equal = np.abs(firsts - self._firsts[:count]) <= self._allowed[:count]
         paired = inside[:, ::2] & inside[:, 1::2]
-        signs = np.sign(ours) * np.sign(theirs)
-        paired &= ~np.isnan(signs)
-        concordance = signs.sum(1, where=paired) / np.maximum(paired.sum(1), count / 4)
-        agreement = (equal & inside[:, ::2]).sum(1) / np.maximum(inside[:, ::2].sum(1), count / 4)
-        paired &= np.isfinite(ours + theirs)
-        ours, theirs = np.where(paired, ours, 0), np.where(paired, theirs, 0)
+        if paired.all() and np.isfinite(theirs.sum() + ours.sum()):
+            concordance, agreement = np.sign(theirs) @ np.sign(ours) / count, equal.sum(1) / count
+        else:
+            signs = np.sign(ours) * np.sign(theirs)
+            paired &= ~np.isnan(signs)
+            concordance = signs.sum(1, where=paired) / np.maximum(paired.sum(1), count / 4)
+            agreement = (equal & inside[:, ::2]).sum(1) / np.maximum(inside[:, ::2].sum(1), count / 4)
+            paired &= np.isfinite(ours + theirs)
+            ours, theirs = np.where(paired, ours, 0), np.where(paired, theirs, 0)
         cosine = np.abs(np.vecdot(ours, theirs)) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
         return np.asarray(np.abs(concordance) + 0.5 * agreement + 0.2 * np.where(cosine <= 1.001, cosine, 0))
 

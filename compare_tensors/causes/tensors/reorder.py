@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from compare_tensors.causes.fits import centred, rms, unexplained
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.probe import PERFECT
@@ -92,7 +93,7 @@ def permuted(case: Case) -> Iterator[Proposal]:
         return
     size = case.pair.reference.size
     for axis, length in enumerate(case.shape):
-        if not 2 < length <= min(size // 3, _LONGEST):
+        if not 2 < length <= min(size // 3, _LONGEST) or _sums_are_unrelated(case, axis):
             continue
         sample = case.draw(case.mismatches, 64 if length <= _LONGEST_CORRELATED else 2, axis)
         order = None
@@ -102,6 +103,15 @@ def permuted(case: Case) -> Iterator[Proposal]:
             order = _correlated(sample, axis)
         if order is not None and abs((order[1:] - order[:-1]).clip(-1, 1).sum()) < length - 1:  # a flip is familiar
             yield _permutation_step(case, axis, order)
+
+
+def _sums_are_unrelated(case: Case, axis: int) -> bool:
+    """No order along the axis changes the sums along it. They say nothing where they are all alike."""
+    sample = case.sample
+    if not sample.is_plain or sample.shape[axis] < case.shape[axis]:
+        return False
+    ours, theirs = sample.reference.sum(axis).ravel(), sample.candidate.sum(axis).ravel()
+    return bool(rms(centred(ours)) > 0.5 * sample.deviation) and unexplained(ours, theirs) > 0.8
 
 
 def _same_lines(sample: Sample, axis: int) -> bool:
