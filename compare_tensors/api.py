@@ -27,13 +27,15 @@ __all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export
 _PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "drift", "diagnose"}
 
 
-def compare(reference: Any, candidate: Any, **options: Any) -> Report:
+def compare(reference: Any, candidate: Any = None, **options: Any) -> Report:
     """Compare two arrays, torch tensors, containers of them, ONNX models or paths.
 
     The options are the command's, with underscores: `atol=1e-5`, `only=["logits"]`, `class_axis=-1`.
     Raises ReadError for a file that cannot be read, and UsageError for a request that cannot be met.
     """
     parsed = Options.parse(**options)
+    if candidate is None and parsed.runtime is not None:
+        candidate = reference
     sources = sources_of(reference, candidate, options)
     if parsed.repro is not None:
         check_outputs([parsed.repro], sources)
@@ -140,7 +142,10 @@ def _model_kind(value: Any) -> str | None:
 def _needing_torch() -> Iterator[None]:
     try:
         yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in ("torch", "onnxscript", "onnx_ir"):
+    except ImportError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in ("torch", "onnxscript", "onnx_ir"):
             raise
+        if sys.modules.get(package) is not None:  # we use a few private parts, which a release may drop
+            raise UsageError(f"this {package} lacks a part that is needed ({error}); torch 2.13 has it") from None
         raise UsageError(f'this needs {error.name}; in the project\'s folder, run: pip install ".[torch]"') from None

@@ -15,6 +15,7 @@ FILE_OPTIONS = ("graph", "baseline", "mask", "names", "inputs", "custom_ops")
 MODEL_OPTIONS = (
     "inputs",
     "repro",
+    "runtime",
     "reference_provider",
     "candidate_provider",
     "reference_optimization",
@@ -59,6 +60,7 @@ class Options:
     graph: Any = None
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
+    runtime: str | None = None
     reference_provider: str | None = None
     candidate_provider: str | None = None
     reference_optimization: str | None = None

@@ -1,1 +1,1 @@
-"""The sides that run, or that have run: each gives tensors for inputs."""
+"""The sides of a comparison along a graph. `backend.py` says what a side does, and `runtime.py` what runs ONNX."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from compare_tensors import readers
-from compare_tensors.backends.ort.executor import Values
+from compare_tensors.backends.runtime import Values
 from compare_tensors.core.dtypes import is_integral, kind_of
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor, Side, Tensor, TensorSet

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Values, is_float
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value, Values, is_float
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.model.network import Network, Node
 from compare_tensors.results import TensorResult

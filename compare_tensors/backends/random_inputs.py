@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Executor, Values
-from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import RunError, Value, Values
 from compare_tensors.core.dtypes import is_integral, kind_of
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import bracketed, listed, printable
@@ -19,10 +19,10 @@ POSITIVE_ONLY = ("Log", "Sqrt", "Pow", "Acos", "Asin", "Atanh", "Reciprocal")
 
 
 def completed(
-    executor: Executor, given: Values, options: Options, hints: Mapping[str, Declared] | None = None
+    backend: OnnxBackend, given: Values, options: Options, hints: Mapping[str, Declared] | None = None
 ) -> tuple[Values, list[str]]:
     """`given` with the missing inputs invented, and a note that says so. `hints` is what another model declares."""
-    network = executor.network
+    network = backend.network
     missing = {
         name: _narrowed(each, (hints or {}).get(name)) for name, each in network.inputs.items() if name not in given
     }
@@ -40,7 +40,7 @@ def completed(
         random = np.random.default_rng(options.seed)
         shapes = {name: _shape(network, name, each, lengths, defaults) for name, each in missing.items()}
         inputs = given | {name: _values(network, name, missing[name], shapes[name], random) for name in missing}
-        reason = _refusal(executor, inputs) if has_choice else None
+        reason = _refusal(backend, inputs) if has_choice else None
         if reason is None:
             made = listed([f"{printable(name)} {bracketed(shape)}" for name, shape in shapes.items()])
             return inputs, [f"Inputs are random, from seed {options.seed}: {made}. --inputs gives real ones."]
@@ -137,7 +137,7 @@ def _table_length(network: Network, node: Node, position: int) -> int | None:
     return shape[axis] if -len(shape) <= axis < len(shape) and isinstance(shape[axis], int) else None
 
 
-def _refusal(executor: Executor, inputs: Values) -> str | None:
+def _refusal(backend: OnnxBackend, inputs: Values) -> str | None:
     """Why the model will not run on these inputs, unless it is for an operator that onnxruntime lacks."""
     reasons = []
 
@@ -146,7 +146,7 @@ def _refusal(executor: Executor, inputs: Values) -> str | None:
             reasons.append(f"at {printable(node.name)}: {error}")
         return {}
 
-    for _ in executor.stepwise(inputs, note):
+    for _ in backend.stepwise(inputs, note):
         if reasons:
             return reasons[0]
     return None

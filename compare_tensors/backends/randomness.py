@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value
 from compare_tensors.model import operators
 from compare_tensors.model.model import Model, subgraphs
 

@@ -37,7 +37,7 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
 
 @click.command(epilog=EXAMPLES, no_args_is_help=True)
 @click.argument("reference", type=PATH, shell_complete=shell.completing(*SUBCOMMANDS))
-@click.argument("candidate", type=PATH)
+@click.argument("candidate", type=PATH, required=False)
 @click.option("--atol", type=float, metavar="X", help="Allow |c - r| <= atol + rtol * |r|. Given one, the other is 0.")
 @click.option("--rtol", type=float, metavar="X", help="See --atol. With neither, rounding passes and faults fail.")
 @click.option("--exact", is_flag=True, help="Demand identical values.")
@@ -71,6 +71,7 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
 @click.option("--graph", type=PATH, metavar="MODEL.onnx", help="The model behind two dumps.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="A dynamic dimension's size in random inputs.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="The seed of random inputs (0).")
+@click.option("--runtime", metavar="NAME", help="What runs the candidate model, by default REFERENCE: onnxruntime.")
 @_per_side("provider", "NAME", "The onnxruntime provider that runs the {}.")
 @_per_side("optimization", "LEVEL", "Optimise the {}: none, basic, extended or all.")
 @click.option("--custom-ops", multiple=True, type=PATH, metavar="LIBRARY", help="Load onnxruntime custom operators.")
@@ -79,7 +80,7 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
 @click.version_option(__version__, prog_name="compare-tensors")
 def compare(
     reference: str,
-    candidate: str,
+    candidate: str | None,
     as_json: bool,
     everything: bool,
     heatmap: str | None,
@@ -93,6 +94,8 @@ def compare(
     """
     from compare_tensors import api
 
+    if candidate is None and given["runtime"] is None:
+        raise click.UsageError("Missing argument 'CANDIDATE'.")
     options = {name: value for name, value in given.items() if value != ()}
     options["dims"] = parse_dims(given["dims"])
     check_outputs([heatmap, html, errors, given["repro"]], api.sources_of(reference, candidate, options))

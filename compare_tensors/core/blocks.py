@@ -1,22 +1,17 @@
-"""Walking tensors in cache-sized boxes, on several threads, and sampling them."""
+"""Walking tensors in cache-sized boxes, on several threads."""
 
 import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, TypeVar
 
-import numpy as np
-
 from compare_tensors.core.processors import THREADS
-from compare_tensors.core.tensor import Box, Runs, Shape, Tensor, extent, row_major_strides, whole
+from compare_tensors.core.tensor import Box, whole
 
 # Smaller boxes spend their time waiting for the interpreter's lock; larger ones leave the cache.
 BUDGET = 1 << 19
-SAMPLE = 4096
 BATCH = 32  # results held at once, per thread
-GOLDEN = (math.sqrt(5) - 1) / 2
 
 Result = TypeVar("Result")
 
@@ -75,34 +70,3 @@ def _in_parallel(function: Callable[[Box], Result], parts: Sequence[Box]) -> lis
     if failures:
         raise failures[0]
     return results
-
-
-def sample(*tensors: Tensor, count: int = SAMPLE) -> list[np.ndarray]:
-    """About `count` values from the same places of each tensor, however it is stored; all of them up to twice that."""
-    if tensors[0].size <= 2 * count:
-        return [tensor.array().ravel() for tensor in tensors]
-    runs = _sample_runs(tensors[0].shape, count)
-    return [tensor.read_many(runs) for tensor in tensors]
-
-
-def sampled_places(shape: Shape, count: int = SAMPLE) -> np.ndarray:
-    """The flat index of each value that `sample` takes."""
-    size = math.prod(shape)
-    return np.arange(size) if size <= 2 * count else _sample_runs(shape, count).places
-
-
-@lru_cache(64)
-def _sample_runs(shape: Shape, count: int) -> Runs:
-    """Short row-major runs: one from each stretch of the tensor, at an offset that no period can follow."""
-    lengths = _box_lengths(shape, (), max(1, math.isqrt(count) // 2))
-    grid = [math.ceil(length / step) for length, step in zip(shape, lengths, strict=True)]
-    stretch = np.arange(max(1, count // math.prod(lengths)))
-    edges = np.append(stretch, stretch.size) * math.prod(grid) // stretch.size
-    chosen = edges[:-1] + (np.diff(edges) * (stretch * GOLDEN % 1)).astype(np.int64)
-    runs = [
-        tuple(slice(i * step, min((i + 1) * step, n)) for i, step, n in zip(cell, lengths, shape, strict=True))
-        for cell in np.transpose(np.unravel_index(chosen, grid)).tolist()
-    ]
-    firsts = np.array([[part.start for part in run] for run in runs]) @ row_major_strides(shape)
-    spans = [(first, math.prod(extent(run))) for first, run in zip(firsts.tolist(), runs, strict=True)]
-    return Runs(runs, spans, np.concatenate([np.arange(first, first + length) for first, length in spans]))

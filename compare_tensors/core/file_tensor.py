@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from compare_tensors.core.errors import ReadError
-from compare_tensors.core.tensor import Box, Origin, Runs, Shape, Tensor, by_stride, extent, row_major_strides
+from compare_tensors.core.tensor import Box, Origin, Shape, Tensor, by_stride, extent, row_major_strides
 
 WORTH_A_READ = 1 << 15  # reading through this many unwanted bytes costs less than one more call
 LAYER_BYTES = 1 << 19
@@ -65,13 +65,12 @@ class FileTensor(Tensor):
         with self._opened() as file:
             return self._gather(file, self._start(box), lengths, buffer)
 
-    def read_many(self, runs: Runs) -> np.ndarray:
-        if self.strides != row_major_strides(self.shape):
-            return super().read_many(runs)
+    def read_spans(self, spans: Sequence[tuple[int, int]]) -> np.ndarray:
+        """Runs of the stored values, end to end. Each is its first place in storage and its length."""
         width, done = self.dtype.itemsize, 0
-        data = np.empty(runs.places.size * width, np.uint8)
+        data = np.empty(sum(length for _, length in spans) * width, np.uint8)
         with self._opened() as file:
-            for first, length in runs.spans:
+            for first, length in spans:
                 self._fill(file, self.offset + first * width, data[done : (done := done + length * width)])
         return data.view(self.dtype)
 

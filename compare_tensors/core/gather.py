@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from compare_tensors.core.file_tensor import FileTensor
-from compare_tensors.core.tensor import ArrayTensor, Box, ComputedTensor, Runs, Shape, Tensor, whole
+from compare_tensors.core.grid import SAMPLE_SIZE, choose_grid
+from compare_tensors.core.tensor import ArrayTensor, Box, ComputedTensor, Shape, Tensor, whole
 
 Points = tuple[np.ndarray, ...]  # one array of indices an axis; they broadcast together
 
@@ -55,6 +56,11 @@ def on_grid(tensor: Tensor, grid: tuple[np.ndarray, ...]) -> np.ndarray:
     return gather(tensor, np.ix_(*grid))
 
 
+def sampled(tensor: Tensor, size: int = SAMPLE_SIZE) -> np.ndarray:
+    """About `size` values, flat, from the same places of any tensor of this shape."""
+    return on_grid(tensor, choose_grid(tensor.shape, size=size)).ravel()
+
+
 def gather(tensor: Tensor, points: Points) -> np.ndarray:
     if isinstance(tensor, ArrayTensor):
         return tensor.values[points]
@@ -82,15 +88,12 @@ def _from_file(tensor: FileTensor, points: Points) -> np.ndarray:
     places = np.asarray(sum(index * stride for index, stride in zip(points, tensor.strides, strict=True)))
     wanted, which = np.unique(places, return_inverse=True)
     values = np.empty(wanted.size, tensor.dtype)
-    line = FileTensor(
-        tensor.path, tensor.offset, (int(wanted.max(initial=0)) + 1,), tensor.dtype, tensor.origin, stamp=tensor.stamp
-    )
     for batch in (slice(start, start + 8192) for start in range(0, wanted.size, 8192)):
         gaps = np.diff(wanted[batch], prepend=-2 * _GAP)
         firsts = np.flatnonzero(gaps > _GAP)
         read = np.where(gaps > _GAP, 1, gaps).cumsum() - 1  # where each value lies among those that are read
         spans = zip(wanted[batch][firsts].tolist(), np.diff(read[firsts], append=read[-1] + 1).tolist(), strict=True)
-        values[batch] = line.read_many(Runs((), list(spans), np.broadcast_to(0, read[-1] + 1)))[read]
+        values[batch] = tensor.read_spans(list(spans))[read]
     return values[which].reshape(places.shape)
 
 

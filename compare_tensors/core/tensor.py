@@ -40,15 +40,6 @@ class Origin:
     notes: tuple[str, ...] = ()  # assumptions made in reading it, for the report
 
 
-@dataclass(frozen=True)
-class Runs:
-    """Boxes that are each unbroken in row-major order."""
-
-    boxes: Sequence[Box]
-    spans: Sequence[tuple[int, int]]  # each one's first flat index and length
-    places: np.ndarray  # every flat index
-
-
 class Tensor:
     shape: Shape
     dtype: np.dtype
@@ -74,10 +65,6 @@ class Tensor:
     def array(self) -> np.ndarray:
         """All of it, in memory."""
         return self.read(whole(self.shape))
-
-    def read_many(self, runs: Runs) -> np.ndarray:
-        """The runs' values, end to end."""
-        return np.concatenate([self.read(run) for run in runs.boxes], axis=None)
 
     def noting(self, *notes: str, **facts: Any) -> Self:
         """The same values, with more notes or other facts in the origin."""
@@ -115,10 +102,6 @@ class ArrayTensor(Tensor):
 
     def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
         return self.values[box] if box else self.values
-
-    def read_many(self, runs: Runs) -> np.ndarray:
-        values = self.values
-        return values.reshape(-1).take(runs.places) if values.flags.c_contiguous else values.flat[runs.places]
 
     def array(self) -> np.ndarray:
         return self.values

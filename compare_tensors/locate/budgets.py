@@ -6,7 +6,7 @@ from dataclasses import replace
 from compare_tensors.core.tensor import Pair
 from compare_tensors.core.wording import counted
 from compare_tensors.options import Options
-from compare_tensors.results import Comparison, TensorResult, Unchecked, Verdict
+from compare_tensors.results import Comparison, TensorResult, Unchecked
 from compare_tensors.results.noise import Budget, Measure
 
 
@@ -56,16 +56,11 @@ def at_outputs(comparison: Comparison, options: Options) -> Comparison:
         if result.name in graph.outputs:
             outputs[result.name] = result if result.reopen is None else within_budgets(result, result.reopen(), options)
     tensors = tuple(outputs.get(result.name, result) for result in comparison.tensors)
-    is_unpaired = bool(comparison.only_reference or comparison.only_candidate) and not options.common
-    is_broken = comparison.verdict == "differ" and (is_unpaired or bool(graph.trap or graph.unrunnable))
-    if is_broken or any(result.differs for result in outputs.values()):
-        return replace(comparison, verdict="differ", tensors=tensors)
-    unchecked = comparison.unchecked
+    comparison = replace(comparison, tensors=tensors)
     if not outputs:
-        unchecked += (Unchecked("the budget", "it is judged at the model's outputs, and none was given"),)
-    verdict: Verdict = "incomplete" if unchecked else "match"
-    comparison = replace(comparison, verdict=verdict, tensors=tensors, unchecked=unchecked)
-    if not (graph.culprits and outputs):
+        unjudged = Unchecked("the budget", "it is judged at the model's outputs, and none was given")
+        return replace(comparison, unchecked=(*comparison.unchecked, unjudged))
+    if not graph.culprits or graph.unrunnable or any(result.differs for result in outputs.values()):
         return comparison
     note = f"Without the budget, {counted(len(graph.culprits), 'node')} would be named as at fault."
     steps = tuple(replace(step, culprit=False) for step in graph.steps)

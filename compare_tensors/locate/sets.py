@@ -26,11 +26,8 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
         named = [r for r in differing if any(matches_any(name, options.explain) for name in names_of(r))]
         outcomes |= _explained(work, _worth_explaining(differing, named))
     unchecked = tuple(outcome for outcome in outcomes.values() if isinstance(outcome, Unchecked))
-    is_undecided = any(result.verdict == "incomplete" for result in _results(outcomes))
-    one_sided = bool(pairing.only_reference or pairing.only_candidate) and not options.common
     notes = *_swaps(members, differing), *pairing.notes, *reference.origin.notes, *candidate.origin.notes
     return Comparison(
-        "differ" if differing or one_sided else "incomplete" if unchecked or is_undecided else "match",
         tuple(map(members.reopenable, _results(outcomes))),
         *labels,
         only_reference=pairing.only_reference,

@@ -30,8 +30,7 @@ def compare_sides(reference: Side, candidate: Side, labels: tuple[str, str], opt
     member = members[partner.name].noting(f"Paired with {partner.name}, {partner.reason} in {labels[at]}.")
     pair = (tensor, member) if at else (member, tensor)
     comparison = _compare_tensors(*pair, labels, partner.name, options)
-    verdict = "incomplete" if partner.unreadable and comparison.verdict == "match" else comparison.verdict
-    return replace(comparison, verdict=verdict, unchecked=partner.unreadable, notes=members.origin.notes)
+    return replace(comparison, unchecked=partner.unreadable, notes=members.origin.notes)
 
 
 def _compare_tensors(
@@ -43,4 +42,4 @@ def _compare_tensors(
         raise UsageError(f"--class-axis {axis} is not an axis of {bracketed(pair.reference.shape)}")
     baseline = None if options.baseline is None else Baseline(options).pair((name, name), reference, candidate)
     result = explain(judged(pair, options, name, baseline), options)
-    return Comparison(result.verdict, (result,), *labels, lone=True)
+    return Comparison((result,), *labels, lone=True)

@@ -8,33 +8,33 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Executor, Values, is_array
-from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import RunError, Value, Values, is_array
 from compare_tensors.match.index import is_uniform
 from compare_tensors.model.network import Node
 
 
-def run_node(executor: Executor, node: Node, values: Mapping[str, Value]) -> Values:
+def run_node(backend: OnnxBackend, node: Node, values: Mapping[str, Value]) -> Values:
     """`values` has what the node reads, constants aside. Raises RunError."""
-    arguments = [values[name] if name in values else executor.constant(name) if name else None for name in node.reads]
-    return dict(zip(node.outputs, executor.run(node.proto, arguments), strict=True))
+    arguments = [values[name] if name in values else backend.constant(name) if name else None for name in node.reads]
+    return dict(zip(node.outputs, backend.run(node.proto, arguments), strict=True))
 
 
 def consequences(
-    executor: Executor, readers: Iterable[Node], known: Values, trial: Values, most: int, paired: Container[str] = ()
+    backend: OnnxBackend, readers: Iterable[Node], known: Values, trial: Values, most: int, paired: Container[str] = ()
 ) -> Iterator[np.ndarray]:
     """What up to `most` nodes, from `readers` on, make with `trial` laid over `known`. They stop at `paired` tensors.
 
     Shapes and uniform tensors are left out: they would agree with the other side whatever had been put in.
     """
-    network, values, pending = executor.network, ChainMap(dict(trial), known), set(readers)
+    network, values, pending = backend.network, ChainMap(dict(trial), known), set(readers)
     for _ in range(most):
         node = min((each for each in pending if all(name in values for name in network.data(each))), default=None)
         if node is None:
             return
         pending.remove(node)
         try:
-            outputs = run_node(executor, node, values)
+            outputs = run_node(backend, node, values)
         except RunError:
             continue
         for name, array in outputs.items():

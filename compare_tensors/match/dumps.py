@@ -1,4 +1,4 @@
-"""Another runtime's dump as evidence: which of its tensors is which of the model's, and the inputs that it holds."""
+"""A dump as the other side: which of its tensors is which of the model's, and the inputs that it holds."""
 
 import os
 import re
@@ -8,15 +8,16 @@ from functools import partial
 
 import numpy as np
 
+from compare_tensors.backends.backend import Backend, DumpBackend, Recording
 from compare_tensors.backends.inputs import fitted
-from compare_tensors.backends.ort.executor import Values
+from compare_tensors.backends.runtime import Values
 from compare_tensors.core.errors import ReadError, UsageError
-from compare_tensors.core.tensor import Side, Tensor, TensorSet
+from compare_tensors.core.tensor import Origin, Side, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, listed, printable
-from compare_tensors.match.evidence import Evidence
 from compare_tensors.match.layout import CHANNELS_FIRST, IMAGE_RANK
 from compare_tensors.match.name_map import checked_name_map
 from compare_tensors.match.names import pair_names, spelling_note
+from compare_tensors.match.other_side import OtherSide
 from compare_tensors.model.network import Declared, Network
 from compare_tensors.model.precision import dump_precision, model_precision
 from compare_tensors.options import Options
@@ -25,24 +26,29 @@ NUMBERED = re.compile(r"(?:.*/)?(in|out)(?:put)?s?_?(\d*)", re.IGNORECASE)
 SAMPLED_TENSORS = 24  # for telling the precision
 
 
-def dump_evidence(network: Network, dump: Side, label: str, options: Options, is_reference: bool) -> Evidence:
-    notes = list(dump.origin.notes if isinstance(dump, TensorSet) else ())
-    if isinstance(dump, Tensor):
-        name = _lone_name(network, dump, label)
-        notes.append(f"{label} was taken for the model's {printable(name)}.")
-        lone = dump
-        dump = TensorSet({name: lambda: lone})
-        pairs = {name: name}
-    else:
-        pairs = _pairs(network, dump, options, is_reference, notes)
+def opened_dump(network: Network, dump: Side, label: str) -> DumpBackend:
+    """A lone tensor takes the name of the model's tensor that it stands for."""
+    if isinstance(dump, TensorSet):
+        return DumpBackend(label, dump)
+    name = _lone_name(network, dump, label)
+    origin = Origin(notes=(f"{label} was taken for the model's {printable(name)}.",))
+    return DumpBackend(label, TensorSet({name: lambda: dump}, origin))
+
+
+def named_side(
+    network: Network, other: Backend, recording: Recording, options: Options, is_reference: bool
+) -> OtherSide:
+    """A side without nodes of its own: its tensors pair by their names, and the rest later by their values."""
+    notes = list(recording.notes)
+    pairs = _pairs(network, recording.tensors, options, is_reference, notes)
     taken = set(pairs.values())
-    spare = [key for key in dump if key not in taken]
-    evidence = Evidence(label, dump, pairs, spare=spare, is_reference=is_reference, notes=notes)
+    spare = [key for key in recording.tensors if key not in taken]
+    other_side = OtherSide(other, recording, pairs, spare=spare, is_reference=is_reference, notes=notes)
     if options.precision is not None:
-        evidence.precision = options.precision
+        other_side.precision = options.precision
     elif model_precision(network) in ("fp32", "int8"):
-        evidence.precision = dump_precision(_spread(network, evidence))
-    return evidence
+        other_side.precision = dump_precision(_spread(network, other_side))
+    return other_side
 
 
 def transposed(dump: Side, axes: Sequence[int]) -> Side:
@@ -59,7 +65,7 @@ def transposed(dump: Side, axes: Sequence[int]) -> Side:
     return TensorSet(openers, dump.origin, dump.ordered, dump.aliases)
 
 
-def dumped_inputs(network: Network, evidence: Evidence, given: Values) -> Values:
+def dumped_inputs(network: Network, other_side: OtherSide, given: Values) -> Values:
     """Those that were not given. The walk notes a channels-last one."""
 
     def channels_first(tensor: Tensor, declared: Declared) -> Tensor:
@@ -67,9 +73,11 @@ def dumped_inputs(network: Network, evidence: Evidence, given: Values) -> Values
         return turned if not declared.admits(tensor.shape) and declared.admits(turned.shape) else tensor
 
     return {
-        name: fitted(channels_first(evidence.tensors[evidence.pairs[name]], declared), name, declared, evidence.label)
+        name: fitted(
+            channels_first(other_side.tensors[other_side.pairs[name]], declared), name, declared, other_side.label
+        )
         for name, declared in network.inputs.items()
-        if name in evidence.pairs and name not in given
+        if name in other_side.pairs and name not in given
     }
 
 
@@ -155,10 +163,10 @@ def _lone_name(network: Network, tensor: Tensor, label: str) -> str:
     return fitting[0]
 
 
-def _spread(network: Network, evidence: Evidence) -> Iterator[Tensor]:
+def _spread(network: Network, other_side: OtherSide) -> Iterator[Tensor]:
     """Computed tensors from all along the graph."""
-    keys = [key for name, key in evidence.pairs.items() if name in network.producer and name not in network.fixed]
-    keys = keys or evidence.spare
+    keys = [key for name, key in other_side.pairs.items() if name in network.producer and name not in network.fixed]
+    keys = keys or other_side.spare
     for key in keys[:: -max(1, len(keys) // SAMPLED_TENSORS)]:
         with suppress(ReadError):
-            yield evidence.tensors[key]
+            yield other_side.tensors[key]

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors import readers
-from compare_tensors.backends.ort.executor import is_float
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.backends.store import Store
 from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor
 from compare_tensors.core.wording import bracketed, printable
-from compare_tensors.match.evidence import DEQUANTIZED, Evidence
 from compare_tensors.match.index import is_uniform
+from compare_tensors.match.other_side import DEQUANTIZED, OtherSide
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network
 from compare_tensors.noise.distance import miss
@@ -45,20 +45,20 @@ class Reading:
 
 
 class LayoutAdapter:
-    def __init__(self, network: Network, evidence: Evidence) -> None:
-        self.network, self.evidence = network, evidence
+    def __init__(self, network: Network, other_side: OtherSide) -> None:
+        self.network, self.other_side = network, other_side
         self.squeezed = self.channels_last = False  # the dump's conventions, once seen
         self.notes: list[str] = []
         self.parsed = Store()
 
     def read(self, name: str, key: str, ours: np.ndarray | None) -> Reading | None:
         """None if a guessed pair turns out to be no pair. Raises UsageError if it cannot be read."""
-        tensor = self.evidence.tensors[key]
+        tensor = self.other_side.tensors[key]
         like = self._declared_like(name) if ours is None else ours
         if like is not None:
-            if name in self.evidence.inferred and tensor.size == like.size:
+            if name in self.other_side.inferred and tensor.size == like.size:
                 tensor = self._arranged(name, tensor, like.shape)
-            elif self.evidence.executor is None:
+            elif not self.other_side.has_nodes:
                 tensor = self._in_layout(name, readers.reconcile(ArrayTensor(like), tensor)[1], like)
             else:
                 tensor = self._dequantized(key, tensor) if is_float(like) else tensor
@@ -76,21 +76,23 @@ class LayoutAdapter:
         self, name: str, ours: np.ndarray, guess: Reading | None, taken: Container[str]
     ) -> Reading | None:
         """The other side's tensor with these very values, if there is one and the guess lacks them."""
-        evidence = self.evidence
+        other_side = self.other_side
         if not is_float(ours) and (ours.size < FEWEST_INTEGERS or name in self.network.measures):
             return None
-        if is_uniform(ours) or (guess is not None and confirms_guess(ours, guess.values, evidence.precision)):
+        if is_uniform(ours) or (guess is not None and confirms_guess(ours, guess.values, other_side.precision)):
             return None
-        key = evidence.find(ours, taken)
+        key = other_side.find(ours, taken)
         # A tensor that is nearly uniform is found in either layout; the dump's convention, or else its shape, decides.
-        is_plain = key is not None and not is_channels_last(evidence, evidence.index.shapes[key], ours.shape)
+        is_plain = key is not None and not is_channels_last(other_side, other_side.index.shapes[key], ours.shape)
         may_begin = not is_plain and self._may_be_channels_last(name) and not self._is_transposed_next(name)
-        if (self.channels_last or may_begin) and (turned := find_channels_last(evidence, ours, taken)):
-            return _reading(turned, self._channels_first(name, evidence.tensors[turned], ours.shape), ours, ours.dtype)
-        return None if key is None else _reading(key, evidence.tensors[key].reshaped(ours.shape), ours, ours.dtype)
+        if (self.channels_last or may_begin) and (turned := find_channels_last(other_side, ours, taken)):
+            return _reading(
+                turned, self._channels_first(name, other_side.tensors[turned], ours.shape), ours, ours.dtype
+            )
+        return None if key is None else _reading(key, other_side.tensors[key].reshaped(ours.shape), ours, ours.dtype)
 
     def _arranged(self, name: str, tensor: Tensor, shape: Shape) -> Tensor:
-        if not is_channels_last(self.evidence, tensor.shape, shape):
+        if not is_channels_last(self.other_side, tensor.shape, shape):
             return tensor.reshaped(shape)
         return self._channels_first(name, tensor, shape) if self._may_be_channels_last(name) else tensor
 
@@ -120,10 +122,10 @@ class LayoutAdapter:
         """Whether a second model's tensor is a wrong guess, or holds quantised codes whose scale is not known."""
         is_coded = is_float(like) and tensor.dtype.kind in "iu" and tensor.dtype.itemsize == 1
         is_unlike = tensor.shape != like.shape or is_float(like) == is_integral(tensor.dtype)
-        return (is_unlike and name in self.evidence.guessed) or (is_coded and name not in self.network.outputs)
+        return (is_unlike and name in self.other_side.guessed) or (is_coded and name not in self.network.outputs)
 
     def _dequantized(self, key: str, tensor: Tensor) -> Tensor:
-        other = self.evidence.executor
+        other = self.other_side.replayer
         if other is None or not is_integral(tensor.dtype):
             return tensor
         node = other.network.producer.get(key)
@@ -176,9 +178,9 @@ class LayoutAdapter:
         return is_nearer or (self.channels_last and error > FITS_NO_LAYOUT)
 
 
-def is_channels_last(evidence: Evidence, stored: Shape, shape: Shape) -> bool:
+def is_channels_last(other_side: OtherSide, stored: Shape, shape: Shape) -> bool:
     """Whether a dump's shape, with or without the batch axis, can only be the channels-last form of the model's."""
-    if evidence.executor is not None or len(shape) != IMAGE_RANK:
+    if other_side.has_nodes or len(shape) != IMAGE_RANK:
         return False
     return _squeezed(stored) == _squeezed(_turned(shape)) != _squeezed(shape)
 
@@ -188,11 +190,11 @@ def channels_first(tensor: Tensor, shape: Shape) -> Tensor:
     return (tensor if tensor.shape == turned else tensor.reshaped(turned)).transposed(CHANNELS_FIRST)
 
 
-def find_channels_last(evidence: Evidence, values: np.ndarray, taken: Container[str]) -> str | None:
-    if evidence.executor is not None or values.ndim != IMAGE_RANK:
+def find_channels_last(other_side: OtherSide, values: np.ndarray, taken: Container[str]) -> str | None:
+    if other_side.has_nodes or values.ndim != IMAGE_RANK:
         return None
-    key = evidence.find(values.transpose(CHANNELS_LAST), taken)
-    return key if key and _squeezed(evidence.index.shapes[key]) == _squeezed(_turned(values.shape)) else None
+    key = other_side.find(values.transpose(CHANNELS_LAST), taken)
+    return key if key and _squeezed(other_side.index.shapes[key]) == _squeezed(_turned(values.shape)) else None
 
 
 def _turned(shape: Shape) -> Shape:

@@ -8,21 +8,20 @@ import numpy as np
 import onnx
 
 from compare_tensors import readers
-from compare_tensors.backends.ort.executor import is_array
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value, is_array
 from compare_tensors.core.errors import UsageError
-from compare_tensors.core.tensor import ArrayTensor, Side, Tensor, TensorSet
+from compare_tensors.core.tensor import ArrayTensor, Tensor, TensorSet
 from compare_tensors.model.network import Network
 
 Parts = Mapping[str, Tensor]  # by their dotted places within the output; "" is the whole of it
 _UNLIKE = "the dump does not hold it as the model's sequence or map; give it as onnxruntime returns it"
 
 
-def split(network: Network, dump: Side) -> tuple[Side, dict[str, Parts]]:
+def split(network: Network, dump: TensorSet) -> tuple[TensorSet, dict[str, Parts]]:
     """The rest of the dump, and the parts of each such output that it holds."""
     outputs = network.model.proto.graph.output
     positions = {value.name: at for at, value in enumerate(outputs) if _is_collection(value.type)}
-    if not positions or not isinstance(dump, TensorSet):
+    if not positions:
         return dump, {}
     is_list = {key.partition(".")[0] for key in dump} <= set(map(str, range(len(outputs))))  # as session.run gives
     rest, found = dict(dump.openers), {}

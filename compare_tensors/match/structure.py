@@ -11,8 +11,8 @@ from functools import cache
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Executor, is_array
-from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import RunError, is_array
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
@@ -28,8 +28,8 @@ QUANTIZER_SUFFIXES = ("_quantized", "_QuantizeLinear_Input")
 class _View:
     """A graph without its weights, and without the casts and quantisers that only one of the models has."""
 
-    def __init__(self, executor: Executor, transparent: frozenset[str]) -> None:
-        self.executor, self.network = executor, executor.network
+    def __init__(self, backend: OnnxBackend, transparent: frozenset[str]) -> None:
+        self.backend, self.network = backend, backend.network
         network = self.network
         self.roots: dict[str, str] = {}
         self.hidden: set[Node] = set()
@@ -84,14 +84,14 @@ class _View:
     def _head(self, node: Node) -> np.ndarray | None:
         """The start of each of its weights."""
         with suppress(RunError):
-            weights = [self.executor.constant(name) for name in node.reads if name in self.network.fixed]
+            weights = [self.backend.constant(name) for name in node.reads if name in self.network.fixed]
             starts = [weight.flat[:COMPARED_WEIGHTS].astype(np.float64) for weight in weights if is_array(weight)]
             return np.concatenate(starts) if starts else None
         return None
 
 
 def align(
-    ours: Executor, theirs: Executor, ends: Mapping[str, str], seeds: Mapping[str, str] | None = None
+    ours: OnnxBackend, theirs: OnnxBackend, ends: Mapping[str, str], seeds: Mapping[str, str] | None = None
 ) -> tuple[dict[str, str], set[str]]:
     """Pairs of names, and those of them that are only guesses. `ends` pairs the inputs and outputs."""
     counts = [Counter(node.op_type for node in side.network.nodes) for side in (ours, theirs)]

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from compare_tensors.core.blocks import sample
 from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.gather import sampled
 from compare_tensors.core.tensor import Origin, Tensor
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network, Node
@@ -41,7 +41,7 @@ def dump_precision(tensors: Iterable[Tensor]) -> str:
         if tensor.origin.raw or kind_of(tensor.dtype) != "f":
             continue
         with np.errstate(all="ignore"):
-            values = sample(tensor)[0].astype(np.float32)
+            values = sampled(tensor).astype(np.float32)
             # Eighths and the like fit any type, and so prove nothing. Nor does text with few digits.
             has_digits = rounding(values, tensor.origin) <= np.abs(values) * epsilon("fp16") / 16
             values = values[np.isfinite(values) & (values * 16 % 1 != 0) & has_digits]

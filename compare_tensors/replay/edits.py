@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from compare_tensors.backends.ort.executor import Executor
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import Value
 from compare_tensors.model import operators
 from compare_tensors.model.model import all_graphs, inner_nodes, subgraphs
 from compare_tensors.model.network import Node
@@ -61,18 +61,18 @@ def edited(proto: onnx.NodeProto, arguments: list[Value], edits: Sequence[Edit])
     return proto, arguments
 
 
-def applied(executor: Executor, findings: Iterable[Edited]) -> onnx.ModelProto:
+def applied(backend: OnnxBackend, findings: Iterable[Edited]) -> onnx.ModelProto:
     """A copy of the model that computes what the other side does. Raises ValueError for a change that no node makes.
 
     A changed weight is added under a new name, since other nodes may read the old one.
     """
-    model = copy.deepcopy(executor.network.model.proto)
+    model = copy.deepcopy(backend.network.model.proto)
     nodes = {name: node for node in model.graph.node for name in node.output}
     for finding in findings:
         proto, change = nodes[finding.tensor], finding.change
-        reads = executor.network.producer[finding.tensor].reads
+        reads = backend.network.producer[finding.tensor].reads
         _rewrite(proto, change, finding.inner)
-        new = operands(change, lambda position: executor.constant(reads[position]))  # noqa: B023
+        new = operands(change, lambda position: backend.constant(reads[position]))  # noqa: B023
         for position, value in new.items():
             proto.input[position] = "" if value is None else f"{finding.tensor}.input{position}"
             if value is not None:

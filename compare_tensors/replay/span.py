@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from onnx import helper
 
-from compare_tensors.backends.ort.executor import Executor, Values, is_float, last_uses
-from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.onnx_model import OnnxBackend, last_uses
+from compare_tensors.backends.runtime import RunError, Value, Values, is_float
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.tensor import Origin
 from compare_tensors.model import operators
@@ -28,7 +28,7 @@ SUMMING = ("Reduce", "Global", "CumSum", "Softmax", "LogSoftmax")
 class Span:
     def __init__(
         self,
-        executor: Executor,
+        backend: OnnxBackend,
         nodes: Sequence[Node],
         given: Values,
         target: str,
@@ -36,7 +36,7 @@ class Span:
         precision: str = "fp32",
         origins: Mapping[str, Origin] | None = None,
     ) -> None:
-        self.executor, self.network = executor, executor.network
+        self.backend, self.network = backend, backend.network
         self.nodes, self.given, self.target, self.wanted = nodes, given, target, wanted
         self.precision, self.origins = precision, origins or {}
         self.core = [node for node in nodes if not self.network.is_fixed(node)] or list(nodes)
@@ -191,16 +191,14 @@ class Span:
         return values
 
     def _run(self, node: Node, edits: Sequence[Edit], values: Values) -> list[Value] | None:
-        if (arguments := self.executor.arguments(node, values)) is None:
+        if (arguments := self.backend.arguments(node, values)) is None:
             return None
         start, seconds = time.perf_counter(), self._patience.get(node)
         function = next((edit.function for edit in reversed(edits) if edit.function), None)
         try:
             with np.errstate(all="ignore"):
                 proto, arguments = edited(node.proto, arguments, edits)
-                outputs = (
-                    [np.asarray(function(arguments))] if function else self.executor.run(proto, arguments, seconds)
-                )
+                outputs = [np.asarray(function(arguments))] if function else self.backend.run(proto, arguments, seconds)
         except (RunError, ValueError):  # an edit that does not suit these shapes
             outputs = None
         if seconds is None and node.op_type in operators.CONTROL_FLOW:  # an edit can make a Loop endless

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Executor, Values, is_float
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import Value, Values, is_float
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
-from compare_tensors.match.evidence import DEQUANTIZED, Evidence
 from compare_tensors.match.index import Sketch
 from compare_tensors.match.layout import Reading
+from compare_tensors.match.other_side import DEQUANTIZED, OtherSide
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.model.precision import model_precision, precision_of
@@ -26,7 +26,7 @@ QUANTIZATION_FAULT = PRECISIONS["int8"].network  # relative L2; rounding to eigh
 
 
 @dataclass(frozen=True)
-class Sighting:
+class PairedTensor:
     """A tensor that both sides have."""
 
     name: str
@@ -43,7 +43,7 @@ class Sighting:
     allowed: float | None = None  # the error that its span's own noise allows, where the default is too wide
 
     @property
-    def is_gross(self) -> bool:
+    def exceeds_tolerance(self) -> bool:
         """Whether the ordinary comparison condemns it. Under quantisation that takes more: no threshold is safe."""
         added = self.added
         if added is None or added.ok:
@@ -53,11 +53,11 @@ class Sighting:
 
 @dataclass
 class Trace:
-    executor: Executor
-    evidence: Evidence
+    backend: OnnxBackend
+    other_side: OtherSide
     options: Options
     inputs: Values
-    sightings: dict[str, Sighting] = field(default_factory=dict)
+    paired_tensors: dict[str, PairedTensor] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # key -> the name that last took it
     unreadable: dict[str, str] = field(default_factory=dict)  # name -> reason
     covered: set[Node] = field(default_factory=set)  # nodes that some replayed tensor vouches for
@@ -68,9 +68,9 @@ class Trace:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.network = self.executor.network
+        self.network = self.backend.network
         self.network_precision = model_precision(self.network)
-        makers = (self.network.producer.get(name) for name in self.evidence.pairs)
+        makers = (self.network.producer.get(name) for name in self.other_side.pairs)
         self.shares_integers = any(
             node and operators.is_quantized(node.op_type) and node.op_type != "DequantizeLinear" for node in makers
         )
@@ -79,51 +79,52 @@ class Trace:
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
         return self._judge(ours, theirs, name, self._at[precision])
 
-    def judge_replay(self, ours: np.ndarray, sighting: Sighting) -> TensorResult:
-        name, precision = sighting.name, sighting.precision
-        if sighting.allowed is None:
-            return self.judge(ours, sighting.tensor, name, precision)
-        result = self._judge(ours, sighting.tensor, name, self.replay_options(sighting))
+    def judge_replay(self, ours: np.ndarray, paired_tensor: PairedTensor) -> TensorResult:
+        name, precision = paired_tensor.name, paired_tensor.precision
+        if paired_tensor.allowed is None:
+            return self.judge(ours, paired_tensor.tensor, name, precision)
+        result = self._judge(ours, paired_tensor.tensor, name, self.replay_options(paired_tensor))
         return replace(result, tolerance=replace(result.tolerance, basis=f"{precision} noise of these nodes"))
 
-    def replay_options(self, sighting: Sighting) -> Options:
-        if sighting.allowed is None:
+    def replay_options(self, paired_tensor: PairedTensor) -> Options:
+        if paired_tensor.allowed is None:
             return self.options
-        return replace(self._at[sighting.precision], atol=sighting.allowed, rtol=epsilon(sighting.precision))
+        return replace(
+            self._at[paired_tensor.precision], atol=paired_tensor.allowed, rtol=epsilon(paired_tensor.precision)
+        )
 
     def _judge(self, ours: np.ndarray, theirs: Tensor, name: str, options: Options) -> TensorResult:
         if name in self.network.masks and name not in self.network.outputs:
             ours, theirs = _unmasked(ours, theirs)
         if options.precision == "int8":
-            ours = as_quantizer_keeps(self.executor, name, ours, theirs)
-        return judge(Pair(*self.evidence.roles(ArrayTensor(ours), theirs)), options, name)
+            ours = as_quantizer_keeps(self.backend, name, ours, theirs)
+        return judge(Pair(*self.other_side.roles(ArrayTensor(ours), theirs)), options, name)
 
     def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:
         """The nodes between a tensor and the last ones that both sides have, and those."""
         fixed = self.network.fixed
         return self.network.upstream(
-            [name], lambda read: read in self.sightings and (read in fixed or not through(read))
+            [name], lambda read: read in self.paired_tensors and (read in fixed or not through(read))
         )
 
     def their_span(self, key: str) -> tuple[list[Node], list[str]]:
         """The same in the other side's model, if it has one."""
-        other = self.evidence.executor
-        return ([], []) if other is None else other.network.upstream([key], self.names.__contains__)
+        return self.other_side.backend.span(key, self.names.__contains__)
 
     def replayable(self, name: str, through: Callable[[str], bool] = lambda _: False) -> Span:
         nodes, frontier = self.span(name, through)
-        sighting = self.sightings[name]
-        seen = [self.sightings[read] for read in (*frontier, name) if read in self.sightings]
-        precision = sighting.precision
+        paired_tensor = self.paired_tensors[name]
+        seen = [self.paired_tensors[read] for read in (*frontier, name) if read in self.paired_tensors]
+        precision = paired_tensor.precision
         given = {read: self.given(read) for read in frontier}
         origins = {each.name: each.tensor.origin for each in seen}
-        wanted = sighting.values()
-        wanted = sighting.tensor.array() if is_float(wanted) else wanted
-        return Span(self.executor, nodes, given, name, wanted, precision, origins)
+        wanted = paired_tensor.values()
+        wanted = paired_tensor.tensor.array() if is_float(wanted) else wanted
+        return Span(self.backend, nodes, given, name, wanted, precision, origins)
 
     def cover(self, name: str) -> None:
         """Marks the nodes that this tensor vouches for. Shape reads no values, so it vouches for none before it."""
-        covered, producer, seen = self.covered, self.network.producer, self.sightings
+        covered, producer, seen = self.covered, self.network.producer, self.paired_tensors
         pending = [producer[name]] if name in producer else []
         while pending:
             if (node := pending.pop()) not in covered:
@@ -136,7 +137,7 @@ class Trace:
 
     def given(self, name: str) -> Value:
         """A tensor at the start of a span."""
-        return self.sightings[name].values() if name in self.sightings else self.inputs[name]
+        return self.paired_tensors[name].values() if name in self.paired_tensors else self.inputs[name]
 
 
 def _unmasked(ours: np.ndarray, theirs: Tensor) -> tuple[np.ndarray, Tensor]:
@@ -153,23 +154,23 @@ def _unmasked(ours: np.ndarray, theirs: Tensor) -> tuple[np.ndarray, Tensor]:
 
 def precision_at(trace: Trace, name: str, reading: Reading) -> str:
     """The coarsest arithmetic that either side used since the last tensors that both have."""
-    evidence = trace.evidence
+    other_side = trace.other_side
     if trace.options.precision is not None:
         return coarsest([trace.options.precision])
     found = [stored_precision(reading.tensor.dtype), stored_precision(reading.values.dtype)]
     if reading.tensor.origin.format == DEQUANTIZED:
         return "int8"
-    if evidence.executor is None:
-        found.append(evidence.precision)
-    if trace.network_precision == evidence.precision == "fp32" and is_float(reading.values):
+    if not other_side.has_nodes:
+        found.append(other_side.precision)
+    if trace.network_precision == other_side.precision == "fp32" and is_float(reading.values):
         return coarsest(found)
     (ours, frontier), (theirs, _) = trace.span(name), trace.their_span(reading.key)
-    starts = [trace.sightings[read] for read in frontier if read in trace.sightings]
+    starts = [trace.paired_tensors[read] for read in frontier if read in trace.paired_tensors]
     found += [stored_precision(dtype) for each in starts for dtype in (each.tensor.dtype, each.dtype)]
     found.append(precision_of(trace.network, ours))
     quantizers = _quantizers(ours)
-    if evidence.executor is not None:
-        found.append(precision_of(evidence.executor.network, theirs))
+    if other := other_side.replayer:
+        found.append(precision_of(other.network, theirs))
         if quantizers != _quantizers(theirs):
             found.append("int8")
     elif quantizers and not trace.shares_integers:  # the dump may be of the float model
@@ -185,20 +186,20 @@ def _quantizers(nodes: list[Node]) -> set[str]:
 
 def is_widened(trace: Trace) -> bool:
     """Whether a dump's precision is known only from its values."""
-    stored = coarsest(stored_precision(each.tensor.dtype) for each in trace.sightings.values())
-    return trace.evidence.precision not in ("fp32", stored)
+    stored = coarsest(stored_precision(each.tensor.dtype) for each in trace.paired_tensors.values())
+    return trace.other_side.precision not in ("fp32", stored)
 
 
-def as_quantizer_keeps(executor: Executor, name: str, ours: np.ndarray, theirs: Tensor) -> np.ndarray:
+def as_quantizer_keeps(backend: OnnxBackend, name: str, ours: np.ndarray, theirs: Tensor) -> np.ndarray:
     """Cut off as the quantiser that alone reads it will, if the other side is too: it absorbs a Relu or Clip."""
-    network = executor.network
+    network = backend.network
     readers = network.consumers[name]
     if [node.op_type for node in readers] != ["QuantizeLinear"] or name in network.outputs or not is_float(ours):
         return ours
     settings = readers[0].reads[1:]
     if len(settings) != 2 or not network.fixed >= set(settings) or ours.shape != theirs.shape or not ours.size:
         return ours
-    scale, zero = map(executor.constant, settings)
+    scale, zero = map(backend.constant, settings)
     if scale.size != 1 or zero.dtype.kind not in "iu":
         return ours
     limits, values = np.iinfo(zero.dtype), theirs.array()

@@ -9,22 +9,22 @@ from dataclasses import replace
 import numpy as np
 
 from compare_tensors.backends.non_finite import NonFiniteSources, largest_overflow
-from compare_tensors.backends.ort.executor import Executor, Values, is_array, is_float, last_uses, why_not_run
-from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.onnx_model import OnnxBackend, last_uses
 from compare_tensors.backends.randomness import RANDOM_REASON, is_random
+from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
 from compare_tensors.core import progress
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import printable
-from compare_tensors.match.evidence import Evidence
 from compare_tensors.match.index import sketch
 from compare_tensors.match.layout import LayoutAdapter, Reading
 from compare_tensors.match.names import selected
+from compare_tensors.match.other_side import OtherSide
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, quiet, size
 from compare_tensors.options import Options
 from compare_tensors.replay import ties
-from compare_tensors.replay.trace import Sighting, Trace, precision_at
+from compare_tensors.replay.trace import PairedTensor, Trace, precision_at
 from compare_tensors.results import TensorResult, Unchecked
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
@@ -32,9 +32,9 @@ TIE_SLACK = 16  # rounding errors
 SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
 
 
-def walk(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Trace:
-    walker = _Walker(Trace(executor, evidence, options, dict(inputs)))
-    nodes = executor.network.nodes
+def walk(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options: Options) -> Trace:
+    walker = _Walker(Trace(backend, other_side, options, dict(inputs)))
+    nodes = backend.network.nodes
     spent = last_uses(nodes)
     with progress.track("Replaying nodes", len(nodes)) as advance:
         for node in nodes:
@@ -48,9 +48,9 @@ def walk(executor: Executor, evidence: Evidence, inputs: Values, options: Option
 
 class _Walker:
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.network, self.evidence = trace, trace.network, trace.evidence
+        self.trace, self.network, self.other_side = trace, trace.network, trace.other_side
         self.own, self.replayed = dict(trace.inputs), dict(trace.inputs)
-        self.adapter = LayoutAdapter(self.network, self.evidence)
+        self.adapter = LayoutAdapter(self.network, self.other_side)
         self.blocked: dict[str, tuple[str, str]] = {}  # tensor with no replay -> what is to blame, and why
         self.precision = "fp32"  # the coarsest so far
         self.kept_bytes = 0
@@ -60,17 +60,17 @@ class _Walker:
         for name in self.network.inputs:
             if name not in trace.inputs:
                 self.blocked[name] = "", f"it needs the input {printable(name)}; give that with --inputs"
-            elif name in self.evidence.pairs:
+            elif name in self.other_side.pairs:
                 self._observe(name, None, [])
-            elif self.evidence.spare and is_float(trace.inputs[name]):  # under any name, it shows the dump's layout
+            elif self.other_side.spare and is_float(trace.inputs[name]):  # under any name, it shows the dump's layout
                 self.adapter.read_by_values(name, trace.inputs[name], None, ())
         for name in self.is_output & self.network.weights.keys():
             self.own[name] = self.replayed[name] = trace.outputs[name] = self.network.weight(name)
             self._observe(name, None, [])
 
     def visit(self, node: Node) -> None:
-        executor = self.trace.executor
-        arguments = executor.arguments(node, self.replayed)
+        backend = self.trace.backend
+        arguments = backend.arguments(node, self.replayed)
         outputs: Values = {}
         if arguments is None:
             blame = next(self.blocked[name] for name in node.reads if name in self.blocked)
@@ -78,7 +78,7 @@ class _Walker:
             blame = node.name, RANDOM_REASON
         else:
             try:
-                outputs = dict(zip(node.outputs, executor.run(node.proto, arguments), strict=True))
+                outputs = dict(zip(node.outputs, backend.run(node.proto, arguments), strict=True))
             except RunError as error:
                 blame = node.name, self._why_not(node, error)
                 if self._in_step(node):
@@ -119,10 +119,10 @@ class _Walker:
             name: value for name, value in zip(node.reads, replay_arguments or (), strict=False) if name in weights
         }
         known = loaded | {name: self.own[name] for name in node.reads if name in self.own}
-        arguments = self.trace.executor.arguments(node, known)
+        arguments = self.trace.backend.arguments(node, known)
         try:
             if arguments is not None and not self._is_random(node, arguments):
-                return dict(zip(node.outputs, self.trace.executor.run(node.proto, arguments), strict=True))
+                return dict(zip(node.outputs, self.trace.backend.run(node.proto, arguments), strict=True))
         except RunError as error:
             self._stop_at(node, error)
         return {}
@@ -130,19 +130,19 @@ class _Walker:
     def _stop_at(self, node: Node, error: RunError) -> None:
         """The walk goes on from the other side's values, but what it then computes is not the model's result."""
         if not error.lacks_operator:
-            why = f"the model stops at {printable(node.name)}: {why_not_run(node, error)}"
+            why = f"the model stops at {printable(node.name)}: {self.trace.backend.why_not_run(node, error)}"
             self.trace.unreached |= dict.fromkeys(node.outputs, why)
 
     def _why_not(self, node: Node, error: RunError) -> str:
-        seen = (self.trace.sightings.get(name) for name in self.trace.span(node.outputs[0])[1])
-        if any(sighting is not None and sighting.reshaped for sighting in seen):
+        seen = (self.trace.paired_tensors.get(name) for name in self.trace.span(node.outputs[0])[1])
+        if any(paired_tensor is not None and paired_tensor.reshaped for paired_tensor in seen):
             return SHAPE_REASON
-        return why_not_run(node, error)
+        return self.trace.backend.why_not_run(node, error)
 
     def _observe(self, name: str, node: Node | None, arguments: list[Value]) -> None:
         ours, trace = self.replayed.get(name), self.trace
         if ours is not None and not is_array(ours):
-            if name in self.evidence.pairs and name in self.is_output:
+            if name in self.other_side.pairs and name in self.is_output:
                 trace.unreadable[name] = "it is not a tensor of numbers"
             return
         try:
@@ -151,7 +151,7 @@ class _Walker:
             trace.unreadable[name] = str(error)
             return
         if reading is None:
-            if ours is not None and self.evidence.spare and name not in self.network.fixed and is_float(ours):
+            if ours is not None and self.other_side.spare and name not in self.network.fixed and is_float(ours):
                 trace.unpaired[name] = sketch(ours)
             return
         self._record(name, node, arguments, ours, reading)
@@ -164,43 +164,45 @@ class _Walker:
         wanted = selected(name, trace.options)
         if blame is not None or ours is None:
             unchecked = Unchecked(blame[0] or node.name, blame[1]) if blame and node and wanted else None
-            sighting = Sighting(
+            paired_tensor = PairedTensor(
                 name, reading.key, reading.tensor, reading.again, reading.values.dtype, unchecked=unchecked
             )
             if self.own.get(name) is None or ours is not None:
                 self.own[name] = reading.values
         else:
-            sighting = self._measured(name, node, arguments, ours, reading)
-            sighting = sighting if wanted else replace(sighting, added=None, accumulated=None)
+            paired_tensor = self._measured(name, node, arguments, ours, reading)
+            paired_tensor = paired_tensor if wanted else replace(paired_tensor, added=None, accumulated=None)
             if wanted:
                 trace.cover(name)
-        trace.sightings[name], trace.names[reading.key] = sighting, name
+        trace.paired_tensors[name], trace.names[reading.key] = paired_tensor, name
         self.replayed[name] = reading.values
         if node is not None:
-            trace.sightings[name] = self._held_to_noise(sighting)
+            trace.paired_tensors[name] = self._held_to_noise(paired_tensor)
 
-    def _held_to_noise(self, sighting: Sighting) -> Sighting:
+    def _held_to_noise(self, paired_tensor: PairedTensor) -> PairedTensor:
         """The default tolerance of a half precision is for a whole network's drift. A few nodes get far less."""
-        trace, added, precision = self.trace, sighting.added, sighting.precision
+        trace, added, precision = self.trace, paired_tensor.added, paired_tensor.precision
         if precision not in HALF_PRECISIONS or trace.options.tolerance_stated:
-            return sighting
+            return paired_tensor
         if added is None or added.stats is None or added.severity <= quiet(precision):
-            return sighting
-        span = trace.replayable(sighting.name)
+            return paired_tensor
+        span = trace.replayable(paired_tensor.name)
         if span.baseline is None or not is_float(span.baseline) or span.before.l2 <= span.half_noise:
-            return sighting
-        held = replace(sighting, allowed=span.half_noise * size(span.wanted, sighting.name in self.network.masks))
+            return paired_tensor
+        held = replace(
+            paired_tensor, allowed=span.half_noise * size(span.wanted, paired_tensor.name in self.network.masks)
+        )
         tight = trace.judge_replay(span.baseline, held)
-        return sighting if tight.ok else replace(held, added=replace(tight, reopen=None))
+        return paired_tensor if tight.ok else replace(held, added=replace(tight, reopen=None))
 
     def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
-        evidence = self.evidence
-        if name in evidence.refused:
+        other_side = self.other_side
+        if name in other_side.refused:
             return None
-        key = evidence.pairs.get(name)
+        key = other_side.pairs.get(name)
         reading = None if key is None else self.adapter.read(name, key, ours)
-        settled = key is not None and name not in evidence.guessed
-        if settled or ours is None or not evidence.spare or name in self.network.fixed:
+        settled = key is not None and name not in other_side.guessed
+        if settled or ours is None or not other_side.spare or name in self.network.fixed:
             return reading
         if reading is not None and reading.values is ours:
             return reading
@@ -208,7 +210,7 @@ class _Walker:
 
     def _stand_in_before(self, name: str, key: str) -> tuple[str, str] | None:
         """Whether the other side made this from values that stand in for a node that it could not run."""
-        invented = self.evidence.stand_ins
+        invented = self.other_side.recording.stand_ins
         for node in self.trace.their_span(key)[0] if invented else ():
             if node.outputs[0] in invented:
                 return node.name, invented[node.outputs[0]]
@@ -216,7 +218,7 @@ class _Walker:
 
     def _measured(
         self, name: str, node: Node | None, arguments: list[Value], ours: np.ndarray, reading: Reading
-    ) -> Sighting:
+    ) -> PairedTensor:
         trace, own = self.trace, self.own.get(name)
         precision = "fp32" if reading.values is ours else precision_at(trace, name, reading)
         self.precision = coarsest((self.precision, precision))
@@ -231,7 +233,7 @@ class _Walker:
             accumulated = added
         else:
             accumulated = trace.judge(reading.comparable(own), theirs, name, self.precision)
-        return Sighting(
+        return PairedTensor(
             name,
             reading.key,
             reading.tensor,
@@ -248,11 +250,13 @@ class _Walker:
         if node.op_type not in ties.CHOOSERS:
             return False
         attributes = self.network.attributes(node.proto)
-        if (other := self.evidence.executor) is not None:
+        if (other := self.other_side.replayer) is not None:
             theirs = other.network.producer.get(reading.key)
             if theirs is not None and other.network.attributes(theirs.proto) != attributes:
                 return False
-        exact = precision == "fp32" and (node.reads[0] in self.trace.sightings or node.reads[0] in self.trace.inputs)
+        exact = precision == "fp32" and (
+            node.reads[0] in self.trace.paired_tensors or node.reads[0] in self.trace.inputs
+        )
         slack = 0.0 if exact else TIE_SLACK * epsilon(precision)
         return ties.is_tie(node, attributes, name, arguments[0], self.replayed[name], reading.values, slack)
 

@@ -122,8 +122,7 @@ def _structure(structure: Structure) -> str:
         case Form.CURVE:
             return f"the error is a function of the value, and reaches {error}"
         case Form.VALUE | Form.SMALL_VALUE:
-            place = f" at {where}" if where else ""
-            return f"an error of {error} stands out{place}, among values up to {number(structure.size, 2)}"
+            return _value(error, where, structure.size)
         case Form.SMALL_GAIN:
             return f"values as small as {number(structure.size, 2)} are {number(1 + amount)} times the reference"
         case Form.SLICE | Form.SMALL_SLICE if structure.slices > 1:
@@ -137,6 +136,11 @@ def _structure(structure: Structure) -> str:
         case Form.JUMP:
             return f"the error jumps here to {percent(amount)}, from at most {percent(structure.scatter)} before"
     return f"the error is {percent(amount)} of the values" if math.isfinite(amount) else "the reference is all zeros"
+
+
+def _value(error: str, where: str, size: float) -> str:
+    place = f" at {where}" if where else ""
+    return f"an error of {error} stands out{place}, among values up to {number(size, 2)}"
 
 
 def _where(structure: Structure) -> str:

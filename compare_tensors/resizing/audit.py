@@ -85,10 +85,10 @@ def audit(path: str, dims: Mapping[str, int], shapes: Mapping[str, Shape]) -> Co
         findings,
         tuple(map(_table, audited)),
         data={"nodes": [one.to_dict() for one in audited]},
+        verdict="differ" if findings else "incomplete" if unchecked else "match",
         tabulates_findings=True,
     )
-    verdict = "differ" if findings else "incomplete" if unchecked else "match"
-    return Comparison(verdict, sources=(path,), unchecked=unchecked, notes=tuple(notes) if nodes else (), resize=resize)
+    return Comparison(sources=(path,), unchecked=unchecked, notes=tuple(notes) if nodes else (), resize=resize)
 
 
 def _audited_groups(nodes: list[ResizeNode], path: str) -> Iterator[AuditedNode]:

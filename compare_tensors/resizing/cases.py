@@ -64,7 +64,7 @@ def write_cases(folder: str, constant: bool = False, disputed: bool = False) -> 
     headline = f"Wrote {len(cases)} cases to {folder}"
     notes = ("Run each model.onnx, save its output beside it as actual.npy (or any format), then run `grade`.",)
     data = {"folder": folder, "constant": constant, "cases": [case.name for case in cases]}
-    return Comparison("match", notes=notes, resize=ResizeResult(headline, data=data, judges=False))
+    return Comparison(notes=notes, resize=ResizeResult(headline, data=data, judges=False))
 
 
 def read_manifest(folder: str) -> dict[str, Kwargs]:

@@ -13,7 +13,8 @@ import numpy as np
 
 import resize_impl as ri
 from compare_tensors import readers
-from compare_tensors.backends.ort.runtime import VERSION, RunError, Runtime
+from compare_tensors.backends.runtime import RunError
+from compare_tensors.backends.runtimes.onnxruntime import VERSION, OnnxRuntime
 from compare_tensors.core import progress
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import ArrayTensor, Tensor, TensorSet
@@ -53,7 +54,7 @@ def grade(
     calls = read_manifest(folder)
     fetch: Fetch = partial(_saved, folder)
     if onnxruntime:
-        fetch = partial(_run, folder, Runtime(provider))
+        fetch = partial(_run, folder, OnnxRuntime(provider))
     elif outputs is not None:
         fetch = partial(_member, _opened_set(outputs))
     grades, tensors = [], []
@@ -106,10 +107,10 @@ def _member(outputs: TensorSet, name: str) -> Tensor | None:
     return outputs[found[0]] if found else None
 
 
-def _run(folder: str, runtime: Runtime, name: str) -> Tensor:
+def _run(folder: str, runtime: OnnxRuntime, name: str) -> Tensor:
     model = load_model(Path(folder, name, "model.onnx")).proto
     feeds = {value.name: _input(folder, name, at) for at, value in enumerate(model.graph.input)}
-    return ArrayTensor(runtime.session(model).run(feeds)["Y"])
+    return ArrayTensor(runtime.load(model)(feeds)["Y"])
 
 
 def _input(folder: str, name: str, position: int) -> np.ndarray:
@@ -184,13 +185,17 @@ def _report(grades: list[CaseGrade], tensors: list[TensorResult], advice: str) -
     if missing:
         tables.append(_table("No output", missing))
     return Comparison(
-        "differ" if failed or missing else "incomplete" if unreadable else "match",
         tuple(tensors),
         only_reference=tuple(one.name for one in missing),
         unchecked=tuple(Unchecked(one.name, one.reasons[""]) for one in unreadable),
         notes=(advice,) if missing else (),
         resize=ResizeResult(
-            "; ".join(counts), findings, tuple(tables), data={"cases": grades}, tabulates_findings=True
+            "; ".join(counts),
+            findings,
+            tuple(tables),
+            data={"cases": grades},
+            verdict="differ" if failed or missing else "incomplete" if unreadable else "match",
+            tabulates_findings=True,
         ),
     )
 

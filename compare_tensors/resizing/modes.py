@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from compare_tensors.backends.ort.runtime import VERSION
+from compare_tensors.backends.runtimes.onnxruntime import VERSION
 from compare_tensors.core.wording import counted, number
 from compare_tensors.resizing import catalogue
 from compare_tensors.resizing.findings import JobCause, finding
@@ -71,8 +71,15 @@ def _report(
         ],
         "neighbour": apart,
     }
-    result = ResizeResult(_headline(mode, peers, trials), findings, tables, data=data, tabulates_findings=True)
-    return Comparison("differ" if unknown else "match", notes=tuple(notes), resize=result)
+    result = ResizeResult(
+        _headline(mode, peers, trials),
+        findings,
+        tables,
+        data=data,
+        verdict="differ" if unknown else "match",
+        tabulates_findings=True,
+    )
+    return Comparison(notes=tuple(notes), resize=result)
 
 
 def _headline(mode: str, versions: dict[str, str], trials: list[PeerTrial]) -> str:

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from compare_tensors.backends.ort.runtime import Runtime, element_type
+from compare_tensors.backends.runtime import element_type
+from compare_tensors.backends.runtimes.onnxruntime import OnnxRuntime
 from resize_impl.frameworks.framework import Kwargs
 from resize_impl.frameworks.onnx import LAST_OLD_OPSET
 
@@ -45,7 +46,7 @@ def build_model(
 
 def run_in_onnxruntime(x: np.ndarray, call: Kwargs, provider: str | None = None) -> np.ndarray:
     """Raises RunError if onnxruntime refuses."""
-    return Runtime(provider).session(build_model(x, call, constant=True)).run({"X": x})["Y"]
+    return OnnxRuntime(provider).load(build_model(x, call, constant=True))({"X": x})["Y"]
 
 
 def _declared(name: str, dtype: np.dtype, shape: tuple[int | None, ...]) -> onnx.ValueInfoProto:

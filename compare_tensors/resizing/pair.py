@@ -46,14 +46,13 @@ def check_pair(request: PairRequest) -> Comparison:
     shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
     resize = ResizeResult(f"{headline}; {shapes}", findings, pair_text.tables(found), _coordinates(found), details)
     return Comparison(
-        "match" if found.ok else "differ",
         tuple(tensors),
         reference=f"{sources[0]}, resized",
         candidate=sources[1],
         sources=sources,
         lone=bool(tensors),
         notes=(*notes, *found.notes, *_probe_notes(found, request.probe)),
-        resize=resize,
+        resize=replace(resize, verdict="match" if found.ok else "differ"),
     )
 
 

@@ -15,7 +15,7 @@ from resize_impl.frameworks.framework import Kwargs
 def shape(input_shape: Shape, framework: str, kwargs: Kwargs) -> Comparison:
     output_shape = ri.output_shape(framework, input_shape, **kwargs)
     data = _call(framework, kwargs) | {"input_shape": input_shape, "output_shape": output_shape}
-    return Comparison("match", resize=ResizeResult(bracketed(output_shape), data=data, judges=False))
+    return Comparison(resize=ResizeResult(bracketed(output_shape), data=data, judges=False))
 
 
 def run(source: TensorFile, output: str, framework: str, kwargs: Kwargs) -> Comparison:
@@ -33,7 +33,7 @@ def run(source: TensorFile, output: str, framework: str, kwargs: Kwargs) -> Comp
         notes.append(f"{source.path} records no type, and was read as {x.dtype}; --dtype states one.")
     if output.lower().endswith(".bin") and y.dtype != "float32":
         notes.append("rten's format stores the values as float32.")
-    return Comparison("match", notes=tuple(notes), resize=ResizeResult(headline, data=data, judges=False))
+    return Comparison(notes=tuple(notes), resize=ResizeResult(headline, data=data, judges=False))
 
 
 def _call(framework: str, kwargs: Kwargs) -> Kwargs:

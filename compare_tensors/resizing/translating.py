@@ -28,5 +28,5 @@ def translate(shape: Shape, dtype: np.dtype, framework: str, kwargs: Kwargs, tar
     call = {"framework": found.framework, "kwargs": found.kwargs, "max_abs": found.max_abs, "code": found.code}
     replays_as_given = found.exact and found.input_shape == shape
     data = {"translation": found.to_dict(), "matches": [call] if replays_as_given else []}
-    resize = ResizeResult(headline, tables=tuple(tables), data=data)
-    return Comparison("match" if found.exact else "differ", notes=found.notes, resize=resize)
+    resize = ResizeResult(headline, tables=tuple(tables), data=data, verdict="match" if found.exact else "differ")
+    return Comparison(notes=found.notes, resize=resize)

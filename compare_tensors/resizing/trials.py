@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 import resize_impl as ri
-from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.backends.runtime import RunError
 from compare_tensors.resizing import node
 from compare_tensors.resizing.quirks import quirks_behind
 from resize_impl.frameworks.framework import Kwargs

@@ -77,7 +77,6 @@ class Unchecked:
 
 @dataclass(frozen=True)
 class Comparison:
-    verdict: str  # a Verdict
     tensors: tuple[TensorResult, ...] = ()
     reference: str = "reference"  # what to call each side
     candidate: str = "candidate"
@@ -91,3 +90,18 @@ class Comparison:
     notes: tuple[str, ...] = ()  # assumptions and advice, a sentence each
     graph: GraphResult | None = None
     resize: ResizeResult | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        """The one place where facts become a verdict, whatever the sides were."""
+        if self.resize is not None:
+            return self.resize.verdict
+        if self.graph is not None:
+            judged = [result for result in self.tensors if result.name in self.graph.outputs]
+            has_fault = self.graph.has_fault
+        else:
+            judged = list(self.tensors)
+            has_fault = bool(self.only_reference or self.only_candidate) and not self.common
+        if has_fault or any(result.differs for result in judged):
+            return "differ"
+        return "match" if not self.unchecked and all(result.ok for result in judged) else "incomplete"

@@ -1,13 +1,14 @@
 """What a comparison along a model's graph found."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from compare_tensors.results import Finding, TensorResult
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceLine:
     """Where a node came from in the user's PyTorch code."""
 
     module: str = ""
@@ -22,7 +23,7 @@ class Culprit:
     op_type: str
     findings: tuple[Finding, ...]
     replay: TensorResult | None = None  # its output on the other side's own inputs, against that side's output
-    source: Source | None = None
+    source: SourceLine | None = None
     span: int = 1  # how many nodes it may be; `nodes` may name one by more, such as the function that it is in
     dump_next: tuple[str, ...] = ()  # tensors that would narrow a span down
 
@@ -52,6 +53,17 @@ class Repro:
     command: str  # which shows the fault again
 
 
+class Trap(StrEnum):
+    """Why the runs differ where no node is at fault. The values are those of the JSON."""
+
+    NONE = ""
+    OUTPUT_ORDER = "the outputs are in another order"
+    TRAINING = "the module is in training mode"
+    ONLY_TRAINING = "the module is in training mode; in evaluation mode it matches"
+    FAST_PATH = "the module takes a fast path in plain inference that it does not take when traced or exported"
+    VARIES = "the torch module differs between two runs"  # which shows no difference between the sides
+
+
 @dataclass(frozen=True)
 class GraphResult:
     nodes: int
@@ -61,6 +73,11 @@ class GraphResult:
     outputs: tuple[str, ...] = ()  # those of the comparison's tensors that are the model's outputs
     precision: str = "fp32"  # the coarsest at which a node was judged
     ties: tuple[str, ...] = ()  # nodes whose other choice among equals leads to the outputs that differ
-    unrunnable: str = ""  # the model, if any, that onnxruntime cannot run on these inputs
-    trap: str = ""  # why the runs differ where no node is at fault, such as a module left in training mode
+    unrunnable: str = ""  # the model, if any, that its runtime cannot run on these inputs
+    trap: Trap = Trap.NONE
+    lacks_output: bool = field(default=False, repr=False)  # a side does, and --common does not allow it
     repros: tuple[Repro, ...] = field(default=(), repr=False)
+
+    @property
+    def has_fault(self) -> bool:
+        return bool(self.culprits) or self.lacks_output or self.trap not in (Trap.NONE, Trap.VARIES)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from compare_tensors.results import Verdict
 from compare_tensors.results.findings import Finding
 
 
@@ -31,4 +32,5 @@ class ResizeResult:
     coordinates: tuple[Coordinates, ...] = ()
     data: Mapping[str, object] = field(default_factory=dict)  # the job's own JSON keys, as plain values and records
     judges: bool = True  # false for a job that only makes something, whose headline needs no verdict
+    verdict: Verdict = "match"
     tabulates_findings: bool = False  # the tables already hold every finding, in its place

@@ -104,7 +104,7 @@ def dynamic(model, **axes):
 def test_random_inputs_are_seeded_and_valid():
     def inputs(model, **options):
         parsed = Options.parse(**options)
-        return jobs.input_sets(jobs.open_executor(model, parsed, "reference"), parsed)[0][0]
+        return jobs.input_sets(jobs.open_model(model, parsed, "reference"), parsed)[0][0]
 
     model, _ = transformer()
     first = inputs(model)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from compare_tensors.locate.graph.jobs import open_executor
+from compare_tensors.locate.graph.jobs import open_model
 from compare_tensors.options import Options
 from compare_tensors.replay.edits import applied
 from compare_tensors.results.node_findings import Edited
@@ -18,7 +18,7 @@ def repaired(faulty, reference):
     culprits = ct.compare(reference, faulty).comparison.graph.culprits
     kept = [finding for culprit in culprits for finding in culprit.findings if isinstance(finding, Edited)]
     assert kept
-    return applied(open_executor(faulty, Options(), "candidate"), pickle.loads(pickle.dumps(kept)))
+    return applied(open_model(faulty, Options(), "candidate"), pickle.loads(pickle.dumps(kept)))
 
 
 def network():

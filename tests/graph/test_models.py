@@ -6,7 +6,7 @@ import pytest
 
 import compare_tensors as ct
 from compare_tensors.backends import store
-from compare_tensors.backends.ort import executor
+from compare_tensors.backends.onnx_model import OnnxBackend
 from tests.graph.networks import (
     Builder,
     blamed,
@@ -83,7 +83,7 @@ def test_a_model_is_compared_with_its_own_optimised_graph(role):
 
 
 def test_a_bug_that_only_fusion_shows_is_reported(monkeypatch):
-    whole = executor.Executor.untouched
+    whole = OnnxBackend.untouched
 
     def miscompiled(self, inputs, level):
         return {
@@ -91,7 +91,7 @@ def test_a_bug_that_only_fusion_shows_is_reported(monkeypatch):
             for name, values in whole(self, inputs, level).items()
         }
 
-    monkeypatch.setattr(executor.Executor, "untouched", miscompiled)
+    monkeypatch.setattr(OnnxBackend, "untouched", miscompiled)
     model, _ = convnet()
     report = compared(model, model)
     assert (report["verdict"], report["culprits"]) == ("differ", [])

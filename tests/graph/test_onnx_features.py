@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import compare_tensors as ct
-from compare_tensors.backends.ort import runtime
+from compare_tensors.backends.runtimes import onnxruntime as runtime
 from compare_tensors.locate.graph import jobs
 from compare_tensors.model import model_file
 from compare_tensors.model.model import load_model
@@ -79,7 +79,7 @@ def test_the_whole_run_of_four_bit_weights_is_the_one_that_users_get():
     y = net.MatMulNBits("m", "x", packed, scales, K=64, N=16, bits=4, block_size=32, accuracy_level=4)
     net.nodes[0].domain = "com.microsoft"
     model = net.model(domains=["com.microsoft"])
-    ours = jobs.open_executor(model, Options(), "reference").untouched(net.inputs, "all")
+    ours = jobs.open_model(model, Options(), "reference").untouched(net.inputs, "all")
     np.testing.assert_array_equal(ours[y], session_dump(model, net.inputs)[y])
 
 
@@ -94,7 +94,6 @@ def test_nodes_that_a_provider_leaves_to_the_cpu_are_named(monkeypatch):
             return ["IdleExecutionProvider", runtime.CPU]
 
     monkeypatch.setattr(runtime, "provider_named", lambda name: name or runtime.CPU)
-    monkeypatch.setattr(jobs, "provider_named", runtime.provider_named)
     monkeypatch.setattr(onnxruntime, "InferenceSession", Idle)
     model = parsed("g (float[4] x) => (float[4] y) { y = Relu(x) }")
     notes = compared(model, model, inputs=X, candidate_provider="IdleExecutionProvider")["notes"]

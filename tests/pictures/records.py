@@ -9,7 +9,7 @@ from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison
 from compare_tensors.results.findings import Worded
-from compare_tensors.results.graph import Culprit, GraphResult, Source, Step
+from compare_tensors.results.graph import Culprit, GraphResult, SourceLine, Step
 from compare_tensors.results.resize import Coordinates, ResizeResult, Table
 
 HOSTILE = "</script><b>$\\frac{$ \"'><img src=x onerror=alert(1)> &amp; {{7*7}} \x1b[2J\u202e\udc80 中文 имя"
@@ -31,12 +31,12 @@ def judged(reference, candidate, mask=None, name="", **options):
 
 def lone(reference, candidate, mask=None, **options):
     result = judged(reference, candidate, mask, **options)
-    return Comparison(result.verdict, (result,), "a.npy", "b.npy", lone=True)
+    return Comparison((result,), "a.npy", "b.npy", lone=True)
 
 
 def named(pairs, **fields):
     tensors = tuple(judged(*arrays, name=name) for name, arrays in pairs.items())
-    return Comparison("match" if all(result.ok for result in tensors) else "differ", tensors, **fields)
+    return Comparison(tensors, **fields)
 
 
 def subtle(verdict):
@@ -44,7 +44,7 @@ def subtle(verdict):
     values = np.linspace(1, 2, 400).reshape(20, 20)
     gained = replace(judged(values, values * 1.02, name="gained", atol=1), verdict=verdict)
     assert not gained.stats.mismatched
-    return Comparison(verdict, (judged(values, values, name="same"), gained), resize=ResizeResult("a gain"))
+    return Comparison((judged(values, values, name="same"), gained), resize=ResizeResult("a gain", verdict=verdict))
 
 
 def graph(nodes, shape=(1, 4, 16, 16), faults=(30, 45), prefix="node"):
@@ -61,10 +61,10 @@ def graph(nodes, shape=(1, 4, 16, 16), faults=(30, 45), prefix="node"):
         tensors.append(result)
         steps.append(Step(f"{prefix}{at}", operator, result.name, added, result.severity, guilty))
         if guilty:
-            source = Source(f"decoder.up{at}", "model.py", at, "F.interpolate(x, scale_factor=2)")
+            source = SourceLine(f"decoder.up{at}", "model.py", at, "F.interpolate(x, scale_factor=2)")
             culprits.append(Culprit((f"{prefix}{at}",), operator, (INVERTED,), replace(result), source))
     found = GraphResult(nodes, nodes, tuple(culprits), tuple(steps))
-    return Comparison("differ", tuple(tensors), "model.onnx", "dump/", graph=found)
+    return Comparison(tuple(tensors), "model.onnx", "dump/", graph=found)
 
 
 def resize(text="torch"):
@@ -75,4 +75,4 @@ def resize(text="torch"):
         (Table("Calls that reproduce it", ("framework", "call"), ((text, "interpolate(x, size=(32, 32))"),)),),
         (Coordinates(2, expected, measured), Coordinates(3, None, measured)),
     )
-    return Comparison("differ", resize=found)
+    return Comparison(resize=replace(found, verdict="differ"))

@@ -112,7 +112,7 @@ def test_a_resize_shows_expected_against_measured(draw):
 
 
 def test_nothing_paired_is_still_a_picture(draw):
-    _, text = draw(Comparison("differ", only_reference=("lost",), only_candidate=("new",)))
+    _, text = draw(Comparison(only_reference=("lost",), only_candidate=("new",)))
     assert "1 tensor only in the reference: lost" in text
 
 
@@ -158,7 +158,7 @@ def test_a_json_null_that_stands_for_an_infinity_is_no_mismatch(run, tmp_path):
 
 def test_a_job_that_judges_nothing_has_no_verdict_and_shows_its_table(draw):
     table = Table("Cases", (), (("linear", "12 written"), ("cubic", "")))
-    _, text = draw(Comparison("match", resize=ResizeResult("wrote: 12 cases", tables=(table,), judges=False)))
+    _, text = draw(Comparison(resize=ResizeResult("wrote: 12 cases", tables=(table,), judges=False)))
     assert text == "wrote: 12 cases Cases linear 12 written cubic"
 
 
@@ -214,5 +214,5 @@ def test_the_user_s_settings_neither_spoil_the_picture_nor_are_changed():
 
 def test_long_text_of_wide_letters_stays_on_the_figure():
     table = Table("W" * 300, (), (("a", "i " * 100 + "W" * 2000),))
-    figure = Report(Comparison("differ", resize=ResizeResult("M " * 900, tables=(table,)))).figure()
+    figure = Report(Comparison(resize=ResizeResult("M " * 900, tables=(table,), verdict="differ"))).figure()
     assert max(text.get_window_extent().x1 for text in figure.texts) < figure.bbox.x1

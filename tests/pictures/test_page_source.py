@@ -57,7 +57,7 @@ def test_no_text_becomes_markup():
     name = records.HOSTILE
     result = replace(records.judged(RAMP, changed(RAMP), name=name), findings=(Worded(name, name, {}, name, name),))
     hostile = Comparison(
-        "differ", (result,), name, name, only_reference=(name,), unchecked=(Unchecked(name, name),), notes=(name,)
+        (result,), name, name, only_reference=(name,), unchecked=(Unchecked(name, name),), notes=(name,)
     )
     for comparison in (hostile, records.resize(name), records.graph(40, prefix=name)):
         source = render(comparison)
@@ -82,7 +82,7 @@ def test_ten_thousand_tensors_fit_in_10_mb_and_the_worst_has_values():
         for rmse in random.random(10_000).tolist()
     ]
     tensors[9000] = records.judged(RAMP, RAMP * 50, name="worst")
-    source = render(Comparison("differ", tuple(tensors)))
+    source = render(Comparison(tuple(tensors)))
     assert len(source.encode()) < 10e6
     assert Parsed(source).payloads[:2] == [0, 9000]
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from onnx import parser
 
 import resize_impl as ri
-from compare_tensors.backends.ort.runtime import RunError, Runtime
+from compare_tensors.backends.runtime import RunError
+from compare_tensors.backends.runtimes.onnxruntime import OnnxRuntime
 from compare_tensors.resizing import node
 from compare_tensors.resizing.hazards import hazards
 
@@ -226,7 +227,7 @@ def test_a_node_that_onnxruntime_refuses_is_no_match(check, opset, call, said):
     constants = "float[4] s = {1, 1, 2, 2}, float[4] half = {1, 1, 0.5, 0.5}"
     from_text(f"g (float[1, 1, 8, 8] x) => (float[1, 1, h, w] y) <{constants}> {{ y = {call} }}", opset)
     with pytest.raises(RunError):
-        Runtime(None).session(onnx.load("model.onnx")).run({"x": np.zeros((1, 1, 8, 8), "f4")})
+        OnnxRuntime().load(onnx.load("model.onnx"))({"x": np.zeros((1, 1, 8, 8), "f4")})
     report = check.json("audit model.onnx", code=1)
     assert causes(report) == ["onnxruntime-refuses"] and said in report["findings"][0]["summary"]
 

@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._C import _dispatch_has_kernel
+from torch._ops import OpOverload
 
 from compare_tensors.backends.pytorch.archive import Archive, distrusted, dtype_numbered
 from compare_tensors.backends.pytorch.nesting import flattened
@@ -15,7 +17,7 @@ from compare_tensors.backends.pytorch.sources import from_stack_trace
 from compare_tensors.backends.pytorch.trace import among
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.wording import bracketed, printable
-from compare_tensors.results.graph import Source
+from compare_tensors.results.graph import SourceLine
 
 Json = Mapping[str, Any]
 
@@ -95,7 +97,7 @@ class Program(torch.nn.Module):
     def output_names(self) -> list[str]:
         return [next(iter(_names(output)), "") for output in self.returned]
 
-    def locate(self) -> Source:
+    def locate(self) -> SourceLine:
         metadata = self.node.get("metadata", {})
         innermost = metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")
         return from_stack_trace(innermost[1] if len(innermost) > 2 else "", metadata.get("stack_trace", ""))
@@ -145,9 +147,9 @@ class Program(torch.nn.Module):
         if parts := re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", target):
             namespace, name, overload = parts.groups()
             found = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
-            if isinstance(found, torch._ops.OpOverload):
+            if isinstance(found, OpOverload):
                 # Without a kernel it is one of TorchScript's builtins, and those can write files.
-                computes = torch._C._dispatch_has_kernel(found.name()) or name.startswith("sym_")
+                computes = _dispatch_has_kernel(found.name()) or name.startswith("sym_")
                 if self.archive.trusted or (
                     namespace in ("aten", "prims") and computes and name not in _REACHES_OUTSIDE
                 ):

@@ -10,7 +10,7 @@ from compare_tensors.backends.pytorch.examples import Example
 from compare_tensors.backends.pytorch.nesting import Path, Unread, results
 from compare_tensors.backends.pytorch.program import Program
 from compare_tensors.backends.pytorch.state import Snapshot
-from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.backends.pytorch.trace import TorchTrace, Value
 from compare_tensors.backends.pytorch.watching import locator, watching
 from compare_tensors.core.errors import UsageError
 
@@ -19,7 +19,7 @@ Outputs = dict[Path, torch.Tensor]
 
 @dataclass(frozen=True)
 class Traced:
-    trace: Trace
+    trace: TorchTrace
     inputs: dict[Path, Value]
     outputs: dict[Path, Value]
     failure: str = ""  # why the trace has nothing between the inputs and the outputs
@@ -68,13 +68,13 @@ class Reference:
         locate = self.module.locate if isinstance(self.module, Program) else locator(self.module)
         given = self._inputs(copy)
         try:
-            with watching(trace := Trace(given.values()), locate, forced):
+            with watching(trace := TorchTrace(given.values()), locate, forced):
                 inputs, outputs = _values(trace, given), self._call(copy)
             traced = Traced(trace, inputs, _values(trace, outputs))
             trace.finish()
             return traced
         except Exception as error:  # some tensor subclasses and custom operators cannot be watched
-            trace, reason = Trace(), f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.100}"
+            trace, reason = TorchTrace(), f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.100}"
         return Traced(trace, _values(trace, self._inputs(example)), _values(trace, self.outputs(example)), reason)
 
     def _inputs(self, example: Example) -> Outputs:
@@ -90,5 +90,5 @@ class Reference:
         return {path: torch.as_tensor(each) for path, each in found.items() if not isinstance(each, Unread)}
 
 
-def _values(trace: Trace, named: Outputs) -> dict[Path, Value]:
+def _values(trace: TorchTrace, named: Outputs) -> dict[Path, Value]:
     return {path: trace.value_of(tensor) for path, tensor in named.items()}

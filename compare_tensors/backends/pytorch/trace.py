@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from compare_tensors.results.graph import Source
+from compare_tensors.results.graph import SourceLine
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Call:
 
     operator: Any
     given: Mapping[str, Any]  # by name
-    source: Source
+    source: SourceLine
 
     @property
     def name(self) -> str:
@@ -58,12 +58,12 @@ class Value:
 class Read:
     """Python looked at the values of a tensor that depends on the inputs."""
 
-    source: Source
+    source: SourceLine
     result: Any
     after: int  # how many values had been made
 
 
-class Trace:
+class TorchTrace:
     def __init__(self, inputs: Collection[torch.Tensor] = ()) -> None:
         self.values: list[Value] = []
         self.readers: dict[Value, list[Value]] = {}  # kept apart from the values, so that they form no cycle
@@ -87,7 +87,7 @@ class Trace:
         self._borrowed.add(memory)
         return self._add(tensor, (), None)
 
-    def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], source: Source) -> Any:
+    def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], source: SourceLine) -> Any:
         parameters = _parameters(operator)
         given = {each.name: argument for each, argument in zip(parameters, args, strict=False)} | dict(kwargs)
         call = Call(

@@ -16,9 +16,9 @@ import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compare_tensors.backends.pytorch.trace import Read, Trace, among
+from compare_tensors.backends.pytorch.trace import Read, TorchTrace, among
 from compare_tensors.core.wording import bracketed, shortened
-from compare_tensors.results.graph import Source
+from compare_tensors.results.graph import SourceLine
 
 # Through these a tensor's values reach Python, where an exporter cannot follow them.
 _READS = frozenset(
@@ -28,11 +28,11 @@ _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OURS = str(pathlib.Path(__file__).parents[2]) + os.sep
 
-Locate = Callable[[], Source]
+Locate = Callable[[], SourceLine]
 
 
 @contextmanager
-def watching(trace: Trace, locate: Locate, forced: Mapping[int, Any] | None = None) -> Iterator[None]:
+def watching(trace: TorchTrace, locate: Locate, forced: Mapping[int, Any] | None = None) -> Iterator[None]:
     """Record what runs inside. `forced` gives the n-th read another result, to see where the other branch leads."""
     calls = _Calls(trace, locate, forced or {})
     # Compiled code that meets these modes gives up compiling for the rest of the process.
@@ -45,7 +45,7 @@ def locator(module: torch.nn.Module) -> Locate:
     """Finds, on the stack, the innermost submodule and the innermost line that is not torch's own."""
     paths = {id(part): path for path, part in module.named_modules()}
 
-    def locate() -> Source:
+    def locate() -> SourceLine:
         frame: Any = sys._getframe()
         while frame.f_code.co_filename.startswith(_OURS):
             frame = frame.f_back
@@ -59,7 +59,7 @@ def locator(module: torch.nn.Module) -> Locate:
             if place is None and not code.co_filename.startswith((_TORCH, _OURS)):
                 place = (code.co_filename, frame.f_lineno)
             frame = frame.f_back
-        return Source(path or "", *(place or ("", None)))
+        return SourceLine(path or "", *(place or ("", None)))
 
     return locate
 
@@ -67,10 +67,10 @@ def locator(module: torch.nn.Module) -> Locate:
 class _Calls(TorchFunctionMode):
     """Sees each call as the user wrote it."""
 
-    def __init__(self, trace: Trace, locate: Locate, forced: Mapping[int, Any]) -> None:
+    def __init__(self, trace: TorchTrace, locate: Locate, forced: Mapping[int, Any]) -> None:
         super().__init__()
         self.trace, self.locate, self.forced = trace, locate, forced
-        self.current: Callable[[], Source] | None = None  # worked out only for a call that runs an operator
+        self.current: Callable[[], SourceLine] | None = None  # worked out only for a call that runs an operator
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         outer, kwargs = self.current, kwargs or {}
@@ -84,7 +84,7 @@ class _Calls(TorchFunctionMode):
         finally:
             self.current = outer
 
-    def source(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Source:
+    def source(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SourceLine:
         """F.interpolate(tensor[1, 8, 90, 90], scale_factor=0.7), with the arguments that say nothing left out."""
         name = resolve_name(function) or f"torch.{getattr(function, '__name__', 'call')}"
         name = name.replace("torch.nn.functional.", "F.").replace("torch.Tensor.", "Tensor.")
@@ -100,7 +100,7 @@ class _Operators(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, trace: Trace, calls: _Calls) -> None:
+    def __init__(self, trace: TorchTrace, calls: _Calls) -> None:
         super().__init__()
         self.trace, self.calls = trace, calls
 

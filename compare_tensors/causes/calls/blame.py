@@ -9,7 +9,7 @@ from compare_tensors.causes.calls import baking
 from compare_tensors.causes.calls.culprit import explained
 from compare_tensors.core.wording import printable
 from compare_tensors.noise.likeness import same_values
-from compare_tensors.replay.trial import Trial
+from compare_tensors.replay.torch_backend import TorchBackend
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Culprit
 from resize_impl.identification import ResizeCause
@@ -17,7 +17,7 @@ from resize_impl.identification import ResizeCause
 THOROUGH = 12  # culprits for which torch's calls are run again
 
 
-def with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequence[Trial]) -> Comparison:
+def with_culprits(comparison: Comparison, trials: Sequence[TorchBackend], taken: Sequence[TorchBackend]) -> Comparison:
     graph = comparison.graph
     assert graph is not None
     finder = _CallFinder(taken)
@@ -30,7 +30,6 @@ def with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequen
     steps = tuple(replace(step, culprit=True) if (step.node,) in culprits else step for step in graph.steps)
     return replace(
         comparison,
-        verdict="differ" if culprits else comparison.verdict,
         notes=(*finder.notes[:1], *comparison.notes),
         unchecked=tuple(each for each in comparison.unchecked if each.name not in blamed),
         graph=replace(graph, culprits=tuple(culprits.values()), steps=steps),
@@ -38,7 +37,7 @@ def with_culprits(comparison: Comparison, trials: Sequence[Trial], taken: Sequen
 
 
 class _CallFinder:
-    def __init__(self, taken: Sequence[Trial]) -> None:
+    def __init__(self, taken: Sequence[TorchBackend]) -> None:
         self.taken, self.network = taken, taken[0].network
         self.by_name = {node.name: node for node in self.network.nodes}
         self.baked_read = cache(lambda trial: baking.baked_read(trial, [each for each in taken if each is not trial]))
@@ -53,7 +52,7 @@ class _CallFinder:
         nodes = [self.by_name[node] for node in culprit.nodes if node in self.by_name]
         return self._with_baking(explained(culprit, nodes, trial, name, thorough), name, trial, right)
 
-    def _with_baking(self, culprit: Culprit, name: str, trial: Trial, right: Sequence[Trial]) -> Culprit:
+    def _with_baking(self, culprit: Culprit, name: str, trial: TorchBackend, right: Sequence[TorchBackend]) -> Culprit:
         if (baked := self.baked_read(trial)) and baked[0].after <= trial.pairing.pairs[name].position:
             return replace(culprit, findings=(baked[1],), source=baked[0].source)
         proved = {finding.cause for finding in culprit.findings if finding.verified}
@@ -69,6 +68,6 @@ class _CallFinder:
         return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
 
 
-def _is_right(trial: Trial, name: str) -> bool:
+def _is_right(trial: TorchBackend, name: str) -> bool:
     own = trial.replayed(name)
     return own is not None and same_values(as_onnx_array(trial.pairing.pairs[name].tensor), own)

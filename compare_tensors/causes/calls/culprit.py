@@ -11,10 +11,10 @@ from compare_tensors.causes.calls.reruns import Reruns
 from compare_tensors.causes.nodes.resizes import RESIZERS, resize_keywords
 from compare_tensors.match.pytorch.siblings import COUNTERPARTS
 from compare_tensors.model.network import Node
-from compare_tensors.replay.trial import Trial
+from compare_tensors.replay.torch_backend import TorchBackend
 from compare_tensors.results.call_findings import InExport, NotExported, ResizedInTorch, SurplusCalls
 from compare_tensors.results.findings import Cause, Finding
-from compare_tensors.results.graph import Culprit, Source
+from compare_tensors.results.graph import Culprit, SourceLine
 
 # Causes that say how two tensors differ, but not which argument made them.
 ONLY_DESCRIBE = (
@@ -31,9 +31,9 @@ UNDONE_BY_NUMPY = (*ONLY_DESCRIBE, Cause.RESHAPED, Cause.AXIS_ORDER, Cause.WRONG
 _WORDS = COUNTERPARTS | {"Conv": "convolution", "ConvTranspose": "convolution", "MatMul": "mm", "Gemm": "mm"}
 
 
-def explained(culprit: Culprit, nodes: Sequence[Node], trial: Trial, name: str, thorough: bool) -> Culprit:
+def explained(culprit: Culprit, nodes: Sequence[Node], trial: TorchBackend, name: str, thorough: bool) -> Culprit:
     """With its source, and what rerunning torch's calls shows. Only if `thorough` are arguments and cures tried."""
-    span, noted = trial.span(name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
+    span, noted = trial.computed_for(name), next(filter(None, (sources.from_node(n.proto) for n in nodes[::-1])), None)
     call = _likeliest(span, nodes, noted)
     findings: list[Finding] = [InExport(each) if each.cause in UNDONE_BY_NUMPY else each for each in culprit.findings]
     if call is not None and trial.options.diagnose:
@@ -72,7 +72,7 @@ def _is_about_as_long(culprit: Culprit) -> bool:
     return all(abs(first - second) <= 1 for first, second in zip(*shapes, strict=False))
 
 
-def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | None) -> Call | None:
+def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: SourceLine | None) -> Call | None:
     """A resize, even one that the exporter folded into a constant; else the call that is most like the nodes."""
     words = [_WORDS.get(node.op_type, node.op_type.lower()) for node in nodes]
 
@@ -84,7 +84,7 @@ def _likeliest(span: Sequence[Value], nodes: Sequence[Node], noted: Source | Non
     return max((value.call for value in reversed(span) if value.call), key=likeness, default=None)
 
 
-def _resize_findings(trial: Trial, node: Node, call: Call) -> list[Finding]:
+def _resize_findings(trial: TorchBackend, node: Node, call: Call) -> list[Finding]:
     """How torch's output departs from what onnxruntime makes of the node. An attribute may fit by mere chance."""
     import resize_impl
 

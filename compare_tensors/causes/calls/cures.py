@@ -9,11 +9,11 @@ import torch
 from torch.nn import functional
 
 import resize_impl
-from compare_tensors.backends.ort.runtime import Runtime
 from compare_tensors.backends.pytorch.examples import Example
 from compare_tensors.backends.pytorch.exporting import export
 from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.backends.pytorch.trace import Call
+from compare_tensors.backends.runtimes.onnxruntime import OnnxRuntime
 from compare_tensors.core.errors import UsageError
 from compare_tensors.noise.distance import miss
 from compare_tensors.noise.likeness import same_values
@@ -124,5 +124,5 @@ class _Interpolate(torch.nn.Module):
 
 def _exported(image: torch.Tensor, keywords: Keywords) -> np.ndarray:
     model = export(_Interpolate(keywords).eval(), [Example((image,))]).model_proto
-    (result,) = Runtime().session(model).run({"x": as_onnx_array(image)}).values()
+    (result,) = OnnxRuntime().load(model)({"x": as_onnx_array(image)}).values()
     return result

@@ -9,16 +9,16 @@ from types import NoneType
 import numpy as np
 import torch
 
-from compare_tensors.backends.ort.runtime import RunError
 from compare_tensors.backends.pytorch import sources
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, from_onnx_array
 from compare_tensors.backends.pytorch.trace import Call, Value, among
+from compare_tensors.backends.runtime import RunError
 from compare_tensors.causes.verification import is_verified
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import Miss, miss
 from compare_tensors.noise.likeness import same_values
 from compare_tensors.noise.propagation import framework_bound
-from compare_tensors.replay.trial import Trial
+from compare_tensors.replay.torch_backend import TorchBackend
 from compare_tensors.results.call_findings import (
     ExportedInTraining,
     LostArgument,
@@ -37,7 +37,7 @@ Arguments = Mapping[str, object]
 
 
 class Reruns:
-    def __init__(self, trial: Trial, name: str, span: Sequence[Value]) -> None:
+    def __init__(self, trial: TorchBackend, name: str, span: Sequence[Value]) -> None:
         self.trial, self.span, self.target = trial, span, trial.pairing.pairs[name]
         self.exported, inside = trial.replayed(name), set(span)
         self.starts = dict.fromkeys(parent for value in span for parent in value.parents if parent not in inside)
@@ -122,7 +122,7 @@ class Reruns:
             return None
         with suppress(RunError):
             operands = [pairing.values[node.reads[0]], *map(as_onnx_array, _folded(*calls))][: len(node.reads)]
-            (result,) = self.trial.executor.run(node.proto, operands)
+            (result,) = self.trial.backend.run(node.proto, operands)
             wanted = as_onnx_array(self.target.tensor)
             if proof := _verified(wanted, miss(self.exported, wanted), miss(result, wanted)):
                 weights = tuple(f"{call.source.module}.*" for call in calls)
@@ -158,7 +158,7 @@ def _folded(convolution: Call, norm: Call) -> list[torch.Tensor]:
     return [given["weight"] * scale.reshape(-1, *[1] * (given["weight"].ndim - 1)), offset]
 
 
-def _finding(trial: Trial, call: Call, change: Arguments, proof: Rerun) -> Finding:
+def _finding(trial: TorchBackend, call: Call, change: Arguments, proof: Rerun) -> Finding:
     key, exported = next(iter(change.items()))
     if key.startswith("scales"):
         return StepFromSizes(proof=proof)

@@ -8,10 +8,11 @@ import torch
 from compare_tensors.backends.pytorch.reference import Outputs
 from compare_tensors.core.wording import listed
 from compare_tensors.model.network import Network, may_be_random
-from compare_tensors.replay.trial import Trial, agree
+from compare_tensors.replay.torch_backend import TorchBackend, agree
 from compare_tensors.results import Comparison, TensorResult, Unchecked
 from compare_tensors.results.call_findings import FastPath, LeftInTraining
 from compare_tensors.results.findings import Finding
+from compare_tensors.results.graph import Trap
 
 _MODE_SENSITIVE = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU")
 
@@ -41,28 +42,27 @@ def training_note(module: torch.nn.Module, matters: bool) -> str:
     return f"The module is in training mode{where}, which changes its outputs. {advice}"
 
 
-def left_in_training(comparison: Comparison, trial: Trial, training: Outputs) -> Comparison:
+def left_in_training(comparison: Comparison, trial: TorchBackend, training: Outputs) -> Comparison:
     """The nodes were compared in evaluation mode; the verdict on the outputs is that of the module as it is."""
     cured = trial.is_reproduced_by(trial.eager)
     finding = LeftInTraining(verified=cured)
-    trap = "the module is in training mode" + ("; in evaluation mode it matches" if cured else "")
-    return _with_outputs(replace(comparison, verdict="differ"), trial.judged(training), finding, trap)
+    trap = Trap.ONLY_TRAINING if cured else Trap.TRAINING
+    return _with_outputs(comparison, trial.judged(training), finding, trap)
 
 
-def check_repeats(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
+def check_repeats(comparison: Comparison, trials: Sequence[TorchBackend]) -> Comparison:
     """One run of a reference that varies proves nothing, and a traced run must stand for the plain one."""
     for trial in trials:
         if not agree(trial.eager, trial.again, trial.options):
             return _varying(comparison, trial)
     for trial in trials:
         if not agree(trial.eager, trial.traced.results, trial.options) and not trial.is_reproduced_by(trial.eager):
-            trap = "the module takes a fast path in plain inference that it does not take when traced or exported"
             finding = FastPath(verified=trial.is_reproduced_by(trial.traced.results))
-            return _with_outputs(replace(comparison, verdict="differ"), trial.judged(trial.eager), finding, trap)
+            return _with_outputs(comparison, trial.judged(trial.eager), finding, Trap.FAST_PATH)
     return comparison
 
 
-def _varying(comparison: Comparison, trial: Trial) -> Comparison:
+def _varying(comparison: Comparison, trial: TorchBackend) -> Comparison:
     if trial.is_random:
         why = "it draws random numbers"
     elif agree(trial.eager, trial.traced.results, trial.options):
@@ -70,14 +70,13 @@ def _varying(comparison: Comparison, trial: Trial) -> Comparison:
     else:
         why = "neither torch's random state nor its own explains it"
     reason = f"it is not deterministic: two runs on the same inputs differ, and {why}"
-    verdict = "differ" if comparison.verdict == "differ" else "incomplete"
     unchecked = (Unchecked("the torch module", reason), *comparison.unchecked)
-    graph = comparison.graph and replace(comparison.graph, trap="the torch module differs between two runs")
-    return replace(comparison, verdict=verdict, unchecked=unchecked, graph=graph)
+    graph = comparison.graph and replace(comparison.graph, trap=comparison.graph.trap or Trap.VARIES)
+    return replace(comparison, unchecked=unchecked, graph=graph)
 
 
 def _with_outputs(
-    comparison: Comparison, results: Mapping[str, TensorResult], finding: Finding, trap: str
+    comparison: Comparison, results: Mapping[str, TensorResult], finding: Finding, trap: Trap
 ) -> Comparison:
     failing = {name: replace(result, findings=(finding,)) for name, result in results.items() if not result.ok}
     tensors = tuple(failing.get(result.name, result) for result in comparison.tensors)

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from compare_tensors import readers
-from compare_tensors.backends.ort.executor import Executor, is_float
-from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import RunError, Value, is_float
 from compare_tensors.causes.nodes import variants
 from compare_tensors.causes.nodes.weights import weight_edit
 from compare_tensors.core.errors import UsageError
@@ -31,9 +31,9 @@ SAME_NUMBER = 0.05  # relative; how near a fitted constant must be to a stated a
 class Counterpart:
     """The other model's nodes between the same two sets of tensors, lined up with a span's."""
 
-    def __init__(self, trace: Trace, other: Executor, name: str) -> None:
+    def __init__(self, trace: Trace, other: OnnxBackend, name: str) -> None:
         self.trace, self.other = trace, other
-        self.all_nodes, self.frontier = trace.their_span(trace.sightings[name].key)
+        self.all_nodes, self.frontier = trace.their_span(trace.paired_tensors[name].key)
         sides = _core(trace.network, trace.span(name)[0]), _core(other.network, self.all_nodes)
         kinds = [{node.op_type for node in side} for side in sides]
         # A cast or a quantiser on one side alone is precision, not structure.
@@ -105,7 +105,7 @@ class Counterpart:
         """The other side's nodes, to be replayed against our result, if it only has more of them."""
         if not self.only_theirs or self.only_ours or span.baseline is None:
             return None
-        tensors, key = self.trace.evidence.tensors, self.trace.sightings[span.target].key
+        tensors, key = self.trace.other_side.tensors, self.trace.paired_tensors[span.target].key
         given = {name: tensors[name].array() for name in self.frontier if name in tensors}
         return Span(self.other, self.all_nodes, given, key, span.baseline, span.precision)
 
@@ -195,10 +195,12 @@ def dumped_weights(trace: Trace, span: Span) -> Hypothesis:
     edits = []
     for node in span.nodes:
         for position, name in enumerate(node.reads):
-            if name in span.network.weights and name in trace.evidence.pairs:
+            if name in span.network.weights and name in trace.other_side.pairs:
                 ours = span.network.weight(name)
                 with suppress(UsageError):
-                    theirs = readers.reconcile(ArrayTensor(ours), trace.evidence.tensors[trace.evidence.pairs[name]])[1]
+                    theirs = readers.reconcile(
+                        ArrayTensor(ours), trace.other_side.tensors[trace.other_side.pairs[name]]
+                    )[1]
                     edits.append(weight_edit(node, position, ours, theirs.array(), span.precision))
     return tuple(filter(None, edits))
 

@@ -11,7 +11,7 @@ from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import epsilon, quiet
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
-from compare_tensors.replay.trace import Sighting, Trace
+from compare_tensors.replay.trace import PairedTensor, Trace
 
 SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as an epsilon, are looked for
 FEW_ROUNDINGS = 4  # what counts as slight in half precision
@@ -27,27 +27,27 @@ class Explainer:
         self._known: dict[Node, tuple[str, list[Edit]]] = {}  # the tensor at which edits were verified, and those
         self._unknown: dict[str, list[Node]] = {}  # a tensor -> the nodes of its span with no edit known at the time
 
-    def may_be_subtle(self, sighting: Sighting) -> bool:
+    def may_be_subtle(self, paired_tensor: PairedTensor) -> bool:
         """Whether a tensor that passes may still have a cause that can be verified."""
-        if self.trace.options.tolerance_stated or sighting.added is None:
+        if self.trace.options.tolerance_stated or paired_tensor.added is None:
             return False
-        if sighting.added.severity > quiet(sighting.precision) or self._is_odd_activation(sighting):
+        if paired_tensor.added.severity > quiet(paired_tensor.precision) or self._is_odd_activation(paired_tensor):
             return True
-        if (other := self.trace.evidence.executor) is None:
+        if (other := self.trace.other_side.replayer) is None:
             return False
-        counterpart = Counterpart(self.trace, other, sighting.name)
-        if sighting.precision == "fp32":
+        counterpart = Counterpart(self.trace, other, paired_tensor.name)
+        if paired_tensor.precision == "fp32":
             is_likely = [node.op_type for node in counterpart.ours] == ["Add"]  # it may add an epsilon
         else:
             is_likely = counterpart.is_swap
         return is_likely or bool(counterpart.attribute_edits())
 
     def explanation(
-        self, sighting: Sighting, span: Span, counterpart: Counterpart | None, gross: bool
+        self, paired_tensor: PairedTensor, span: Span, counterpart: Counterpart | None, gross: bool
     ) -> Explanation | None:
         """What was verified elsewhere, then what the other side states, then what the values suggest."""
-        is_open = sighting.is_gross or self._is_odd_activation(sighting)
-        is_slight = not is_open and span.before.l2 <= max(SLIGHT, FEW_ROUNDINGS * epsilon(sighting.precision))
+        is_open = paired_tensor.exceeds_tolerance or self._is_odd_activation(paired_tensor)
+        is_slight = not is_open and span.before.l2 <= max(SLIGHT, FEW_ROUNDINGS * epsilon(paired_tensor.precision))
         search = Search(span, subtle=is_slight, excused=not gross, refutes=partial(_is_refuted, self.trace, span))
         known = self._known_in(span)
         hypotheses = counterpart.hypotheses(span) if counterpart else [dumped_weights(self.trace, span)]
@@ -73,11 +73,11 @@ class Explainer:
         self._unknown[span.target] = [node for node in span.core if node not in self._known]
         return tuple(edit for node in span.nodes if node in self._known for edit in self._known[node][1])
 
-    def _is_odd_activation(self, sighting: Sighting) -> bool:
+    def _is_odd_activation(self, paired_tensor: PairedTensor) -> bool:
         """A quantiser absorbs a Relu, and so hides that one stands where another activation should."""
-        node = self.trace.network.producer[sighting.name]
-        is_large = sighting.added is not None and sighting.added.severity > QUANTIZATION_NOISE
-        return sighting.precision == "int8" and node.op_type in variants.FAMILIES[0] and is_large
+        node = self.trace.network.producer[paired_tensor.name]
+        is_large = paired_tensor.added is not None and paired_tensor.added.severity > QUANTIZATION_NOISE
+        return paired_tensor.precision == "int8" and node.op_type in variants.FAMILIES[0] and is_large
 
 
 def _is_quiet(span: Span) -> bool:
@@ -91,7 +91,7 @@ def _is_refuted(trace: Trace, span: Span, edits: Hypothesis) -> bool:
     while pending and len(witnesses) < WITNESSES:
         for name in (name for name in pending.pop().outputs if name not in visited and name != span.target):
             visited.add(name)
-            if (seen := trace.sightings.get(name)) is None:
+            if (seen := trace.paired_tensors.get(name)) is None:
                 pending += trace.network.consumers[name]
             elif seen.added and seen.added.ok:
                 witnesses[name] = None

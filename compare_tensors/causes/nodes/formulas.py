@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto, helper
 
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value
 from compare_tensors.model.network import Node
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.span import Span
@@ -83,7 +83,7 @@ def _exact_for_tanh(span: Span, cubic: np.ndarray) -> np.ndarray:
     """erf(x / sqrt(2)), with x recovered from the cubic by its one real root."""
     reach = 2 / math.sqrt(3 * GELU_CUBIC)
     x = reach * np.sinh(np.arcsinh(3 * cubic / (GELU_SCALE * reach)) / 3)
-    return span.executor.run(helper.make_node("Erf", ["x"], ["y"]), [np.asarray(x / math.sqrt(2), np.float32)])[0]
+    return span.backend.run(helper.make_node("Erf", ["x"], ["y"]), [np.asarray(x / math.sqrt(2), np.float32)])[0]
 
 
 def _layer_norm(

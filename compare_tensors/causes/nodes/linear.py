@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from compare_tensors.backends.ort.executor import is_float
-from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.backends.runtime import RunError, is_float
 from compare_tensors.causes.fits import least_squares
 from compare_tensors.causes.nodes.caveats import kept
 from compare_tensors.causes.nodes.search import Search
@@ -70,6 +69,6 @@ def _patches(span: Span, node: Node, source: np.ndarray, weight: np.ndarray) -> 
     operators.set_attribute(proto, "activation", None)
     filters = np.eye(count, dtype=source.dtype).reshape(count, *weight.shape[1:])
     try:
-        return np.moveaxis(span.executor.run(proto, [source, filters])[0], 1, -1)
+        return np.moveaxis(span.backend.run(proto, [source, filters])[0], 1, -1)
     except RunError:
         return None

@@ -3,10 +3,10 @@
 import numpy as np
 
 from compare_tensors.backends.non_finite import FP16_LARGEST, is_tainted
-from compare_tensors.backends.ort.executor import is_float
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.model.network import Node
 from compare_tensors.replay.span import Span
-from compare_tensors.replay.trace import Sighting, Trace
+from compare_tensors.replay.trace import PairedTensor, Trace
 
 FOLLOWED = 24  # nodes
 POLES = ("Log", "Div", "Reciprocal")  # their infinity is as likely to come from a zero
@@ -50,13 +50,13 @@ def _with_overflow(span: Span) -> tuple[dict[str, tuple[np.dtype, float]], np.nd
     return excess, span.replay(watch=watch)
 
 
-def is_harmless(trace: Trace, overflowed: Sighting) -> bool:
+def is_harmless(trace: Trace, overflowed: PairedTensor) -> bool:
     """Whether the infinity dies out and leaves the right values, as that of x**3 does in a tanh GELU.
 
     A dump that holds the infinity cannot show this: its runtime may have gone on with a wider copy.
     """
     network = trace.network
-    if trace.evidence.executor is None and is_tainted(overflowed.tensor.array(), False):
+    if not trace.other_side.has_nodes and is_tainted(overflowed.tensor.array(), False):
         return False
     reached = {overflowed.name}
     pending = sorted({node.index for node in network.consumers[overflowed.name]})
@@ -64,11 +64,14 @@ def is_harmless(trace: Trace, overflowed: Sighting) -> bool:
         if not pending or not reached.isdisjoint(network.outputs):
             break
         for name in network.nodes[pending.pop(0)].outputs:
-            if (sighting := trace.sightings.get(name)) is not None:
-                if sighting.added is None or (span := trace.replayable(name, reached.__contains__)).baseline is None:
+            if (paired_tensor := trace.paired_tensors.get(name)) is not None:
+                if (
+                    paired_tensor.added is None
+                    or (span := trace.replayable(name, reached.__contains__)).baseline is None
+                ):
                     return False
                 if not is_tainted(span.baseline, False) and not is_tainted(span.wanted, False):
-                    if trace.judge(span.baseline, sighting.tensor, name, "fp16").ok:
+                    if trace.judge(span.baseline, paired_tensor.tensor, name, "fp16").ok:
                         continue
                     return False
             reached.add(name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from compare_tensors.backends.ort.executor import is_float
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.verification import LEAST_GAIN, is_verified
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, quiet
 from compare_tensors.noise.propagation import APPROXIMATION, approximation_bound

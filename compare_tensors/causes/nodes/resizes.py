@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import is_array
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value, is_array
 from compare_tensors.causes.nodes.search import Search
 from compare_tensors.model.network import Network, Node
 from compare_tensors.replay.edits import Edit

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from compare_tensors.backends.ort.executor import is_float
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes import proof, variants
 from compare_tensors.causes.nodes.fitting import Knob, fit
 from compare_tensors.causes.verification import LEAST_GAIN

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from compare_tensors.backends.ort.executor import is_float
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes import formulas, weights
 from compare_tensors.model import operators
 from compare_tensors.model.model import inner_nodes

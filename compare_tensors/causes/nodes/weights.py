@@ -7,8 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import is_array, is_float
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value, is_array, is_float
 from compare_tensors.core.tensor import Shape
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node

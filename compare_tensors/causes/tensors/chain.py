@@ -67,8 +67,9 @@ class Chain:
     def improves(self, most_left: float = _MOST_LEFT) -> bool:
         """A fit can nudge noise under the limit by luck; a real cause takes most of the error away."""
         after = self.case.sample
+        is_line = self.steps[-1].finding.cause == Cause.AFFINE  # which centres any one-sided error, as of a truncation
         return all(
-            after.excess <= most_left * case.sample.excess < math.inf
+            (after.excess <= most_left * case.sample.excess < math.inf and not is_line)
             or after.misfit <= most_left**2 * case.sample.misfit < math.inf
             or after.excess < case.sample.excess == math.inf
             for case in {self.start, self.before(-1)}

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from compare_tensors.core.blocks import sample
 from compare_tensors.core.dtypes import difference, float_limits, is_integral, wide
+from compare_tensors.core.gather import sampled
 from compare_tensors.core.tensor import Pair
 
-SAMPLE = 1 << 15
-EXACT_UP_TO = 2 * SAMPLE
+EXACT_UP_TO = 1 << 16  # values
 PERCENTS = (50, 90, 99, 99.9)
 
 
 def percentiles(pair: Pair) -> dict[str, dict[str, float]]:
     """Nearest-rank percentiles, of a sample when the tensor is large. ULPs are those of the coarser dtype."""
-    r, c, *mask = sample(pair.reference, pair.candidate, *([] if pair.mask is None else [pair.mask]), count=SAMPLE)
+    size = EXACT_UP_TO if pair.reference.size <= EXACT_UP_TO else EXACT_UP_TO // 2
+    r, c, *mask = (sampled(side, size) for side in (pair.reference, pair.candidate, pair.mask) if side is not None)
     with np.errstate(all="ignore"):
         errors = {"abs": np.abs(difference(r, c))}
         floats = [float_limits(dtype) for dtype in (r.dtype, c.dtype) if not is_integral(dtype)]

@@ -20,7 +20,7 @@ def _to_confirm(fault: Fault) -> tuple[str, ...]:
     if trace is None or len(fault.nodes) > 1:
         return ()
     around = (*trace.network.data(node), node.outputs[0])
-    return tuple(name for name in around if name not in trace.sightings and name not in trace.inputs)
+    return tuple(name for name in around if name not in trace.paired_tensors and name not in trace.inputs)
 
 
 def _cuts(network: Network, nodes: Sequence[Node]) -> tuple[str, ...]:

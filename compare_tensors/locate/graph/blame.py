@@ -14,7 +14,7 @@ from compare_tensors.locate.graph.faults import Fault, alike_nodes, cleared_node
 from compare_tensors.model.network import Node
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
-from compare_tensors.replay.trace import Sighting, Trace
+from compare_tensors.replay.trace import PairedTensor, Trace
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.changes import SkipNode
 from compare_tensors.results.findings import Cause
@@ -33,16 +33,18 @@ PLAINLY_ROUNDING = 1e-6  # relative L2
 
 
 def find_faults(trace: Trace, only: Container[str] | None = None) -> list[Fault]:
-    suspects = [each for each in trace.sightings.values() if each.added and (each.overflow or not each.added.identical)]
+    suspects = [
+        each for each in trace.paired_tensors.values() if each.added and (each.overflow or not each.added.identical)
+    ]
     suspects = [each for each in suspects if only is None or each.name in only]
     finder = _FaultFinder(trace)
     faults: dict[str, list[Fault]] = {}
     with progress.track("Explaining", len(suspects)) as advance:
-        for sighting in suspects:
-            faults[sighting.name] = list(finder.faults_at(sighting))
+        for paired_tensor in suspects:
+            faults[paired_tensor.name] = list(finder.faults_at(paired_tensor))
             advance(1)
         for name in [name for name in faults if faults[name] and finder.explainer.has_learnt_about(name)]:
-            faults[name] = list(finder.faults_at(trace.sightings[name])) or faults[name]
+            faults[name] = list(finder.faults_at(trace.paired_tensors[name])) or faults[name]
     return merged([fault for found in faults.values() for fault in found])
 
 
@@ -55,79 +57,81 @@ def _folded(edits: Hypothesis) -> list[Edit]:
 
 class _FaultFinder:
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.evidence = trace, trace.evidence
+        self.trace, self.other_side = trace, trace.other_side
         self.explainer = Explainer(trace)
         self.kept_bytes = 0
 
-    def faults_at(self, sighting: Sighting) -> Iterator[Fault]:
-        trace, name, gross = self.trace, sighting.name, sighting.is_gross
-        assert sighting.added is not None
+    def faults_at(self, paired_tensor: PairedTensor) -> Iterator[Fault]:
+        trace, name, gross = self.trace, paired_tensor.name, paired_tensor.exceeds_tolerance
+        assert paired_tensor.added is not None
         if name not in trace.network.producer:
             if gross:
-                result = trace.judge(trace.given_by_user(name), sighting.tensor, name, "fp32")
-                result = self._diagnosed(result, sighting)
+                result = trace.judge(trace.given_by_user(name), paired_tensor.tensor, name, "fp32")
+                result = self._diagnosed(result, paired_tensor)
                 yield Fault((), name, (OtherInputs(name), *result.findings), result)
             return
-        if not (gross or sighting.overflow or self.explainer.may_be_subtle(sighting)):
+        if not (gross or paired_tensor.overflow or self.explainer.may_be_subtle(paired_tensor)):
             return
         span = trace.replayable(name)
         if span.baseline is None:
             return
-        if sighting.overflow is not None:
+        if paired_tensor.overflow is not None:
             is_first = all(each.overflow is None for each in self._upstream(span))
-            if is_first and not overflows.is_harmless(trace, sighting):
-                yield self._fault(sighting, span, overflows.first_nodes(span), [NodeOverflows(sighting.overflow)])
+            if is_first and not overflows.is_harmless(trace, paired_tensor):
+                yield self._fault(
+                    paired_tensor, span, overflows.first_nodes(span), [NodeOverflows(paired_tensor.overflow)]
+                )
         elif gross:
-            yield from self._gross(sighting, span)
+            yield from self._gross(paired_tensor, span)
         else:
-            yield from self._searched(sighting, span, gross=False)
+            yield from self._searched(paired_tensor, span, gross=False)
 
-    def _gross(self, sighting: Sighting, span: Span) -> Iterator[Fault]:
-        excuse, is_stated = false_alarms.excuse(self.trace, sighting, span), self.trace.options.tolerance_stated
+    def _gross(self, paired_tensor: PairedTensor, span: Span) -> Iterator[Fault]:
+        excuse, is_stated = false_alarms.excuse(self.trace, paired_tensor, span), self.trace.options.tolerance_stated
         self.trace.ties |= dict.fromkeys(excuse.ties)
         span = span.ignoring(excuse.ignored)
         if excuse.holds:
             if not is_stated and excuse.ignored is None:
-                yield from self._searched(sighting, span, gross=False)
+                yield from self._searched(paired_tensor, span, gross=False)
         elif is_stated and span.before.l2 <= min(span.noise().l2, PLAINLY_ROUNDING):
-            yield self._fault(sighting, span, span.core, [OnlyRounding(verified=False)])
+            yield self._fault(paired_tensor, span, span.core, [OnlyRounding(verified=False)])
         elif inner := overflows.hidden(span):
-            yield replace(self._fault(sighting, span, inner[:1], [NodeOverflows(inner[1])]), narrowed=True)
+            yield replace(self._fault(paired_tensor, span, inner[:1], [NodeOverflows(inner[1])]), narrowed=True)
         else:
-            yield from self._searched(sighting, span, gross=True)
+            yield from self._searched(paired_tensor, span, gross=True)
 
-    def _searched(self, sighting: Sighting, span: Span, gross: bool) -> Iterator[Fault]:
-        other = self.evidence.executor
+    def _searched(self, paired_tensor: PairedTensor, span: Span, gross: bool) -> Iterator[Fault]:
+        other = self.other_side.replayer
         if not gross and other is None and len(span.core) > 1 and span.is_quiet:
             return
-        assert sighting.added is not None
-        inherits_shape = sighting.added.stats is None and any(each.reshaped for each in self._upstream(span))
-        counterpart = None if other is None else Counterpart(self.trace, other, sighting.name)
+        assert paired_tensor.added is not None
+        inherits_shape = paired_tensor.added.stats is None and any(each.reshaped for each in self._upstream(span))
+        counterpart = None if other is None else Counterpart(self.trace, other, paired_tensor.name)
         is_wanted = self.trace.options.diagnose or not gross
-        found = self.explainer.explanation(sighting, span, counterpart, gross) if is_wanted else None
+        found = self.explainer.explanation(paired_tensor, span, counterpart, gross) if is_wanted else None
         if found is not None and not (inherits_shape and any(e.cause is not Cause.ATTRIBUTE for e in found.edits)):
-            self.explainer.learn(sighting.name, found)
-            yield from self._explained(sighting, span, found, counterpart)
+            self.explainer.learn(paired_tensor.name, found)
+            yield from self._explained(paired_tensor, span, found, counterpart)
         elif not inherits_shape:
-            yield from self._unexplained(sighting, span, counterpart, gross)
+            yield from self._unexplained(paired_tensor, span, counterpart, gross)
 
-    def _upstream(self, span: Span) -> list[Sighting]:
-        return [self.trace.sightings[read] for read in span.given if read in self.trace.sightings]
+    def _upstream(self, span: Span) -> list[PairedTensor]:
+        return [self.trace.paired_tensors[read] for read in span.given if read in self.trace.paired_tensors]
 
     def _explained(
-        self, sighting: Sighting, span: Span, found: Explanation, counterpart: Counterpart | None
+        self, paired_tensor: PairedTensor, span: Span, found: Explanation, counterpart: Counterpart | None
     ) -> Iterator[Fault]:
-        role, proof = self.evidence.role, Replayed(span.before.l2, found.after.l2)
+        role, proof = self.other_side.role, Replayed(span.before.l2, found.after.l2)
         if folded := _folded(found.edits):
             cause = FoldedWeights(tuple(caveats.kept(edit, role, proof) for edit in folded), proof=proof)
-            yield self._fault(sighting, span, sorted({edit.node for edit in folded}), [cause])
+            yield self._fault(paired_tensor, span, sorted({edit.node for edit in folded}), [cause])
         rest = [edit for edit in found.edits if edit not in folded]
         for node in sorted({edit.node for edit in rest}):
             edits = [edit for edit in rest if edit.node is node]
             causes = [caveats.as_proved(edit, found.edits, span, counterpart, role, proof) for edit in edits]
             nodes = sorted({*alike_nodes(span, node, causes), *found.rivals.get(node, ())})
             twins = [twin for edit in edits for twin in caveats.equivalents(edit, span, role, proof)]
-            fault = self._fault(sighting, span, nodes, [*causes, *twins])
+            fault = self._fault(paired_tensor, span, nodes, [*causes, *twins])
             yield replace(fault, also=self._other_names(causes), narrowed=len(nodes) == 1)
 
     def _other_names(self, causes: Sequence[Edited]) -> tuple[str, ...]:
@@ -137,26 +141,26 @@ class _FaultFinder:
         return (*inner, *filter(None, map(self.trace.network.constant_nodes.get, weights)))
 
     def _unexplained(
-        self, sighting: Sighting, span: Span, counterpart: Counterpart | None, gross: bool
+        self, paired_tensor: PairedTensor, span: Span, counterpart: Counterpart | None, gross: bool
     ) -> Iterator[Fault]:
         fruitless, op_type = self.explainer.fruitless, span.core[-1].op_type
         diagnose = self.trace.options.diagnose and fruitless[op_type] <= PATIENCE
         told = (
-            resizes.explain(span, self.evidence.role)
+            resizes.explain(span, self.other_side.role)
             if diagnose and (gross or span.before.l2 > span.noise().l2)
             else {}
         )
         if told and all(any(finding.verified for finding in each) for each in told.values()):
-            yield from (replace(self._fault(sighting, span, [node], told[node]), narrowed=True) for node in told)
+            yield from (replace(self._fault(paired_tensor, span, [node], told[node]), narrowed=True) for node in told)
             return
         if not gross:
             return
         causes = self._extra_nodes(span, counterpart) if counterpart else []
-        causes = causes or (linear.other_weights(span, self.evidence.role) if diagnose else [])
+        causes = causes or (linear.other_weights(span, self.other_side.role) if diagnose else [])
         causes += [hint for hints in told.values() for hint in hints if len(span.core) == 1]
-        fault = self._fault(sighting, span, suspect_nodes(span, self._cleared), causes)
+        fault = self._fault(paired_tensor, span, suspect_nodes(span, self._cleared), causes)
         if diagnose and span.baseline is not None:
-            result = self._diagnosed(self.trace.judge_replay(span.baseline, sighting), sighting)
+            result = self._diagnosed(self.trace.judge_replay(span.baseline, paired_tensor), paired_tensor)
             ranked = sorted((*causes, *result.findings), key=lambda finding: not finding.verified)
             fault = replace(fault, findings=tuple(ranked), replay=replace(result, reopen=fault.replay.reopen))
             fruitless[op_type] += fruitless[op_type] == PATIENCE  # that was its last diagnosis
@@ -168,25 +172,27 @@ class _FaultFinder:
         if not theirs or not found:
             return []
         extra = tuple((edit.node.name, edit.node.op_type) for edit in found.edits)
-        return [ExtraNodes(self.evidence.role, extra, proof=Replayed(theirs.before.l2, found.after.l2))]
+        return [ExtraNodes(self.other_side.role, extra, proof=Replayed(theirs.before.l2, found.after.l2))]
 
     @cached_property
     def _cleared(self) -> set[Node]:
         return cleared_nodes(self.trace)
 
-    def _fault(self, sighting: Sighting, span: Span, nodes: Sequence[Node], causes: Sequence[Finding]) -> Fault:
-        assert span.baseline is not None and sighting.added is not None
-        result = sighting.added
+    def _fault(
+        self, paired_tensor: PairedTensor, span: Span, nodes: Sequence[Node], causes: Sequence[Finding]
+    ) -> Fault:
+        assert span.baseline is not None and paired_tensor.added is not None
+        result = paired_tensor.added
         if self.kept_bytes < KEPT_BYTES:
             self.kept_bytes += 2 * span.baseline.nbytes
-            result = self.trace.judge_replay(span.baseline, sighting)
+            result = self.trace.judge_replay(span.baseline, paired_tensor)
         return Fault(
-            tuple(nodes), sighting.name, tuple(causes), replace(result, findings=tuple(causes)), trace=self.trace
+            tuple(nodes), paired_tensor.name, tuple(causes), replace(result, findings=tuple(causes)), trace=self.trace
         )
 
-    def _diagnosed(self, result: TensorResult, sighting: Sighting) -> TensorResult:
+    def _diagnosed(self, result: TensorResult, paired_tensor: PairedTensor) -> TensorResult:
         if result.ok or result.reopen is None or not self.trace.options.diagnose:
             return result
         from compare_tensors.causes.tensors import diagnose
 
-        return diagnose(result.reopen(), result, self.trace.replay_options(sighting))
+        return diagnose(result.reopen(), result, self.trace.replay_options(paired_tensor))

@@ -1,14 +1,14 @@
 """One run's trace and faults as a Comparison, and several runs' as one."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import product, starmap
 
 from compare_tensors.core.wording import counted, listed
 from compare_tensors.locate.graph import advice
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.locate.single import explain, with_prediction
-from compare_tensors.match.evidence import Evidence
+from compare_tensors.match.other_side import OtherSide
 from compare_tensors.model.network import Network, Node
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.options import Options
@@ -17,55 +17,66 @@ from compare_tensors.results.graph import Culprit, GraphResult, Step
 
 
 def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | None = None) -> Comparison:
-    first = runs[0].trace
-    network, evidence = first.network, first.evidence
-    faults: dict[object, Fault] = {}
-    for fault in sorted((fault for run in runs for fault in run.faults), key=_best_first):
-        if not any(node in faults for node in fault.nodes if not fault.narrowed) or len(runs) == 1:
-            faults.setdefault(fault.nodes[0] if len(fault.nodes) == 1 else fault.nodes or fault.tensor, fault)
-    ordered = sorted(faults.values(), key=lambda fault: fault.nodes[:1])
+    first = runs[0]
+    network, other_side = first.trace.network, first.trace.other_side
+    faults = _distinct_faults(runs)
     unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
-    tensors = _worst(run.tensors for run in runs)
-    for name in network.outputs:  # one that passes on some inputs may not have been made on others
-        if name in unchecked and name in tensors and tensors[name].ok and any(name not in run.tensors for run in runs):
-            del tensors[name]
-    differing = [name for name in network.outputs if name in tensors and not tensors[name].ok]
-    tied = _ties_behind(runs, differing)
-    for name in network.outputs:
-        if name in differing and not ordered and not tied:
-            tensors[name] = explain(tensors[name], options)
-        if name in tensors:
-            tensors[name] = with_prediction(tensors[name], options.class_axis)
-    notes = list(dict.fromkeys(note for run in runs for note in run.notes))
-    if len(runs) > 1:
-        failing = [str(at + 1) for at, run in enumerate(runs) if run.faults or run.unrunnable or _outputs_differ(run)]
-        which = f"; the runs differ on number {listed(failing, 8)}" if failing else ""
-        notes.append(f"{counted(len(runs), 'set')} of inputs were run, and each tensor's worst is shown{which}.")
-    culprits = tuple(_culprit(network, fault, evidence) for fault in ordered)
-    differs = bool(culprits) or bool(differing) or any(run.lacks_output for run in runs)
-    reference, candidate = labels or evidence.roles(network.label, evidence.label)
-    only_reference, only_candidate = evidence.roles(runs[0].only_model, runs[0].only_other)
+    tensors = _tensors(runs, unchecked)
+    outputs = tuple(name for name in network.outputs if name in tensors)
+    tied = _ties_behind(runs, [name for name in outputs if not tensors[name].ok])
+    for name in outputs:
+        result = tensors[name] if faults or tied else explain(tensors[name], options)
+        tensors[name] = with_prediction(result, options.class_axis)
+    reference, candidate = labels or other_side.roles(network.label, other_side.label)
+    only_reference, only_candidate = other_side.roles(first.only_model, first.only_other)
     graph = GraphResult(
         nodes=len(network.nodes),
-        checked=len({node for run in runs for node in run.trace.covered}),
-        culprits=culprits,
-        steps=_steps(runs, tensors, ordered),
-        outputs=tuple(name for name in network.outputs if name in tensors),
-        precision=coarsest(each.precision for run in runs for each in run.trace.sightings.values()),
-        unrunnable=next((run.unrunnable for run in runs if run.unrunnable), ""),
+        checked=len(set().union(*(run.trace.covered for run in runs))),
+        culprits=tuple(_culprit(network, fault, other_side) for fault in faults),
+        steps=_steps(runs, tensors, faults),
+        outputs=outputs,
+        precision=coarsest(each.precision for run in runs for each in run.trace.paired_tensors.values()),
+        unrunnable=max(run.unrunnable for run in runs),
         ties=tuple(f"{node.name} ({node.op_type})" for node in tied),
+        lacks_output=any(run.lacks_output for run in runs),
     )
     return Comparison(
-        verdict="differ" if differs else "incomplete" if unchecked else "match",
         tensors=tuple(tensors.values()),
         reference=reference,
         candidate=candidate,
         only_reference=only_reference,
         only_candidate=only_candidate,
-        unchecked=tuple(Unchecked(name, reason) for name, reason in unchecked.items()),
-        notes=tuple(notes),
+        unchecked=tuple(starmap(Unchecked, unchecked.items())),
+        notes=_notes(runs),
         graph=graph,
     )
+
+
+def _distinct_faults(runs: Sequence[Run]) -> list[Fault]:
+    """In the graph's order. Where several sets of inputs show one fault, its best explanation stands."""
+    faults: dict[object, Fault] = {}
+    for fault in sorted((fault for run in runs for fault in run.faults), key=_best_first):
+        if not any(node in faults for node in fault.nodes if not fault.narrowed) or len(runs) == 1:
+            faults.setdefault(fault.nodes[0] if len(fault.nodes) == 1 else fault.nodes or fault.tensor, fault)
+    return sorted(faults.values(), key=lambda fault: fault.nodes[:1])
+
+
+def _tensors(runs: Sequence[Run], unchecked: Container[str]) -> dict[str, TensorResult]:
+    """Each one's worst. An output does not pass on some inputs if it was never made on others."""
+    tensors = _worst(run.tensors for run in runs)
+    for name in runs[0].trace.network.outputs:
+        if name in unchecked and name in tensors and tensors[name].ok and any(name not in run.tensors for run in runs):
+            del tensors[name]
+    return tensors
+
+
+def _notes(runs: Sequence[Run]) -> tuple[str, ...]:
+    notes = tuple(dict.fromkeys(note for run in runs for note in run.notes))
+    if len(runs) == 1:
+        return notes
+    failing = [str(at + 1) for at, run in enumerate(runs) if run.faults or run.unrunnable or _outputs_differ(run)]
+    which = f"; the runs differ on number {listed(failing, 8)}" if failing else ""
+    return (*notes, f"{counted(len(runs), 'set')} of inputs were run, and each tensor's worst is shown{which}.")
 
 
 def _ties_behind(runs: Sequence[Run], outputs: Sequence[str]) -> list[Node]:
@@ -96,7 +107,7 @@ def _worst(results: Iterable[Mapping[str, TensorResult]]) -> dict[str, TensorRes
     return worst
 
 
-def _culprit(network: Network, fault: Fault, evidence: Evidence) -> Culprit:
+def _culprit(network: Network, fault: Fault, other_side: OtherSide) -> Culprit:
     if not fault.nodes:
         return Culprit((fault.tensor,), "Input", fault.findings, fault.replay)
     names = [name for node in fault.nodes for name in (node.caller, node.name) if name]
@@ -106,13 +117,13 @@ def _culprit(network: Network, fault: Fault, evidence: Evidence) -> Culprit:
         findings=fault.findings,
         replay=fault.replay,
         span=len(fault.nodes),
-        dump_next=advice.dump_next(network, fault) if evidence.executor is None else (),
+        dump_next=advice.dump_next(network, fault) if not other_side.has_nodes else (),
     )
 
 
 def _steps(runs: Sequence[Run], tensors: Mapping[str, TensorResult], faults: Sequence[Fault]) -> tuple[Step, ...]:
     network = runs[0].trace.network
-    added = _worst({name: each.added for name, each in run.trace.sightings.items() if each.added} for run in runs)
+    added = _worst({name: each.added for name, each in run.trace.paired_tensors.items() if each.added} for run in runs)
     marked = {fault.nodes[-1]: fault for fault in faults if fault.nodes}
     steps = []
     for node in network.nodes:

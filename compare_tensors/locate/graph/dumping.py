@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from compare_tensors.backends.non_finite import NonFiniteSources
-from compare_tensors.backends.ort.executor import Values, is_array, why_not_run
-from compare_tensors.backends.ort.runtime import RunError, Value
+from compare_tensors.backends.runtime import RunError, Value, Values, is_array
 from compare_tensors.core import progress
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike
@@ -26,10 +25,10 @@ class Dumped:
 
 def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
     """The inputs, then each node's outputs in order, under the model's own names."""
-    executor = jobs.open_executor(model, options, "reference")
-    network = executor.network
+    backend = jobs.open_model(model, options, "reference")
+    network = backend.network
     jobs.check_selection(network, options)
-    (inputs, notes), *more = jobs.input_sets(executor, options)
+    (inputs, notes), *more = jobs.input_sets(backend, options)
     if more:
         raise UsageError(f"a dump holds one run, but --inputs holds {len(more) + 1} sets; dump each in turn")
     failures: list[str] = []
@@ -39,7 +38,7 @@ def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
     sources, ran = NonFiniteSources(network), 0
 
     def note_failure(node: Node, arguments: list[Value], error: RunError) -> Values:
-        failures.append(f"{printable(node.name)} did not run: {why_not_run(node, error)}.")
+        failures.append(f"{printable(node.name)} did not run: {backend.why_not_run(node, error)}.")
         return {}
 
     with writer(path) as add, progress.track("Running", len(network.nodes)) as advance:
@@ -55,7 +54,7 @@ def dump_model(model: PathLike, path: PathLike, options: Options) -> Dumped:
 
         for name, values in inputs.items():
             keep(name, values)
-        for node, outputs in executor.stepwise(inputs, note_failure):
+        for node, outputs in backend.stepwise(inputs, note_failure):
             sources.see(node, inputs, outputs)
             ran += bool(outputs)
             for name in filter(unwritten.__contains__, node.reads):

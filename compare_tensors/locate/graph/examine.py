@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from compare_tensors.backends.ort.executor import Executor, Values
-from compare_tensors.core.wording import listed, printable
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import Values
+from compare_tensors.core.wording import listed
 from compare_tensors.locate.graph import blame, false_pairs, missing_pairs
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.match import second_model, structure
-from compare_tensors.match.evidence import Evidence
 from compare_tensors.match.names import selected
+from compare_tensors.match.other_side import OtherSide
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.options import Options
 from compare_tensors.replay import ties
 from compare_tensors.replay.trace import Trace, is_widened
 from compare_tensors.replay.walk import walk
 from compare_tensors.results import TensorResult
+from compare_tensors.results.findings import Cause
 
 ROUNDS = 4  # of mending the pairs
 
@@ -32,7 +34,7 @@ class Run:
     only_model: tuple[str, ...] = ()
     only_other: tuple[str, ...] = ()
     lacks_output: bool = False
-    unrunnable: str = ""  # the label of a model that onnxruntime cannot run on these inputs
+    unrunnable: str = ""  # the label of a model that its runtime cannot run on these inputs
 
     def give_up(self, label: str, outputs: Mapping[str, str]) -> None:
         """These outputs, each with its reason, were never made, so no values stand for them."""
@@ -42,73 +44,73 @@ class Run:
             self.unchecked.setdefault(name, reason)
 
 
-def examine(executor: Executor, evidence: Evidence, inputs: Values, options: Options) -> Run:
-    trace = walk(executor, evidence, inputs, options)
+def examine(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options: Options) -> Run:
+    trace = walk(backend, other_side, inputs, options)
     overwritten: set[str] = set()
     unused: list[Fault] = []  # wrong in the dump, although the next nodes were fed the right values
     for _ in range(ROUNDS):
-        false = false_pairs.find(trace) - evidence.refused
+        false = false_pairs.find(trace) - other_side.refused
         found = {} if false else missing_pairs.find(trace)
         if not false and not found:
             break
-        if evidence.executor is None:
-            wrong = {name for name in false - evidence.guessed if trace.sightings[name].is_gross}
-            overwritten |= {name for name in wrong if false_pairs.is_absorbed(trace, trace.sightings[name])}
+        if not other_side.has_nodes:
+            wrong = {name for name in false - other_side.guessed if trace.paired_tensors[name].exceeds_tolerance}
+            overwritten |= {name for name in wrong if false_pairs.is_absorbed(trace, trace.paired_tensors[name])}
             unused += blame.find_faults(trace, wrong - overwritten)
-        evidence.refused |= false
+        other_side.refused |= false
         _add_pairs(trace, found)
-        trace = walk(executor, evidence, inputs, options)
+        trace = walk(backend, other_side, inputs, options)
     return _judged(trace, overwritten, unused)
 
 
 def _judged(trace: Trace, overwritten: set[str], unused: list[Fault]) -> Run:
-    evidence, options, sightings = trace.evidence, trace.options, trace.sightings.values()
-    unchecked = {each.unchecked.name: each.unchecked.reason for each in sightings if each.unchecked is not None}
+    other_side, options, paired_tensors = trace.other_side, trace.options, trace.paired_tensors.values()
+    unchecked = {each.unchecked.name: each.unchecked.reason for each in paired_tensors if each.unchecked is not None}
     unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
     run = Run(
         trace,
         blame.find_faults(trace) + unused,
-        {each.name: each.accumulated for each in sightings if each.accumulated is not None},
+        {each.name: each.accumulated for each in paired_tensors if each.accumulated is not None},
         unchecked,
-        evidence.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),
+        other_side.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),
     )
-    outputs = [name for name in trace.network.outputs if name in trace.sightings and selected(name, options)]
+    outputs = [name for name in trace.network.outputs if name in trace.paired_tensors and selected(name, options)]
     run.give_up(trace.network.label, {name: trace.unreached[name] for name in outputs if name in trace.unreached})
     for name in sorted(overwritten):
         run.unchecked[name] = "the dump holds the next node's output under this name; was it overwritten in place?"
-    if names := listed([fault.tensor for fault in unused if all(each.cause != "overflow" for each in fault.findings)]):
+    if names := listed(
+        [fault.tensor for fault in unused if all(each.cause != Cause.OVERFLOW for each in fault.findings)]
+    ):
         run.notes.append(f"The nodes after {names} were fed the right values, so only the dump may be wrong there.")
     return run
 
 
 def _add_pairs(trace: Trace, found: Mapping[str, str]) -> None:
-    evidence = trace.evidence
-    earlier = {name: evidence.pairs[name] for name in evidence.inferred}
-    if found and evidence.executor is not None:
-        ends = {name: key for name, key in evidence.pairs.items() if name not in evidence.guessed}
-        confirmed = {each.name: each.key for each in trace.sightings.values() if each.added and each.added.ok}
-        pairs, guessed = structure.align(trace.executor, evidence.executor, ends, {**confirmed, **found})
-        second_model.take_pairs(evidence, pairs, guessed)
-    evidence.pairs |= {**earlier, **found}
-    evidence.inferred |= found.keys()
-    evidence.guessed |= evidence.inferred
+    other_side = trace.other_side
+    earlier = {name: other_side.pairs[name] for name in other_side.inferred}
+    if found and other_side.replayer:
+        ends = {name: key for name, key in other_side.pairs.items() if name not in other_side.guessed}
+        confirmed = {each.name: each.key for each in trace.paired_tensors.values() if each.added and each.added.ok}
+        pairs, guessed = structure.align(trace.backend, other_side.replayer, ends, {**confirmed, **found})
+        second_model.take_pairs(other_side, pairs, guessed)
+    other_side.pairs |= {**earlier, **found}
+    other_side.inferred |= found.keys()
+    other_side.guessed |= other_side.inferred
 
 
 def _arithmetic_notes(trace: Trace) -> list[str]:
-    evidence, notes = trace.evidence, []
-    used = coarsest(each.precision for each in trace.sightings.values())
+    other_side, notes = trace.other_side, []
+    used = coarsest(each.precision for each in trace.paired_tensors.values())
     if trace.options.precision is None and used != "fp32" and not trace.options.tolerance_stated:
-        if evidence.executor is None and is_widened(trace):
+        if not other_side.has_nodes and is_widened(trace):
             notes.append(
-                f"Every value in {evidence.label} fits {used}, so the nodes were judged at that precision. "
+                f"Every value in {other_side.label} fits {used}, so the nodes were judged at that precision. "
                 f"--precision {used} judges the outputs so too."
             )
         else:
             notes.append(f"Nodes that run in {used} were judged at that precision.")
-    if narrowed := sorted(trace.executor.narrowed):
-        notes.append(f"onnxruntime has no kernel for this element type, so {listed(narrowed)} ran in float32.")
-    for side in filter(None, (trace.executor, evidence.executor)):
-        if side.on_cpu:
-            provider, kinds = side.runtime.provider, listed(sorted(map(printable, side.on_cpu)))
-            notes.append(f"Node by node, {provider} left {kinds} in {side.network.label} to the CPU.")
-    return notes
+    if narrowed := sorted(trace.backend.narrowed):
+        notes.append(
+            f"{trace.backend.runtime.name} has no kernel for this element type, so {listed(narrowed)} ran in float32."
+        )
+    return notes + trace.backend.notes() + other_side.backend.notes()

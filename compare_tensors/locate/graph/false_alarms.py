@@ -7,14 +7,14 @@ import numpy as np
 from onnx import TensorProto
 
 from compare_tensors.backends.non_finite import is_tainted
-from compare_tensors.backends.ort.executor import is_array, is_float
+from compare_tensors.backends.runtime import is_array, is_float
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon
 from compare_tensors.noise.propagation import is_whole
 from compare_tensors.replay import ties
 from compare_tensors.replay.span import Span
-from compare_tensors.replay.trace import Sighting, Trace
+from compare_tensors.replay.trace import PairedTensor, Trace
 
 NEAR_A_STEP = 8  # rounding errors
 SHAKES = 12  # tries at tipping a decision
@@ -29,7 +29,7 @@ class Excuse:
     ties: tuple[Node, ...] = ()  # at which the other side chose another of equals
 
 
-def excuse(trace: Trace, sighting: Sighting, span: Span) -> Excuse:
+def excuse(trace: Trace, paired_tensor: PairedTensor, span: Span) -> Excuse:
     calm, wanted, is_default = span.baseline, span.wanted, not trace.options.tolerance_stated
     if calm is None:
         return Excuse(False)
@@ -39,14 +39,14 @@ def excuse(trace: Trace, sighting: Sighting, span: Span) -> Excuse:
     def passes(skip: np.ndarray) -> bool:
         with np.errstate(all="ignore"):
             rest = np.where(skip, wanted.astype(np.float64), calm.astype(np.float64))
-        return trace.judge_replay(rest, sighting).ok
+        return trace.judge_replay(rest, paired_tensor).ok
 
     if (ignored := _reach_of_non_finite(span, calm)) is not None and passes(ignored):
         return Excuse(True, ignored)
     span = span.ignoring(ignored)
     if tie := _tie(span, calm, passes):
         return tie
-    return Excuse(is_default and sighting.precision != "int8" and _is_rounding(span, calm, passes), ignored)
+    return Excuse(is_default and paired_tensor.precision != "int8" and _is_rounding(span, calm, passes), ignored)
 
 
 def _is_rounding(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:

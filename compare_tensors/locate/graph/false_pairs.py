@@ -10,7 +10,7 @@ from compare_tensors.model import operators
 from compare_tensors.model.network import Network, Node
 from compare_tensors.noise.likeness import CLEARLY_NEARER, SAME_IN_FP32, pairing_limit
 from compare_tensors.replay.span import Span
-from compare_tensors.replay.trace import Sighting, Trace
+from compare_tensors.replay.trace import PairedTensor, Trace
 from compare_tensors.replay.walk import SHAPE_REASON
 
 WINDOW = 96  # tensors searched upstream for a difference that a later one undoes
@@ -21,52 +21,57 @@ VANISHED = 50  # times smaller at the outputs
 
 def find(trace: Trace) -> set[str]:
     """Tensors that differ only until a later node undoes it: a factor moved past a MatMul, or a layout."""
-    suspects = [sighting for sighting in trace.sightings.values() if sighting.is_gross or _is_stuck(sighting)]
+    suspects = [
+        paired_tensor
+        for paired_tensor in trace.paired_tensors.values()
+        if paired_tensor.exceeds_tolerance or _is_stuck(paired_tensor)
+    ]
     false: set[str] = set()
-    for position, sighting in enumerate(suspects[:MOST_SUSPECTS]):
-        is_thorough = position < ALWAYS_SEARCHED or _has_shrunk(sighting)
-        undone = _undone_at(trace, sighting, is_thorough) or (
-            {sighting.name} if is_absorbed(trace, sighting) else set()
+    for position, paired_tensor in enumerate(suspects[:MOST_SUSPECTS]):
+        is_thorough = position < ALWAYS_SEARCHED or _has_shrunk(paired_tensor)
+        undone = _undone_at(trace, paired_tensor, is_thorough) or (
+            {paired_tensor.name} if is_absorbed(trace, paired_tensor) else set()
         )
-        false |= undone or _made_later(trace, sighting)
+        false |= undone or _made_later(trace, paired_tensor)
     return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
 
 
-def _without_effect(trace: Trace, suspects: Sequence[Sighting]) -> set[str]:
+def _without_effect(trace: Trace, suspects: Sequence[PairedTensor]) -> set[str]:
     """Large differences that leave no trace in the outputs. Only in graphs of one size are they surely one tensor."""
-    evidence, left = trace.evidence, 0.0
-    if evidence.executor is None:
+    other_side, left = trace.other_side, 0.0
+    if other_side.replayer is None:
         return set()
     for name in trace.network.outputs:
-        output = trace.sightings.get(name)
+        output = trace.paired_tensors.get(name)
         if not output or not output.accumulated or output.accumulated.severity > pairing_limit(output.precision):
             return set()
         left = max(left, output.accumulated.severity)
-    is_rewritten = _size(evidence.executor.network) != _size(trace.network)
+    is_rewritten = _size(other_side.replayer.network) != _size(trace.network)
     return {
         each.name
         for each in suspects
-        if (is_rewritten or each.name in evidence.guessed) and (not each.added or each.added.severity > VANISHED * left)
+        if (is_rewritten or each.name in other_side.guessed)
+        and (not each.added or each.added.severity > VANISHED * left)
     }
 
 
-def _made_later(trace: Trace, suspect: Sighting) -> set[str]:
+def _made_later(trace: Trace, suspect: PairedTensor) -> set[str]:
     """Tensors that were paired too early: the other model runs their nodes only on its way to the suspect."""
-    network, other = trace.network, trace.evidence.executor
+    network, other = trace.network, trace.other_side.replayer
     if other is None or suspect.name not in network.producer:
         return set()
     counterpart = Counterpart(trace, other, suspect.name)
     extra = {node.op_type for node in counterpart.only_theirs}
     frontier = [name for name in trace.span(suspect.name)[1] if name in network.producer]
     for name in frontier:
-        if network.producer[name].op_type in extra and trace.sightings[name].key not in counterpart.frontier:
+        if network.producer[name].op_type in extra and trace.paired_tensors[name].key not in counterpart.frontier:
             return {name}  # it was paired with a sibling's equal output
     paths: deque[tuple[str, ...]] = deque((name,) for name in frontier if _transposes(counterpart.theirs))
     for _ in range(NEARBY):  # an optimiser pushes a Transpose past the nodes that ignore layout
         if paths and (node := network.producer.get((path := paths.popleft())[-1])):
-            seen = trace.sightings.get(path[-1])
+            seen = trace.paired_tensors.get(path[-1])
             if seen and _transposes(trace.span(seen.name)[0]) and not _transposes(trace.their_span(seen.key)[0]):
-                return set(path) & trace.sightings.keys()
+                return set(path) & trace.paired_tensors.keys()
             if node.op_type not in operators.HEAVY:
                 paths += ((*path, name) for name in network.data(node))
     return set()
@@ -80,33 +85,33 @@ def _size(network: Network) -> int:
     return sum(node.op_type not in operators.TRANSPARENT for node in network.nodes)
 
 
-def _has_shrunk(sighting: Sighting) -> bool:
+def _has_shrunk(paired_tensor: PairedTensor) -> bool:
     """Whether it is much nearer to the model's own run than to the replay, as where a difference is undone."""
-    added, accumulated = sighting.added, sighting.accumulated
+    added, accumulated = paired_tensor.added, paired_tensor.accumulated
     return added is None or accumulated is None or accumulated.severity < added.severity / 2
 
 
-def _is_stuck(sighting: Sighting) -> bool:
-    return sighting.unchecked is not None and sighting.unchecked.reason == SHAPE_REASON
+def _is_stuck(paired_tensor: PairedTensor) -> bool:
+    return paired_tensor.unchecked is not None and paired_tensor.unchecked.reason == SHAPE_REASON
 
 
-def is_absorbed(trace: Trace, suspect: Sighting) -> bool:
+def is_absorbed(trace: Trace, suspect: PairedTensor) -> bool:
     """Whether the other side's tensor is really the next node's output: a Relu done in place, or by a quantiser."""
     readers = trace.network.consumers[suspect.name]
     if len(readers) != 1 or suspect.added is None or suspect.name in trace.network.outputs:
         return False
     target, values = readers[0].outputs[0], suspect.values()
-    after = trace.sightings.get(target)
+    after = trace.paired_tensors.get(target)
     if after is not None and not np.array_equal(after.values(), values):
         return False
     nodes, frontier = trace.span(target, suspect.name.__eq__)
-    if any(name not in trace.sightings and name not in trace.inputs for name in frontier):
+    if any(name not in trace.paired_tensors and name not in trace.inputs for name in frontier):
         return False
-    span = Span(trace.executor, nodes, {name: trace.given(name) for name in frontier}, target, values)
+    span = Span(trace.backend, nodes, {name: trace.given(name) for name in frontier}, target, values)
     return span.before.l2 <= min(suspect.added.severity / CLEARLY_NEARER, pairing_limit(suspect.precision))
 
 
-def _undone_at(trace: Trace, suspect: Sighting, is_thorough: bool) -> set[str]:
+def _undone_at(trace: Trace, suspect: PairedTensor, is_thorough: bool) -> set[str]:
     """Tensors before the suspect, if it is right when replayed past them; only the nearest unless `is_thorough`."""
     network = trace.network
     region, doubtful = _doubtful_before(trace, suspect)
@@ -124,13 +129,13 @@ def _undone_at(trace: Trace, suspect: Sighting, is_thorough: bool) -> set[str]:
         span = trace.replayable(suspect.name, skipped.__contains__)
         left = span.before.l2
         if CLEARLY_NEARER * left < min(error, 1.0) and left <= max(span.noise().l2, SAME_IN_FP32 / 2):
-            return (skipped - {suspect.name}) & trace.sightings.keys()
+            return (skipped - {suspect.name}) & trace.paired_tensors.keys()
     return set()
 
 
-def _doubtful_before(trace: Trace, suspect: Sighting) -> tuple[list[str], list[str]]:
+def _doubtful_before(trace: Trace, suspect: PairedTensor) -> tuple[list[str], list[str]]:
     """The tensors upstream, nearest first, as far as pairs that are sure; and those of them that may be false."""
-    network, evidence = trace.network, trace.evidence
+    network, other_side = trace.network, trace.other_side
     region, doubtful = [suspect.name], []
     for later in region:
         if len(region) >= WINDOW:
@@ -138,13 +143,13 @@ def _doubtful_before(trace: Trace, suspect: Sighting) -> tuple[list[str], list[s
         for name in network.data(network.producer[later]) if later in network.producer else ():
             if name in region or name in network.inputs:
                 continue
-            if (seen := trace.sightings.get(name)) is not None:
-                is_by_values = evidence.pairs.get(name) != seen.key
+            if (seen := trace.paired_tensors.get(name)) is not None:
+                is_by_values = other_side.pairs.get(name) != seen.key
                 if seen.added is None and not _is_stuck(seen):
                     continue
-                if seen.is_gross or (is_by_values and seen.added and not seen.added.identical):
+                if seen.exceeds_tolerance or (is_by_values and seen.added and not seen.added.identical):
                     doubtful.append(name)
-                elif evidence.executor is None and not is_by_values:
+                elif not other_side.has_nodes and not is_by_values:
                     continue
             region.append(name)
     return region, doubtful

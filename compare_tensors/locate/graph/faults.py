@@ -70,13 +70,13 @@ def cleared_nodes(trace: Trace) -> set[Node]:
     cleared: set[Node] = set()
     passing = {
         name
-        for name, each in trace.sightings.items()
+        for name, each in trace.paired_tensors.items()
         if each.added and each.added.ok and each.added.severity <= CLEARING and each.tensor.dtype.kind == "f"
     }
     for node in reversed(trace.network.nodes):
         if not passing.isdisjoint(node.outputs) and not any(word in node.op_type for word in SELECTIVE):
             cleared.add(node)
-            passing.update(name for name in node.reads if name not in trace.sightings)
+            passing.update(name for name in node.reads if name not in trace.paired_tensors)
     return cleared
 
 

@@ -1,4 +1,4 @@
-"""The three kinds of pair: a model and a dump, two models, and two dumps of one model."""
+"""An ONNX model against another side: a second model, or one without nodes (a dump, torch); or two dumps of it."""
 
 import os
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ import onnx
 
 from compare_tensors import readers
 from compare_tensors.backends import random_inputs
+from compare_tensors.backends.backend import Backend
 from compare_tensors.backends.inputs import Signature, given_inputs, overridden
-from compare_tensors.backends.ort.executor import Executor, Values
-from compare_tensors.backends.ort.runtime import Runtime, provider_named
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import Values
+from compare_tensors.backends.runtimes import open_runtime
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import is_path
-from compare_tensors.core.tensor import Side
 from compare_tensors.locate.graph import conclude, non_tensors, repro, two_dumps, unpaired, whole_runs
 from compare_tensors.locate.graph.examine import Run, examine
 from compare_tensors.match import dumps, second_model, sequences
@@ -39,53 +40,55 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
             )
     if options.transpose is not None and is_model != [True, False]:
         raise UsageError("--transpose turns the candidate's tensors; with a model, the candidate must be a dump")
+    if options.runtime is not None and not is_model[1]:
+        raise UsageError("--runtime runs the candidate, which is no model here; leave out one or the other")
     if options.graph is not None:
         if any(is_model):
             raise UsageError("--graph names the model behind two dumps; leave it out when a side is a model itself")
-        executor = open_executor(options.graph, options, "reference")
-        opened = readers.open_pair(reference, candidate, options)
-        runs = [_against_dump(executor, opened[at], labels[at], options, not at, False) for at in (0, 1)]
-        run = two_dumps.combined(*runs)
-        first, second = (sequences.split(executor.network, side)[1] for side in opened)
-        non_tensors.judge_dumped(run, second, first)
-        return _finished([run], options, (labels[0], labels[1]))
+        return _two_dumps(reference, candidate, (labels[0], labels[1]), options)
     if all(is_model):
-        return two_models(
-            open_executor(reference, options, ROLES[0]), open_executor(candidate, options, ROLES[1]), options
-        )
+        return two_models(open_model(reference, options, ROLES[0]), open_model(candidate, options, ROLES[1]), options)
     at = is_model.index(False)
-    executor = open_executor(sides[1 - at], options, ROLES[1 - at])
+    backend = open_model(sides[1 - at], options, ROLES[1 - at])
     dtype, shape = (getattr(options, f"{ROLES[at]}_{flag}") or getattr(options, flag) for flag in ("dtype", "shape"))
     dump = readers.open_side(sides[at], dtype, shape)
     dump = dump if options.transpose is None else dumps.transposed(dump, options.transpose)
-    return against_dumps(executor, [dump], options, labels[at], not at)
+    return against(backend, [dumps.opened_dump(backend.network, dump, labels[at])], options, not at)
 
 
-def open_executor(source: Any, options: Options, role: str) -> Executor:
-    """A path or an onnx.ModelProto, to be run with the provider chosen for the reference or the candidate."""
-    provider = provider_named(getattr(options, f"{role}_provider"))
+def _two_dumps(reference: Any, candidate: Any, labels: tuple[str, str], options: Options) -> Comparison:
+    backend = open_model(options.graph, options, "reference")
+    opened = readers.open_pair(reference, candidate, options)
+    sides = [dumps.opened_dump(backend.network, side, label) for side, label in zip(opened, labels, strict=True)]
+    run = two_dumps.combined(*(_against(backend, side, options, side is sides[0], is_alone=False) for side in sides))
+    first, second = (sequences.split(backend.network, side.tensors)[1] for side in sides)
+    non_tensors.judge_dumped(run, second, first)
+    return _finished([run], options, labels)
+
+
+def open_model(source: Any, options: Options, role: str) -> OnnxBackend:
+    """A path or an onnx.ModelProto, on the runtime that was chosen for the reference or the candidate."""
+    runtime = open_runtime(options, role)
     network = Network(load_model(source, role))
     if names := overridden(network, options.inputs):
         network = Network(network.original, names)
-    return Executor(network, Runtime(provider, custom_ops=options.custom_ops))
+    return OnnxBackend(network, runtime, options.seed)
 
 
-def against_dumps(
-    executor: Executor, runs: Sequence[Side], options: Options, label: str, dump_is_reference: bool
-) -> Comparison:
-    """One dump for each set of inputs."""
-    return _finished([_against_dump(executor, dump, label, options, dump_is_reference) for dump in runs], options)
+def against(backend: OnnxBackend, runs: Sequence[Backend], options: Options, other_is_reference: bool) -> Comparison:
+    """A side without nodes of its own, once for each set of inputs."""
+    return _finished([_against(backend, other, options, other_is_reference) for other in runs], options)
 
 
-def input_sets(executor: Executor, options: Options) -> list[tuple[Values, list[str]]]:
+def input_sets(backend: OnnxBackend, options: Options) -> list[tuple[Values, list[str]]]:
     """--inputs, with random values for what it leaves out, and notes that say so."""
-    given = given_inputs(Signature.of(executor.network), options.inputs) or [{}]
-    return [random_inputs.completed(executor, inputs, options) for inputs in given]
+    given = given_inputs(Signature.of(backend.network), options.inputs) or [{}]
+    return [random_inputs.completed(backend, inputs, options) for inputs in given]
 
 
-def two_models(reference: Executor, candidate: Executor, options: Options) -> Comparison:
+def two_models(reference: OnnxBackend, candidate: OnnxBackend, options: Options) -> Comparison:
     levels = [options.reference_optimization, options.candidate_optimization]
-    # Culprits are named in the graph that the user has, so the one that onnxruntime rewrites is the evidence.
+    # Culprits are named in the graph that the user has, so the one that is rewritten is the other side.
     flipped = levels[0] not in (None, "none") and levels[1] in (None, "none")
     (ours, theirs), levels = (reference, candidate)[:: -1 if flipped else 1], levels[:: -1 if flipped else 1]
     check_selection(ours.network, options)
@@ -93,14 +96,14 @@ def two_models(reference: Executor, candidate: Executor, options: Options) -> Co
     hints = {name: theirs.network.inputs[key] for name, key in ends.items() if key in theirs.network.inputs}
     more = {key: declared for key, declared in theirs.network.inputs.items() if key not in ends.values()}
     runs = []
-    with second_model.optimized(theirs, levels[1]) as rewritten:
+    with theirs.optimized(levels[1]) as rewritten:
         for given in given_inputs(Signature.of(ours.network), options.inputs, more) or [{}]:
             inputs, invention = random_inputs.completed(ours, given, options, hints)
             their_inputs = second_model.their_inputs(theirs.network, ends, inputs)
             inputs = {name: inputs[name] for name in ours.network.inputs}
             with whole_runs.started((ours, inputs, levels[0]), (theirs, their_inputs, levels[1])) as wholes:
-                evidence = second_model.model_evidence(ours, rewritten, ends, their_inputs, options, flipped)
-                run = examine(ours, evidence, inputs, options)
+                other_side = second_model.model_side(ours, rewritten, ends, their_inputs, options, flipped)
+                run = examine(ours, other_side, inputs, options)
                 whole_runs.judge_outputs(run, *wholes)
             unpaired.account_for_outputs(run, theirs.network, ends)
             run.notes += notes + invention
@@ -112,22 +115,25 @@ def _is_model(side: Any) -> bool:
     return isinstance(side, onnx.ModelProto) or (is_path(side) and readers.model_kind(side) == "onnx")
 
 
-def _against_dump(
-    executor: Executor, dump: Side, label: str, options: Options, is_reference: bool, is_alone: bool = True
-) -> Run:
-    network = executor.network
+def _against(backend: OnnxBackend, other: Backend, options: Options, is_reference: bool, is_alone: bool = True) -> Run:
+    network = backend.network
     check_selection(network, options)
-    dump, parts = sequences.split(network, dump)
-    evidence = dumps.dump_evidence(network, dump, label, options, is_reference)
     given, *more = given_inputs(Signature.of(network), options.inputs) or [{}]
     if more:
-        raise UsageError(f"{label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's")
-    inputs = dumps.dumped_inputs(network, evidence, given) | given
+        raise UsageError(
+            f"{other.label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's"
+        )
+    recording = other.record(given)
+    tensors, parts = sequences.split(network, recording.tensors)
+    other_side = dumps.named_side(network, other, replace(recording, tensors=tensors), options, is_reference)
+    inputs = dumps.dumped_inputs(network, other_side, given) | given
     level = getattr(options, f"{ROLES[is_reference]}_optimization")
-    has_output = any(selected(name, options) and (name in evidence.pairs or evidence.spare) for name in network.outputs)
+    has_output = any(
+        selected(name, options) and (name in other_side.pairs or other_side.spare) for name in network.outputs
+    )
     is_whole = is_alone and has_output and network.inputs.keys() <= inputs.keys()
-    with whole_runs.started(*[(executor, inputs, level)] * is_whole) as wholes:
-        run = examine(executor, evidence, inputs, options)
+    with whole_runs.started(*[(backend, inputs, level)] * is_whole) as wholes:
+        run = examine(backend, other_side, inputs, options)
         if not any(name in run.trace.outputs and selected(name, options) for name in parts):
             unpaired.check_overlap(run, is_alone)
         unpaired.account_for_strays(run)

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Executor, is_float
-from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import RunError, is_float
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.match.downstream import consequences
-from compare_tensors.match.evidence import Evidence
 from compare_tensors.match.layout import channels_first, find_channels_last, is_channels_last
+from compare_tensors.match.other_side import OtherSide
 from compare_tensors.match.sets import in_order
 from compare_tensors.model.network import Node
 from compare_tensors.replay.trace import Trace
@@ -27,28 +27,28 @@ WeightMark = tuple[int, float, float]
 
 def find(trace: Trace) -> dict[str, str]:
     """By the first method that gives any."""
-    evidence = trace.evidence
-    if not evidence.spare or len(trace.names) >= len(evidence.tensors):
+    other_side = trace.other_side
+    if not other_side.spare or len(trace.names) >= len(other_side.tensors):
         return {}
     taken = set(trace.names)
-    for name in trace.inputs.keys() - trace.sightings.keys():  # a dump may hold them under any name
-        if is_float(trace.inputs[name]) and (key := _holder(evidence, trace.inputs[name], taken)):
+    for name in trace.inputs.keys() - trace.paired_tensors.keys():  # a dump may hold them under any name
+        if is_float(trace.inputs[name]) and (key := _holder(other_side, trace.inputs[name], taken)):
             taken.add(key)
     return _by_order(trace, taken) or _by_weight(trace, set(taken)) or _last_outputs(trace, taken)
 
 
 def _by_order(trace: Trace, taken: Container[str]) -> dict[str, str]:
     """If a dump and the model have tensors of the same sizes left, the first of each is tried as a pair."""
-    evidence = trace.evidence
-    if not isinstance(evidence.tensors, TensorSet):
+    other_side = trace.other_side
+    if not isinstance(other_side.tensors, TensorSet):
         return {}
-    shapes = evidence.index.shapes
-    keys = [key for key in in_order(evidence.tensors) if key in shapes and key not in taken]
+    shapes = other_side.index.shapes
+    keys = [key for key in in_order(other_side.tensors) if key in shapes and key not in taken]
     sizes = Counter(math.prod(shapes[key]) for key in keys)
     if not keys or sizes != Counter(math.prod(each.shape) for each in trace.unpaired.values()):
         return {}
     name, wanted = next(iter(trace.unpaired.items()))
-    fits = keys[0] in evidence.index.fitting(wanted.shape)
+    fits = keys[0] in other_side.index.fitting(wanted.shape)
     return {name: keys[0]} if fits and _is_input(trace, trace.network.consumers[name], name, keys[0]) else {}
 
 
@@ -57,15 +57,15 @@ def _by_weight(trace: Trace, taken: set[str]) -> dict[str, str]:
 
     A node without one could be any of its kind, so the wrong input would reproduce a tensor too.
     """
-    evidence, lost = trace.evidence, _lost_nodes(trace)
+    other_side, lost = trace.other_side, _lost_nodes(trace)
     found: dict[str, str] = {}
     budget = TRIAL_BUDGET
-    by_weight = _inputs_by_weight(evidence.executor) if lost and evidence.executor else {}
+    by_weight = _inputs_by_weight(other_side.replayer) if lost and other_side.replayer else {}
     for node in lost:
         name, *others = trace.network.data(node)
-        if others or name not in trace.unpaired or name in found or not (mark := _weight_mark(trace.executor, node)):
+        if others or name not in trace.unpaired or name in found or not (mark := _weight_mark(trace.backend, node)):
             continue
-        fitting = evidence.index.fitting(trace.unpaired[name].shape)
+        fitting = other_side.index.fitting(trace.unpaired[name].shape)
         marked = [key for key in by_weight.get(mark, ())[:FEW_TRIALS] if key in fitting]
         most = MANY_TRIALS if budget > 0 else 0 if by_weight else FEW_TRIALS
         for key in marked + _likely_keys(trace, name, taken)[:most]:
@@ -80,51 +80,51 @@ def _by_weight(trace: Trace, taken: set[str]) -> dict[str, str]:
 def _lost_nodes(trace: Trace) -> list[Node]:
     network = trace.network
     lost = {node for node in network.nodes if node not in trace.covered}
-    for sighting in trace.sightings.values():
-        if sighting.is_gross:
-            nodes = [node for node in trace.span(sighting.name)[0] if not network.is_fixed(node)]
+    for paired_tensor in trace.paired_tensors.values():
+        if paired_tensor.exceeds_tolerance:
+            nodes = [node for node in trace.span(paired_tensor.name)[0] if not network.is_fixed(node)]
             lost.update(nodes if len(nodes) > TIGHT_SPAN else ())
     return sorted(filter(network.data, lost))
 
 
-def _weight_mark(executor: Executor, node: Node) -> WeightMark | None:
+def _weight_mark(backend: OnnxBackend, node: Node) -> WeightMark | None:
     """What survives a transposition or float16 of a weight that only this node has."""
-    network = executor.network
+    network = backend.network
     for name in node.reads:
         if name in network.fixed and len(network.consumers[name]) == 1:
             with suppress(RunError), np.errstate(all="ignore"):
-                weight = executor.constant(name)
+                weight = backend.constant(name)
                 if is_float(weight) and weight.size > 1 and (low := weight.min()) < (high := weight.max()):
                     return weight.size, float(np.float16(low)), float(np.float16(high))
     return None
 
 
-def _inputs_by_weight(executor: Executor) -> dict[WeightMark, list[str]]:
+def _inputs_by_weight(backend: OnnxBackend) -> dict[WeightMark, list[str]]:
     inputs = defaultdict(list)
-    for node in executor.network.nodes:
-        if len(data := executor.network.data(node)) == 1 and (mark := _weight_mark(executor, node)):
+    for node in backend.network.nodes:
+        if len(data := backend.network.data(node)) == 1 and (mark := _weight_mark(backend, node)):
             inputs[mark].append(data[0])
     return inputs
 
 
 def _last_outputs(trace: Trace, taken: Container[str]) -> dict[str, str]:
     """In a dump that pairs by values, a faulty output is the one tensor of its shape that is left."""
-    evidence, found = trace.evidence, {}
-    if trace.names.keys().isdisjoint(evidence.spare):
+    other_side, found = trace.other_side, {}
+    if trace.names.keys().isdisjoint(other_side.spare):
         return {}
     for name in trace.network.outputs:
-        if name in trace.unpaired and name not in evidence.pairs:
+        if name in trace.unpaired and name not in other_side.pairs:
             shape = trace.unpaired[name].shape
-            free = [key for key in evidence.index.fitting(shape) if key not in taken]
-            stored = evidence.index.shapes[free[0]] if len(free) == 1 else None
-            if stored is not None and (stored == shape or is_channels_last(evidence, stored, shape)):
+            free = [key for key in other_side.index.fitting(shape) if key not in taken]
+            stored = other_side.index.shapes[free[0]] if len(free) == 1 else None
+            if stored is not None and (stored == shape or is_channels_last(other_side, stored, shape)):
                 found[name] = free[0]
     return found
 
 
 def _likely_keys(trace: Trace, name: str, taken: Container[str]) -> list[str]:
     """The nearest and the earliest of the free tensors, then the rest. Of copies, only the first counts as near."""
-    index, wanted = trace.evidence.index, trace.unpaired[name]
+    index, wanted = trace.other_side.index, trace.unpaired[name]
     free = [key for key in index.fitting(wanted.shape) if key not in taken]
     first_at = {distance: key for key, distance in reversed(index.distances(wanted, free).items())}
     nearest = [first_at[distance] for distance in sorted(first_at)]
@@ -132,17 +132,17 @@ def _likely_keys(trace: Trace, name: str, taken: Container[str]) -> list[str]:
 
 
 def _is_input(trace: Trace, readers: list[Node], name: str, key: str) -> bool:
-    network, evidence, shape = trace.network, trace.evidence, trace.unpaired[name].shape
-    tensor = evidence.tensors[key]
+    network, other_side, shape = trace.network, trace.other_side, trace.unpaired[name].shape
+    tensor = other_side.tensors[key]
     tensor = (
-        channels_first(tensor, shape) if is_channels_last(evidence, tensor.shape, shape) else tensor.reshaped(shape)
+        channels_first(tensor, shape) if is_channels_last(other_side, tensor.shape, shape) else tensor.reshaped(shape)
     )
     trial = {name: np.asarray(tensor.array(), network.declared(name).dtype or np.float32, order="C")}
     others = {read for node in readers for read in network.data(node)}
-    known = {read: trace.given(read) for read in others if read in trace.sightings or read in trace.inputs}
-    made = consequences(trace.executor, readers, known, trial, FOLLOWED_NODES)
-    return any(is_float(array) and array.size > 1 and _holder(evidence, array, {key}) for array in made)
+    known = {read: trace.given(read) for read in others if read in trace.paired_tensors or read in trace.inputs}
+    made = consequences(trace.backend, readers, known, trial, FOLLOWED_NODES)
+    return any(is_float(array) and array.size > 1 and _holder(other_side, array, {key}) for array in made)
 
 
-def _holder(evidence: Evidence, values: np.ndarray, taken: Container[str]) -> str | None:
-    return evidence.find(values, taken) or find_channels_last(evidence, values, taken)
+def _holder(other_side: OtherSide, values: np.ndarray, taken: Container[str]) -> str | None:
+    return other_side.find(values, taken) or find_channels_last(other_side, values, taken)

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import is_array
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.runtime import Value, is_array
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import listed, printable
@@ -17,7 +16,7 @@ from compare_tensors.match.sequences import Parts, assembled
 def judge_output(run: Run, name: str, ours: Value, theirs: Value) -> None:
     trace = run.trace
     first, second = as_numbers(ours, theirs)
-    run.tensors[name] = trace.judge(first, ArrayTensor(second), name, trace.evidence.precision)
+    run.tensors[name] = trace.judge(first, ArrayTensor(second), name, trace.other_side.precision)
     run.unchecked.pop(name, None)
     trace.cover(name)
 
@@ -39,8 +38,8 @@ def judge_dumped(run: Run, theirs: Mapping[str, Parts], first: Mapping[str, Part
             run.unchecked[name] = "only one of the dumps holds it"
         elif not is_made or is_array(ours) or name in run.tensors:
             continue
-        elif name in trace.sightings:  # an optional output that the model leaves empty
-            judge_output(run, name, ours, trace.sightings[name].tensor.array())
+        elif name in trace.paired_tensors:  # an optional output that the model leaves empty
+            judge_output(run, name, ours, trace.paired_tensors[name].tensor.array())
         elif strays := [printable(key) for key in (*run.only_model, *run.only_other)]:
             run.unchecked.setdefault(name, f"the dump may hold it as {listed(strays)}; give it the output's name")
 

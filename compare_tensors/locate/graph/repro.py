@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from compare_tensors.backends.ort.executor import value_info
-from compare_tensors.backends.ort.runtime import VERSION
+from compare_tensors.backends.onnx_model import value_info
+from compare_tensors.backends.runtimes.onnxruntime import VERSION
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike, atomic
 from compare_tensors.core.wording import counted
@@ -56,13 +56,13 @@ def write(runs: Sequence[Run], folder: PathLike) -> tuple[str, tuple[Repro, ...]
 
 
 def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
-    span, evidence = trace.replayable(fault.tensor), trace.evidence
+    span, other_side = trace.replayable(fault.tensor), trace.other_side
     assert span.baseline is not None
     folder.mkdir()
     model = _model(span, span.baseline)
     is_large = sum(len(weight.raw_data) for weight in model.graph.initializer) > INLINE_WEIGHTS
     onnx.save(model, folder / "model.onnx", save_as_external_data=is_large, location="model.onnx.data")
-    reference, candidate = evidence.roles({span.target: span.baseline}, {span.target: span.wanted})
+    reference, candidate = other_side.roles({span.target: span.baseline}, {span.target: span.wanted})
     for name, extra in {"inputs": {}, "reference": reference, "candidate": candidate}.items():
         with writer(folder / f"{name}.npz") as add:
             for tensor, values in (span.given | extra).items():
@@ -70,12 +70,12 @@ def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
 
 
 def _described(folder: Path, trace: Trace, fault: Fault) -> Repro:
-    options, evidence, precision = trace.options, trace.evidence, trace.sightings[fault.tensor].precision
-    command = ["compare-tensors", *evidence.roles("model.onnx", f"{evidence.role}.npz")]
+    options, other_side, precision = trace.options, trace.other_side, trace.paired_tensors[fault.tensor].precision
+    command = ["compare-tensors", *other_side.roles("model.onnx", f"{other_side.role}.npz")]
     command += [] if precision == "fp32" else [f"--precision {precision}"]
     command += [f"--{flag} {value!r}" for flag in ("atol", "rtol") if (value := getattr(options, flag)) is not None]
     command += [f"--custom-ops {shlex.quote(os.path.basename(library))}" for library in options.custom_ops]
-    nodes, roles = tuple((node.name, node.op_type) for node in fault.nodes), evidence.roles("reference", "candidate")
+    nodes, roles = tuple((node.name, node.op_type) for node in fault.nodes), other_side.roles("reference", "candidate")
     return Repro(folder, nodes, fault.tensor, fault.findings, roles, VERSION, " ".join(command))
 
 

@@ -27,7 +27,7 @@ def combined(reference: Run, candidate: Run) -> Run:
     tensors = _direct(reference, candidate)
     if not tensors:
         raise UsageError(
-            f"nothing to pair: {reference.trace.evidence.label} and {trace.evidence.label} share no tensor"
+            f"nothing to pair: {reference.trace.other_side.label} and {trace.other_side.label} share no tensor"
         )
     notes = reference.notes + candidate.notes
     faults = [
@@ -54,8 +54,8 @@ def combined(reference: Run, candidate: Run) -> Run:
 def _direct(reference: Run, candidate: Run) -> dict[str, TensorResult]:
     options, outputs = candidate.trace.options, candidate.trace.network.outputs
     results = {}
-    for name, theirs in candidate.trace.sightings.items():
-        if (ours := reference.trace.sightings.get(name)) is not None and selected(name, options):
+    for name, theirs in candidate.trace.paired_tensors.items():
+        if (ours := reference.trace.paired_tensors.get(name)) is not None and selected(name, options):
             precision = options.precision or coarsest(
                 ("fp32",) if name in outputs else (ours.precision, theirs.precision)
             )
@@ -107,21 +107,21 @@ def _unreplayed(
     trace = candidate.trace
     unchecked = reference.unchecked | candidate.unchecked
     undecided = set()
-    for name, sighting in trace.sightings.items():
-        if sighting.unchecked is None or (name in tensors and tensors[name].ok):
+    for name, paired_tensor in trace.paired_tensors.items():
+        if paired_tensor.unchecked is None or (name in tensors and tensors[name].ok):
             continue
         nodes, frontier = trace.span(name)
         agree = name in tensors and all(read in tensors and tensors[read].severity <= SAME_INPUTS for read in frontier)
-        if agree and sighting.unchecked.reason != RANDOM_REASON:
+        if agree and paired_tensor.unchecked.reason != RANDOM_REASON:
             faults.append(
                 Fault(tuple(node for node in nodes if not trace.network.is_fixed(node)), name, (), tensors[name])
             )
         else:
-            undecided.add(sighting.unchecked.name)
+            undecided.add(paired_tensor.unchecked.name)
     decided = {
         each.unchecked.name
         for run in (reference, candidate)
-        for each in run.trace.sightings.values()
+        for each in run.trace.paired_tensors.values()
         if each.unchecked is not None and each.name in tensors
     }
     return {name: reason for name, reason in unchecked.items() if name in undecided or name not in decided}

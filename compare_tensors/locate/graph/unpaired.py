@@ -11,8 +11,8 @@ from compare_tensors.model.network import Network
 def check_overlap(run: Run, is_alone: bool) -> None:
     """Refuses a dump of which nothing could be judged."""
     trace = run.trace
-    network, evidence, label = trace.network, trace.evidence, trace.evidence.label
-    computed = [each for each in trace.sightings.values() if each.name not in network.inputs]
+    network, other_side, label = trace.network, trace.other_side, trace.other_side.label
+    computed = [each for each in trace.paired_tensors.values() if each.name not in network.inputs]
     missing = [printable(name) for name in network.inputs if name not in trace.inputs]
     if missing and is_alone and not any(each.added for each in computed) and (computed or trace.unreadable):
         raise UsageError(
@@ -22,10 +22,10 @@ def check_overlap(run: Run, is_alone: bool) -> None:
     if not computed:
         if trace.unreadable:
             raise ReadError(next(iter(trace.unreadable.values())))
-        but = " but its inputs" if trace.sightings else ""
+        but = " but its inputs" if trace.paired_tensors else ""
         raise UsageError(
             f"{label} shares no tensor with {network.label}{but}: it has "
-            f"{listed(list(evidence.tensors))}, and the model makes {listed(list(network.producer))}; "
+            f"{listed(list(other_side.tensors))}, and the model makes {listed(list(network.producer))}; "
             "pair them with --names REFERENCE=CANDIDATE"
         )
     if is_alone and not any(each.added or each.unchecked for each in computed):
@@ -37,18 +37,18 @@ def account_for_strays(run: Run) -> None:
     trace = run.trace
     producer = trace.network.producer
     open_shapes = {each.shape for name, each in trace.unpaired.items() if producer[name] not in trace.covered}
-    taken = trace.names.keys() | trace.evidence.pairs.values()
-    run.only_other = tuple(key for key in trace.evidence.spare if key not in taken and selected(key, trace.options))
+    taken = trace.names.keys() | trace.other_side.pairs.values()
+    run.only_other = tuple(key for key in trace.other_side.spare if key not in taken and selected(key, trace.options))
     strays = set(run.only_other)
-    suspicious = [key for shape in open_shapes for key in trace.evidence.index.fitting(shape) if key in strays]
+    suspicious = [key for shape in open_shapes for key in trace.other_side.index.fitting(shape) if key in strays]
     for key in suspicious:
         run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
     for key in run.only_other:
         try:
-            trace.evidence.tensors[key]
+            trace.other_side.tensors[key]
         except ReadError as error:
             run.unchecked[key] = str(error)
-    if by_values := [key for key in trace.evidence.spare if key in trace.names]:
+    if by_values := [key for key in trace.other_side.spare if key in trace.names]:
         run.notes.append(f"Paired by their values: {listed([printable(key) for key in by_values])}.")
 
 
@@ -65,12 +65,14 @@ def account_for_outputs(run: Run, theirs: Network, ends: dict[str, str]) -> None
 
 
 def _account_for_non_tensor(run: Run, theirs: Network, name: str, key: str) -> None:
-    trace, evidence = run.trace, run.trace.evidence
-    if name in trace.sightings:
+    trace, other_side = run.trace, run.trace.other_side
+    if name in trace.paired_tensors:
         if name in trace.outputs and trace.outputs[name] is None:  # an optional output that only theirs fills
-            non_tensors.judge_output(run, name, None, trace.sightings[name].tensor.array())
-    elif name in trace.outputs and key in evidence.non_tensors:
-        non_tensors.judge_output(run, name, trace.outputs[name], evidence.non_tensors[key])
+            non_tensors.judge_output(run, name, None, trace.paired_tensors[name].tensor.array())
+    elif name in trace.outputs and key in other_side.recording.non_tensors:
+        non_tensors.judge_output(run, name, trace.outputs[name], other_side.recording.non_tensors[key])
     else:
-        reasons = {theirs.producer[at].name: why for at, why in evidence.stand_ins.items() if at in theirs.producer}
+        reasons = {
+            theirs.producer[at].name: why for at, why in other_side.recording.stand_ins.items() if at in theirs.producer
+        }
         run.unchecked |= reasons or {name: "it is not a tensor of numbers on both sides"}

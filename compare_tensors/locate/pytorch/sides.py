@@ -12,7 +12,7 @@ import torch
 
 from compare_tensors import readers
 from compare_tensors.backends.inputs import Signature, given_inputs
-from compare_tensors.backends.ort.executor import Executor, Values
+from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.pytorch import exporting
 from compare_tensors.backends.pytorch.archive import read_archive
 from compare_tensors.backends.pytorch.examples import Example, examples_of
@@ -20,6 +20,7 @@ from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.backends.pytorch.program import Program
 from compare_tensors.backends.pytorch.reference import Reference
 from compare_tensors.backends.pytorch.state import preserved
+from compare_tensors.backends.runtime import Values
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.files import PathLike, is_path
 from compare_tensors.core.tensor import ArrayTensor, Side, TensorSet
@@ -53,10 +54,10 @@ def module_against_model(
             evaluating.reset()
             model = exporting.export(module, examples)
         with exporting.opened(model) as opened:
-            executor = jobs.open_executor(opened, options, "candidate")
+            backend = jobs.open_model(opened, options, "candidate")
             if in_files:
-                examples += _filled(module, examples[0], executor, given_inputs(Signature.of(executor.network), given))
-            return verify(reference, examples, executor, options)
+                examples += _filled(module, examples[0], backend, given_inputs(Signature.of(backend.network), given))
+            return verify(reference, examples, backend, options)
 
 
 def program_against_other(reference: Any, candidate: Any, options: Options) -> Comparison:
@@ -71,16 +72,16 @@ def program_against_other(reference: Any, candidate: Any, options: Options) -> C
     if kinds[1 - at] != "onnx":
         return _by_outputs(program, sides, kinds, options)
     repro.check_folder(options.repro)
-    executor = jobs.open_executor(sides[1 - at], options, jobs.ROLES[1 - at])
+    backend = jobs.open_model(sides[1 - at], options, jobs.ROLES[1 - at])
     own, label = program.example(), program.archive.label
     if own is not None and options.inputs is None and not options.dims:
         examples, notes = [Example((), own)], [ITS_EXAMPLE.format(label)]
     else:
-        sets = jobs.input_sets(executor, options)
-        examples = _filled(program, Example((), own or program.blank()), executor, [inputs for inputs, _ in sets])
+        sets = jobs.input_sets(backend, options)
+        examples = _filled(program, Example((), own or program.blank()), backend, [inputs for inputs, _ in sets])
         notes = sets[0][1]
     with preserved(program) as snapshot:
-        comparison = verify(Reference(program, snapshot), examples, executor, options, label, at == 0)
+        comparison = verify(Reference(program, snapshot), examples, backend, options, label, at == 0)
     return replace(comparison, notes=(*comparison.notes, *notes))
 
 
@@ -94,9 +95,9 @@ def _open_program(path: PathLike, options: Options) -> Program:
         raise ReadError(f"{archive.label}: its graph is damaged ({error!r:.100}); save it again") from error
 
 
-def _filled(module: torch.nn.Module, like: Example, executor: Executor, sets: Sequence[Values]) -> list[Example]:
+def _filled(module: torch.nn.Module, like: Example, backend: OnnxBackend, sets: Sequence[Values]) -> list[Example]:
     """Inputs that come under the model's names, as the module takes them."""
-    bound = boundary.bind_inputs(executor.network, like.leaves(module), ())
+    bound = boundary.bind_inputs(backend.network, like.leaves(module), ())
     return [like.holding(module, {bound[name]: array for name, array in inputs.items()}) for inputs in sets]
 
 

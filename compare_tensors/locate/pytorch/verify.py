@@ -1,9 +1,9 @@
-"""A torch module against an ONNX model: torch's tensors go through the replay as a dump, and come back with sources."""
+"""A torch module against an ONNX model: the model is replayed on torch's tensors, and each culprit gets its line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from compare_tensors.backends.ort.executor import Executor
+from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.pytorch.examples import Example
 from compare_tensors.backends.pytorch.nesting import subscripted
 from compare_tensors.backends.pytorch.program import Program
@@ -17,22 +17,23 @@ from compare_tensors.match.names import selected
 from compare_tensors.match.pytorch import boundary
 from compare_tensors.model.precision import model_precision
 from compare_tensors.options import Options
-from compare_tensors.replay.trial import Trial, agree
+from compare_tensors.replay.torch_backend import TorchBackend, agree
 from compare_tensors.results import Comparison, Unchecked
+from compare_tensors.results.graph import Trap
 
 
 def verify(
     reference: Reference,
     examples: Sequence[Example],
-    executor: Executor,
+    backend: OnnxBackend,
     options: Options,
     label: str = "torch",
     torch_is_reference: bool = True,
 ) -> Comparison:
-    def trial_of(reference: Reference, example: Example, first: Trial | None = None) -> Trial:
-        return Trial(reference, example, executor, options, torch_is_reference, first)
+    def trial_of(reference: Reference, example: Example, first: TorchBackend | None = None) -> TorchBackend:
+        return TorchBackend(reference, example, backend, options, torch_is_reference, first, label)
 
-    network = executor.network
+    network = backend.network
     if any(network.declared(name).admits(()) for name in network.outputs):
         reference = replace(reference, expected=len(network.model.proto.graph.output))
     first, training, notes = trial_of(reference, examples[0]), None, []
@@ -54,10 +55,7 @@ def verify(
         )
     if options.precision is None and model_precision(network) == "int8":
         options = replace(options, precision="int8")  # torch's side is known not to be quantised alike
-    dumps = [trial.dump() for trial in taken]
-    comparison = jobs.against_dumps(
-        executor, dumps, replace(options, inputs=None, names=None), label, torch_is_reference
-    )
+    comparison = jobs.against(backend, taken, replace(options, inputs=None, names=None), torch_is_reference)
     comparison = with_culprits(comparison, trials, taken)
     if comparison.verdict == "match" and not isinstance(reference.module, Program):  # its branches stay in its graph
         notes += filter(None, [baking.untested_read(taken)])
@@ -66,7 +64,7 @@ def verify(
     return comparison if training is None else traps.left_in_training(comparison, first, training)
 
 
-def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Comparison:
+def _with_refusals(comparison: Comparison, trials: Sequence[TorchBackend]) -> Comparison:
     """An output does not pass on the strength of the other inputs if the model does not take one set."""
     graph, refused = comparison.graph, next((trial for trial in trials if trial.refused), None)
     if refused is None or graph is None:
@@ -85,33 +83,35 @@ def _with_refusals(comparison: Comparison, trials: Sequence[Trial]) -> Compariso
 def _with_unread(comparison: Comparison, reference: Reference, options: Options) -> Comparison:
     reasons = {subscripted("output", path): reason for path, reason in reference.unread.items()}
     unchecked = [Unchecked(name, reason) for name, reason in reasons.items() if selected(name, options)]
-    verdict = "incomplete" if unchecked and comparison.verdict == "match" else comparison.verdict
-    return replace(comparison, verdict=verdict, unchecked=(*comparison.unchecked, *unchecked))
+    return replace(comparison, unchecked=(*comparison.unchecked, *unchecked))
 
 
-def _with_ends(comparison: Comparison, trials: Sequence[Trial], notes: Sequence[str]) -> Comparison:
-    """Account for the inputs and outputs that only one side has."""
-    first, options, notes = trials[0], trials[0].options, list(notes)
+def _with_ends(comparison: Comparison, trials: Sequence[TorchBackend], notes: Sequence[str]) -> Comparison:
+    """Account for the outputs that only one side has, and for their order."""
+    first, options, graph = trials[0], trials[0].options, comparison.graph
+    assert graph is not None
     results = (subscripted("output", path) for trial in trials for path in trial.eager if path not in trial.outputs)
     outputs = (name for trial in trials for name in first.network.outputs if name not in trial.outputs.values())
     only = [tuple(name for name in dict.fromkeys(names) if selected(name, options)) for names in (results, outputs)]
-    lost = [path for path in first.traced.inputs if path not in (*first.inputs.values(), *first.unused)]
-    if lost:
-        notes.append(
-            f"The model has no input for {listed([boundary.spelled(path) for path in lost])}, which torch uses."
-        )
-    if failure := next((trial.traced.failure for trial in trials if trial.traced.failure), ""):
-        notes.append(f"Only the outputs were compared: the module cannot be watched as it runs ({failure}).")
+    graph = replace(graph, lacks_output=any(only) and not options.common)
+    notes = [*notes, *_input_notes(trials)]
     moves = (boundary.moved_outputs(trial.network, trial.traced.results, trial.outputs) for trial in trials)
-    if (moved := next(filter(None, moves), None)) and comparison.graph:
-        trap = "the outputs are in another order"
-        notes.append(f"{trap.capitalize()}, and were paired by their values: {listed(moved)}.")
-        comparison = replace(comparison, verdict="differ", graph=replace(comparison.graph, trap=trap))
+    if moved := next(filter(None, moves), None):
+        notes.append(f"The outputs are in another order, and were paired by their values: {listed(moved)}.")
+        graph = replace(graph, trap=Trap.OUTPUT_ORDER)
     only_reference, only_candidate = first.roles(*only)
     return replace(
         comparison,
-        verdict="differ" if any(only) and not options.common else comparison.verdict,
         only_reference=only_reference,
         only_candidate=only_candidate,
         notes=(*notes, *comparison.notes),
+        graph=graph,
     )
+
+
+def _input_notes(trials: Sequence[TorchBackend]) -> Iterator[str]:
+    first = trials[0]
+    if lost := [path for path in first.traced.inputs if path not in (*first.inputs.values(), *first.unused)]:
+        yield f"The model has no input for {listed([boundary.spelled(path) for path in lost])}, which torch uses."
+    if failure := next((trial.traced.failure for trial in trials if trial.traced.failure), ""):
+        yield f"Only the outputs were compared: the module cannot be watched as it runs ({failure})."

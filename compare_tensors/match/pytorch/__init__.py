@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import torch
 
-from compare_tensors.backends.ort.executor import Executor, Values
-from compare_tensors.backends.ort.runtime import RunError
-from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.pytorch.trace import TorchTrace, Value
+from compare_tensors.backends.runtime import RunError, Values
 from compare_tensors.match.pytorch import siblings
 from compare_tensors.match.pytorch.recovery import Recovery
 from compare_tensors.match.pytorch.walk import PairingWalk
@@ -30,10 +30,14 @@ class TorchPairs:
 
 
 def pair_tensors(
-    executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Values, weights: Mapping[str, torch.Tensor]
+    backend: OnnxBackend,
+    trace: TorchTrace,
+    ends: Mapping[str, Value],
+    feeds: Values,
+    weights: Mapping[str, torch.Tensor],
 ) -> TorchPairs:
     """`ends` are the pairs that are known: the model's inputs and outputs. `weights` are torch's, by ONNX name."""
-    walk, horizon = PairingWalk(executor, trace, ends, feeds), FIRST_HORIZON
+    walk, horizon = PairingWalk(backend, trace, ends, feeds), FIRST_HORIZON
     recovery = Recovery(walk, weights)
     while True:
         recovery.consider(walk.advance(horizon))
@@ -42,7 +46,7 @@ def pair_tensors(
         if not walk.waiting:
             break
         horizon *= 4
-    for name in siblings.merged(executor.network, trace, walk.pairs, walk.taken, walk.settled):
+    for name in siblings.merged(backend.network, trace, walk.pairs, walk.taken, walk.settled):
         if name not in ends:
             del walk.pairs[name]
     values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}

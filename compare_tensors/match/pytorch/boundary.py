@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 import torch
 
-from compare_tensors.backends.ort.executor import Values, is_array
 from compare_tensors.backends.pytorch.nesting import Path, as_onnx_array, subscripted
+from compare_tensors.backends.runtime import Values, is_array
 from compare_tensors.core.dtypes import is_integral
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor

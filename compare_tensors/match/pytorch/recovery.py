@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 import torch
 
-from compare_tensors.backends.ort.executor import is_array
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, onnx_shape
 from compare_tensors.backends.pytorch.trace import Value
+from compare_tensors.backends.runtime import is_array
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.match.downstream import consequences
 from compare_tensors.match.index import ValueIndex, sketch
@@ -156,7 +156,7 @@ class Recovery:
         """With `value` in the place of `name`: how closely a later node makes something that torch made of it."""
         walk, readers = self.walk, self.network.consumers[name]
         trial = {name: walk.typed(name, value)}
-        for array in consequences(walk.executor, readers, walk.values, trial, FOLLOWED_NODES, walk.pairs):
+        for array in consequences(walk.backend, readers, walk.values, trial, FOLLOWED_NODES, walk.pairs):
             equals = walk.equals(array, value)
             if equals and value not in equals:  # a mere copy would agree with torch whatever had been put in
                 made = next(iter(equals))

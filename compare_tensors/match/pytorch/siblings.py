@@ -5,7 +5,7 @@ An export that loses an argument can make two such uses alike, so that their val
 
 from collections.abc import Collection, Mapping
 
-from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.backends.pytorch.trace import TorchTrace, Value
 from compare_tensors.model.network import Network, Node
 
 # Operators that an export makes of one torch operator, with a part of that operator's name. They pair by their place
@@ -31,7 +31,7 @@ def of_node(node: Node, network: Network) -> list[Node]:
     return sorted(other for other in readers if (other.op_type, other.reads[0]) == (node.op_type, node.reads[0]))
 
 
-def of_value(value: Value, trace: Trace) -> list[Value]:
+def of_value(value: Value, trace: TorchTrace) -> list[Value]:
     """In order, the value itself included."""
     if value.call is None or not value.parents:
         return [value]
@@ -44,7 +44,7 @@ def of_value(value: Value, trace: Trace) -> list[Value]:
 
 
 def merged(
-    network: Network, trace: Trace, pairs: Mapping[str, Value], taken: Collection[Value], settled: Collection[Node]
+    network: Network, trace: TorchTrace, pairs: Mapping[str, Value], taken: Collection[Value], settled: Collection[Node]
 ) -> list[str]:
     """Tensors that serve for two of torch's, one of them wrongly. Paired, they would put the fault on their reader."""
     names = []

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import torch
 
-from compare_tensors.backends.ort.executor import Executor, Values, is_array
-from compare_tensors.backends.ort.runtime import RunError
+from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, onnx_shape
-from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.backends.pytorch.trace import TorchTrace, Value
+from compare_tensors.backends.runtime import RunError, Values, is_array
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.match.downstream import run_node
 from compare_tensors.match.index import FULL_CHECKS, ValueIndex, sketch
@@ -31,8 +31,8 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 class PairingWalk:
-    def __init__(self, executor: Executor, trace: Trace, ends: Mapping[str, Value], feeds: Values) -> None:
-        self.executor, self.network, self.trace = executor, executor.network, trace
+    def __init__(self, backend: OnnxBackend, trace: TorchTrace, ends: Mapping[str, Value], feeds: Values) -> None:
+        self.backend, self.network, self.trace = backend, backend.network, trace
         self.index = index_of(value for value in trace.values if value.call or trace.varies(value))
         self.pairs = dict(ends)
         self.values = dict(feeds)  # torch's where paired, the model's own elsewhere
@@ -94,7 +94,7 @@ class PairingWalk:
         return {}
 
     def operand(self, node: Node) -> np.ndarray | None:
-        first = (self.executor.arguments(node, self.values) or [None])[0]
+        first = (self.backend.arguments(node, self.values) or [None])[0]
         return first if is_array(first) else None
 
     def typed(self, name: str, value: Value) -> np.ndarray:
@@ -109,7 +109,7 @@ class PairingWalk:
 
     def _run(self, node: Node) -> Values:
         try:
-            return run_node(self.executor, node, self.values)
+            return run_node(self.backend, node, self.values)
         except RunError as error:
             self.failures[node] = RunError(str(error))  # its traceback would keep this frame, and the whole run
             return {}

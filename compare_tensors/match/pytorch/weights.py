@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from compare_tensors.backends.pytorch.trace import Trace, Value
+from compare_tensors.backends.pytorch.trace import TorchTrace, Value
 from compare_tensors.model.network import Network, Node
 
 
@@ -25,7 +25,7 @@ def is_fused(node: Node, network: Network) -> bool:
     return node.op_type == "Conv" and all(reader.op_type != "BatchNormalization" for reader in readers)
 
 
-def norm_after(value: Value, trace: Trace) -> Value | None:
+def norm_after(value: Value, trace: TorchTrace) -> Value | None:
     """The result of a batch norm that is alone in reading a convolution's."""
     readers = [each for each in trace.readers[value] if not each.place]
     return (
@@ -33,7 +33,7 @@ def norm_after(value: Value, trace: Trace) -> Value | None:
     )
 
 
-def results_of(weight: Value, node: Node, network: Network, trace: Trace) -> Iterator[Value]:
+def results_of(weight: Value, node: Node, network: Network, trace: TorchTrace) -> Iterator[Value]:
     """For each use of the weight in torch, what the node's output may stand for: the result and views of it."""
     for form in _with_views(weight, trace):
         for result in trace.readers[form]:
@@ -44,7 +44,7 @@ def results_of(weight: Value, node: Node, network: Network, trace: Trace) -> Ite
                 yield from _with_views(norm or result, trace)
 
 
-def _with_views(value: Value, trace: Trace) -> list[Value]:
+def _with_views(value: Value, trace: TorchTrace) -> list[Value]:
     found = [value]
     for each in found:
         found += [view for view in trace.readers[each] if view.call and view.call.operator.is_view and not view.place]

@@ -11,7 +11,7 @@ from compare_tensors.report.tensor_text import tolerance_text
 from compare_tensors.report.visual.views import described
 from compare_tensors.results import Comparison, Finding, TensorResult
 from compare_tensors.results.findings import Worded
-from compare_tensors.results.graph import Culprit, Source
+from compare_tensors.results.graph import Culprit, SourceLine
 
 MOST_CAUSES = 40
 MOST_PLACES = 24  # named under one cause
@@ -28,7 +28,7 @@ class CauseGroup:
     kind: str  # the operator, for a culprit
     findings: tuple[Worded, ...]
     places: list[tuple[str, int | None]] = field(default_factory=list)
-    sources: list[Source] = field(default_factory=list)
+    sources: list[SourceLine] = field(default_factory=list)
     dump_next: list[str] = field(default_factory=list)
 
 

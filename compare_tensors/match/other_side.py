@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_tensors.backends.ort.executor import Executor
-from compare_tensors.backends.ort.runtime import Value
+from compare_tensors.backends.backend import Backend, Recording
+from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.core.tensor import Tensor
 from compare_tensors.match.index import ValueIndex, readable
 from compare_tensors.noise.likeness import pairing_limit, resolution
@@ -16,11 +16,11 @@ DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds
 
 
 @dataclass
-class Evidence:
+class OtherSide:
     """`tensors` has the other side's own names, called keys here; `name` always means a tensor of the model."""
 
-    label: str
-    tensors: Mapping[str, Tensor]
+    backend: Backend
+    recording: Recording
     pairs: dict[str, str]  # name -> key
     guessed: set[str] = field(default_factory=set)  # names whose pair is dropped if values or shapes disagree
     spare: list[str] = field(default_factory=list)  # keys that may be paired by their values
@@ -28,11 +28,24 @@ class Evidence:
     refused: set[str] = field(default_factory=set)  # names whose pair proved false
     is_reference: bool = False
     precision: str = "fp32"  # the coarsest arithmetic behind it
-    # When the other side is a model too:
-    executor: Executor | None = None
-    non_tensors: dict[str, Value] = field(default_factory=dict)  # outputs that are text, sequences or maps
-    stand_ins: dict[str, str] = field(default_factory=dict)  # key -> why its values prove nothing
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.backend.label
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        return self.recording.tensors
+
+    @property
+    def replayer(self) -> OnnxBackend | None:
+        return self.backend.replayer
+
+    @property
+    def has_nodes(self) -> bool:
+        """Without them, its layouts and its precision are known only from its values."""
+        return self.replayer is not None
 
     def roles(self, ours: object, theirs: object) -> tuple:
         """The model's thing and the other side's, as reference and candidate."""

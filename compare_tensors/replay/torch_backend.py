@@ -1,4 +1,4 @@
-"""One set of inputs, run through torch and tied to the model: what the replay takes as a dump."""
+"""A torch module as a side: one set of inputs run through it, with its tensors tied to those of its export."""
 
 from contextlib import suppress
 from functools import cached_property, partial
@@ -7,12 +7,13 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from compare_tensors.backends.ort.executor import Executor, Values, is_array
-from compare_tensors.backends.ort.runtime import DEFAULT_LEVEL, RunError
+from compare_tensors.backends.backend import Backend, Recording
+from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.pytorch.examples import Example
 from compare_tensors.backends.pytorch.nesting import Path, as_onnx_array
 from compare_tensors.backends.pytorch.reference import Outputs, Reference
 from compare_tensors.backends.pytorch.trace import Value
+from compare_tensors.backends.runtime import RunError, Values, is_array
 from compare_tensors.core.tensor import ArrayTensor, Origin, Pair, TensorSet
 from compare_tensors.core.wording import bracketed, listed
 from compare_tensors.match.pytorch import TorchPairs, boundary, pair_tensors
@@ -24,18 +25,20 @@ from compare_tensors.results import TensorResult
 T = TypeVar("T")
 
 
-class Trial:
+class TorchBackend(Backend):
     def __init__(
         self,
         reference: Reference,
         example: Example,
-        executor: Executor,
+        backend: OnnxBackend,
         options: Options,
         torch_is_reference: bool = True,
-        first: "Trial | None" = None,
+        first: "TorchBackend | None" = None,
+        label: str = "torch",
     ) -> None:
-        self.reference, self.example, self.executor, self.options = reference, example, executor, options
-        self.network, self.torch_is_reference = executor.network, torch_is_reference
+        self.label = label
+        self.reference, self.example, self.backend, self.options = reference, example, backend, options
+        self.network, self.torch_is_reference = backend.network, torch_is_reference
         self.eager = reference.outputs(example)
         self.again = reference.outputs(example, reset=False)
         self.is_random = reference.snapshot.draws_random_numbers()
@@ -73,7 +76,7 @@ class Trial:
         """The outputs of the untouched model; none if it does not run."""
         level = self.options.candidate_optimization if self.torch_is_reference else self.options.reference_optimization
         with suppress(RunError):
-            return self.executor.untouched(self.feeds, level or DEFAULT_LEVEL)
+            return self.backend.untouched(self.feeds, level)
         return {}
 
     @cached_property
@@ -83,12 +86,13 @@ class Trial:
         ends |= {name: traced.inputs[path] for name, path in self.inputs.items() if path in traced.inputs}
         if traced.failure:
             return TorchPairs(ends)
-        return pair_tensors(self.executor, traced.trace, ends, self.feeds, self.weights)
+        return pair_tensors(self.backend, traced.trace, ends, self.feeds, self.weights)
 
-    def dump(self) -> TensorSet:
+    def record(self, inputs: Values) -> Recording:
+        """It has run already, on `feeds`. torch's tensors have no names, so each takes its partner's."""
         values = {name: value.tensor for name, value in self.pairing.pairs.items()} | self.feeds
         values |= {name: self.traced.results[path] for path, name in self.outputs.items() if name not in self.feeds}
-        return TensorSet({name: partial(_tensor, value) for name, value in values.items()}, Origin("torch"))
+        return Recording(TensorSet({name: partial(_tensor, value) for name, value in values.items()}, Origin("torch")))
 
     def roles(self, torch_side: T, model_side: T) -> tuple[T, T]:
         """As reference and candidate."""
@@ -106,7 +110,7 @@ class Trial:
         results = self.judged(outputs)
         return len(results) == len(self.outputs) and all(result.ok for result in results.values())
 
-    def span(self, name: str) -> list[Value]:
+    def computed_for(self, name: str) -> list[Value]:
         """In order, what torch computed between the last pairs and this one."""
         pairs, found = self.pairing.pairs, set()
         starts = [pairs[start] for start in self.network.upstream([name], pairs.__contains__)[1] if start in pairs]
@@ -129,9 +133,9 @@ class Trial:
         values = {start: self.pairing.values[start] for start in starts if start in self.pairing.values}
         with suppress(RunError):
             for node in nodes:
-                if (arguments := self.executor.arguments(node, values)) is None:
+                if (arguments := self.backend.arguments(node, values)) is None:
                     return None
-                values.update(zip(node.outputs, self.executor.run(node.proto, arguments), strict=True))
+                values.update(zip(node.outputs, self.backend.run(node.proto, arguments), strict=True))
         return values.get(name)
 
 

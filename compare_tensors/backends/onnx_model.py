@@ -1,39 +1,55 @@
-"""Running a network one node at a time, so that nothing is fused or hidden and each tensor can be freed early."""
+"""An ONNX model on a runtime. It runs one node at a time, so that nothing is fused and each tensor is freed early."""
 
+import copy
+import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from compare_tensors.backends.ort.runtime import RunError, Runtime, Session, Value, element_type
-from compare_tensors.core.dtypes import kind_of
-from compare_tensors.core.processors import PROCESSORS
+from compare_tensors.backends import recording
+from compare_tensors.backends.backend import Backend, Recording
+from compare_tensors.backends.runtime import THREADS, RunError, Runtime, Session, Value, Values, element_type
 from compare_tensors.core.wording import printable
 from compare_tensors.model import operators
-from compare_tensors.model.model import captured
+from compare_tensors.model.model import captured, load_model
 from compare_tensors.model.network import Network, Node
 
-Values = dict[str, Value]
-
 THREADED_FROM = 1 << 16  # values read by a heavy operator
-THREADS = min(PROCESSORS, 8)
 KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
 NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
 
 
-class Executor:
+class OnnxBackend(Backend):
     """Weights are fed like any input, so that all nodes of one operator and attributes share a session."""
 
-    def __init__(self, network: Network, runtime: Runtime) -> None:
-        self.network, self.runtime = network, replace(runtime, optimization="none")
+    def __init__(self, network: Network, runtime: Runtime, seed: int = 0) -> None:
+        self.network, self.runtime, self.label, self.seed = network, runtime, network.label, seed
         self.narrowed: set[str] = set()  # operators that had to run in float32
-        self.on_cpu: set[str] = set()  # operators that the provider asked for left to the CPU
         # These get a session for each shape: a Scan in a body, or the making of a body, needs to know them.
         self._shaped = set(operators.CONTROL_FLOW) | {function.name for function in network.model.proto.functions}
-        self._sessions: dict[bool, OrderedDict[object, Session | str]] = {False: OrderedDict(), True: OrderedDict()}
+        self._sessions: dict[bool, OrderedDict[object, Session | RunError]] = {
+            False: OrderedDict(),
+            True: OrderedDict(),
+        }
+
+    def record(self, inputs: Values) -> Recording:
+        return recording.recorded(self, inputs)
+
+    @property
+    def replayer(self) -> "OnnxBackend":
+        return self
+
+    def span(self, name: str, stop: Callable[[str], bool]) -> tuple[list[Node], list[str]]:
+        return self.network.upstream([name], stop)
+
+    def notes(self) -> list[str]:
+        return self.runtime.notes(self.label)
 
     def arguments(self, node: Node, values: Mapping[str, Value]) -> list[Value] | None:
         """What the node reads, or None if some of it is not known."""
@@ -89,13 +105,28 @@ class Executor:
             values.update(zip(node.outputs, self.run(node.proto, self.arguments(node, values) or []), strict=True))
         return values[name]
 
-    def untouched(self, inputs: Mapping[str, Value], optimization: str) -> Values:
+    def untouched(self, inputs: Mapping[str, Value], optimization: str | None) -> Values:
         """The outputs of the whole model, run as its users run it. Raises RunError."""
-        model = self.network.original
-        # Packing costs a second copy of each weight, but without it MatMulNBits ignores its accuracy_level.
-        packs = any(operators.is_quantized(node.op_type) for node in self.network.nodes)
-        runtime = replace(self.runtime, optimization=optimization, packs_weights=packs)
-        return runtime.session(model.path or model.proto, threads=THREADS).run(inputs)
+        return self.runtime.load_whole(self.network.original, optimization)(inputs)
+
+    @contextmanager
+    def optimized(self, level: str | None) -> Iterator["OnnxBackend"]:
+        """The graph that really runs at this level. Exposing the original's tensors would undo the fusions."""
+        if level is None or level == "none":
+            yield self
+            return
+        with tempfile.TemporaryDirectory(prefix="compare-tensors-") as folder:
+            path = Path(folder, "optimized.onnx")
+            if self.runtime.save_optimized(self.network.original, level, path):
+                yield OnnxBackend(Network(replace(load_model(path), label=self.label)), self.runtime, self.seed)
+            else:  # the untouched run still tells
+                yield self
+
+    def why_not_run(self, node: Node, error: RunError) -> str:
+        operator = printable(f"{node.proto.domain}.{node.op_type}".lstrip("."))
+        if error.lacks_operator:
+            return f"{self.runtime.name} has no operator {operator}; --custom-ops loads a library of them"
+        return f"{self.runtime.name} cannot run this {operator} ({error})"
 
     def _run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None) -> list[Value]:
         op_type = proto.op_type
@@ -115,27 +146,24 @@ class Executor:
             if len(sessions) > KEPT_SESSIONS[threaded]:
                 sessions.popitem(last=False)
         sessions.move_to_end(key)
-        if isinstance(session, str):
-            raise RunError(session)
-        feeds = dict(zip(session.inputs, [value for value in arguments if value is not None], strict=True))
-        return list(session.run(feeds, seconds).values())
+        if isinstance(session, RunError):
+            raise copy.copy(session)  # a traceback on the one that is kept would hold these arguments
+        feeds = {name: value for name, value in zip(_names(proto), arguments, strict=True) if value is not None}
+        return list(session(feeds, seconds).values())
 
-    def _session(self, proto: onnx.NodeProto, arguments: Sequence[Value], threads: int) -> Session | str:
+    def _session(self, proto: onnx.NodeProto, arguments: Sequence[Value], threads: int) -> Session | RunError:
         """For this node alone; or why there is none."""
         try:
-            session = self.runtime.session(self._alone(proto, arguments), self.network.model.folder, threads)
+            return self.runtime.load(self._alone(proto, arguments), self.network.model.folder, threads)
         except RunError as error:
-            return str(error)
-        self.on_cpu.update([proto.op_type] * session.falls_back)
-        return session
+            return copy.copy(error)
 
     def _alone(self, proto: onnx.NodeProto, arguments: Sequence[Value]) -> onnx.ModelProto:
         model = self.network.model.empty_copy("node")
         node = model.graph.node.add()
         node.CopyFrom(proto)
         node.name = proto.op_type
-        names = [f"<input {position}>" for position in range(len(proto.input))] + captured(proto)
-        given = [name if value is not None else "" for name, value in zip(names, arguments, strict=True)]
+        given = [name if value is not None else "" for name, value in zip(_names(proto), arguments, strict=True)]
         node.input[:] = given[: len(proto.input)]
         node.output[:] = [name and f"<output {position}>" for position, name in enumerate(proto.output)]
         shaped = proto.op_type in self._shaped
@@ -146,13 +174,9 @@ class Executor:
         return model
 
 
-def is_array(value: Value) -> bool:
-    """Whether it is a tensor of numbers, rather than text, a sequence or a map."""
-    return isinstance(value, np.ndarray) and bool(kind_of(value.dtype))
-
-
-def is_float(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and kind_of(value.dtype) == "f"
+def _names(proto: onnx.NodeProto) -> list[str]:
+    """Of what a node reads when it runs alone."""
+    return [f"<input {position}>" for position in range(len(proto.input))] + captured(proto)
 
 
 def last_uses(nodes: Sequence[Node]) -> dict[int, list[str]]:
@@ -185,10 +209,3 @@ def _dtype_name(value: Value) -> str:
 
 def _size(value: Value) -> int:
     return value.size if isinstance(value, np.ndarray) else 0
-
-
-def why_not_run(node: Node, error: RunError) -> str:
-    operator = printable(f"{node.proto.domain}.{node.op_type}".lstrip("."))
-    if error.lacks_operator:
-        return f"onnxruntime has no operator {operator}; --custom-ops loads a library of them"
-    return f"onnxruntime cannot run this {operator} ({error})"

@@ -1,4 +1,4 @@
-"""The one door to onnxruntime: sessions that take and give numpy arrays of every element type."""
+"""onnxruntime, with sessions that take and give numpy arrays of every element type."""
 
 import ctypes
 import math
@@ -7,20 +7,21 @@ import re
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from compare_tensors.backends.runtime import THREADS, RunError, Runtime, Session, Value, Values
 from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import listed, printable
+from compare_tensors.model import operators
+from compare_tensors.model.model import Model, all_graphs
+from compare_tensors.options import Options
 
-Value = Any  # an array; a list of arrays for a sequence; None for an empty optional
-
-DEFAULT_LEVEL = "all"  # of optimisation; onnxruntime's own
 VERSION: str = onnxruntime.__version__
 CPU = "CPUExecutionProvider"
 _LEVELS = {
@@ -31,46 +32,77 @@ _LEVELS = {
 }
 _NOT_IN_NUMPY = re.compile(r"^tensor\((bfloat16|float[468]e|u?int[24]\))")
 _FATAL_ONLY = 4
+_BLOCKED_DOMAIN = "com.microsoft.nchwc"
+_IMAGE_RANK = 4
 
 
-class RunError(UsageError):
-    """onnxruntime would not load or run a model. The message is its reason, without its source locations."""
+class OnnxRuntime(Runtime):
+    name = "onnxruntime"
 
-    @property
-    def lacks_operator(self) -> bool:
-        return any(words in str(self) for words in ("not a registered", "No Op registered", "No opset import"))
+    def __init__(self, provider: str | None = None, custom_ops: Sequence[str] = ()) -> None:
+        """The provider is as users spell it: cpu, cuda, CoreMLExecutionProvider. `custom_ops` are libraries."""
+        self.provider, self.custom_ops = provider_named(provider), custom_ops
+        self._left_to_cpu: set[str] = set()  # operators
+        self._blocked: set[str] = set()  # tensors
 
-    @property
-    def lacks_kernel(self) -> bool:
-        """The operator exists, but not for these element types."""
-        return any(words in str(self) for words in ("find an implementation", "Type Error"))
+    @classmethod
+    def configured(cls, options: Options, role: str) -> Self:
+        return cls(getattr(options, f"{role}_provider"), options.custom_ops)
 
+    def load(self, model: onnx.ModelProto, folder: Path | None = None, threads: int = 1) -> Session:
+        inner = self._session(model, folder, self._settings("none", threads))
+        if self.provider != CPU and any(part.ep_name == CPU for part in inner.get_provider_graph_assignment_info()):
+            self._left_to_cpu.add(model.graph.node[0].op_type)
+        return _Session(inner)
 
-@dataclass(frozen=True)
-class Runtime:
-    provider: str | None = None  # as users spell it: cpu, cuda, CoreMLExecutionProvider
-    optimization: str = "none"
-    custom_ops: Sequence[str] = ()  # paths of libraries
-    packs_weights: bool = False
+    def load_whole(self, model: Model, optimization: str | None) -> Session:
+        # Packing costs a second copy of each weight, but without it MatMulNBits ignores its accuracy_level.
+        bodies = [*all_graphs(model.proto.graph), *model.proto.functions]
+        packs = any(operators.is_quantized(node.op_type) for body in bodies for node in body.node)
+        settings = self._settings(optimization or "all", THREADS, packs)
+        return _Session(self._session(model.path or model.proto, None, settings))
 
-    def session(
-        self, model: onnx.ModelProto | Path, folder: Path | None = None, threads: int = 1, save_to: Path | None = None
-    ) -> "Session":
-        """`folder` holds a ModelProto's external data. 0 `threads` is all cores; a pool takes milliseconds to start.
+    def save_optimized(self, model: Model, optimization: str, path: Path) -> bool:
+        settings = self._settings(optimization, 1)
+        settings.optimized_model_filepath = str(path)
+        settings.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", path.name + ".data"
+        )
+        try:
+            self._session(model.path or model.proto, None, settings)
+        except RunError:  # an operator that it lacks, or a provider that compiles
+            return False
+        return True
 
-        `save_to` receives the graph as onnxruntime has optimised it.
-        """
-        settings = self._settings(threads)
+    def in_plain_layout(self, node: onnx.NodeProto, name: str, values: np.ndarray) -> np.ndarray:
+        """At its highest level onnxruntime keeps images with their channels in blocks."""
+        is_blocked = node.domain == _BLOCKED_DOMAIN or not self._blocked.isdisjoint(node.input)
+        if not is_blocked or node.op_type == "ReorderOutput" or values.ndim != _IMAGE_RANK:
+            return values
+        self._blocked.add(name)
+        reorder = helper.make_node("ReorderOutput", ["x"], ["y"], domain=_BLOCKED_DOMAIN, channels=values.shape[1])
+        ends = [[helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None)] for end in "xy"]
+        opsets = [helper.make_opsetid("", 13), helper.make_opsetid(_BLOCKED_DOMAIN, 1)]
+        model = helper.make_model(
+            helper.make_graph([reorder], "reorder", ends[0], ends[1]), opset_imports=opsets, ir_version=8
+        )
+        try:
+            return _Session(self._session(model, None, self._settings("none", 1)))({"x": values})["y"]
+        except RunError:
+            return values
+
+    def notes(self, label: str) -> list[str]:
+        kinds = listed(sorted(map(printable, self._left_to_cpu)))
+        return [f"Node by node, {self.provider} left {kinds} in {label} to the CPU."] if kinds else []
+
+    def _session(
+        self, model: onnx.ModelProto | Path, folder: Path | None, settings: onnxruntime.SessionOptions
+    ) -> onnxruntime.InferenceSession:
         if isinstance(model, Path) and not _is_text(model):
             model, folder = onnx.ModelProto.FromString(model.read_bytes()), model.parent
         if folder is not None and not isinstance(model, Path) and _is_text(folder):
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-        if save_to is not None:
-            settings.optimized_model_filepath = str(save_to)
-            settings.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", save_to.name + ".data"
-            )
-        provider = provider_named(self.provider)
+        provider = self.provider
         if provider != CPU:  # it hands the nodes that it lacks to the CPU without a word
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
@@ -80,18 +112,17 @@ class Runtime:
             raise _explained(error) from None
         if provider not in inner.get_providers():
             raise UsageError(f"onnxruntime could not start {provider}; check its drivers, or choose another provider")
-        parts = inner.get_provider_graph_assignment_info() if provider != CPU else ()
-        return Session(inner, falls_back=any(part.ep_name == CPU for part in parts))
+        return inner
 
-    def _settings(self, threads: int) -> Any:
+    def _settings(self, optimization: str, threads: int, packs_weights: bool = False) -> onnxruntime.SessionOptions:
         settings = onnxruntime.SessionOptions()
-        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[self.optimization])
+        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[optimization])
         settings.intra_op_num_threads = threads
         settings.log_severity_level = _FATAL_ONLY
         settings.enable_cpu_mem_arena = False  # an arena never gives memory back
         settings.enable_mem_pattern = False
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        settings.add_session_config_entry("session.disable_prepacking", "0" if self.packs_weights else "1")
+        settings.add_session_config_entry("session.disable_prepacking", "0" if packs_weights else "1")
         for library in self.custom_ops:
             try:
                 settings.register_custom_ops_library(os.path.abspath(library))
@@ -105,16 +136,15 @@ def _is_text(path: Path) -> bool:
     return not re.search("[\ud800-\udfff]", str(path))
 
 
-class Session:
-    def __init__(self, inner: Any, falls_back: bool) -> None:
-        self._inner, self.falls_back = inner, falls_back  # whether the CPU stands in for the provider at some node
+class _Session:
+    def __init__(self, inner: onnxruntime.InferenceSession) -> None:
+        self._inner = inner
         outputs = inner.get_outputs()
-        self.inputs: list[str] = [value.name for value in inner.get_inputs()]
         self.outputs: list[str] = [output.name for output in outputs]
         self._in_numpy = not any(_NOT_IN_NUMPY.match(output.type) for output in outputs)
 
-    def run(self, feeds: Mapping[str, Value], seconds: float | None = None) -> dict[str, Value]:
-        """Every output of the model, by name. After `seconds` it gives up, at the next node or trip of a Loop."""
+    def __call__(self, feeds: Mapping[str, Value], seconds: float | None = None) -> Values:
+        """After `seconds` it gives up, at the next node or trip of a Loop."""
         if seconds is None:
             return self._run(feeds, None)
         settings = onnxruntime.RunOptions()
@@ -125,7 +155,7 @@ class Session:
         finally:
             timer.cancel()
 
-    def _run(self, feeds: Mapping[str, Value], settings: Any) -> dict[str, Value]:
+    def _run(self, feeds: Mapping[str, Value], settings: onnxruntime.RunOptions | None) -> Values:
         try:
             if self._in_numpy:
                 fed = {name: _wrapped(value) if _is_foreign(value) else value for name, value in feeds.items()}
@@ -167,15 +197,11 @@ def provider_named(name: str | None) -> str:
     return found
 
 
-def element_type(dtype: np.dtype) -> int:
-    return onnx.TensorProto.STRING if dtype.kind in "OU" else helper.np_dtype_to_tensor_dtype(dtype)
-
-
 def _is_foreign(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.type.__module__.startswith("ml_dtypes")
 
 
-def _wrapped(value: np.ndarray) -> Any:
+def _wrapped(value: np.ndarray) -> onnxruntime.OrtValue:
     value = np.asarray(value, order="C")
     if not _is_foreign(value):
         return onnxruntime.OrtValue.ortvalue_from_numpy(value)
@@ -187,7 +213,7 @@ def _wrapped(value: np.ndarray) -> Any:
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, stored.data_type)
 
 
-def _unwrapped(value: Any) -> Value:
+def _unwrapped(value: onnxruntime.OrtValue) -> Value:
     if not _NOT_IN_NUMPY.match(value.data_type()):
         return value.numpy()
     shape = value.shape()
@@ -201,4 +227,8 @@ def _explained(error: Exception) -> Exception:
         return error
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
     text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
-    return RunError(" ".join(text.split())[:300])
+    return RunError(
+        " ".join(text.split())[:300],
+        lacks_operator=any(words in text for words in ("not a registered", "No Op registered", "No opset import")),
+        lacks_kernel=any(words in text for words in ("find an implementation", "Type Error")),
+    )

@@ -1,1 +1,0 @@
-"""ONNX models on onnxruntime. The only importer of onnxruntime."""
