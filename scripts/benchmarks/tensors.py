@@ -90,6 +90,15 @@ def large_arrays() -> Iterator[Row]:
     for peer, seconds in times.items():
         yield Row("256 MiB arrays, compare", matching, peer, seconds)
     yield Row("the same, differing everywhere: full statistics", differing, "ours, matching", matching)
+    noise = wrong - candidate  # 1% of the values
+    half = reference.astype("f2").repeat(2, axis=0)
+    for work, pair in {
+        "256 MiB arrays with a deep network's noise": (reference, reference + noise / 1000),
+        "256 MiB of float16 with a kernel's noise": (half, (reference + noise / 30).astype("f2").repeat(2, axis=0)),
+    }.items():
+        assert ct.compare(*pair).ok
+        ours, theirs = fastest(partial(ct.compare, *pair), partial(ALLCLOSE, *pair[::-1], atol=1e-2), repeats=2)
+        yield Row(f"{work}, compare", ours, "assert_allclose", theirs)
 
 
 def small_arrays() -> Iterator[Row]:
