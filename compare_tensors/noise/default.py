@@ -19,6 +19,7 @@ from compare_tensors.results import Finding, Verdict
 from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 ARITHMETIC = ("fp32", "fp16", "bf16")  # that a run may have used, whatever it stored; TF32 rounds as fp16 does
+GROSS = max(each.network for each in PRECISIONS.values()) * 1.05  # with room for the digits of text
 NOISE_TAIL = 8  # times the upper quartile of the errors, which normal noise never reaches
 OVER_BASELINE = 2  # times the baseline's error
 FEW_VALUES = 32  # the error of fewer varies too much between two correct runs to be a yardstick
@@ -89,6 +90,16 @@ class DefaultRule:
         stats = measure(self.pair, self.marking(), totals)
         return stats, MeasuredError(self.pair, self.precision, self.sample, stats, totals.slices())
 
+    def _grossly_wrong(self) -> tuple[Stats, MeasuredError] | None:
+        """Where most values are beyond any precision's drift, no slice needs measuring."""
+        sample = self.sample
+        beyond = np.abs(sample.error[sample.usable]) > GROSS * np.abs(sample.reference[sample.usable])
+        if 2 * np.count_nonzero(beyond) <= beyond.size or sample.mask_level > -np.inf:
+            return None
+        stats = measure(self.pair, self.marking())
+        error = MeasuredError(self.pair, self.precision, sample, stats, [])
+        return (stats, error) if error.level > GROSS else None
+
     def judge(self, drift: bool) -> Judgement:
         precision = self.precision
         yardstick = Yardstick.NETWORK if drift else Yardstick.KERNEL
@@ -98,7 +109,7 @@ class DefaultRule:
             if not stats.mismatched:
                 level = min(stats.relative_l2 or 0.0, tolerance.rtol)
                 return Judgement("match", tolerance, stats, _noise(precision, yardstick, level, allowed))
-        stats, error = self.measured()
+        stats, error = self._grossly_wrong() or self.measured()
         if faults := error.beyond_network():
             noise = _noise(precision, yardstick, error.level, allowed, faults)
             is_only_large = all(each.structure.form in (Form.SIZE, Form.BULK) for each in faults)

@@ -103,6 +103,8 @@ class Case:
             if (sample.failing & ~usual.allows(sample.reference, sample.candidate)).any():
                 return False
         result = judge(self.pair, options)
+        if result.ok and result.stats is not None and not sample.failing_share:
+            vars(self).setdefault("stats", result.stats)  # which saves the proof a pass
         if not result.ok or result.noise is None:
             return result.ok
         kernel = PRECISIONS[self.noise.precision].kernel

@@ -5,18 +5,19 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from compare_tensors.core import progress
+from compare_tensors.core import blocks, progress
 from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.dtypes import difference
 from compare_tensors.core.stats.arithmetic import Scratch
 from compare_tensors.core.stats.block import Block, Errors, Leaders
 from compare_tensors.core.stats.records import NonFinite, Stats, ValuePair, merge
-from compare_tensors.core.tensor import Box, Pair
+from compare_tensors.core.tensor import ArrayTensor, Box, Pair
 from compare_tensors.core.tolerance import Tolerance
 
 __all__ = ["NonFinite", "Stats", "ValuePair", "difference", "measure", "passes"]
 
 MERGE_EVERY = 1024
+MANY_BOXES = 32  # enough that twice their size still keeps every thread busy
 
 Answer = TypeVar("Answer")
 
@@ -62,4 +63,7 @@ def _by_box(pair: Pair, tolerance: Tolerance, ask: Callable[[Block, Tolerance], 
         with Scratch.borrowed() as scratch, np.errstate(all="ignore"):
             return ask(Block(pair, box, order, scratch, leaders), tolerance)
 
-    return map_boxes(answer, boxes(pair.reference.shape, order, pair.candidate.order))
+    # Arrays need no buffers to be read into, which leaves room for fewer and larger boxes.
+    in_memory = isinstance(pair.reference, ArrayTensor) and isinstance(pair.candidate, ArrayTensor)
+    budget = blocks.BUDGET * (2 if in_memory and pair.reference.size >= MANY_BOXES * blocks.BUDGET else 1)
+    return map_boxes(answer, boxes(pair.reference.shape, order, pair.candidate.order, budget=budget))
