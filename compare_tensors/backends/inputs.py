@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -49,7 +48,7 @@ def given_inputs(signature: Signature, given: object, more: Mapping[str, Declare
     return [{**sets[0], **each} for each in sets]
 
 
-def overridden(network: Network, given: Any) -> set[str]:
+def overridden(network: Network, given: object) -> set[str]:
     """The weights that are only the defaults of inputs, and for which values are given."""
     overridable = network.overridable
     names: set[str] = set()
@@ -89,7 +88,7 @@ def fitted(tensor: Tensor, name: str, wanted: Declared, label: str, strict: bool
     return cast
 
 
-def _sources(given: Any, wanted: Collection[str]) -> Iterator[tuple[str, str | None, Side]]:
+def _sources(given: object, wanted: Collection[str]) -> Iterator[tuple[str, str | None, Side]]:
     """What to call each source, the input that it is meant for if it says, and its tensors."""
     from compare_tensors.readers.memory import as_side
 

@@ -43,7 +43,7 @@ class DefaultGroup(click.Group):
         return [*self.commands, *self.lazy]
 
     def make_context(
-        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: object
     ) -> click.Context:
         if args and (args[0] in self.commands or args[0] in self.lazy):
             return super().make_context(info_name, args, parent, **extra)
@@ -99,7 +99,7 @@ def echo(lines: Sequence[str]) -> None:
     _print("\n".join([first, *rest]))
 
 
-def echo_json(data: Any) -> None:
+def echo_json(data: object) -> None:
     import orjson
 
     _print(orjson.dumps(data, option=orjson.OPT_INDENT_2))

@@ -1,7 +1,6 @@
 """`compare-tensors show`: its arguments, and nothing else."""
 
 import sys
-from typing import Any
 
 import click
 
@@ -24,7 +23,7 @@ Exit code: 0, or 2 if the file or any tensor in it cannot be read.
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these names out. Repeatable.")
 @shell.json_option
 @shell.all_option
-def show(file: str, as_json: bool, everything: bool, **given: Any) -> None:
+def show(file: str, as_json: bool, everything: bool, **given: object) -> None:
     """List what FILE holds: its format, and each tensor's name, shape, dtype, range, NaNs and infinities."""
     from compare_tensors import readers
     from compare_tensors.options import Options

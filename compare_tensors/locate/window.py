@@ -94,7 +94,7 @@ def _spread(mask: np.ndarray, shape: Shape) -> np.ndarray:
     return np.broadcast_to(mask.reshape(fitting.pop()), shape)
 
 
-def _read_mask(given: Any) -> np.ndarray:
+def _read_mask(given: object) -> np.ndarray:
     side = readers.open_side(given) if is_path(given) else as_side(given)
     name = given if is_path(given) else "mask"
     if not isinstance(side, Tensor):
@@ -107,7 +107,7 @@ def _read_mask(given: Any) -> np.ndarray:
     return values != 0
 
 
-def _parse_slice(given: Any) -> tuple[Any, ...]:
+def _parse_slice(given: object) -> tuple[Any, ...]:
     if not isinstance(given, str):
         parts = given if isinstance(given, tuple) else (given,)
     else:

@@ -75,7 +75,7 @@ def is_composed(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def set_attribute(proto: onnx.NodeProto, name: str, value: Any) -> None:
+def set_attribute(proto: onnx.NodeProto, name: str, value: object) -> None:
     """None takes the attribute away."""
     for position in reversed(range(len(proto.attribute))):
         if proto.attribute[position].name == name:
@@ -107,7 +107,7 @@ def _plain(attribute: onnx.AttributeProto) -> Any:
     return [_plain_item(item) for item in value] if isinstance(value, list) else _plain_item(value)
 
 
-def _plain_item(item: Any) -> Any:
+def _plain_item(item: object) -> Any:
     if isinstance(item, bytes):
         return item.decode(errors="replace")
     return short_float(item) if isinstance(item, float) else item

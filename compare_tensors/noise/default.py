@@ -19,7 +19,7 @@ from compare_tensors.results import Finding, Verdict
 from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 ARITHMETIC = ("fp32", "fp16", "bf16")  # that a run may have used, whatever it stored; TF32 rounds as fp16 does
-GROSS = max(each.network for each in PRECISIONS.values()) * 1.05  # with room for the digits of text
+GROSS = 0.3  # relative error; beyond the drift of every precision
 NOISE_TAIL = 8  # times the upper quartile of the errors, which normal noise never reaches
 OVER_BASELINE = 2  # times the baseline's error
 FEW_VALUES = 32  # the error of fewer varies too much between two correct runs to be a yardstick

@@ -34,7 +34,7 @@ class MeasuredError:
     ) -> None:
         self.pair, self.precision, self.sample, self.slices = pair, precision, sample, slices
         self.rms, error = _totals(stats, slices)
-        largest = _largest(slices) if slices else self.rms
+        largest = _largest(slices) if slices else max(self.rms, sample.size_at(1))
         self.grain = grain(pair, largest) + precision.lattice * largest
         self.zero = sample.true_zero(precision, largest)
         error = max(error - self.grain, 0.0)

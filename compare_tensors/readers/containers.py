@@ -37,18 +37,18 @@ _LIBRARY_METADATA = {
 _HEAP_TYPE = 1 << 9  # in a class's __flags__: it was made at run time, as by a class statement
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def is_metadata(value: Any) -> bool:
+def is_metadata(value: object) -> bool:
     """Text, code and labels, which hold no numbers to compare."""
     return isinstance(value, _METADATA) or any(
         is_instance(value, module, name) for module, names in _LIBRARY_METADATA.items() for name in names
     )
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     return is_instance(value, "scipy.sparse", "sparray") or is_instance(value, "scipy.sparse", "spmatrix")
 
 
@@ -69,7 +69,7 @@ def is_array_like(value: Any) -> bool:
     return False
 
 
-def listed_out(value: Any) -> Any:
+def listed_out(value: object) -> Any:
     """Any other collection with an order, as a list. A set of numbers or of text has the order of sorting."""
     if isinstance(value, np.ndarray):  # one of text stays an array, which is then reported as unreadable
         is_container = value.dtype == object and not any(isinstance(item, str) for item in value.flat)
@@ -82,7 +82,7 @@ def listed_out(value: Any) -> Any:
     return value if is_array_like(value) or is_instance(value, "collections", "UserString") else list(value)
 
 
-def children(value: Any) -> Children | None:
+def children(value: object) -> Children | None:
     """The members of a mapping, list, tuple or dataclass."""
     if isinstance(value, Mapping):
         return list(value.items())
@@ -93,7 +93,7 @@ def children(value: Any) -> Children | None:
     return None
 
 
-def attributes(value: Any) -> Children | None:
+def attributes(value: object) -> Children | None:
     """All that a plain object holds, such as a KV cache. None if it may hold more than its attributes show."""
     if isinstance(value, Iterator) or not _is_plain(type(value)):
         return None
@@ -113,7 +113,7 @@ def _is_plain(kind: type) -> bool:
     )
 
 
-def why_opaque(value: Any) -> str:
+def why_opaque(value: object) -> str:
     if isinstance(value, Iterator):
         return "it is an iterator, which reading would use up; make it a list"
     if isinstance(value, Set):

@@ -33,7 +33,7 @@ def writer(path: PathLike) -> Iterator[Add]:
         raise UsageError(f"{path}: already exists, and a dump replaces nothing; remove it or choose another path")
     names: set[str] = set()
 
-    def add(name: str, array: Any) -> None:
+    def add(name: str, array: object) -> None:
         if name in names:
             raise UsageError(f"{path}: two tensors are named {name!r}; give each its own name")
         names.add(name)

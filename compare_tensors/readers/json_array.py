@@ -3,7 +3,6 @@
 import math
 import re
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -110,7 +109,7 @@ def _shape_of(structure: bytes) -> Shape:
     return tuple(lengths)
 
 
-def as_array(value: Any) -> Array:
+def as_array(value: object) -> Array:
     """Also a lone value, as a list of one."""
     if isinstance(value, Array):
         return value
@@ -120,7 +119,7 @@ def as_array(value: Any) -> Array:
     return Array(b"[%b]" % word, 0, len(word) + 2)
 
 
-def lengths_in(value: Any) -> Shape:
+def lengths_in(value: object) -> Shape:
     array = as_array(value)
     if array.stop - array.start > _SHORT_BYTES:
         return _lengths.__wrapped__(array.text[array.start : array.stop])

@@ -15,12 +15,12 @@ from compare_tensors.readers.json_text import parse_document
 from compare_tensors.readers.source import Found, Malformed, Opener, Source, check_count, distinct, tensor_set
 
 
-def _first(value: Any) -> dict[str, Any]:
+def _first(value: object) -> dict[str, Any]:
     value = value[0] if isinstance(value, list) and value else value
     return value if isinstance(value, dict) else {}
 
 
-def _is_polygraphy(document: Any) -> bool:
+def _is_polygraphy(document: object) -> bool:
     first = _first(document)
     return "lst" in first or "polygraphy_class" in first or "polygraphy_class" in _first([*first.values()])
 
@@ -59,7 +59,7 @@ def read(source: Source) -> Found:
     return tensor_set(members, replace(origin, notes=notes), ordered=True)
 
 
-def _is_values(value: Any) -> bool:
+def _is_values(value: object) -> bool:
     return not value.is_words if isinstance(value, Array) else isinstance(value, int | float)
 
 

@@ -25,7 +25,7 @@ _DTYPE_KEYS = ("dtype", "datatype", "type")
 _noting = lru_cache(64)(replace)  # the members of a set share a few origins
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     """Whether this object is one tensor rather than a set of them."""
     if not isinstance(value, dict):
         return False
@@ -41,14 +41,14 @@ def extras(record: dict[str, Any]) -> list[str]:
     return [key for key, value in record.items() if key not in used and (_holds_arrays(value) or _scales(key, value))]
 
 
-def _scales(key: str, value: Any) -> bool:
+def _scales(key: str, value: object) -> bool:
     """Equal quantised data with another scale or zero point are other values."""
     if isinstance(value, dict):
         return any(map(_scales, value, value.values()))
     return isinstance(value, int | float) and key.lower().replace("_", "").endswith(("scale", "zeropoint"))
 
 
-def _holds_arrays(value: Any) -> bool:
+def _holds_arrays(value: object) -> bool:
     if isinstance(value, dict | list):
         return is_record(value) or any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Array) and value.stop - value.start > 2 and not value.is_words
@@ -81,7 +81,7 @@ def from_record(record: dict[str, Any], origin: Origin) -> Tensor:
     return ArrayTensor(cast_exactly(values, dtype), typed)
 
 
-def from_values(data: Any, shape: Shape | None, origin: Origin, digits: int | None = None) -> Tensor:
+def from_values(data: object, shape: Shape | None, origin: Origin, digits: int | None = None) -> Tensor:
     """`digits` are the significant ones of its floats, where the writer is known."""
     array = as_array(data)
     values, nulls = array.parse()
@@ -143,7 +143,7 @@ def _are_bits(values: np.ndarray) -> bool:
     raise Malformed("its float16 data could be values or bit patterns; convert it to a Float32Array before saving")
 
 
-def _from_bytes(data: Any, shape: Shape | None, dtype: np.dtype | None, origin: Origin) -> Tensor:
+def _from_bytes(data: object, shape: Shape | None, dtype: np.dtype | None, origin: Origin) -> Tensor:
     if shape is None or dtype is None:
         raise Malformed("its bytes come with no shape or no dtype")
     octets = cast_exactly(as_array(data).parse().values, np.dtype(np.uint8)).ravel()

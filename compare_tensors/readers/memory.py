@@ -21,7 +21,7 @@ _IN_LISTS = (*_NUMBERS, np.generic, list, tuple, range, str, type(None))  # not 
 _IN_MEMORY = Origin()
 
 
-def as_side(value: Any) -> Side:
+def as_side(value: object) -> Side:
     """A container becomes a set, in its own order, with dotted names for what is nested."""
     if type(value) is np.ndarray and kind_of(value.dtype) and value.ndim <= limits.RANK:  # the commonest, made cheap
         return ArrayTensor(value, _IN_MEMORY)
@@ -35,7 +35,7 @@ def as_side(value: Any) -> Side:
         raise UsageError(f"this {type(value).__name__} cannot be compared: {error}") from None
 
 
-def side_of(value: Any, origin: Origin, opening: Callable[[Any, Origin], Tensor] | None = None) -> Side:
+def side_of(value: object, origin: Origin, opening: Callable[[Any, Origin], Tensor] | None = None) -> Side:
     """`opening` makes a tensor of each array, where the ordinary way will not do."""
     walk, value = _Walk(origin, opening or tensor_of), containers.listed_out(value)
     if isinstance(value, bytes):
@@ -60,7 +60,9 @@ class _Walk:
         self.skipped: list[str] = []
         self.visited = 0
 
-    def members(self, value: Any, name: str, depth: int, owners: tuple[int, ...] = ()) -> Iterator[tuple[str, Opener]]:
+    def members(
+        self, value: object, name: str, depth: int, owners: tuple[int, ...] = ()
+    ) -> Iterator[tuple[str, Opener]]:
         """`owners` are the ids of the plain objects around `value`, to which it may refer back."""
         self.visited += 1  # shared references can make a small pickle a huge tree
         check_count(self.visited // 2)
@@ -102,7 +104,7 @@ def _children(value: Any) -> containers.Children | None:
     return list(enumerate(value.unbind())) if _is_torch(value) else containers.children(value)
 
 
-def _is_torch(value: Any) -> bool:
+def _is_torch(value: object) -> bool:
     return containers.is_instance(value, "torch", "Tensor")
 
 
@@ -123,7 +125,7 @@ def _is_tensor(value: Any) -> bool:
     return containers.is_array_like(value)
 
 
-def _is_numbers(items: Any) -> bool:
+def _is_numbers(items: object) -> bool:
     """By the first leaf; a list of numbers with something else in it is then refused, not split."""
     count = 1
     for _ in range(limits.RANK + 1):
@@ -141,7 +143,7 @@ def _is_numbers(items: Any) -> bool:
     return False
 
 
-def tensor_of(value: Any, origin: Origin) -> Tensor:
+def tensor_of(value: object, origin: Origin) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if _is_torch(value):
@@ -185,7 +187,7 @@ def _check_dense(size: int) -> None:
         raise Malformed(f"made dense it is over the limit of {limits.INFLATED_BYTES >> 30} GiB")
 
 
-def _from_lists(items: Any) -> np.ndarray:
+def _from_lists(items: object) -> np.ndarray:
     try:
         values = np.array(items)
     except (ValueError, TypeError, RuntimeError):

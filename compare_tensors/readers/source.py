@@ -244,7 +244,7 @@ class _Openers(Mapping[str, Opener]):
     def __len__(self) -> int:
         return len(self.entries)
 
-    def _open(self, name: str, entry: Any) -> Tensor:
+    def _open(self, name: str, entry: object) -> Tensor:
         try:
             return self.opening(entry)
         except Exception:

@@ -64,7 +64,7 @@ def _mapped_at(source: Source, entries: Sequence[ZipInfo], addresses: set[int]) 
     return base if addresses == {base + start for start in starts} else None
 
 
-def _in_file(source: Source, base: int, value: Any, origin: Origin) -> Tensor:
+def _in_file(source: Source, base: int, value: object, origin: Origin) -> Tensor:
     """Read from the file, not through torch's mapping: that shows later writes, and crashes if the file shrinks."""
     check_unchanged(source.stamp, source.path)
     tensor = tensor_of(value, origin)

@@ -52,7 +52,7 @@ def examples_of(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | 
     return [first, *(_example(module, given, first) for given in others)]
 
 
-def _example(module: torch.nn.Module, given: Any, first: Example) -> Example:
+def _example(module: torch.nn.Module, given: object, first: Example) -> Example:
     """What `given` leaves out is taken from the first set."""
     parameters = _parameters(module)
     takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters.values())
@@ -72,5 +72,5 @@ def _parameters(module: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def _tensor(value: Any) -> Any:
+def _tensor(value: object) -> Any:
     return torch.tensor(value) if isinstance(value, np.ndarray) else value

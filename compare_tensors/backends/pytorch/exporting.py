@@ -22,7 +22,7 @@ FITS_ONE_FILE = 3 << 29  # bytes of weights; protobuf ends at 2 GiB
 
 
 @contextmanager
-def opened(model: Any) -> Iterator[Model]:
+def opened(model: object) -> Iterator[Model]:
     """A path, a ModelProto or an ONNXProgram."""
     if isinstance(model, str | os.PathLike | onnx.ModelProto):
         yield load_model(model, LABEL)

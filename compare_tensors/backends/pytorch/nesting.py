@@ -21,7 +21,7 @@ class Unread(NamedTuple):
     reason: str
 
 
-def _ends(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def _ends(value: object, path: Path) -> Iterator[tuple[Path, Any]]:
     """All that is not one of the exporters' containers, with the keys that lead to it."""
     if isinstance(value, torch.Tensor | bool | int | float):
         members = None
@@ -33,12 +33,12 @@ def _ends(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield from _ends(member, (*path, key))
 
 
-def leaves(value: Any) -> Iterator[tuple[Path, Any]]:
+def leaves(value: object) -> Iterator[tuple[Path, Any]]:
     """Each tensor and Python number that an exporter sees."""
     return ((path, end) for path, end in _ends(value, ()) if isinstance(end, torch.Tensor | bool | int | float))
 
 
-def results(value: Any, path: Path = (), owners: tuple[Any, ...] = ()) -> Iterator[tuple[Path, Any]]:
+def results(value: object, path: Path = (), owners: tuple[Any, ...] = ()) -> Iterator[tuple[Path, Any]]:
     """The leaves of what a module returns, and the tensors in any other object there, such as a KV cache; or Unread."""
     for place, end in _ends(value, path):
         if isinstance(end, torch.Tensor):
@@ -60,23 +60,23 @@ def results(value: Any, path: Path = (), owners: tuple[Any, ...] = ()) -> Iterat
             yield from results(dict(attributes), place, (*owners, end))
 
 
-def _as_torch(array: Any) -> torch.Tensor | Unread:
+def _as_torch(array: object) -> torch.Tensor | Unread:
     try:
         return torch.from_numpy(tensor_of(array, Origin()).array().copy())
     except (Malformed, TypeError, ValueError) as error:
         return Unread(str(error))
 
 
-def tensors(value: Any) -> dict[Path, torch.Tensor]:
+def tensors(value: object) -> dict[Path, torch.Tensor]:
     return {path: leaf for path, leaf in leaves(value) if isinstance(leaf, torch.Tensor)}
 
 
-def flattened(value: Any) -> list[Any]:
+def flattened(value: object) -> list[Any]:
     """Every leaf as torch.export counts them: None and text too."""
     return tree_leaves(value)
 
 
-def with_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+def with_tensors(value: object, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     return tree_map_only(torch.Tensor, change, value)
 
 

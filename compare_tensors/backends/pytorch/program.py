@@ -66,7 +66,7 @@ class Program(torch.nn.Module):
         self._resolve(self.graph)
         self.training = False
 
-    def forward(self, **inputs: Any) -> list[Any]:
+    def forward(self, **inputs: object) -> list[Any]:
         for name, given in inputs.items():
             self._check_input(name, given)
         values = self._run(self.graph, self.bound | inputs)
@@ -173,7 +173,7 @@ class Program(torch.nn.Module):
                 values.pop(name, None)
         return values
 
-    def _body(self, graph: Json, *operands: Any) -> list[Any]:
+    def _body(self, graph: Json, *operands: object) -> list[Any]:
         names = [next(iter(_names(entry)), "") for entry in graph["inputs"]]
         values = self._run(graph, dict(zip(names, operands, strict=True)))
         return [self._decoded(output, values) for output in graph["outputs"]]
@@ -221,7 +221,7 @@ def _only(union: Json) -> tuple[str, Any]:
     return member
 
 
-def _names(argument: Any) -> list[str]:
+def _names(argument: object) -> list[str]:
     """The values that an argument refers to."""
     if isinstance(argument, list):
         return [name for item in argument for name in _names(item)]

@@ -49,7 +49,7 @@ class _Recorder:
         self.pending: list[tuple[str, dict[Any, torch.Tensor | Unread]]] = []
 
     def hook(self, name: str) -> Callable[..., None]:
-        def keep(part: torch.nn.Module, inputs: Any, output: Any) -> None:
+        def keep(part: torch.nn.Module, inputs: object, output: object) -> None:
             if not self.is_open:
                 return
             outputs = {path: each for path, each in results(output) if isinstance(each, torch.Tensor | Unread)}

@@ -118,7 +118,7 @@ def _same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
     return first.is_floating_point() and torch.equal(*(each.ravel().view(torch.uint8) for each in (first, second)))
 
 
-def _is_plain(member: Any) -> bool:
+def _is_plain(member: object) -> bool:
     """A subclass that runs operators in its own way may have no memory of its own."""
     if not isinstance(member, torch.Tensor) or type(member).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return False

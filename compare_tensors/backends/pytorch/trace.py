@@ -146,7 +146,7 @@ def among(nested: Any, kind: Any) -> Iterator[Any]:
         yield nested
 
 
-def _replaced(argument: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+def _replaced(argument: object, kind: type, replace: Callable[[Any], Any]) -> Any:
     if isinstance(argument, list | tuple):
         return [_replaced(member, kind, replace) for member in argument]
     return replace(argument) if isinstance(argument, kind) else argument

@@ -84,7 +84,7 @@ class _Calls(TorchFunctionMode):
         finally:
             self.current = outer
 
-    def source(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SourceLine:
+    def source(self, function: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SourceLine:
         """F.interpolate(tensor[1, 8, 90, 90], scale_factor=0.7), with the arguments that say nothing left out."""
         name = resolve_name(function) or f"torch.{getattr(function, '__name__', 'call')}"
         name = name.replace("torch.nn.functional.", "F.").replace("torch.Tensor.", "Tensor.")
@@ -125,7 +125,7 @@ def _is_composite(operator: Any) -> bool:
     return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE)
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: object) -> str:
     if isinstance(value, torch.Tensor):
         return "tensor" + bracketed(value.shape)
     if isinstance(value, list | tuple):

@@ -111,7 +111,7 @@ def two_models(reference: OnnxBackend, candidate: OnnxBackend, options: Options)
         return _finished(runs, options)
 
 
-def _is_model(side: Any) -> bool:
+def _is_model(side: object) -> bool:
     return isinstance(side, onnx.ModelProto) or (is_path(side) and readers.model_kind(side) == "onnx")
 
 

@@ -36,7 +36,7 @@ ITS_EXAMPLE = "The inputs are those that {} was exported with. --inputs gives ot
 
 
 def module_against_model(
-    module: Any, args: Any, model: Any, kwargs: Mapping[str, Any] | None, options: Options
+    module: object, args: object, model: object, kwargs: Mapping[str, Any] | None, options: Options
 ) -> Comparison:
     module = module.module() if isinstance(module, torch.export.ExportedProgram) else module
     if not isinstance(module, torch.nn.Module):
@@ -122,7 +122,7 @@ def _by_outputs(program: Program, sides: Sequence[Any], kinds: Sequence[str | No
     return replace(comparison, notes=(*comparison.notes, *notes))
 
 
-def _inputs_from_files(program: Program, like: Mapping[str, Any], given: Any) -> dict[str, Any]:
+def _inputs_from_files(program: Program, like: Mapping[str, Any], given: object) -> dict[str, Any]:
     arrays = {name: as_onnx_array(value) for name, value in like.items()}
     declared = {name: Declared(array.dtype, (None,) * array.ndim) for name, array in arrays.items()}
     sets = given_inputs(Signature(declared), given)

@@ -12,7 +12,7 @@ from compare_tensors.readers import npy, torch_file
 from compare_tensors.readers.source import Malformed, Opener, Source, library, tensor_set
 
 
-def read(document: Any, source: Source) -> TensorSet:
+def read(document: object, source: Source) -> TensorSet:
     origin = Origin("Polygraphy", source.path)
     with library("Polygraphy file"):
         members = list(_members(_runs(document), origin))
