@@ -22,9 +22,17 @@ EXACT_IDS = Tolerance(0.0, 0.0, "whole numbers are exact")
 
 
 def judge(
-    pair: Pair, options: Options, name: str = "", baseline: Pair | None = None, copied: bool = False
+    pair: Pair,
+    options: Options,
+    name: str = "",
+    baseline: Pair | None = None,
+    copied: bool = False,
+    brief: bool = False,
 ) -> TensorResult:
-    """`baseline` pairs the same reference with a trusted run. `copied` values are weights."""
+    """`baseline` pairs the same reference with a trusted run. `copied` values are weights.
+
+    A `brief` result is for a tensor inside a model, whose verdict counts but whose structure nobody reads.
+    """
     reference, candidate = pair.reference, pair.candidate
     notes = tuple(dict.fromkeys(reference.origin.notes + candidate.origin.notes))
     result = TensorResult(
@@ -43,14 +51,14 @@ def judge(
         return replace(result, tolerance=choose_tolerance(pair, options))
     with np.errstate(all="ignore"):
         found = _judgement(
-            Pair(_loaded_if_small(reference), _loaded_if_small(candidate), pair.mask), options, baseline, copied
+            Pair(_loaded_if_small(reference), _loaded_if_small(candidate), pair.mask), options, baseline, copied, brief
         )
     if found.verdict == "differ":
         notes += _advice(pair, found.stats, options)
     return replace(result, notes=notes, **vars(found))
 
 
-def _judgement(pair: Pair, options: Options, baseline: Pair | None, copied: bool) -> Judgement:
+def _judgement(pair: Pair, options: Options, baseline: Pair | None, copied: bool, brief: bool) -> Judgement:
     tolerance = _fixed_tolerance(pair, options)
     if tolerance is None:
         if copied and (pair.reference.origin.quantization or pair.candidate.origin.quantization):
@@ -59,7 +67,9 @@ def _judgement(pair: Pair, options: Options, baseline: Pair | None, copied: bool
             return copies.judge_copy(pair, options.precision)
         rule = DefaultRule(pair, options.precision)
         if not copies.holds_ids(rule):
-            return rule.judge(options.drift) if baseline is None else rule.judge_against(baseline)
+            if baseline is not None:
+                return rule.judge_against(baseline)
+            return rule.judge_briefly() if brief else rule.judge(options.drift)
         tolerance = _for_ids(pair, options)
     stats = measure(pair, tolerance)
     return Judgement("differ" if stats.mismatched else "match", tolerance, stats)

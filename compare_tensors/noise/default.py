@@ -65,6 +65,10 @@ class DefaultRule:
         tenth_of_spread = 0.1 * (high - low) / middle if middle else 0.0
         rtol = min(LEAST_BIAS * precision.unit, max(least_spread(precision) / 2, tenth_of_spread, precision.roundoff))
         atol = min(rtol, LEAST_BIAS * FP32.unit) * low
+        if (
+            2 * np.count_nonzero(errors) < errors.size
+        ):  # most are equal, so the rest may have been rounded the other way
+            rtol = max(rtol, precision.epsilon * (1 + precision.epsilon))
         if errors.size:
             quartile = 3 * (errors.size - 1) // 4
             atol = min(atol, NOISE_TAIL * float(np.partition(errors, quartile)[quartile]))
@@ -89,6 +93,19 @@ class DefaultRule:
         totals = SliceTotals(self.pair.reference, self.sample, self.precision.rtol)
         stats = measure(self.pair, self.marking(), totals)
         return stats, MeasuredError(self.pair, self.precision, self.sample, stats, totals.slices())
+
+    def judge_briefly(self) -> Judgement:
+        """As with drift, but an error that its size alone condemns is not searched for structure."""
+        sample, precision, limit = self.sample, self.precision, self.precision.network
+        error, size = (np.linalg.norm(values[sample.usable]) for values in (sample.error, sample.reference))
+        if not precision.lattice and error > 2 * limit * size:
+            tolerance = self.marking()
+            stats = measure(self.pair, tolerance)
+            rms = stats.reference_rms or 0.0
+            if stats.mismatched and rms and (level := ((stats.rmse or 0.0) - self._grain) / rms) > limit:
+                found = [Excess(Structure(Form.SIZE, level, rms), level / limit, limit)]
+                return Judgement("differ", tolerance, stats, _noise(precision, Yardstick.NETWORK, level, limit, found))
+        return self.judge(drift=True)
 
     def _grossly_wrong(self) -> tuple[Stats, MeasuredError] | None:
         """Where most values are beyond any precision's drift, no slice needs measuring."""

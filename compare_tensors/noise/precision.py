@@ -38,7 +38,7 @@ PRECISIONS = {
         Precision("fp64", 2**-53, 2**-33, 1e-9, 1e-9, 1e-9, 1e-9),
         Precision("fp32", 2**-24, 2**-16, 1e-4, 1e-4, 1e-3, 1e-3),
         _half("fp16", 2**-11, 1e-2, 0.1),
-        _half("tf32", 2**-11, 1e-2, 0.1),
+        replace(_half("tf32", 2**-11, 1e-2, 0.1), unit=2**-10),  # Triton truncates both operands, which is a gain
         _half("bf16", 2**-8, 2e-2, 0.2),
         Precision("int8", 2**-5, 2**-6, 0.05, 0.25, 0.1, 0.5, lattice=2**-8),
         Precision("fp8", 2**-4, 2**-4, 0.1, 0.25, 0.13, 0.13, lattice=2**-8),

@@ -79,6 +79,10 @@ class Trace:
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
         return self._judge(ours, theirs, name, self._at[precision])
 
+    def judge_in_passing(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
+        """Outputs and culprits are judged again, in full."""
+        return self._judge(ours, theirs, name, self._at[precision], brief=True)
+
     def judge_replay(self, ours: np.ndarray, paired_tensor: PairedTensor) -> TensorResult:
         name, precision = paired_tensor.name, paired_tensor.precision
         if paired_tensor.allowed is None:
@@ -93,12 +97,14 @@ class Trace:
             self._at[paired_tensor.precision], atol=paired_tensor.allowed, rtol=epsilon(paired_tensor.precision)
         )
 
-    def _judge(self, ours: np.ndarray, theirs: Tensor, name: str, options: Options) -> TensorResult:
+    def _judge(
+        self, ours: np.ndarray, theirs: Tensor, name: str, options: Options, brief: bool = False
+    ) -> TensorResult:
         if name in self.network.masks and name not in self.network.outputs:
             ours, theirs = _unmasked(ours, theirs)
         if options.precision == "int8":
             ours = as_quantizer_keeps(self.backend, name, ours, theirs)
-        return judge(Pair(*self.other_side.roles(ArrayTensor(ours), theirs)), options, name)
+        return judge(Pair(*self.other_side.roles(ArrayTensor(ours), theirs)), options, name, brief=brief)
 
     def span(self, name: str, through: Callable[[str], bool] = lambda _: False) -> tuple[list[Node], list[str]]:
         """The nodes between a tensor and the last ones that both sides have, and those."""

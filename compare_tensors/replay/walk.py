@@ -226,13 +226,13 @@ class _Walker:
         if reading.values is not ours and node is not None and self._is_tie(node, name, arguments, reading, precision):
             ours, trace.ties[node] = reading.values, None
         is_exact = reading.values is ours and own is not None and own is not ours
-        added = self.exact if is_exact else trace.judge(reading.comparable(ours), theirs, name, precision)
+        added = self.exact if is_exact else trace.judge_in_passing(reading.comparable(ours), theirs, name, precision)
         if own is None:
             self.own[name], accumulated = reading.values, None
         elif own is ours and epsilon(precision) == epsilon(self.precision):
             accumulated = added
         else:
-            accumulated = trace.judge(reading.comparable(own), theirs, name, self.precision)
+            accumulated = trace.judge_in_passing(reading.comparable(own), theirs, name, self.precision)
         return PairedTensor(
             name,
             reading.key,

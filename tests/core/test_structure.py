@@ -226,3 +226,17 @@ def test_a_baseline_excuses_no_fault_in_another_place():
 def test_the_headline_spans_all_the_slices_that_stand_out():
     audio = noise(32_000)
     assert "within [24000:32000]" in str(ct.compare(audio, put(audio, np.s_[24_000:], 0))).splitlines()[0]
+
+
+def test_tf32_may_truncate_its_operands():
+    x, w = noise(32, 256), noise(256, 384, seed=1)
+    truncated = [(each.view("u4") & 0xFFFFE000).view("f4") for each in (x, w)]
+    assert ct.compare(x @ w, truncated[0] @ truncated[1], precision="tf32").ok
+    assert form_of(x @ w, x @ w * np.float32(0.997), precision="tf32") == "gain"
+
+
+@HALVES
+def test_roundings_the_other_way_match_and_a_step_more_everywhere_does_not(dtype):
+    values = noise(64, 64)
+    assert ct.compare(values.astype(dtype), (values * (1 + STEP[dtype] / 4)).astype(dtype)).ok
+    assert not ct.compare(values.astype(dtype), (values * (1 + 1.5 * STEP[dtype])).astype(dtype)).ok

@@ -173,7 +173,7 @@ class Block:
         margin = doubt * atol + (limits.smallest if atol or rtol else 0)
         if not largest or largest <= atol - margin:
             return None
-        if rtol and self.size > SPARSE**2:
+        if rtol and self.size > SPARSE**2 and largest < SPARSE * atol:
             over = np.greater(error, atol - margin, out=self._buffer("flags", BOOL))
             if np.count_nonzero(over) * SPARSE < self.size:
                 places = np.flatnonzero(over)

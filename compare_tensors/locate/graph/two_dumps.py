@@ -60,7 +60,9 @@ def _direct(reference: Run, candidate: Run) -> dict[str, TensorResult]:
                 ("fp32",) if name in outputs else (ours.precision, theirs.precision)
             )
             at = replace(options, precision=None if precision == "fp32" and not options.precision else precision)
-            results[name] = judge(Pair(*readers.reconcile(ours.tensor, theirs.tensor)), at, name)
+            results[name] = judge(
+                Pair(*readers.reconcile(ours.tensor, theirs.tensor)), at, name, brief=name not in outputs
+            )
     return results
 
 
