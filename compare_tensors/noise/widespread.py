@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -95,9 +96,18 @@ class SampledError:
         bias, scatter = _bias(self.e[order], order.shape[1])
         sizes = np.maximum(np.abs(middle[order]).mean(axis=1), self.typical)
         varied = np.count_nonzero(np.diff(middle[order]), axis=1) >= FEWEST
-        for at in np.flatnonzero(varied & (np.abs(bias) > scatter)):
+        biased = np.flatnonzero(varied & (np.abs(bias) > scatter))
+        is_most = bool(biased.size) and self._follows_value(points)
+        for at in biased:
             amount, around, size = float(abs(bias[at])), float(scatter[at]), float(sizes[at])
-            yield Structure(Form.CURVE, amount / size, size * self.scale, around / size, huddling=self._huddling)
+            found = Structure(Form.CURVE, amount / size, size * self.scale, around / size, huddling=self._huddling)
+            yield replace(found, is_most_of_error=is_most)
+
+    def _follows_value(self, points: int) -> bool:
+        """Whether the reference's value predicts the candidate's, and not only an error that is its opposite."""
+        errors = self.e[np.argsort(self.r)[: self.r.size // points * points].reshape(points, -1)]
+        left = _rms(errors - _median(errors)[:, None])
+        return bool(left < LEFT_OVER * min(_rms(self.e), (self.r + self.e).std()))
 
     def _small_gain(self) -> Iterator[Structure]:
         """In a tensor of many magnitudes, the small ones are too slight for any other measure."""
@@ -141,7 +151,7 @@ class SampledError:
             explained = float(parts.sum())
             scatter = math.sqrt(max(float(np.vdot(e, e)) - explained, LEAST_LEFT * explained) / total)
             scatter *= _dominance(r, _strongest_pattern(r)) if form is Form.PRODUCT else huddled
-            is_shared = bool(2 * parts.max() < explained)  # or else it is one slice that is wrong
+            is_shared = bool(2 * parts.max() < explained < LEFT_OVER**2 * total)  # not one wrong slice, nor all lost
             yield Structure(form, math.sqrt(explained / total), size, scatter, axis, is_most_of_error=is_shared)
 
 

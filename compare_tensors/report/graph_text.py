@@ -13,6 +13,7 @@ from compare_tensors.report.tensor_text import (
     labelled,
     prediction_lines,
     summary,
+    values_text,
     with_tolerance,
 )
 from compare_tensors.results import Comparison, TensorResult
@@ -196,10 +197,16 @@ def _fitted(groups: Sequence[Sequence[Culprit]], room: int | None) -> list[str]:
     return [*shown, "--all gives the proof of each"]
 
 
+def _output_text(result: TensorResult, graph: GraphResult) -> str:
+    """Beside a culprit, the form that its error has taken by the output says nothing."""
+    is_inherited = graph.culprits and result.differs and result.noise is not None and not result.budgets
+    return values_text(result) if is_inherited else with_tolerance(result)
+
+
 def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everything: bool) -> list[str]:
     ranked = sorted(outputs, key=lambda result: (result.ok, -result.severity))
     shown = ranked[: None if everything else FEW]
-    texts = [f"{shortened(result.name)}: {with_tolerance(result)}" for result in shown]
+    texts = [f"{shortened(result.name)}: {_output_text(result, graph)}" for result in shown]
     if rest := ranked[len(shown) :]:
         texts.append(f"and {len(rest):,} more, of which {sum(not result.ok for result in rest):,} differ")
     found = labelled("Output", *texts)

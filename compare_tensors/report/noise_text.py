@@ -120,7 +120,7 @@ def _structure(structure: Structure) -> str:
                 f"the error, {percent(amount)}, is one pattern times a number for each index of axis {structure.axis}"
             )
         case Form.CURVE:
-            return f"the error is a function of the value, and reaches {error}"
+            return _curve(error, structure.is_most_of_error)
         case Form.VALUE | Form.SMALL_VALUE:
             return _value(error, where, structure.size)
         case Form.SMALL_GAIN:
@@ -136,6 +136,12 @@ def _structure(structure: Structure) -> str:
         case Form.JUMP:
             return f"the error jumps here to {percent(amount)}, from at most {percent(structure.scatter)} before"
     return f"the error is {percent(amount)} of the values" if math.isfinite(amount) else "the reference is all zeros"
+
+
+def _curve(error: str, is_most: bool) -> str:
+    if is_most:
+        return f"the error is a function of the value, and reaches {error}"
+    return f"values of some sizes are off by {error}, all the same way"
 
 
 def _value(error: str, where: str, size: float) -> str:

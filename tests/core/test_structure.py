@@ -240,3 +240,8 @@ def test_roundings_the_other_way_match_and_a_step_more_everywhere_does_not(dtype
     values = noise(64, 64)
     assert ct.compare(values.astype(dtype), (values * (1 + STEP[dtype] / 4)).astype(dtype)).ok
     assert not ct.compare(values.astype(dtype), (values * (1 + 1.5 * STEP[dtype])).astype(dtype)).ok
+
+
+@pytest.mark.parametrize("scale", [0.01, 0.2, 1, 5])
+def test_an_unrelated_tensor_is_given_no_finer_structure(scale):
+    assert form_of(noise(64, 64), noise(64, 64, seed=1) * np.float32(scale)) in ("rivals-spread", "size")
