@@ -15,6 +15,7 @@ from onnx import helper
 from compare_tensors.backends import recording
 from compare_tensors.backends.backend import Backend, Recording
 from compare_tensors.backends.runtime import THREADS, RunError, Runtime, Session, Value, Values, element_type
+from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import printable
 from compare_tensors.model import operators
 from compare_tensors.model.model import captured, load_model
@@ -107,7 +108,8 @@ class OnnxBackend(Backend):
 
     def untouched(self, inputs: Mapping[str, Value], optimization: str | None) -> Values:
         """The outputs of the whole model, run as its users run it. Raises RunError."""
-        return self.runtime.load_whole(self.network.original, optimization)(inputs)
+        with _as_run_error():
+            return self.runtime.load_whole(self.network.original, optimization)(inputs)
 
     @contextmanager
     def optimized(self, level: str | None) -> Iterator["OnnxBackend"]:
@@ -125,7 +127,7 @@ class OnnxBackend(Backend):
     def why_not_run(self, node: Node, error: RunError) -> str:
         operator = printable(f"{node.proto.domain}.{node.op_type}".lstrip("."))
         if error.lacks_operator:
-            return f"{self.runtime.name} has no operator {operator}; --custom-ops loads a library of them"
+            return f"{self.runtime.name} has no operator {operator}{self.runtime.operator_advice}"
         return f"{self.runtime.name} cannot run this {operator} ({error})"
 
     def _run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None) -> list[Value]:
@@ -149,12 +151,15 @@ class OnnxBackend(Backend):
         if isinstance(session, RunError):
             raise copy.copy(session)  # a traceback on the one that is kept would hold these arguments
         feeds = {name: value for name, value in zip(_names(proto), arguments, strict=True) if value is not None}
-        return list(session(feeds, seconds).values())
+        with _as_run_error():
+            return list(session(feeds, seconds).values())
 
     def _session(self, proto: onnx.NodeProto, arguments: Sequence[Value], threads: int) -> Session | RunError:
         """For this node alone; or why there is none."""
         try:
-            return self.runtime.load(self._alone(proto, arguments), self.network.model.folder, threads)
+            model = self._alone(proto, arguments)
+            with _as_run_error():
+                return self.runtime.load(model, self.network.model.folder, threads)
         except RunError as error:
             return copy.copy(error)
 
@@ -172,6 +177,17 @@ class OnnxBackend(Backend):
         )
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
         return model
+
+
+@contextmanager
+def _as_run_error() -> Iterator[None]:
+    """Whatever a runtime's own code raises is its refusal of that node, and no fault of ours."""
+    try:
+        yield
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        raise RunError(f"{type(error).__name__}: {error}"[:300]) from error
 
 
 def _names(proto: onnx.NodeProto) -> list[str]:

@@ -39,10 +39,14 @@ class Runtime(ABC):
     """A new one needs only its `name` and `load`."""
 
     name: ClassVar[str]
+    operator_advice: ClassVar[str] = ""  # follows the news that it lacks an operator
 
     @classmethod
     def configured(cls, options: Options, role: str) -> Self:
-        """For the "reference" or the "candidate"."""
+        """For the "reference" or the "candidate". A runtime that takes these options says so by overriding this."""
+        for option in ("provider", "optimization"):
+            if getattr(options, f"{role}_{option}") is not None:
+                raise UsageError(f"{cls.name} takes no --{role}-{option}; leave it out")
         return cls()
 
     @abstractmethod

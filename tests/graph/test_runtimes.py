@@ -6,7 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import compare_tensors as ct
-from compare_tensors.backends.runtime import RunError, Runtime
+from compare_tensors.backends.runtime import Runtime
 from compare_tensors.backends.runtimes import RUNTIMES
 
 X = np.random.default_rng(0).standard_normal((8, 16), "f4")
@@ -19,7 +19,7 @@ class Toy(Runtime):
         model = onnx.ModelProto.FromString(model.SerializeToString())
         for node in model.graph.node:
             if node.op_type == "Softsign":
-                raise RunError("not written yet")
+                raise NotImplementedError("not written yet")
             if node.op_type == "Celu":
                 del node.attribute[:]
         evaluator = ReferenceEvaluator(model)
@@ -37,7 +37,13 @@ def model(middle):
 
 
 def test_a_correct_runtime_matches():
-    assert ct.compare(model("Tanh"), runtime="toy", inputs=X).ok
+    report = ct.compare(model("Tanh"), runtime="toy", inputs=X)
+    assert report.ok and report.to_dict()["candidate"] == "candidate on toy"
+
+
+def test_options_that_it_would_ignore_are_refused():
+    with pytest.raises(ct.UsageError, match="toy takes no --candidate-optimization"):
+        ct.compare(model("Tanh"), runtime="toy", candidate_optimization="all")
 
 
 def test_the_node_that_it_gets_wrong_is_named_with_its_cause():

@@ -38,6 +38,7 @@ _IMAGE_RANK = 4
 
 class OnnxRuntime(Runtime):
     name = "onnxruntime"
+    operator_advice = "; --custom-ops loads a library of them"
 
     def __init__(self, provider: str | None = None, custom_ops: Sequence[str] = ()) -> None:
         """The provider is as users spell it: cpu, cuda, CoreMLExecutionProvider. `custom_ops` are libraries."""

@@ -69,7 +69,10 @@ def _two_dumps(reference: Any, candidate: Any, labels: tuple[str, str], options:
 def open_model(source: Any, options: Options, role: str) -> OnnxBackend:
     """A path or an onnx.ModelProto, on the runtime that was chosen for the reference or the candidate."""
     runtime = open_runtime(options, role)
-    network = Network(load_model(source, role))
+    model = load_model(source, role)
+    if options.runtime is not None and role == "candidate":
+        model = replace(model, label=f"{model.label} on {runtime.name}")
+    network = Network(model)
     if names := overridden(network, options.inputs):
         network = Network(network.original, names)
     return OnnxBackend(network, runtime, options.seed)
