@@ -65,9 +65,8 @@ class DefaultRule:
         tenth_of_spread = 0.1 * (high - low) / middle if middle else 0.0
         rtol = min(LEAST_BIAS * precision.unit, max(least_spread(precision) / 2, tenth_of_spread, precision.roundoff))
         atol = min(rtol, LEAST_BIAS * FP32.unit) * low
-        if (
-            2 * np.count_nonzero(errors) < errors.size
-        ):  # most are equal, so the rest may have been rounded the other way
+        # Where most are equal, the rest may have been rounded the other way.
+        if 2 * np.count_nonzero(errors) < errors.size:
             rtol = max(rtol, precision.epsilon * (1 + precision.epsilon))
         if errors.size:
             quartile = 3 * (errors.size - 1) // 4
