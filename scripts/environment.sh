@@ -15,4 +15,4 @@ install() {
     PATH="$PWD/.venv/bin:$PATH"
 }
 
-EVERYTHING=test,torch,cluster,peers
+EVERYTHING=test,torch,cluster,peers,litert,mnn,ncnn,opencv,openvino,tract
