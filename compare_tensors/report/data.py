@@ -34,7 +34,7 @@ STATISTICS = (
 
 def to_dict(comparison: Comparison) -> dict[str, Any]:
     keys = ("verdict", "reference", "candidate", "tensors", "only_reference", "only_candidate", "unchecked", "notes")
-    data = {"schema": SCHEMA} | {key: getattr(comparison, key) for key in keys}
+    data = {"schema": SCHEMA} | {key: getattr(comparison, key) for key in (*keys, "findings")}
     if comparison.graph is not None:
         graph = {field.name: getattr(comparison.graph, field.name) for field in fields(comparison.graph) if field.repr}
         data |= {"culprits": graph.pop("culprits"), "graph": graph}

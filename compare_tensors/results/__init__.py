@@ -88,6 +88,7 @@ class Comparison:
     common: bool = False  # being on one side only was allowed
     unchecked: tuple[Unchecked, ...] = ()
     notes: tuple[str, ...] = ()  # assumptions and advice, a sentence each
+    findings: tuple[Finding, ...] = ()  # causes of the whole run
     graph: GraphResult | None = None
     resize: ResizeResult | None = None
 

@@ -32,6 +32,10 @@ class Cause(StrEnum):
     OPERATOR = "operator"
     INPUTS = "inputs"
     ARITHMETIC = "arithmetic"
+    SPECIFICATION = "specification"
+    # Of a whole run
+    OPTIMIZER = "optimizer"
+    DRIFT = "drift"
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,14 @@ class SourceLine:
     call: str = ""
 
 
+class WrongSide(StrEnum):
+    """By the specification and exact arithmetic."""
+
+    CANDIDATE = "candidate"
+    REFERENCE = "reference"
+    DISPUTED = "disputed"  # the authorities themselves differ
+
+
 @dataclass(frozen=True)
 class Culprit:
     nodes: tuple[str, ...]  # one node, or the smallest span that the data allows
@@ -26,6 +34,8 @@ class Culprit:
     source: SourceLine | None = None
     span: int = 1  # how many nodes it may be; `nodes` may name one by more, such as the function that it is in
     dump_next: tuple[str, ...] = ()  # tensors that would narrow a span down
+    wrong_side: WrongSide | None = None
+    is_replay_right: bool = field(default=False, repr=False)  # exact arithmetic bears the replay out
 
 
 @dataclass(frozen=True)
@@ -76,8 +86,10 @@ class GraphResult:
     unrunnable: str = ""  # the model, if any, that its runtime cannot run on these inputs
     trap: Trap = Trap.NONE
     lacks_output: bool = field(default=False, repr=False)  # a side does, and --common does not allow it
+    has_run_fault: bool = field(default=False, repr=False)  # a cause of the whole run, which nothing has accepted
     repros: tuple[Repro, ...] = field(default=(), repr=False)
 
     @property
     def has_fault(self) -> bool:
-        return bool(self.culprits) or self.lacks_output or self.trap not in (Trap.NONE, Trap.VARIES)
+        is_trapped = self.trap not in (Trap.NONE, Trap.VARIES)
+        return bool(self.culprits) or self.lacks_output or self.has_run_fault or is_trapped

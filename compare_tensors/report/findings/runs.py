@@ -1,0 +1,93 @@
+"""Causes of a whole run, in words."""
+
+from compare_tensors.core.wording import listed, number, printable, shortened
+from compare_tensors.report.findings.dispatch import worded
+from compare_tensors.results import run_findings as found
+from compare_tensors.results.findings import Finding, Worded
+from compare_tensors.results.run_findings import InputSlip, Scope
+
+IMPRECISE_BELOW = 1e-2  # relative L2; more is another result, and not the same one with fewer digits
+_SCOPES = {
+    Scope.WEIGHTS: "keeps its weights in",
+    Scope.PRODUCTS: "multiplies in",
+    Scope.ALL: "computes in",
+}
+_SLIPS = {
+    InputSlip.CHANNELS_LAST: "in another layout: its memory was channels-last (NHWC), and was read as NCHW",
+    InputSlip.CHANNELS_FIRST: "in another layout: its memory was channels-first (NCHW), and was read as NHWC",
+    InputSlip.COLUMN_MAJOR: "in another layout: its memory was in column-major order",
+    InputSlip.TRANSPOSED: "in another layout: its last two axes were swapped",
+    InputSlip.REVERSED_CHANNELS: "with its channels in reverse order (BGR for RGB)",
+}
+
+
+def _worded(finding: Finding, summary: str, params: dict[str, object], evidence: str = "", fix: str = "") -> Worded:
+    return Worded(finding.cause, summary, params, evidence, fix, verified=finding.verified)
+
+
+@worded.register
+def _narrow(finding: found.NarrowArithmetic) -> Worded:
+    name = " or ".join(filter(None, (finding.precision, finding.rival)))
+    params = {"precision": finding.precision, "scope": finding.scope, "side": finding.role}
+    if not finding.verified:
+        summary = (
+            f"the errors have the size of {name} arithmetic; if the run used it, give --precision {finding.precision}"
+        )
+        return _worded(finding, summary, params)
+    if finding.tensor:
+        evidence = (
+            f"Rounding so gives the same error at {shortened(finding.tensor)}: "
+            f"it falls from {number(finding.before, 2)} to {number(finding.after, 2)} in relative L2."
+        )
+    else:
+        evidence = f"Every value that it computed fits {finding.precision}."
+    evidence += " The nodes were judged at that precision."
+    fix = f"if that is intended, give --precision {finding.precision}"
+    return _worded(finding, f"the {finding.role} {_SCOPES[finding.scope]} {name}", params, evidence, fix)
+
+
+@worded.register
+def _misread(finding: found.InputMisread) -> Worded:
+    summary = f"the {finding.role} was fed the input {printable(finding.name)} {_SLIPS[finding.slip]}"
+    evidence = (
+        f"Feeding the model so takes the error from {number(finding.before, 2)} to {number(finding.after, 2)} "
+        "in relative L2."
+    )
+    return _worded(finding, summary, {"name": finding.name, "slip": finding.slip}, evidence)
+
+
+@worded.register
+def _changes(finding: found.OptimizerChanges) -> Worded:
+    outputs = listed([printable(name) for name in finding.outputs])
+    summary = f"the optimiser (level {finding.level}) changes {outputs} of {finding.label}"
+    evidence = "Without optimisation the same model gives the values of its own nodes."
+    return _worded(finding, summary, {"level": finding.level, "outputs": finding.outputs}, evidence)
+
+
+@worded.register
+def _breaks(finding: found.OptimizerBreaks) -> Worded:
+    summary = f"the optimiser (level {finding.level}) breaks {finding.label}: {finding.reason}"
+    return _worded(finding, summary, {"level": finding.level}, "Without optimisation the same model runs.")
+
+
+@worded.register
+def _drift(finding: found.Drift) -> Worded:
+    evidence = (
+        f"Random errors of the size that each node adds move {shortened(finding.output)} by "
+        f"{number(finding.simulated, 2)} in relative L2; it is off by {number(finding.error, 2)}."
+    )
+    return _worded(finding, "small errors add up", {"error": finding.error, "simulated": finding.simulated}, evidence)
+
+
+@worded.register
+def _replay_is_wrong(finding: found.ReplayIsWrong) -> Worded:
+    if finding.ours < IMPRECISE_BELOW:
+        deed = "'s kernel loses more precision than rounding explains"
+    else:
+        deed = " departs from the specification"
+    evidence = (
+        f"Against the specification in float64, {finding.runtime} is off by {number(finding.ours, 2)} in relative L2 "
+        f"and the {finding.role} by {number(finding.theirs, 2)}."
+    )
+    summary = f"{finding.runtime}{deed}; the {finding.role} is right"
+    return _worded(finding, summary, {"runtime": finding.runtime}, evidence)
