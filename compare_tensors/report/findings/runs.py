@@ -1,5 +1,7 @@
 """Causes of a whole run, in words."""
 
+from collections.abc import Mapping
+
 from compare_tensors.core.wording import listed, number, printable, shortened
 from compare_tensors.report.findings.dispatch import worded
 from compare_tensors.results import run_findings as found
@@ -21,7 +23,7 @@ _SLIPS = {
 }
 
 
-def _worded(finding: Finding, summary: str, params: dict[str, object], evidence: str = "", fix: str = "") -> Worded:
+def _worded(finding: Finding, summary: str, params: Mapping[str, object], evidence: str = "", fix: str = "") -> Worded:
     return Worded(finding.cause, summary, params, evidence, fix, verified=finding.verified)
 
 
