@@ -96,6 +96,19 @@ def test_an_export_is_held_to_what_an_object_holds():
     assert "output[1][layers][0][values]" in report["only_reference"]
 
 
+def test_a_stock_decoder_is_exported_with_its_cache():
+    sizes = {"vocab_size": 16, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.MistralConfig(num_hidden_layers=1, num_key_value_heads=1, sliding_window=8, **sizes)
+    model = transformers.MistralForCausalLM(config).eval()
+    with torch.no_grad():
+        _, (name, cache) = model(torch.tensor([[1, 2, 3]])).items()  # its name depends on the version
+    report = ct.verify_export(model, {"input_ids": torch.tensor([[4]]), name: cache})
+    assert report.ok, str(report)
+    shapes = {each["name"]: each["shape_reference"] for each in report.to_dict()["tensors"]}
+    assert shapes[f"output.{name}.layers.0.keys"] == [1, 1, 4, 8]
+    assert cache.get_seq_length() == 3
+
+
 def test_views_in_a_torch_file(tmp_path):
     views = {"turned": X.transpose(1, 3), "cut": X[0, 1, 1:, ::3], "wide": X[0, 0, 0].expand(5, 8), "one": X.max()}
     views |= {"half": X.bfloat16(), "none": X[:0].clone(), "sparse": X.to_sparse(), "flags": X > 3}

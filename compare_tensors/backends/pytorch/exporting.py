@@ -13,7 +13,7 @@ import onnx
 import torch
 
 from compare_tensors.backends.pytorch.examples import Example
-from compare_tensors.backends.pytorch.nesting import tensors, with_tensors
+from compare_tensors.backends.pytorch.nesting import Path, has_objects, results, tensors, with_tensors
 from compare_tensors.core.errors import UsageError
 from compare_tensors.model.model import Model, load_model
 
@@ -37,8 +37,42 @@ def opened(model: object) -> Iterator[Model]:
             yield Model(saved.proto, LABEL, saved.path)
 
 
+class _Flat(torch.nn.Module):
+    """The module, taking and returning only tensors."""
+
+    def __init__(self, module: torch.nn.Module, example: Example) -> None:
+        super().__init__()
+        self.module, self.example, self.training = module, example, False
+        self.given = _arguments(module, example)
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        example = self.example.copied({id(old): new for old, new in zip(self.given.values(), tensors, strict=True)})
+        returned = results(self.module(*example.args, **example.kwargs))
+        return [each for _, each in returned if isinstance(each, torch.Tensor)]
+
+
+def _arguments(module: torch.nn.Module, example: Example) -> dict[Path, torch.Tensor]:
+    return {path: leaf for path, leaf in example.leaves(module).items() if isinstance(leaf, torch.Tensor)}
+
+
 def export(module: torch.nn.Module, examples: Sequence[Example]) -> Any:
     """Traced on the first example. An axis is dynamic where the examples' lengths differ."""
+    first = examples[0].copied()
+    with torch.no_grad():
+        returned = module(*first.args, **first.kwargs)
+    if not has_objects((first.args, first.kwargs, returned)):
+        return _exported(module, examples)
+    inputs = [dotted(path) for path in _arguments(module, examples[0])]
+    outputs = [dotted(("output", *path)) for path, each in results(returned) if isinstance(each, torch.Tensor)]
+    flat = [Example((list(_arguments(module, example).values()),)) for example in examples]
+    return _exported(_Flat(module, examples[0]), flat, input_names=inputs, output_names=outputs)
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def _exported(module: torch.nn.Module, examples: Sequence[Example], **names: Any) -> Any:
     # Distinct copies: the exporter takes one tensor that is passed twice for a single input.
     first = examples[0].copied()
     args, kwargs = with_tensors((first.args, dict(first.kwargs)), torch.clone)
@@ -51,7 +85,9 @@ def export(module: torch.nn.Module, examples: Sequence[Example]) -> Any:
     try:
         with _quietly():
             free = dynamic.dynamic_shapes(module, args, kwargs) if len(dynamic) else None
-            return torch.onnx.export(module, args, kwargs=kwargs, dynamic_shapes=free, dynamo=True, verbose=False)
+            return torch.onnx.export(
+                module, args, kwargs=kwargs, dynamic_shapes=free, dynamo=True, verbose=False, **names
+            )
     except ImportError as error:
         raise UsageError(f"exporting needs {error.name}: pip install 'compare-tensors[torch]'") from error
     except Exception as error:  # the exporter runs the user's code

@@ -34,12 +34,27 @@ def _ends(value: object, path: Path) -> Iterator[tuple[Path, Any]]:
 
 
 def leaves(value: object) -> Iterator[tuple[Path, Any]]:
-    """Each tensor and Python number that an exporter sees."""
-    return ((path, end) for path, end in _ends(value, ()) if isinstance(end, torch.Tensor | bool | int | float))
+    """Each tensor and Python number among a module's arguments, and the tensors in any object there."""
+    for path, end in _ends(value, ()):
+        if isinstance(end, torch.Tensor | bool | int | float):
+            yield path, end
+        elif not containers.is_array_like(end):
+            yield from ((place, each) for place, each in _held(end, path, ()) if isinstance(each, torch.Tensor))
 
 
-def results(value: object, path: Path = (), owners: tuple[Any, ...] = ()) -> Iterator[tuple[Path, Any]]:
+def has_objects(value: object) -> bool:
+    """Whether some tensor is in an object, such as a KV cache, that torch's exporter cannot look into."""
+    return len(tensors(value)) > sum(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(value))
+
+
+def results(value: object) -> Iterator[tuple[Path, Any]]:
     """The leaves of what a module returns, and the tensors in any other object there, such as a KV cache; or Unread."""
+    for path, end in _held(value, (), ()):
+        if not (path and _is_private_count(path[-1], end)):
+            yield path, end
+
+
+def _held(value: object, path: Path, owners: tuple[Any, ...]) -> Iterator[tuple[Path, Any]]:
     for place, end in _ends(value, path):
         if isinstance(end, torch.Tensor):
             yield place, end
@@ -51,13 +66,19 @@ def results(value: object, path: Path = (), owners: tuple[Any, ...] = ()) -> Ite
         elif isinstance(end, np.ndarray) and torch.compiler.is_compiling():  # there it is a tensor already
             yield place, torch.from_numpy(end)
         elif (items := containers.listed_out(end)) is not end:
-            yield from results(items, place, owners)
+            yield from _held(items, place, owners)
         elif containers.is_array_like(end):
             yield place, _as_torch(end)
         elif (attributes := containers.attributes(end)) is None:
             yield place, Unread(containers.why_opaque(end))
         elif not any(end is owner for owner in owners):
-            yield from results(dict(attributes), place, (*owners, end))
+            yield from _held(dict(attributes), place, (*owners, end))
+
+
+def _is_private_count(name: object, member: object) -> bool:
+    """Such as the length of its window, which a sliding cache keeps as a tensor."""
+    is_count = isinstance(member, torch.Tensor) and member.ndim == 0 and not member.is_floating_point()
+    return is_count and isinstance(name, str) and name.startswith("_")
 
 
 def _as_torch(array: object) -> torch.Tensor | Unread:
