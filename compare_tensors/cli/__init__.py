@@ -15,6 +15,7 @@ def resize_check() -> None:
 def _start(module: str) -> None:
     # Starting BLAS's threads takes longer than a small comparison, and they would fight ours.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before anything, such as torch's exporter, loads onnxruntime
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         from importlib import import_module

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from compare_tensors.report import Report
 
 TROUBLE, INTERRUPTED = 2, 130
+ECHO_SECONDS = 1.0  # `timeout` and a closing terminal signal twice, and the second must not break off the clean-up
 COLOURS = {"MATCH": "green", "DIFFER": "red", "INCOMPLETE": "yellow"}
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 PATH = click.Path(readable=False)  # the readers word their own errors
@@ -140,7 +142,7 @@ def run(command: click.Command) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial outputs are removed
+    _unwind_on_signals()
     progress.enable()
     try:
         sys.exit(command.main(standalone_mode=False) or 0)
@@ -155,6 +157,22 @@ def run(command: click.Command) -> NoReturn:
         resize = sys.modules.get("resize_impl")
         foreseen = isinstance(error, (UsageError, getattr(resize, "ResizeError", UsageError)))
         _fail(str(error) if foreseen else _unexpected(error))
+
+
+def _unwind_on_signals() -> None:
+    """As on Ctrl-C, so that temporary files and partial outputs are removed."""
+    last = -ECHO_SECONDS
+
+    def unwind(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last >= ECHO_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, unwind)
 
 
 def _unexpected(error: BaseException) -> str:

@@ -38,19 +38,15 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
     A folder replaces only an empty one.
     """
-    import shutil
     import tempfile
 
     target = Path(os.path.realpath(path))
     try:
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise UsageError(f"{path}: not a regular file; choose another path")
-        staging = tempfile.mkdtemp(prefix=".partial-", dir=target.parent)
-        try:
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent, ignore_cleanup_errors=True) as staging:
             yield Path(staging, target.name)
             os.replace(Path(staging, target.name), target)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise UsageError(f"{path}: cannot be written ({error.strerror or error}); choose another path") from error
 

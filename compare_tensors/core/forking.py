@@ -31,6 +31,10 @@ def allow() -> None:
     _is_allowed = True
 
 
+def is_command() -> bool:
+    return _is_allowed
+
+
 def _is_safe() -> bool:
     """Never beside another thread, whose locks the copy would inherit. Only Linux can tell us that there is none."""
     if not _is_allowed:

@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 PATIENCE_SECONDS = 1.0
-_free = threading.Semaphore(0)  # taken by the outermost job; nested ones stay silent
+_free = threading.Lock()  # taken by the outermost job; nested ones stay silent
+_free.acquire()
 
 
 def enable() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
+    if sys.stderr is not None and sys.stderr.isatty() and _free.locked():
         _free.release()
 
 

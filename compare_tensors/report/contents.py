@@ -12,7 +12,7 @@ from compare_tensors.core.blocks import boxes, map_boxes
 from compare_tensors.core.dtypes import kind_of, wide
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import Shape, Side, Tensor, TensorSet
-from compare_tensors.core.wording import bracketed, counted, listed, number, printable, shortened
+from compare_tensors.core.wording import bracketed, counted, cut_apart, listed, number, printable
 from compare_tensors.match.names import natural, selected
 from compare_tensors.options import Options
 from compare_tensors.report.data import plain
@@ -187,7 +187,8 @@ def _totals(entries: Sequence[TensorSummary]) -> str:
 
 
 def _table(entries: Sequence[TensorSummary], whole_names: bool) -> list[str]:
-    names = [printable(entry.name if whole_names else shortened(entry.name, NAME_WIDTH)) for entry in entries]
+    cuts = {} if whole_names else cut_apart((entry.name for entry in entries), NAME_WIDTH)
+    names = [printable(cuts.get(entry.name, entry.name)) for entry in entries]
     kinds = [f"{entry.dtype} {bracketed(entry.shape)}" if not entry.error else "unreadable" for entry in entries]
     name_width, kind_width = (min(COLUMN_WIDTH, max(map(len, column))) for column in (names, kinds))
     return [

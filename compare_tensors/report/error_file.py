@@ -1,6 +1,7 @@
 """--errors: candidate minus reference, value by value, written a box at a time."""
 
 import os
+import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from compare_tensors.preview.ranks import small_boxes
 from compare_tensors.results import Comparison
 
 LONGEST_NAME = 4000  # a zip member's holds 65,535 bytes of UTF-8, and ends at a zero
+_LEADS_OUT = re.compile(r"^[/\\]|(?<=^[A-Za-z]):|(?<![^/\\])\.\.+(?= *[/\\])|^\.\.")  # a root, a drive or a parent
 
 
 def save_errors(comparison: Comparison, path: PathLike) -> None:
@@ -35,9 +37,26 @@ def save_errors(comparison: Comparison, path: PathLike) -> None:
             _write(file, pair)
             return
         with zipfile.ZipFile(file, "w") as archive:
-            for name, reopen in pairs.items():
-                with archive.open(f"{printable(shortened(name, LONGEST_NAME))}.npy", "w", force_zip64=True) as member:
+            for name, reopen in zip(_member_names(list(pairs)), pairs.values(), strict=True):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     _write(member, reopen())
+
+
+def _member_names(names: list[str]) -> list[str]:
+    """A member's name is a path to whoever unzips it. Only those that could lead out of the folder are changed."""
+    safe = [_LEADS_OUT.sub(_quoted, printable(shortened(name, LONGEST_NAME))) for name in names]
+    taken = {name for name, member in zip(names, safe, strict=True) if name == member}
+    for at, name in enumerate(names):
+        if safe[at] != name:
+            while safe[at] in taken:
+                safe[at] += "~"
+            taken.add(safe[at])
+    return safe
+
+
+def _quoted(match: re.Match[str]) -> str:
+    """As in a URL."""
+    return "".join(f"%{ord(letter):02X}" for letter in match[0])
 
 
 def _write(file: IO[bytes], pair: Pair) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -11,13 +12,18 @@ from compare_tensors.results import Comparison
 if TYPE_CHECKING:
     from compare_tensors.report.heatmap.sheet import ReportFigure
 
+drawing = threading.RLock()  # matplotlib's settings and fonts are shared by all threads
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release)
+
 
 def figure(comparison: Comparison) -> "ReportFigure":
-    if "matplotlib" not in sys.modules:
-        _import_matplotlib()
-    from compare_tensors.report.heatmap.comparison import draw
+    with drawing:
+        if "matplotlib" not in sys.modules:
+            _import_matplotlib()
+        from compare_tensors.report.heatmap.comparison import draw
 
-    return draw(comparison)
+        return draw(comparison)
 
 
 def save_heatmap(comparison: Comparison, path: PathLike) -> None:

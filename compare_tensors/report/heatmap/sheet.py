@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2D, Bbox
 
 from compare_tensors.core.wording import printable
+from compare_tensors.report.heatmap import drawing
 from compare_tensors.report.visual.palette import LIGHT
 
 DPI = 72  # so that matplotlib's points are pixels
@@ -61,7 +62,7 @@ def own_style() -> AbstractContextManager[None]:
 class ReportFigure(Figure):
     def png(self) -> bytes:
         file = io.BytesIO()
-        with own_style():
+        with drawing, own_style():
             FigureCanvasAgg(self).print_png(file, metadata={"Title": self.get_label()})
         return file.getvalue()
 

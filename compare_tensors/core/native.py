@@ -1,0 +1,115 @@
+"""Calls into a runtime's native code, which may never return and may crash. Python's signal handlers see neither."""
+
+import atexit
+import ctypes
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from compare_tensors.core import forking
+from compare_tensors.core.wording import printable
+
+Result = TypeVar("Result")
+
+CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")
+MOST_SECONDS_TO_SETTLE = 20
+IDLE_SECONDS = 0.005  # of CPU time in one second
+
+# By thread.
+_stops: dict[int | None, Callable[[], object]] = {}
+_doing: dict[int, str] = {}
+
+
+@contextmanager
+def background() -> Iterator[Executor]:
+    """One thread. Leaving the block, by Ctrl-C too, stops the `stoppable` call that it is in."""
+    pool = ThreadPoolExecutor(1)
+    thread = pool.submit(threading.current_thread).result()
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        while thread.is_alive():
+            if stop := _stops.get(thread.ident):
+                stop()
+            thread.join(0.05)
+
+
+def stoppable(call: Callable[[], Result], stop: Callable[[], object]) -> Result:
+    """Make a call that `stop` can end from another thread. The main thread only waits, so it still takes signals."""
+    if threading.current_thread() is threading.main_thread():
+        with background() as pool:
+            return pool.submit(lambda: stoppable(call, stop)).result()
+    _stops[threading.get_ident()] = stop
+    try:
+        return call()
+    finally:
+        del _stops[threading.get_ident()]
+
+
+@contextmanager
+def doing(work: str) -> Iterator[None]:
+    """Say what a crash within the block would interrupt, such as "onnxruntime ran the node up2"."""
+    _catch_crashes()
+    thread = threading.get_ident()
+    _doing[thread] = work
+    try:
+        yield
+    finally:
+        _doing.pop(thread, None)
+
+
+@cache
+def _catch_crashes() -> Any:
+    """Only in a command's own process. Returns the handler, which the cache keeps alive."""
+    if not forking.is_command() or os.name != "posix":
+        return None
+    libc, command = ctypes.CDLL(None), os.getpid()
+
+    # Python's own handlers only set a flag and return, to the instruction that faulted.
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def handler(number: int) -> None:
+        if os.getpid() == command:
+            _exit_after(signal.Signals(number))
+        libc.signal(number, None)  # a forked copy dies as usual, for its parent to see
+
+    for name in CRASHES:
+        libc.signal(getattr(signal, name), handler)
+    return handler
+
+
+def _exit_after(crash: signal.Signals) -> None:
+    """Memory may be corrupt, so nothing computed from here on could be trusted."""
+    try:
+        signal.alarm(2 * MOST_SECONDS_TO_SETTLE)  # in case the crash left a lock held
+        if threading.get_ident() == threading.main_thread().ident:
+            work = _doing.get(threading.get_ident())
+        else:
+            _settle()
+            work = " and ".join(_doing.values())
+        during = f" while {printable(work)}" if work else ""
+        message = (
+            f"Error: a crash ({crash.name}: {signal.strsignal(crash)}){during}, so there is no verdict. "
+            "Try other inputs, or another version of the runtime.\n"
+        )
+        os.write(2, message.encode(errors="backslashreplace"))
+    finally:
+        try:
+            atexit._run_exitfuncs()  # temporary files
+        finally:
+            os._exit(2)
+
+
+def _settle() -> None:
+    """Let the other threads go on until they are stuck. After a whole model's crash, its nodes' turn names one."""
+    for _ in range(MOST_SECONDS_TO_SETTLE):
+        before = time.process_time()
+        time.sleep(1)
+        if time.process_time() - before < IDLE_SECONDS:
+            return
