@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from compare_tensors.core import forking
 from compare_tensors.core.wording import printable
@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")
 MOST_SECONDS_TO_SETTLE = 20
 IDLE_SECONDS = 0.005  # of CPU time in one second
+_PROCESS = os.getpid()
 
 # By thread.
 _stops: dict[int | None, Callable[[], object]] = {}
@@ -66,22 +67,19 @@ def doing(work: str) -> Iterator[None]:
 
 
 @cache
-def _catch_crashes() -> Any:
-    """Only in a command's own process. Returns the handler, which the cache keeps alive."""
-    if not forking.is_command() or os.name != "posix":
-        return None
-    libc, command = ctypes.CDLL(None), os.getpid()
+def _catch_crashes() -> None:
+    """Only in a command's own process."""
+    if forking.is_command() and os.name == "posix":
+        for name in CRASHES:
+            ctypes.CDLL(None).signal(getattr(signal, name), _on_crash)
 
-    # Python's own handlers only set a flag and return, to the instruction that faulted.
-    @ctypes.CFUNCTYPE(None, ctypes.c_int)
-    def handler(number: int) -> None:
-        if os.getpid() == command:
-            _exit_after(signal.Signals(number))
-        libc.signal(number, None)  # a forked copy dies as usual, for its parent to see
 
-    for name in CRASHES:
-        libc.signal(getattr(signal, name), handler)
-    return handler
+@ctypes.CFUNCTYPE(None, ctypes.c_int)
+def _on_crash(number: int) -> None:
+    """A handler in C's sense. Python's own only set a flag and return, to the instruction that faulted."""
+    if os.getpid() == _PROCESS:
+        _exit_after(signal.Signals(number))
+    ctypes.CDLL(None).signal(number, None)  # a forked copy dies as usual, for its parent to see
 
 
 def _exit_after(crash: signal.Signals) -> None:
