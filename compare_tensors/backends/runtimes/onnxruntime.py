@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from compare_tensors.backends.runtime import THREADS, RunError, Runtime, Session, Value, Values
+from compare_tensors.core import native
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.model import operators
@@ -43,6 +45,7 @@ class OnnxRuntime(Runtime):
     def __init__(self, provider: str | None = None, custom_ops: Sequence[str] = ()) -> None:
         """The provider is as users spell it: cpu, cuda, CoreMLExecutionProvider. `custom_ops` are libraries."""
         self.provider, self.custom_ops = provider_named(provider), custom_ops
+        self.provider_options: dict[str, str] = {}
         self._left_to_cpu: set[str] = set()  # operators
         self._blocked: set[str] = set()  # tensors
 
@@ -54,14 +57,31 @@ class OnnxRuntime(Runtime):
         inner = self._session(model, folder, self._settings("none", threads))
         if self.provider != CPU and any(part.ep_name == CPU for part in inner.get_provider_graph_assignment_info()):
             self._left_to_cpu.add(model.graph.node[0].op_type)
-        return _Session(inner)
+        bodies = [*all_graphs(model.graph), *model.functions]
+        return _Session(
+            inner, may_not_end=any(node.op_type in ("Loop", "Scan") for body in bodies for node in body.node)
+        )
 
     def load_whole(self, model: Model, optimization: str | None) -> Session:
         # Packing costs a second copy of each weight, but without it MatMulNBits ignores its accuracy_level.
         bodies = [*all_graphs(model.proto.graph), *model.proto.functions]
         packs = any(operators.is_quantized(node.op_type) for body in bodies for node in body.node)
         settings = self._settings(optimization or "all", THREADS, packs)
-        return _Session(self._session(model.path or model.proto, None, settings))
+        return _Session(self._session(model.path or model.proto, None, settings), may_not_end=True)
+
+    def load_as_users_do(
+        self, path: Path, optimization: str, entries: Mapping[str, str]
+    ) -> tuple["_Session", list[str]]:
+        """With onnxruntime's own defaults. Also gives the operator of each node that the provider left to the CPU."""
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[optimization])
+        settings.log_severity_level = _FATAL_ONLY
+        self._register_custom_ops(settings)
+        for key, value in entries.items():
+            settings.add_session_config_entry(key, value)
+        inner = self._session(path, None, settings)
+        parts = inner.get_provider_graph_assignment_info() if self.provider != CPU else []
+        return _Session(inner), [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
 
     def save_optimized(self, model: Model, optimization: str, path: Path) -> bool:
         settings = self._settings(optimization, 1)
@@ -108,7 +128,9 @@ class OnnxRuntime(Runtime):
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
             source = str(model) if isinstance(model, Path) else model.SerializeToString()
-            inner = onnxruntime.InferenceSession(source, settings, providers=[provider], enable_fallback=False)
+            inner = onnxruntime.InferenceSession(
+                source, settings, providers=[(provider, self.provider_options)], enable_fallback=False
+            )
         except Exception as error:
             raise _explained(error) from None
         if provider not in inner.get_providers():
@@ -124,12 +146,15 @@ class OnnxRuntime(Runtime):
         settings.enable_mem_pattern = False
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         settings.add_session_config_entry("session.disable_prepacking", "0" if packs_weights else "1")
+        self._register_custom_ops(settings)
+        return settings
+
+    def _register_custom_ops(self, settings: onnxruntime.SessionOptions) -> None:
         for library in self.custom_ops:
             try:
                 settings.register_custom_ops_library(os.path.abspath(library))
             except Exception as error:
                 raise UsageError(f"{library}: not a custom-operator library that loads ({_explained(error)})") from None
-        return settings
 
 
 def _is_text(path: Path) -> bool:
@@ -138,21 +163,24 @@ def _is_text(path: Path) -> bool:
 
 
 class _Session:
-    def __init__(self, inner: onnxruntime.InferenceSession) -> None:
-        self._inner = inner
-        outputs = inner.get_outputs()
+    def __init__(self, inner: onnxruntime.InferenceSession, may_not_end: bool = False) -> None:
+        self._inner, self._may_not_end = inner, may_not_end
+        self.ports = inner.get_inputs(), inner.get_outputs()
+        outputs = self.ports[1]
         self.outputs: list[str] = [output.name for output in outputs]
         self._in_numpy = not any(_NOT_IN_NUMPY.match(output.type) for output in outputs)
 
     def __call__(self, feeds: Mapping[str, Value], seconds: float | None = None) -> Values:
-        """After `seconds` it gives up, at the next node or trip of a Loop."""
-        if seconds is None:
+        """After `seconds` or on Ctrl-C it gives up, at the next node or trip of a Loop."""
+        if not self._may_not_end:
             return self._run(feeds, None)
         settings = onnxruntime.RunOptions()
-        timer = threading.Timer(seconds, setattr, (settings, "terminate", True))
-        timer.start()
+        stop = partial(setattr, settings, "terminate", True)
+        timer = threading.Timer(seconds or 0, stop)
         try:
-            return self._run(feeds, settings)
+            if seconds is not None:
+                timer.start()
+            return native.stoppable(partial(self._run, feeds, settings), stop)
         finally:
             timer.cancel()
 
