@@ -14,26 +14,36 @@ from compare_tensors.core.files import PathLike
 from compare_tensors.core.tensor import Shape, Side, Tensor, TensorSet
 from compare_tensors.options import Options, parse_integers
 from compare_tensors.readers import detect
-from compare_tensors.readers.source import blaming
+from compare_tensors.readers.source import Partial, blaming
 
-__all__ = ["Arrays", "load", "model_kind", "open_pair", "open_side", "reconcile", "settle"]
+__all__ = ["Arrays", "comparable", "load", "model_kind", "open_pair", "open_side", "reconcile", "settle", "visible"]
 
 
 def open_side(path: PathLike | Side, dtype: Any = None, shape: Sequence[int] | str | None = None) -> Side:
-    """A file or folder. Raw bytes that nothing describes come as uint8, with `origin.raw` set."""
+    """A file, a folder, a pipe or `-`. Raw bytes that nothing describes come as uint8, with `origin.raw` set."""
     if isinstance(path, Tensor | TensorSet):
         side = path
     elif os.path.isdir(path):
         from compare_tensors.readers.folder import open_folder
 
         side = open_folder(os.fspath(path))
-    else:
+    elif os.fspath(path) != "-" and os.path.isfile(path):
         side = detect.open_file(os.fspath(path))
+    else:
+        side = _open_other(os.fspath(path))
     if dtype is None and shape is None:
         return side
     from compare_tensors.readers.describe import described
 
     return described(side, *_parsed(dtype, shape))
+
+
+def _open_other(path: str) -> Side:
+    from compare_tensors.readers import streams
+
+    with blaming(path):
+        path = streams.copied(path) if streams.is_stream(path) else path
+    return detect.open_file(path)
 
 
 def open_pair(reference: PathLike | Side, candidate: PathLike | Side, options: Options) -> tuple[Side, Side]:
@@ -53,13 +63,38 @@ def _parsed(dtype: Any, shape: Any) -> tuple[np.dtype | None, Shape | None]:
     return None if dtype is None else parse_dtype(dtype), lengths
 
 
+def comparable(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
+    """As `reconcile`, but where a printout has `...`, both sides are cut down to the places that it shows."""
+    if isinstance(reference, Partial) or isinstance(candidate, Partial):
+        from compare_tensors.readers.excerpt import cut_alike
+
+        reference, candidate = cut_alike(reference, candidate)
+        return _signed(reference, "the reference"), _signed(candidate, "the candidate")
+    return reconcile(reference, candidate)
+
+
+def visible(tensor: Tensor) -> Tensor:
+    """To describe a lone tensor: as `settle`, but of a printout with `...`, the values that it shows."""
+    return tensor.visible() if isinstance(tensor, Partial) else settle(tensor)
+
+
 def reconcile(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
     """Give each side the dtype and shape that only the other recorded."""
+    for tensor in (reference, candidate):
+        if isinstance(tensor, Partial):
+            raise tensor.refusal()
+    reference, candidate = _with_channel(reference, candidate), _with_channel(candidate, reference)
     if not all(tensor.origin.typed and tensor.origin.shaped for tensor in (reference, candidate)):
         from compare_tensors.readers.reconciling import reconciled
 
         reference, candidate = reconciled(reference, candidate)
     return _signed(reference, "the reference"), _signed(candidate, "the candidate")
+
+
+def _with_channel(tensor: Tensor, other: Tensor) -> Tensor:
+    """Libraries read a grey image as [H, W] or as [H, W, 1]."""
+    is_grey = tensor.origin.format in ("png", "jpeg") and other.shape == (*tensor.shape, 1)
+    return tensor.reshaped(other.shape) if is_grey else tensor
 
 
 def _signed(tensor: Tensor, role: str) -> Tensor:

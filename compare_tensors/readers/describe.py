@@ -12,7 +12,7 @@ from compare_tensors.core.tensor import ArrayTensor, Shape, Side, Tensor, Tensor
 from compare_tensors.core.wording import bracketed, counted, number
 from compare_tensors.readers import raw
 from compare_tensors.readers.rten import size_for
-from compare_tensors.readers.source import Malformed, Source, blaming, checked_shape
+from compare_tensors.readers.source import Malformed, Partial, Source, blaming, checked_shape
 
 HEADERLESS = ("raw", "trtexec raw", "QNN raw")
 Flags = tuple[np.dtype | None, Shape | None]
@@ -31,6 +31,8 @@ def _described(tensor: Tensor, dtype: np.dtype | None, shape: Shape | None) -> T
         return tensor
     with blaming(name_of(tensor)):
         origin = tensor.origin
+        if isinstance(tensor, Partial):
+            return tensor.described(dtype, shape)
         if origin.format in HEADERLESS or (origin.format == "rten" and dtype is not None):
             return _as_raw(tensor, dtype, shape)
         if dtype is not None and (dtype.name != tensor.dtype.name or not origin.typed):

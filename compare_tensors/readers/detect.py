@@ -1,6 +1,5 @@
 """Which format a file is in. Content decides; the suffix only picks who words the error for a damaged file."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -8,7 +7,8 @@ from types import ModuleType
 
 from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Side, Tensor, TensorSet
-from compare_tensors.readers.source import Found, Malformed, Source, blaming
+from compare_tensors.readers.source import Copied, Found, Malformed, Source, blaming
+from compare_tensors.readers.text_kinds import is_c_source, is_ggml_log, is_json, is_printout, is_text
 
 Test = Callable[[Source], object]
 _JPEG = [b"\xff\xd8\xff%c" % marker for marker in b"\xe0\xe1\xdb\xee\xfe"]  # JFIF, Exif, bare, Adobe, ffmpeg
@@ -24,17 +24,13 @@ def _asks(module: str, hint: Test) -> Test:
     return lambda source: hint(source) and _module(module).recognises(source)
 
 
-def is_text(source: Source, length: int) -> bool:
-    return min(source.opening[:length].translate(None, b"\t\n\f\r\x1a"), default=0) >= 32
-
-
 def _is_safetensors(source: Source) -> bool:
     return source.head[8:10] in (b'{"', b"{}", b"{ ", b"{\n") and source.head[4:8] == bytes(4)
 
 
-def _is_json(source: Source) -> object:
-    # Only the start need be text: a Triton response goes on in binary.
-    return re.match(rb'\{\s*["}]|\[[\s\[]*[-\d"{\]NIitfn]', source.opening) and is_text(source, 64)
+def _is_old_torch(source: Source) -> bool:
+    """A pickle of its magic number, which from protocol 4 on lies in a frame."""
+    return source.head.startswith(b"\x80") and b"\x8a\x0a\x6c\xfc" in (source.head[2:6], source.head[11:15])
 
 
 def _is_stand_in(source: Source) -> bool:
@@ -47,11 +43,14 @@ FORMATS: list[tuple[str, Test, tuple[str, ...]]] = [
     ("npz", _starts(b"PK\x03\x04", b"PK\x05\x06"), (".npz", ".zip", ".pt2")),
     ("gguf", _starts(b"GGUF"), (".gguf",)),
     ("image", _starts(b"\x89PNG\r\n", *_JPEG), (".png", ".jpg", ".jpeg")),
-    ("torch_file", _starts(b"\x80\x02\x8a\x0a\x6c\xfc"), (".pt", ".pth", ".ckpt")),
+    ("torch_file", _is_old_torch, (".pt", ".pth", ".ckpt")),
     ("safetensors", _is_safetensors, (".safetensors",)),
     ("rten", _asks("rten", lambda source: source.head[1:4] == bytes(3)), ()),
-    ("json_file", _is_json, (".json", ".jsonl")),
     ("foreign", _is_stand_in, (".pkl", ".pickle", ".gz", ".xz", ".zst", ".tar", ".h5", ".mat", ".xlsx", ".rten")),
+    ("ggml_log", is_ggml_log, ()),
+    ("c_array", is_c_source, ()),
+    ("printout", is_printout, ()),
+    ("json_file", is_json, (".json", ".jsonl")),
     ("onnx_file", _asks("onnx_file", _starts(b"\x08", b"\x0a", b"\x10")), (".onnx", ".pb", ".tensorproto")),
     ("table", _asks("table", lambda source: is_text(source, 512)), (".txt", ".csv", ".tsv")),
 ]
@@ -79,6 +78,8 @@ def peek(path: str) -> Found:
 
 def open_file(path: str, found: Found | None = None) -> Side:
     """`found` is what `peek` gave for it, if that was kept."""
+    if isinstance(path, Copied) and model_kind(path):
+        raise ReadError(f"{path}: a model cannot come through a pipe; give its file")
     found = peek(path) if found is None else found
     if not callable(found):
         return found

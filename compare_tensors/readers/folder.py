@@ -105,6 +105,8 @@ def _is_prose(name: str, path: str) -> bool:
     kind = detect.format_of(source)
     if kind == "json_file":  # as "[tool]" and "[INFO] ..." also seem to be
         return not re.match(rb"\{|[\[\s]+[-\d.eE]+\s*[,\]]", source.opening)
+    if kind in ("printout", "c_array"):  # as any code with a list in it seems to be
+        return not re.match(rb"(?:tensor|array)\(|[\[\s]+[-\d.eE]+\s", source.opening)
     return kind in ("raw", "foreign") and detect.is_text(source, 512) and bool(re.search(rb"\s", source.opening))
 
 

@@ -1,4 +1,4 @@
-"""PNG and JPEG as height, width and channels, with the values as stored: no rotation, no colour profile."""
+"""PNG and JPEG as `numpy.asarray` gives Pillow's image: no palette, no rotation, no colour profile."""
 
 import warnings
 
@@ -14,7 +14,7 @@ _ORIENTATION = 0x0112
 def read(source: Source) -> Tensor:
     with library("PNG or JPEG image"), warnings.catch_warnings(action="ignore"):
         try:
-            image = Image.open(source.path, formats=("PNG", "JPEG"))
+            image = Image.open(source.location, formats=("PNG", "JPEG"))
         except Image.DecompressionBombError:
             raise Malformed("has more pixels than Pillow will decode; save it as .npy") from None
         with image:
@@ -22,8 +22,9 @@ def read(source: Source) -> Tensor:
                 raise Malformed("a 16-bit colour PNG, of which Pillow keeps only 8 bits; save it as .npy")
             if getattr(image, "is_animated", False) and image.format == "PNG":
                 raise Malformed("an animated PNG; save each frame on its own")
-            plain = {"1": "L", "P": "RGBA" if image.has_transparency_data else "RGB"}.get(image.mode)
-            values = np.asarray(image.convert(plain) if plain else image)
+            values = np.asarray(image)
+            values = values.view(np.uint8) != 0 if image.mode == "1" else values  # Pillow's true is 255
             turned = image.getexif().get(_ORIENTATION, 1) != 1
-    notes = ("its EXIF orientation was not applied; OpenCV and browsers apply it",) if turned else ()
-    return ArrayTensor(np.atleast_3d(values), Origin(str(image.format).lower(), source.path, notes=notes))
+    notes: tuple[str, ...] = ("its EXIF orientation was not applied; OpenCV and browsers apply it",) if turned else ()
+    notes += ("its palette's indices were read, not their colours",) if image.mode == "P" else ()
+    return ArrayTensor(values, Origin(str(image.format).lower(), source.path, notes=notes))

@@ -59,7 +59,7 @@ class Array:
         except Malformed:
             if _PRINTED.search(self.text, self.start, min(self.stop, self.start + 512)):
                 raise Malformed(
-                    "a printed array, not JSON; printing drops digits and values, so use numpy.save or tolist()"
+                    "holds a printed array, which is not JSON; use tolist(), or put the printout in a file alone"
                 ) from None
             raise
 

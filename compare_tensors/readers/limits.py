@@ -7,3 +7,7 @@ HEADER_BYTES = 100 * 2**20
 INFLATED_BYTES = 2**31  # of one compressed member or image, which has to be held in memory
 TEXT_BYTES = 2**32  # of one JSON or text file, likewise
 TENSORS = 1_000_000  # in one set
+PRINTOUT_BYTES = 2**28  # of a printout, a log or C source, whose numbers all become Python objects
+STREAM_BYTES = 2**31  # of a pipe, which is copied to a temporary file
+WRITER_SECONDS = 3  # that a named pipe may be without a writer; a shell opens both ends at once
+SILENCE_SECONDS = 600  # that its writer may then be silent, as while it runs a model

@@ -18,6 +18,7 @@ from compare_tensors.readers.source import Malformed, Opener, check_count, check
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _IN_LISTS = (*_NUMBERS, np.generic, list, tuple, range, str, type(None))  # not a tensor or container of its own
+_FEW_RESULTS = 64  # a longer list is not searched for tensors among its numbers
 _IN_MEMORY = Origin()
 
 
@@ -137,7 +138,7 @@ def _is_numbers(items: object) -> bool:
         if not items:
             return True
         count *= len(items)
-        if len(items) <= 64 and not all(isinstance(item, _IN_LISTS) for item in items):
+        if len(items) <= _FEW_RESULTS and not all(isinstance(item, _IN_LISTS) for item in items):
             return False  # (loss, logits)
         items = items[0]
     return False
@@ -166,8 +167,8 @@ def _from_array_like(value: Any) -> np.ndarray:
         if containers.is_sparse(value):
             _check_dense(math.prod(value.shape) * value.dtype.itemsize)
             return value.toarray()
-        if containers.is_instance(value, "PIL.Image", "Image") and value.mode in ("P", "PA"):  # colours, not indices
-            return np.asarray(value.convert("RGBA" if value.has_transparency_data else "RGB"))
+        if (values := _from_other_library(value)) is not None:
+            return values
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
             return np.asarray(value)
         if hasattr(value, "numpy"):
@@ -180,6 +181,25 @@ def _from_array_like(value: Any) -> np.ndarray:
     except Exception as error:  # another library's code
         reason = str(error).partition("\n")[0]
         raise Malformed(f"its values cannot be read ({reason}); convert it to a numpy array") from error
+
+
+def _from_other_library(value: Any) -> np.ndarray | None:
+    """The arrays that `numpy.asarray` refuses or gets wrong."""
+    if containers.is_instance(value, "PIL.Image", "Image") and value.mode == "1":
+        return np.asarray(np.asarray(value).view(np.uint8) != 0)
+    if containers.is_instance(value, "mlx.core", "array") and value.dtype == (mlx := sys.modules["mlx.core"]).bfloat16:
+        return np.asarray(value.view(mlx.uint16)).view(parse_dtype("bfloat16"))
+    if containers.is_instance(value, "jax", "Array"):
+        jax = sys.modules["jax"]
+        return np.asarray(
+            jax.random.key_data(value) if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value
+        )
+    if not isinstance(value, np.ndarray) and callable(getattr(value, "get", None)) and hasattr(value, "__array__"):
+        try:
+            return np.asarray(value)
+        except TypeError:  # CuPy copies from the device only when it is asked to
+            return np.asarray(value.get())
+    return None
 
 
 def _check_dense(size: int) -> None:

@@ -51,7 +51,7 @@ def _entries(source: Source) -> list[zipfile.ZipInfo]:
     tail = source.read(max(0, source.size - 1024), 1024)
     if (end := tail.rfind(b"PK\x06\x06")) >= 0:  # zip64's end record, the only one that can count past 65,535
         check_count(int.from_bytes(tail[end + 32 : end + 40], "little"))
-    with library("zip file"), zipfile.ZipFile(source.path) as archive:
+    with library("zip file"), zipfile.ZipFile(source.location) as archive:
         entries = [entry for entry in archive.infolist() if entry.file_size or not entry.filename.endswith("/")]
     if sum(entry.compress_size for entry in entries) > source.size:  # as ZipFile.open would find
         raise Malformed("its members overlap or are cut off; save or copy the file again")

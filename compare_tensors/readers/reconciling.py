@@ -6,9 +6,11 @@ from contextlib import suppress
 import numpy as np
 
 from compare_tensors.core.dtypes import is_integral, kind_of
+from compare_tensors.core.gather import sampled
 from compare_tensors.core.tensor import Tensor
-from compare_tensors.core.wording import bracketed
+from compare_tensors.core.wording import bracketed, counted
 from compare_tensors.readers.describe import PendingRaw, converted, name_of
+from compare_tensors.readers.rounding import rounding_beside
 from compare_tensors.readers.source import Malformed, Source, blaming
 
 _SAMPLE = 4096
@@ -25,6 +27,7 @@ def reconciled(reference: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor]:
         reference = _shaped_like(reference, candidate)
     elif not candidate.origin.shaped:
         candidate = _shaped_like(candidate, reference)
+    reference, candidate = _rounded_beside(reference, candidate), _rounded_beside(candidate, reference)
     if not (reference.origin.typed or candidate.origin.typed):
         return _both_untyped(reference, candidate)
     return _typed_like(reference, candidate), _typed_like(candidate, reference)
@@ -51,6 +54,21 @@ def settled(tensor: Tensor, other: Tensor | None = None) -> Tensor:
         if values.origin.format == "rten":
             return values
         return values.noting(f"read as raw {values.dtype} {bracketed(shape)}, {basis}", shaped=stated)
+
+
+def _rounded_beside(text: Tensor, other: Tensor) -> Tensor:
+    origin = text.origin
+    if origin.typed or origin.decimals or origin.significant or origin.path is None or text.shape != other.shape:
+        return text
+    if text.dtype.kind != "f" or kind_of(other.dtype) != "f" or not text.size or not _is_short(text):
+        return text
+    with np.errstate(all="ignore"):
+        values, theirs = (sampled(side, _SAMPLE) for side in (text, other))
+        is_copy = np.array_equal(values.astype(theirs.dtype), theirs, equal_nan=True)
+        decimals = None if is_copy else rounding_beside(values, theirs.astype(np.float64))
+    if decimals is None:
+        return text
+    return text.noting(f"taken as rounded to {counted(decimals, 'decimal')}", decimals=decimals)
 
 
 def _typed_like(tensor: Tensor, other: Tensor) -> Tensor:

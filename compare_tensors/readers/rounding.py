@@ -1,7 +1,10 @@
 """Whether numbers in text were evidently rounded when they were written, and to how many digits."""
 
+import math
 import re
 from operator import add
+
+import numpy as np
 
 from compare_tensors.readers.source import Text
 
@@ -9,6 +12,12 @@ _WINDOWS, _WINDOW_BYTES = 8, 192
 _ENOUGH = 8  # distinct values, below which a common length may be chance
 _FLOAT32_DIGITS = 7  # more than this loses nothing that a tolerance would notice
 _FLOAT64_DIGITS = 15
+_FLOAT32_EPSILON = 2.0**-23
+_FEWEST_DIGITS = 3  # of a number that was rounded for printing; 0.5 and 0.25 are meant as they stand
+_WORDS_SAMPLED = 512
+_UNIFORM = math.sqrt(1 / 12)  # the RMS error of rounding, in units of the last place
+_SIGMAS = 4
+_CLEARLY_WRONG = 4  # units of the last place
 _FRACTION = re.compile(rb"(\d++)\.(\d++)(?:[eE]([-+]?\d{1,3}))?")
 _LONG = re.compile(rb"\.(?<=\d\.)0*+\d{%d}" % (_FLOAT32_DIGITS + 1))
 _ENDS_IN_ZERO = re.compile(rb"0(?![\d.])(?<=\d0)")
@@ -21,6 +30,52 @@ def evident_rounding(text: Text, start: int, stop: int, point: bytes = b".") -> 
         return None, None  # shortest forms, the usual case, known without counting
     found = set(_FRACTION.findall(sample))
     return _common_length(found) if found else (None, None)
+
+
+def printed_rounding(words: list[str]) -> tuple[int | None, int | None]:
+    """As `evident_rounding`, for a library's printout, which is rounded unless all its numbers are short."""
+    sample = " ".join(words[:: max(1, len(words) // _WORDS_SAMPLED)]).encode()
+    found = set(_FRACTION.findall(sample))
+    if not found:
+        return None, None
+    decimals = [len(fraction) - int(exponent or 0) for _, fraction, exponent in found]
+    significant = [len((whole + fraction).lstrip(b"0")) for whole, fraction, _ in found]
+    is_padded = any(fraction[1:].endswith(b"0") for _, fraction, _ in found)
+    if not is_padded and max(significant) < _FEWEST_DIGITS and max(decimals) < _FEWEST_DIGITS:
+        return None, None
+    if all(exponent for _, _, exponent in found) or _share_of_longest(significant) > _share_of_longest(decimals):
+        is_rounded = (is_padded or max(significant) >= _FEWEST_DIGITS) and 0 < max(significant) <= _FLOAT32_DIGITS
+        return (max(significant) if is_rounded else None), None
+    is_short = max(significant) < _FEWEST_DIGITS and not is_padded and len(set(decimals)) > 1
+    return None, (max(decimals) if 0 < max(decimals) <= _FLOAT64_DIGITS and not is_short else None)
+
+
+def rounding_beside(text: np.ndarray, other: np.ndarray) -> int | None:
+    """The decimals of text that is too short to tell by itself, as from %.1f, if finer values show it to be rounded.
+
+    The errors must look like those of rounding, or be so large that allowing for it changes no verdict.
+    """
+    counted = np.isfinite(text) & np.isfinite(other) & (text != 0)
+    text, other = text[counted], other[counted]
+    decimals = next((count for count in range(1, _FLOAT32_DIGITS) if _is_whole(text * 10**count).all()), None)
+    if decimals is None or _is_whole(text * 2**decimals).all():  # exact halves, quarters and eighths
+        return None
+    units, errors = text * 10**decimals, (text - other) * 10**decimals
+    distinct = np.unique(units).size
+    if distinct * decimals < _ENOUGH and np.abs(units).max() < 10 ** (_FEWEST_DIGITS - 1):
+        return None
+    if 2 * np.count_nonzero(_is_whole(other * 10**decimals)) >= other.size:
+        return None
+    if np.abs(errors).max() > _CLEARLY_WRONG:
+        return decimals if distinct >= _ENOUGH else None
+    chance = _SIGMAS / math.sqrt(errors.size)
+    is_even = abs(errors.mean()) <= chance * _UNIFORM and abs(np.sqrt(np.mean(errors**2)) / _UNIFORM - 1) <= chance / 2
+    is_unscaled = abs(errors @ units) <= _SIGMAS * _UNIFORM * np.linalg.norm(units)
+    return decimals if is_even and is_unscaled else None
+
+
+def _is_whole(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs(values - np.rint(values)) <= _FLOAT32_EPSILON * np.abs(values))
 
 
 def _common_length(found: set[tuple[bytes, bytes, bytes]]) -> tuple[int | None, int | None]:

@@ -16,8 +16,8 @@ import numpy as np
 
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.file_tensor import SHRANK, FileTensor, Stamp
-from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Side, Tensor, TensorSet
-from compare_tensors.core.wording import bracketed, printable, shortened
+from compare_tensors.core.tensor import ArrayTensor, Box, Origin, Shape, Side, Tensor, TensorSet
+from compare_tensors.core.wording import bracketed, counted, printable, shortened
 from compare_tensors.readers import limits
 
 HEAD_BYTES = 4096
@@ -51,6 +51,34 @@ class LaterShard(TensorSet):
     def __init__(self, tensors: TensorSet, first: str) -> None:
         super().__init__(tensors.openers, tensors.origin, tensors.ordered)
         self.first = first
+
+
+class Partial(Tensor):
+    """Only some of its values are known. It cannot be read, so that nothing takes it for a whole tensor."""
+
+    values: np.ndarray  # those that are known
+
+    def read(self, box: Box, buffer: np.ndarray | None = None) -> np.ndarray:
+        raise self.refusal()
+
+    def refusal(self) -> ReadError:
+        cause = f"a printout with `...`, which shows only {counted(self.values.size, 'value')}"
+        advice = "it can only be compared with a tensor, so print or save it whole, or dump the model first"
+        return ReadError(printable(f"{self.origin.path}: {cause}; {advice}"))
+
+    def visible(self) -> Tensor:
+        raise NotImplementedError
+
+    def described(self, dtype: np.dtype | None, shape: Shape | None) -> Tensor:
+        raise NotImplementedError
+
+
+class Cutout(ArrayTensor):
+    """One side's values at the places that a printout shows."""
+
+    def __init__(self, values: Tensor, whole: Tensor) -> None:
+        super().__init__(values.array(), values.origin)
+        self.whole = whole
 
 
 class blaming:
@@ -89,15 +117,32 @@ def library(kind: str) -> Iterator[None]:
         raise Malformed(f"not a readable {kind} ({reason}); it may be cut off, so save or copy it again") from error
 
 
+class Copied(str):
+    """The name of a pipe, for messages, with the temporary file that holds what came through it."""
+
+    location: str
+    file: object  # which is deleted once no tensor's origin has this name
+
+    @classmethod
+    def of(cls, name: str, location: str, file: object) -> "Copied":
+        copy = cls(name)
+        copy.location, copy.file = location, file
+        return copy
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
 class Source:
     """A regular file that is not empty: its path, size and first bytes."""
 
     def __init__(self, path: str) -> None:
         if "\0" in path:
             raise Malformed("no such file; check the path")
-        status = os.stat(path)
+        self.location = path.location if isinstance(path, Copied) else path  # to open; `path` is to name it
+        status = os.stat(self.location)
         if not stat.S_ISREG(status.st_mode):  # before opening it: a pipe would block
-            raise Malformed("not a regular file; a pipe or device cannot be read twice, so save it to a file first")
+            raise Malformed("not a regular file; save what the pipe or device gives to a file first")
         self.path, self.size, self.stamp = path, status.st_size, Stamp.of(status)
         if not self.size:
             raise Malformed("the file is empty; check that its writer flushed and closed it")
@@ -120,7 +165,7 @@ class Source:
         count = min(count, self.size - start)
         if count <= 0:
             return b""
-        with open(self.path, "rb", buffering=0 if count <= HEAD_BYTES else -1) as file:
+        with open(self.location, "rb", buffering=0 if count <= HEAD_BYTES else -1) as file:
             if start:
                 file.seek(start)
             data = file.read(count)
@@ -137,7 +182,7 @@ class Source:
         memory = mmap.mmap(-1, self.size, mmap.MAP_PRIVATE)  # huge pages fill three times as fast as a bytes object
         with suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
-        with open(self.path, "rb") as file:
+        with open(self.location, "rb") as file:
             if file.readinto(memory) < self.size:
                 raise Malformed(SHRANK)
             check_unchanged(self.stamp, file.fileno())
@@ -147,7 +192,7 @@ class Source:
         self, offset: int, shape: Shape, dtype: np.dtype, origin: Origin, strides: Shape | None = None
     ) -> FileTensor:
         """Values that are read when they are wanted, from this version of the file alone."""
-        return FileTensor(self.path, offset, shape, dtype, origin, strides, self.stamp)
+        return FileTensor(self.location, offset, shape, dtype, origin, strides, self.stamp)
 
     @cached_property
     def opening(self) -> bytes:

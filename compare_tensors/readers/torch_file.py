@@ -15,6 +15,10 @@ from compare_tensors.readers.source import Malformed, Source, check_unchanged, l
 from compare_tensors.readers.zip_entries import check_inflation, data_start
 
 
+class _Restricted(Malformed):
+    """The file may be sound, but torch's restricted unpickler does not take it."""
+
+
 def read(source: Source, entries: Sequence[ZipInfo] = ()) -> Side:
     """`entries` are those of the zip file; the format before it has none."""
     if not (entries or source.head.startswith(b"\x80")):
@@ -22,11 +26,16 @@ def read(source: Source, entries: Sequence[ZipInfo] = ()) -> Side:
     _check_entries(entries)
     origin = Origin("torch", source.path)
     if _is_mappable(source, entries):
-        value, addresses = _load(source.path)
-        check_unchanged(source.stamp, source.path)
+        try:
+            value, addresses = _load(source.location)
+        except _Restricted:
+            from compare_tensors.readers import torch_checkpoint
+
+            return torch_checkpoint.read(source, entries)
+        check_unchanged(source.stamp, source.location)
         if (base := _mapped_at(source, entries, addresses)) is not None:
             return side_of(value, origin, partial(_in_file, source, base))
-    with open(source.path, "rb") as file:
+    with open(source.location, "rb") as file:
         side = unpickled(file, origin, entries)
         check_unchanged(source.stamp, file.fileno())
     return side
@@ -66,7 +75,7 @@ def _mapped_at(source: Source, entries: Sequence[ZipInfo], addresses: set[int]) 
 
 def _in_file(source: Source, base: int, value: object, origin: Origin) -> Tensor:
     """Read from the file, not through torch's mapping: that shows later writes, and crashes if the file shrinks."""
-    check_unchanged(source.stamp, source.path)
+    check_unchanged(source.stamp, source.location)
     tensor = tensor_of(value, origin)
     if isinstance(tensor, ArrayTensor) and tensor.size:
         values = tensor.values
@@ -75,7 +84,7 @@ def _in_file(source: Source, base: int, value: object, origin: Origin) -> Tensor
                 return stored(source, offset, values.nbytes, values.shape, values.dtype, tensor.origin)
             strides = tuple(stride // values.itemsize for stride in values.strides)
             return source.tensor(offset, values.shape, values.dtype, tensor.origin, strides)
-    check_unchanged(source.stamp, source.path)  # it is a copy, such as a sparse tensor made dense
+    check_unchanged(source.stamp, source.location)  # it is a copy, such as a sparse tensor made dense
     return tensor
 
 
@@ -100,8 +109,19 @@ def _load(file: str | IO[bytes]) -> tuple[Any, set[int]]:
                 value = torch.load(file, map_location=on_cpu, weights_only=True, mmap=isinstance(file, str))
         except pickle.UnpicklingError as error:
             named = re.search(r"GLOBAL ([\w.]+)", str(error))
-            raise Malformed(
+            if not named and "Unsupported operand" in str(error):
+                raise _Restricted(
+                    "damaged, or in torch's old format with a pickle protocol other than 2; "
+                    "save it with torch.save's defaults"
+                ) from None
+            raise _Restricted(
                 f"holds pickled objects{f' ({named[1]})' if named else ''}, which can run code and are never loaded; "
                 "save only tensors, such as module.state_dict()"
+            ) from None
+        except RuntimeError as error:
+            if "_rebuild_wrapper_subclass" not in str(error):
+                raise
+            raise _Restricted(
+                "holds a subclass of Tensor, such as a DTensor; save it with torch.save's defaults"
             ) from None
     return value, addresses

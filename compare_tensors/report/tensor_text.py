@@ -26,13 +26,21 @@ def labelled(label: str, *texts: str) -> list[str]:
 
 def summary(result: TensorResult) -> str:
     """The reason for the verdict, in one phrase."""
-    if found := reason(result):
+    if found := _of_printout(result) or reason(result):
         return found
     if result.differs and result.noise and result.noise.yardstick is Yardstick.COPY:
         return f"{values_text(result)}; weights may differ by one {result.noise.precision} rounding, and no more"
     if result.differs and result.noise and result.noise.structure:
         return f"{values_text(result)}, which stands out from {result.noise.precision} rounding"
     return values_text(result)
+
+
+def _of_printout(result: TensorResult) -> str:
+    """The reason, where a printout's sum or its lack of digits decided."""
+    if not result.findings or result.findings[0].cause not in ("sum", "digits"):
+        return ""
+    sentence = worded(result.findings[0]).summary
+    return sentence[0].lower() + sentence[1:-1]
 
 
 def values_text(result: TensorResult) -> str:
@@ -75,6 +83,9 @@ def finding_lines(findings: Sequence[Finding]) -> list[str]:
 
 def tensor_lines(result: TensorResult, brief: bool = False) -> list[str]:
     """What goes under the verdict of a tensor that differs."""
+    if _of_printout(result):
+        advice = "save the tensor whole to find where" if result.differs else "print more digits, or save it as .npy"
+        return labelled("Next", advice) + labelled("Note", *result.notes)
     lines = finding_lines(result.findings)
     if result.verdict == "incomplete":
         lines += labelled("Decide", *ways_to_decide(result.noise))

@@ -56,6 +56,25 @@ class CoarserRun(Finding):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OtherSum(Finding):
+    """The values that a printout shows agree, but its sum of all values does not."""
+
+    cause = "sum"
+    reference: float
+    candidate: float
+    allowed: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TooFewDigits(Finding):
+    """Rounding the text took so much that a fault could have gone with it."""
+
+    cause = "digits"
+    decimals: int
+    size: float  # the RMS of the values
+
+
+@dataclass(frozen=True, kw_only=True)
 class TensorFinding(Finding):
     explained: float | None = None  # a hint's share of the squared error
     passes_as: CoarserRun | None = None  # of a hint: the verdict's own, whose flags are known to pass

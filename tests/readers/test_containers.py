@@ -47,8 +47,8 @@ def object_array(values):
 
 
 def palette_image(values):
-    image = Image.new("P", (2, 2))
-    image.putpalette(values.astype(np.uint8).tobytes())
+    image = Image.fromarray(values.astype(np.uint8))
+    image.putpalette(bytes(768))
     return image
 
 
@@ -127,3 +127,14 @@ def test_metadata_is_left_out_and_named():
     report = ct.compare({**metadata, "w": X}, {**metadata, "name": "y", "w": X})
     assert report.ok
     assert "left out, as not tensors: name" in str(report)
+
+
+def test_an_array_that_must_be_fetched_from_its_device():
+    class LikeCuPy:
+        def __array__(self, *args, **options):
+            raise TypeError("no implicit copy to the host")
+
+        def get(self):
+            return np.arange(3.0)
+
+    assert ct.compare(np.arange(3.0), LikeCuPy()).ok and not ct.compare(np.ones(3), LikeCuPy()).ok

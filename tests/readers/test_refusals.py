@@ -136,8 +136,7 @@ def test_a_cut_file_never_matches_itself(saved, name):
 def test_what_is_not_a_file(tmp_path, refused):
     refused(tmp_path, "no tensors")
     refused(tmp_path / "absent", "no such file")
-    os.mkfifo(tmp_path / "pipe")
-    refused(tmp_path / "pipe", "not a regular file")
+    refused(os.devnull, "not a regular file")
 
 
 @pytest.mark.parametrize(

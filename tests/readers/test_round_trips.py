@@ -193,8 +193,15 @@ def test_savetxt(any_slices, values, delimiter):
 @quick
 @given(hnp.arrays("u1", st.tuples(st.integers(1, 5), st.integers(1, 5), st.sampled_from([1, 3, 4]))))
 def test_png(values):
-    image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    values = values[..., 0] if values.shape[2] == 1 else values
+    image = Image.fromarray(values)
     assert_same(through(lambda path: image.save(path, "PNG")), values)
+
+
+def test_a_grey_image_is_compared_with_or_without_a_channel_axis(tmp_path):
+    Image.fromarray(values := np.arange(24, dtype="u1").reshape(4, 6)).save(path := tmp_path / "a.png")
+    assert ct.compare(values, path).ok and ct.compare(values[..., None], path).ok
+    assert not ct.compare(values.reshape(6, 4), path).ok
 
 
 def test_jpeg_is_as_pillow_decodes_it(tmp_path):
@@ -207,15 +214,17 @@ def test_jpeg_is_as_pillow_decodes_it(tmp_path):
 @pytest.mark.parametrize(
     ("mode", "colour", "want"),
     [
-        ("1", 1, np.uint8([255])),
-        ("L", 7, np.uint8([7])),
+        ("1", 1, np.True_),
+        ("L", 7, np.uint8(7)),
         ("LA", (7, 9), np.uint8([7, 9])),
-        ("I;16", 40_000, np.uint16([40_000])),
-        ("P", (7, 8, 9), np.uint8([7, 8, 9])),
+        ("I;16", 40_000, np.uint16(40_000)),
+        ("P", (7, 8, 9), np.uint8(0)),
     ],
 )
 def test_png_modes(mode, colour, want):
-    assert_same(through(lambda path: Image.new(mode, (3, 2), colour).save(path, "PNG")), np.tile(want, (2, 3, 1)))
+    assert_same(
+        through(lambda path: Image.new(mode, (3, 2), colour).save(path, "PNG")), np.full((2, 3, *want.shape), want)
+    )
 
 
 @pytest.mark.parametrize("narrow", NARROW)

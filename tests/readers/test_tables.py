@@ -150,11 +150,6 @@ def test_a_bad_first_value_is_no_title(saved, refused, word):
     refused(saved(f"{word}\n1.5\n2.5\n", "a.txt"), f"line 1: '{word}'")
 
 
-@pytest.mark.parametrize("shape", [3, (2, 1), (50, 50)])
-def test_a_printed_array_is_named(saved, refused, shape):
-    refused(saved(str(np.ones(shape)), "a.txt"), "printed array")
-
-
 def test_a_slice_of_nothing_but_comments(tmp_path):
     (tmp_path / "a.txt").write_text("4e-3\n" * 2000 + "# a remark\n" * 40_000 + "2.5\n")
     assert ct.load(tmp_path / "a.txt").tolist() == [0.004] * 2000 + [2.5]

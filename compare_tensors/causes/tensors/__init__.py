@@ -13,17 +13,39 @@ from compare_tensors.causes.tensors.views import both
 from compare_tensors.core.gather import held
 from compare_tensors.core.tensor import Pair
 from compare_tensors.options import Options
+from compare_tensors.readers.source import Cutout
 from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results.findings import Cause
 from compare_tensors.results.noise import Yardstick
-from compare_tensors.results.tensor_findings import CoarserRun, TensorFinding
+from compare_tensors.results.tensor_findings import CoarserRun, Flipped, OtherSum, TensorFinding
 
 __all__ = ["diagnose"]
+
+_BY_VALUE = {Cause.RESHAPED, Cause.AFFINE, Cause.ACTIVATION, Cause.PRECISION, Cause.OVERFLOW, Cause.QUANTIZED}
 
 
 def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
     """The result with its causes added; failing that, with hints and a description of the error."""
     if result.ok:
         return result
+    cutouts = [isinstance(side, Cutout) for side in (pair.reference, pair.candidate)]
+    if any(cutouts):
+        is_comparable = all(cutouts) and pair.reference.size == pair.candidate.size and not _has_other_sum(result)
+        return _within_a_printout(_diagnosed(pair, result, options)) if is_comparable else result
+    return _diagnosed(pair, result, options)
+
+
+def _has_other_sum(result: TensorResult) -> bool:
+    return any(isinstance(each, OtherSum) for each in result.findings)
+
+
+def _within_a_printout(result: TensorResult) -> TensorResult:
+    """The ends of each axis are no neighbours, so only a cause that takes each value by itself can be told."""
+    is_valid = all(each.cause in _BY_VALUE or isinstance(each, Flipped) for each in result.findings)
+    return result if is_valid else replace(result, findings=())
+
+
+def _diagnosed(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
     if min(pair.reference.size, pair.candidate.size) <= 1:
         return replace(result, findings=(*too_small_to_search(pair, options), *result.findings))
     pair = both(pair, held)

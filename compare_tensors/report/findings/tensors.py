@@ -1,6 +1,6 @@
 """What the wordings of all causes between two tensors share, and the error's pattern in words."""
 
-from compare_tensors.core.wording import bracketed, number, share
+from compare_tensors.core.wording import bracketed, counted, number, share
 from compare_tensors.report.findings.dispatch import worded
 from compare_tensors.results import tensor_findings as found
 from compare_tensors.results.findings import Cause, Worded
@@ -59,6 +59,27 @@ def _coarser_run(it: found.CoarserRun) -> Worded:
         {"format": it.precision, "drift": it.is_drift},
         f"It is {number(it.steps, 2)} {it.precision} steps, and nothing in it stands out.",
         f"--precision {it.precision}{' --drift' if it.is_drift else ''}  # if that is how it ran",
+        verified=False,
+    )
+
+
+@worded.register
+def _other_sum(it: found.OtherSum) -> Worded:
+    sums = f"{number(it.reference, 7)} against {number(it.candidate, 7)}"
+    return Worded(
+        it.cause,
+        f"The values shown agree, but the sum of all is {sums}; the limit is {number(it.allowed, 2)} apart.",
+        {"reference": it.reference, "candidate": it.candidate, "allowed": it.allowed},
+        verified=False,
+    )
+
+
+@worded.register
+def _too_few_digits(it: found.TooFewDigits) -> Worded:
+    return Worded(
+        it.cause,
+        f"Text with {counted(it.decimals, 'decimal')} says too little of values of about {number(it.size, 2)}.",
+        {"decimals": it.decimals},
         verified=False,
     )
 
