@@ -16,6 +16,7 @@ from compare_tensors import readers
 from compare_tensors.core import progress
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import TensorSet
+from compare_tensors.locate.checkpoints.links import Conversion, aligned
 from compare_tensors.locate.members import Members, Outcome, Worker
 from compare_tensors.match.names import Names
 from compare_tensors.options import Options
@@ -36,10 +37,11 @@ class Job:
     paths: tuple[str, ...]
     stamps: tuple[int | None, ...]
     options: Options = field(compare=False)
+    conversion: Conversion | None = field(compare=False)
 
 
 @contextmanager
-def cluster_worker(members: Members, labels: Sequence[str]) -> Iterator[Worker]:
+def cluster_worker(members: Members, labels: Sequence[str], conversion: Conversion | None) -> Iterator[Worker]:
     address = members.options.scheduler
     sides = [members.reference, members.candidate, *([members.baseline.side] if members.baseline else [])]
     if not all(side.origin.path for side in sides):
@@ -50,7 +52,7 @@ def cluster_worker(members: Members, labels: Sequence[str]) -> Iterator[Worker]:
         raise UsageError('--scheduler needs Dask; in the project\'s folder, run: pip install ".[cluster]"') from None
     paths = tuple(map(os.path.abspath, [*labels, *([members.baseline.label] if members.baseline else [])]))
     options = replace(members.options, baseline=paths[2]) if members.baseline else members.options
-    job = Job(uuid.uuid4().hex, __version__, paths, tuple(map(_stamp, paths)), options)
+    job = Job(uuid.uuid4().hex, __version__, paths, tuple(map(_stamp, paths)), options, conversion)
     with _quiet(logging.getLogger("distributed")):
         try:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -141,6 +143,8 @@ def _opened(job: Job) -> Members:
     except ReadError as error:
         raise UsageError(f"a worker cannot read {error}; {SHARED}") from None
     assert isinstance(reference, TensorSet) and isinstance(candidate, TensorSet)
+    if job.conversion is not None:
+        reference, candidate = aligned(job.conversion, reference, candidate)
     return Members.of(reference, candidate, replace(job.options, scheduler=None))
 
 

@@ -12,11 +12,26 @@ from compare_tensors.options import Options
 Names = tuple[str, str]  # in the reference, and in the candidate
 Words = tuple[str, ...]
 LONGEST_PREFIX = 8  # words
+LONE_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
+_NUMBER = re.compile(r"\d+")
+# What a dumper adds to every name: trtexec the tensor's place in the run, and MNN its place among its node's outputs.
+_COUNTERS = (re.compile(r"(?<![^/])\d{4,}_"), re.compile(r"_0$"))
 
 
 def natural(name: str) -> list[tuple[str, int, str]]:
     """A sort key that puts layer2 before layer10."""
     return [(text, len(digits.lstrip("0")), digits.lstrip("0")) for text, digits in re.findall(r"(\D*)(\d*)", name)]
+
+
+def layer_of(name: str) -> re.Match[str] | None:
+    """The first number that stands alone, or else the first."""
+    return LONE_NUMBER.search(name) or _NUMBER.search(name)
+
+
+def family_of(name: str) -> str:
+    """The name with * for its layer."""
+    layer = layer_of(name)
+    return f"{name[: layer.start()]}*{name[layer.end() :]}" if layer else name
 
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:
@@ -70,6 +85,7 @@ def pair_names(
         if ours or theirs:
             pair_by(_aliased(ours or {}), _aliased(theirs or {}))
     if len(pairs) < min(len(here), len(there)):
+        pair_by(_uncounted(here), _uncounted(there))
         pair_by(*map(_without, _prefixes([*map(_words, here)], [*map(_words, there)], bool(pairs))))
     return {name: pairs[name] for name in here if name in pairs}
 
@@ -98,6 +114,14 @@ def _words(name: str, keep_port: bool = False) -> Words:
 
 def _aliased(aliases: Mapping[str, str]) -> Callable[[str], Words]:
     return lambda name: _words(aliases.get(name, name))
+
+
+def _uncounted(names: Sequence[str]) -> Callable[[str], Words]:
+    """Only a counter that most names have is dropped, or `relu_0` would stand in for a lost `relu`."""
+    for counter in _COUNTERS:
+        if 2 * sum(bool(counter.search(name)) for name in names) > len(names):
+            return lambda name: _words(counter.sub("", name, count=1))
+    return _words
 
 
 def _without(prefix: Words) -> Callable[[str], Words]:

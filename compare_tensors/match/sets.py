@@ -32,25 +32,39 @@ class Guess:
     by_values: bool  # or else it is the only one of its shape
 
 
-def pair_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, str], options: Options) -> Pairing:
+def pair_sets(
+    reference: TensorSet,
+    candidate: TensorSet,
+    labels: tuple[str, str],
+    options: Options,
+    stated: dict[str, str] | None = None,
+) -> Pairing:
+    """`stated` takes the place of --names."""
+
+    def is_selected(ours: str = "", theirs: str = "") -> bool:
+        names = ours, theirs, reference.aliases.get(ours), candidate.aliases.get(theirs)
+        first, *others = [name for name in names if name] or [""]
+        return selected(first, options, *others)
+
     _check_patterns(reference, candidate, options)
-    stated = checked_name_map(options.names, reference, candidate)
+    stated = checked_name_map(options.names, reference, candidate) if stated is None else stated
     guessed = _by_name(reference, candidate, stated)
     partners = stated | guessed
     taken = set(partners.values())
     here, there = in_order(reference), in_order(candidate)
-    pairs = [(name, partners[name]) for name in here if name in partners and selected(name, options, partners[name])]
+    pairs = [(name, partners[name]) for name in here if name in partners and is_selected(name, partners[name])]
     if candidate.ordered and not reference.ordered:
         position = dict(zip(there, count()))
         pairs.sort(key=lambda names: position[names[1]])
-    only_here = tuple(name for name in here if name not in partners and selected(name, options))
-    only_there = tuple(name for name in there if name not in taken and selected(name, options))
+    only_here = tuple(name for name in here if name not in partners and is_selected(ours=name))
+    only_there = tuple(name for name in there if name not in taken and is_selected(theirs=name))
     advice = _advice(reference, only_here, candidate, only_there)
     if not pairs:
         chosen = "chosen " if options.only or options.exclude else ""
+        advice = advice or "Pair them with --names REFERENCE=CANDIDATE, or --names auto."
         raise UsageError(
             f"nothing to pair, as no tensor {chosen}is on both sides: {labels[0]} has {listed(only_here) or 'none'}; "
-            f"{labels[1]} has {listed(only_there) or 'none'}. {advice or 'Pair them with --names REFERENCE=CANDIDATE.'}"
+            f"{labels[1]} has {listed(only_there) or 'none'}. {advice}"
         )
     spelling = spelling_note([(ours, theirs) for ours, theirs in pairs if guessed.get(ours, ours) != ours], shown=2)
     return Pairing(tuple(pairs), only_here, only_there, tuple(filter(None, [spelling, advice])))
@@ -80,7 +94,7 @@ def likely_pairs(reference: TensorSet, here: Sequence[str], candidate: TensorSet
 def _check_patterns(reference: TensorSet, candidate: TensorSet, options: Options) -> None:
     for flag, patterns in (("--only", options.only), ("--explain", options.explain)):
         for pattern in patterns:
-            if not matches_some(pattern, reference, candidate):
+            if not matches_some(pattern, reference, candidate, reference.aliases.values(), candidate.aliases.values()):
                 raise UsageError(f"{flag} {pattern!r} matches no tensor; `compare-tensors show` lists the names")
 
 
@@ -102,6 +116,6 @@ def _advice(reference: TensorSet, here: tuple[str, ...], candidate: TensorSet, t
 
     shown = guesses[:3]
     flags = " ".join(f"--names {shlex.quote(f'{guess.reference}={guess.candidate}')}" for guess in shown)
-    more = f" (and {len(guesses) - len(shown)} more)" if len(guesses) > len(shown) else ""
+    more = f" (and {len(guesses) - len(shown)} more; --names auto takes all)" if len(guesses) > len(shown) else ""
     basis = "shape and values" if all(guess.by_values for guess in shown) else "shape"
     return f"Likely pairs, by {basis}: {flags}{more}"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.gather import Derived, Points, gather_flat
 from compare_tensors.core.tensor import Box, ComputedTensor, Origin, Quantization, Shape, Tensor, TensorSet
 from compare_tensors.core.wording import printable
 from compare_tensors.readers import limits
@@ -32,7 +33,8 @@ from compare_tensors.readers.source import (
 
 _PLAIN = {0: "f32", 1: "f16", 24: "i8", 25: "i16", 26: "i32", 27: "i64", 28: "f64", 30: "bf16"}
 _VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
-_INTEGERS = (0, 1, 2, 3, 4, 5, 10, 11)
+_NUMBERS = {0: "<B", 1: "<b", 2: "<H", 3: "<h", 4: "<I", 5: "<i", 6: "<f", 10: "<Q", 11: "<q", 12: "<d"}
+_BLOCKS_AT_ONCE = 2048
 _STRING, _ARRAY = 8, 9
 _length_at = struct.Struct("<Q").unpack_from
 _DAMAGED = "its GGUF header is damaged or cut off; download it again"
@@ -58,6 +60,19 @@ class _Header:
 
     def string(self) -> bytes:
         return self.take(*self.numbers("<Q"))
+
+    def setting(self, kind: int, is_text_wanted: bool) -> float | str | None:
+        """A number, or the length of an array."""
+        if kind in _NUMBERS:
+            return self.numbers(_NUMBERS[kind])[0]
+        if kind == _STRING and is_text_wanted:
+            return self.string().decode(errors="replace")
+        if kind != _ARRAY:
+            self.skip(kind)
+            return None
+        inner_kind, count = self.numbers("<IQ")
+        self.skip(inner_kind, count, depth=1)
+        return count
 
     def skip(self, kind: int, count: int = 1, depth: int = 0) -> None:
         if kind in _VALUE_BYTES:
@@ -88,6 +103,13 @@ class _File(NamedTuple):
     shards: int
     total: int  # tensors in all the shards
     is_weighted: bool
+    settings: dict[str, Any]
+
+
+def settings(path: str) -> dict[str, Any]:
+    """The architecture, the numbers in the header, and the lengths of its arrays."""
+    with blaming(path):
+        return _parse(Source(path)).settings
 
 
 def read(source: Source) -> TensorSet:
@@ -129,14 +151,18 @@ def _parse(source: Source, is_weighted: bool = False) -> _File:
         raise Malformed("not little-endian GGUF of version 2 or 3; download or convert it again")
     tensor_count, key_count = header.numbers("<QQ")
     check_count(max(tensor_count, key_count))
-    facts = {b"general.alignment": 32, b"split.no": 0, b"split.count": 1, b"split.tensors.count": 0}
+    facts = {"general.alignment": 32, "split.no": 0, "split.count": 1, "split.tensors.count": 0}
+    found: dict[str, Any] = {}
     for _ in range(key_count):
-        key, (kind,) = header.string(), header.numbers("<I")
-        is_weighted |= key.startswith(b"quantize.imatrix.")
-        if key in facts and kind in _INTEGERS:
-            facts[key] = int.from_bytes(header.take(_VALUE_BYTES[kind]), "little")
-        else:
-            header.skip(kind)
+        key, (kind,) = header.string().decode(errors="replace"), header.numbers("<I")
+        is_weighted |= key.startswith("quantize.imatrix.")
+        value = header.setting(kind, key == "general.architecture")
+        if kind != _ARRAY or key == "tokenizer.ggml.tokens":  # other arrays hold a setting for each layer
+            found[key] = value
+        if key in facts and kind != _ARRAY and isinstance(value, int):
+            if value < 0:
+                raise Malformed(_DAMAGED)
+            facts[key] = value
     table = []
     for _ in range(tensor_count):
         name, (rank,) = header.string().decode(errors="replace"), header.numbers("<I")
@@ -152,7 +178,7 @@ def _parse(source: Source, is_weighted: bool = False) -> _File:
     members: list[tuple[str, Opener]] = [
         (name, partial(_named, source, start, origin, is_weighted, name, entry)) for name, entry in table
     ]
-    return _File(members, number, shards, total, is_weighted)
+    return _File(members, number, shards, total, is_weighted, found)
 
 
 def _named(
@@ -186,9 +212,21 @@ def _member(source: Source, start: int, origin: Origin, is_weighted: bool, entry
         rows = values.reshape(*packed.shape[:-2], (stop - first) * per_block)
         return rows[..., box[-1].start - first * per_block : box[-1].stop - first * per_block]
 
+    def at(points: Points) -> np.ndarray:
+        *rows, columns = np.broadcast_arrays(*points)
+        places = np.ravel_multi_index((*rows, columns // per_block), layout[:-1]).ravel()
+        within, values = columns.ravel() % per_block, np.empty(places.size, np.float32)
+        for start in range(0, places.size, _BLOCKS_AT_ONCE):
+            batch = slice(start, start + _BLOCKS_AT_ONCE)
+            wanted, which = np.unique(places[batch], return_inverse=True)
+            packed = gather_flat(blocks, wanted[:, None] * block_bytes + np.arange(block_bytes))
+            with np.errstate(all="ignore"):
+                values[batch] = gguf.dequantize(packed.reshape(1, -1), scheme)[0, which * per_block + within[batch]]
+        return values.reshape(columns.shape)
+
     quantization = Quantization(scheme.name, per_block, is_weighted)
     noted = replace(origin, quantization=quantization, notes=(f"dequantised from {scheme.name}",))
-    return ComputedTensor(shape, np.dtype(np.float32), compute, noted)
+    return Derived(ComputedTensor(shape, np.dtype(np.float32), compute, noted), shape, compute, at)
 
 
 @cache

@@ -115,7 +115,8 @@ def test_an_unreadable_member_is_never_a_match(tmp_path, run):
     assert (data["verdict"], [entry["name"] for entry in data["unchecked"]]) == ("incomplete", ["b"])
 
 
-def test_hundreds_of_differences_fit_one_screen_and_few_are_diagnosed():
+def test_hundreds_of_differences_fit_one_screen_and_are_grouped(monkeypatch):
+    monkeypatch.setattr("compare_tensors.locate.sets.MOST_GROUPED", 10)
     reference = {f"layer{i}": noise(i, 8, 16) for i in range(300)}
     candidate = {name: values * (1 if i < 20 else i) for i, (name, values) in enumerate(reference.items())}
     report = ct.compare(reference, candidate, explain="layer100")
@@ -123,8 +124,17 @@ def test_hundreds_of_differences_fit_one_screen_and_few_are_diagnosed():
     assert lines[0] == "DIFFER: 280 of 300 tensors differ" and "layer20 " in lines[1] and len(lines) < 24
     assert "candidate / 100" in str(report)
     diagnosed = {int(tensor["name"][5:]) for tensor in report.to_dict()["tensors"] if tensor["findings"]}
-    assert diagnosed == {20, 100, 295, 296, 297, 298, 299}
+    assert diagnosed == {*range(20, 30), 100, *range(295, 300)}
+    assert "16 tensors, affine: layer*" in str(report)
     assert len(report.text(everything=True).splitlines()) > 300
+
+
+def test_an_odd_fault_is_not_lost_among_many_of_one_cause():
+    reference = {f"layer{i}": noise(i, 8, 16) for i in range(60)}
+    candidate = {name: values[::-1] for name, values in reference.items()}
+    candidate["layer41"] = reference["layer41"] + noise(99, 8, 16) / 100
+    text = str(ct.compare(reference, candidate))
+    assert "59 tensors, reordered: layer*" in text and "layer41" in text
 
 
 def test_errors_of_a_set(tmp_path):
