@@ -1,9 +1,11 @@
 """Seeded random inputs that a model accepts: token ids in its vocabulary, valid masks, lengths for free axes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import ml_dtypes
 import numpy as np
+import onnx
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Value, Values
@@ -11,10 +13,12 @@ from compare_tensors.core.dtypes import is_integral, kind_of
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.model import operators
-from compare_tensors.model.network import Declared, Network, Node
+from compare_tensors.model.network import Declared, Network, Node, declared
 from compare_tensors.options import Options
 
 FREE_LENGTHS = ((16, 64), (64, 224), (128, 256), (1, 32))  # of a sequence and of an image's side, tried in turn
+SEQUENCE_LENGTH = 3  # tensors
+WORDS = ("the", "Quick", "brown", "fox", "", "naïve", "42", "two words")
 POSITIVE_ONLY = ("Log", "Sqrt", "Pow", "Acos", "Asin", "Atanh", "Reciprocal")
 
 
@@ -23,29 +27,91 @@ def completed(
 ) -> tuple[Values, list[str]]:
     """`given` with the missing inputs invented, and a note that says so. `hints` is what another model declares."""
     network = backend.network
-    missing = {
-        name: _narrowed(each, (hints or {}).get(name)) for name, each in network.inputs.items() if name not in given
-    }
     _check_dims(network, options.dims)
-    if not missing:
+    if network.inputs.keys() <= given.keys():
         return given, []
-    lengths = {
+    failure = None
+    has_choice = bool(open_axes(network, given, options, hints))
+    for defaults in FREE_LENGTHS:
+        inputs = drawn(network, given, options, hints, defaults)
+        reason = _refusal(backend, inputs) if has_choice else None
+        if reason is None:
+            made = spelled_shapes(inputs, given)
+            return inputs, [f"Inputs are random, from seed {options.seed}: {made}. --inputs gives real ones."]
+        failure = failure or reason
+    raise UsageError(f"{network.label} does not run on random inputs ({failure}); give --inputs, or lengths with --dim")
+
+
+def drawn(
+    network: Network,
+    given: Values,
+    options: Options,
+    hints: Mapping[str, Declared] | None,
+    defaults: tuple[int, int],
+    chosen: Mapping[str, int] | None = None,
+) -> Values:
+    """One draw. Free axes take the lengths that are `chosen` for them, or else the `defaults`."""
+    lengths = {**(chosen or {}), **_known_lengths(network, given, options)}
+    random, inputs = np.random.default_rng(options.seed), dict(given)
+    for name, (each, is_sequence) in _missing(network, given, hints).items():
+        shape = _shape(network, name, each, lengths, defaults)
+        items = [_values(network, name, each, shape, random) for _ in range(SEQUENCE_LENGTH if is_sequence else 1)]
+        inputs[name] = items if is_sequence else items[0]
+    return inputs
+
+
+def open_axes(
+    network: Network, given: Values, options: Options, hints: Mapping[str, Declared] | None
+) -> dict[str, tuple[str, int]]:
+    """The free axes whose lengths are ours to choose, each with an input that has it and its place there."""
+    known = _known_lengths(network, given, options)
+    missing = _missing(network, given, hints).items()
+    axes = ((key, (name, axis)) for name, (each, _) in missing for key, axis in _free_axes(name, each).items())
+    return {key: place for key, place in axes if key not in known}
+
+
+def spelled_shapes(inputs: Values, given: Values) -> str:
+    def spelled(value: Value) -> str:
+        return f"{len(value)} x {spelled(value[0])}" if isinstance(value, list) else bracketed(value.shape)
+
+    return listed([f"{printable(name)} {spelled(value)}" for name, value in inputs.items() if name not in given])
+
+
+def is_mask(network: Network, name: str, values: np.ndarray) -> bool:
+    """Whether it says which positions to keep."""
+    is_index = any(_table_length(network, node, position) for node, position in _uses(network, name))
+    return "mask" in name.lower() and not is_index and (is_integral(values.dtype) or values.ndim <= 2)
+
+
+def must_be_positive(network: Network, name: str) -> bool:
+    readers = (node for node, position in _uses(network, name) if position == 0)
+    return any(node.op_type in POSITIVE_ONLY and not _is_whole_power(network, node) for node in readers)
+
+
+def _is_whole_power(network: Network, node: Node) -> bool:
+    if node.op_type != "Pow" or node.reads[1] not in network.weights:
+        return False
+    return not (network.weight(node.reads[1]) % 1).any()
+
+
+def _known_lengths(network: Network, given: Values, options: Options) -> dict[str, int]:
+    return {
         key: values.shape[axis]
         for name, values in given.items()
         for key, axis in _free_axes(name, network.inputs.get(name, Declared())).items()
     } | dict(options.dims)
-    has_choice = any(key not in lengths for name, each in missing.items() for key in _free_axes(name, each))
-    failure = None
-    for defaults in FREE_LENGTHS:
-        random = np.random.default_rng(options.seed)
-        shapes = {name: _shape(network, name, each, lengths, defaults) for name, each in missing.items()}
-        inputs = given | {name: _values(network, name, missing[name], shapes[name], random) for name in missing}
-        reason = _refusal(backend, inputs) if has_choice else None
-        if reason is None:
-            made = listed([f"{printable(name)} {bracketed(shape)}" for name, shape in shapes.items()])
-            return inputs, [f"Inputs are random, from seed {options.seed}: {made}. --inputs gives real ones."]
-        failure = failure or reason
-    raise UsageError(f"{network.label} does not run on random inputs ({failure}); give --inputs, or lengths with --dim")
+
+
+def _missing(network: Network, given: Values, hints: Mapping[str, Declared] | None) -> dict[str, tuple[Declared, bool]]:
+    """What each tensor to be invented must be, and whether the input is a sequence of such."""
+    found = {}
+    for value in network.model.proto.graph.input:
+        if value.name in network.inputs and value.name not in given:
+            kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+            is_sequence = kind.HasField("sequence_type")
+            each = declared(onnx.ValueInfoProto(type=kind.sequence_type.elem_type if is_sequence else kind))
+            found[value.name] = _narrowed(each, (hints or {}).get(value.name)), is_sequence
+    return found
 
 
 def _check_dims(network: Network, dims: Mapping[str, int]) -> None:
@@ -62,55 +128,68 @@ def _narrowed(ours: Declared, theirs: Declared | None) -> Declared:
     return Declared(ours.dtype, tuple(b if isinstance(b, int) and not isinstance(a, int) else a for a, b in pairs))
 
 
-def _free_axes(name: str, declared: Declared) -> dict[str, int]:
+def _free_axes(name: str, wanted: Declared) -> dict[str, int]:
     """An axis with no name is called INPUT:AXIS."""
-    shape = enumerate(declared.shape or ())
+    shape = enumerate(wanted.shape or ())
     return {length or f"{name}:{axis}": axis for axis, length in shape if not isinstance(length, int)}
 
 
 def _shape(
-    network: Network, name: str, declared: Declared, lengths: Mapping[str, int], defaults: tuple[int, int]
+    network: Network, name: str, wanted: Declared, lengths: Mapping[str, int], defaults: tuple[int, int]
 ) -> tuple[int, ...]:
-    if declared.shape is None or declared.dtype is None or not kind_of(declared.dtype):
+    if wanted.shape is None or wanted.dtype is None:
         raise UsageError(
             f"{network.label}: its input {printable(name)} is no tensor of known rank; give it with --inputs"
         )
-    is_image = len(declared.shape) >= 4 and not re.search("past|cache", name)
+    is_image = len(wanted.shape) >= 4 and not re.search("past|cache", name)
 
     def length(axis: int, key: str) -> int:
         if key in lengths:
             return lengths[key]
         if "+" in key:  # past_length + length
             return sum(int(term) if term.strip().isdecimal() else length(axis, term.strip()) for term in key.split("+"))
-        if "batch" in key.lower() or (axis == 0 and len(declared.shape or ()) > 1):
+        if "batch" in key.lower() or (axis == 0 and len(wanted.shape or ()) > 1):
             return 1
         return 3 if is_image and axis == 1 else defaults[is_image]
 
-    sizes = enumerate(declared.shape)
+    sizes = enumerate(wanted.shape)
     return tuple(size if isinstance(size, int) else length(axis, size or f"{name}:{axis}") for axis, size in sizes)
 
 
 def _values(
-    network: Network, name: str, declared: Declared, shape: tuple[int, ...], random: np.random.Generator
+    network: Network, name: str, wanted: Declared, shape: tuple[int, ...], random: np.random.Generator
 ) -> np.ndarray:
-    dtype, word = np.dtype(declared.dtype), name.lower()
+    dtype, word = np.dtype(wanted.dtype), name.lower()
     uses = _uses(network, name)
     bounds = [bound for node, position in uses if (bound := _table_length(network, node, position))]
-    values: np.ndarray
-    if "mask" in word and not bounds and (is_integral(dtype) or len(shape) <= 2):
-        values = np.ones(shape)
+    if not kind_of(dtype):
+        return random.choice(np.array(list(_words(network, uses)), object), shape or 1).reshape(shape)
+    if is_mask(network, name, values := np.ones(shape, dtype)):
         if shape and shape[-1] >= 8:  # some padding, so that a fault in the masking shows
             values[..., -(shape[-1] // 8) :] = 0
     elif not is_integral(dtype):
-        is_positive = any(node.op_type in POSITIVE_ONLY and position == 0 for node, position in uses)
-        values = random.uniform(0.1, 1, shape) if is_positive else random.standard_normal(shape)
+        values = random.uniform(0.1, 1, shape) if must_be_positive(network, name) else random.standard_normal(shape)
     elif "position" in word and shape:
         values = np.broadcast_to(np.arange(shape[-1]) % min(bounds, default=shape[-1] + 1), shape)
+    elif dtype.kind == "b":
+        values = random.integers(0, 2, shape)
     elif bounds or dtype.itemsize == 1:
-        values = random.integers(0, min([*bounds, 2 if dtype.kind == "b" else np.iinfo(dtype.name).max]), shape)
+        limits = ml_dtypes.iinfo(dtype)  # numpy's knows no type of less than a byte
+        values = random.integers(0 if bounds else limits.min, min([*bounds, limits.max + 1]), shape)
     else:
         values = random.integers(0, 2, shape) if np.prod(shape) > 4 else np.ones(shape)
     return np.array(values, dtype, order="C")
+
+
+def _words(network: Network, uses: Sequence[tuple[Node, int]]) -> Iterator[str]:
+    """Numerals if the text is cast; otherwise the words that the model's attributes know, and some others."""
+    if any(node.op_type == "Cast" for node, _ in uses):
+        yield from map(str, range(10))
+        return
+    yield from WORDS
+    for node, _ in uses:
+        for value in network.attributes(node.proto).values():
+            yield from (item for item in (value if isinstance(value, list) else ()) if isinstance(item, str))
 
 
 def _uses(network: Network, name: str) -> list[tuple[Node, int]]:

@@ -21,11 +21,13 @@ def is_verified(
     noise: Iterable[Miss],
     *,
     fitted: int = 0,
+    is_guess: bool = False,
     masks: bool = False,
     is_foretold: bool = False,
 ) -> bool:
     """What is left is clearly less than before, is noise, and is no chance even though numbers were `fitted`.
 
+    A change that `is_guess`, one of many that nothing suggests, must not agree by chance either.
     `noise` holds bounds, of which one must be met; they are worked out only if the error has fallen.
     A change that `is_foretold` was not searched for, so over many values it shows even if it is smaller than noise.
     """
@@ -36,7 +38,7 @@ def is_verified(
         return False
     if after.l2 and not any(after.l2 <= bound.l2 and after.peak <= bound.peak for bound in noise):
         return False
-    if not fitted:
+    if not fitted and not is_guess:
         return True
     some = thinned(wanted.ravel(), SAMPLED).astype(np.float64)
     allowed = np.full(some.shape, after.l2 * size(wanted, masks))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -13,6 +13,7 @@ from compare_tensors.backends.runtime import Value
 from compare_tensors.model import operators
 from compare_tensors.model.model import all_graphs, inner_nodes, subgraphs
 from compare_tensors.model.network import Node
+from compare_tensors.replay.steps import write_steps
 from compare_tensors.results import changes
 from compare_tensors.results.changes import BiasSlip, Change, WeightLayout
 from compare_tensors.results.findings import Cause
@@ -31,6 +32,15 @@ class Edit:
     stated: bool = False  # read from the other side, and not inferred
     inner: InnerNode | None = None  # the node that is meant, if it is in this one's body
     function: Callable[[list[Value]], np.ndarray] | None = None  # computes a change that no node of the model can
+    pattern: tuple[Node, ...] = ()  # the nodes that it changes as a whole, if more than its own
+    equals: tuple["Edit", ...] = ()  # others that give the same values, and are as likely
+    rivals: tuple["Edit", ...] = ()  # others that give the same values, but are less likely
+    is_fused: bool = False  # its effect shows only at the end of `pattern`
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The tensors that its function takes after the node's own inputs."""
+        return () if self.change.steps is None else self.change.steps.reads
 
     @property
     def cause(self) -> Cause:
@@ -42,6 +52,12 @@ class Edit:
 
 
 Hypothesis = tuple[Edit, ...]
+
+
+def reading(node: Node, edits: Sequence[Edit]) -> Node:
+    """The node, as a reader of all that it needs once it is edited."""
+    more = next((edit.reads for edit in reversed(edits) if edit.function), ())
+    return replace(node, reads=node.reads + more) if more else node
 
 
 def edited(proto: onnx.NodeProto, arguments: list[Value], edits: Sequence[Edit]) -> tuple[onnx.NodeProto, list[Value]]:
@@ -68,6 +84,7 @@ def applied(backend: OnnxBackend, findings: Iterable[Edited]) -> onnx.ModelProto
     """
     model = copy.deepcopy(backend.network.model.proto)
     nodes = {name: node for node in model.graph.node for name in node.output}
+    formulas: dict[str, changes.Steps] = {}
     for finding in findings:
         proto, change = nodes[finding.tensor], finding.change
         reads = backend.network.producer[finding.tensor].reads
@@ -82,10 +99,14 @@ def applied(backend: OnnxBackend, findings: Iterable[Edited]) -> onnx.ModelProto
                 proto.input[:] = [theirs.get(position, name) for position, name in enumerate(proto.input)]
             case changes.ReverseInputs(_, first):
                 proto.input[first:] = proto.input[first:][::-1]
+            case Change(steps=changes.Steps() as steps):
+                formulas[finding.tensor] = steps
             case changes.SkipNode() if len(proto.output) == 1:
                 proto.CopyFrom(onnx.helper.make_node("Identity", proto.input[:1], proto.output, proto.name))
             case _ if not new and not isinstance(change, REWRITING):
                 raise ValueError(f"{change} cannot be written into the node that makes {finding.tensor}")
+    for tensor, steps in formulas.items():
+        write_steps(model.graph, tensor, steps)
     return model
 
 
@@ -127,6 +148,10 @@ def operands(change: Change, old: Callable[[int], np.ndarray]) -> Mapping[int, n
             return {change.position: np.ascontiguousarray(_rearranged(old(change.position), change))}
         case changes.ReorderGates():
             return {position: _regated(old(position), change) for position in change.weights}
+        case changes.OffsetWeight():
+            return {change.position: (gain := old(change.position)) + gain.dtype.type(change.offset)}
+        case changes.SiblingWeights():
+            return change.values
         case changes.ChangeBias():
             return {change.position: _changed_bias(old(change.position), change)}
     return {}

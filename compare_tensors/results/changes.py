@@ -13,11 +13,21 @@ Plain = int | float | str | list | np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
+class Steps:
+    """ONNX nodes that stand in for one node. They call its inputs "0", "1" and so on; `reads` continue the count."""
+
+    nodes: tuple[bytes, ...]  # serialised; the last makes the result
+    constants: Mapping[str, np.ndarray]
+    reads: tuple[str, ...] = ()  # other tensors of the model
+
+
+@dataclass(frozen=True, eq=False)
 class Change:
     """A field that is left out of the repr belongs to one node, and says nothing about the kind of slip."""
 
     cause: ClassVar[Cause]
     name: str  # the attribute, operator or input that is changed
+    steps: Steps | None = field(default=None, kw_only=True, repr=False)  # if the node itself cannot be made to do it
 
     @property
     def kind(self) -> str:
@@ -37,11 +47,16 @@ class Setting(Change):
     cause = Cause.ATTRIBUTE
     ours: Plain
     theirs: Plain
+    allowed: tuple[float, float] | None = field(default=None, kw_only=True, repr=False)  # what fits, if it was fitted
 
 
 @dataclass(frozen=True, eq=False)
 class SetAttribute(Setting):
     also: Mapping[str, Plain] = field(default_factory=dict)  # attributes that go with it; None takes one away
+
+
+class IgnoreAttribute(SetAttribute):
+    """`theirs` is its default, or None if it has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +105,23 @@ class ReorderGates(WeightChange):
     weights: Mapping[int, str] = field(repr=False)  # all that are reordered, by position
 
 
+@dataclass(frozen=True, eq=False)
+class OffsetWeight(WeightChange):
+    """A norm's gain, which some models store less one."""
+
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class SiblingWeights(WeightChange):
+    """Those of another node that reads the same tensor."""
+
+    sibling: str = field(repr=False)
+    values: Mapping[int, np.ndarray] = field(repr=False)  # by position
+    pair: tuple[int, int, int]  # the places of the two among such nodes, and how many there are
+    is_gated: bool  # the two are the gate and the up projection of an MLP
+
+
 class BiasSlip(Enum):
     LEFT_OUT = auto()
     RECURRENT_HALF_LEFT_OUT = auto()
@@ -108,7 +140,8 @@ class ReplaceWeight(WeightChange):
     changed: int = field(default=0, repr=False)  # values
     error: float = field(default=0.0, repr=False)  # relative L2
     old_shape: tuple[int, ...] | None = None  # if it is another
-    same_as: RearrangeWeight | ReorderGates | None = None
+    same_as: RearrangeWeight | ReorderGates | OffsetWeight | None = None
+    rows: range | None = field(default=None, repr=False)  # of a table, if these few hold all that is changed
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,12 +194,52 @@ class Formula(Enum):
     UNCENTRED = auto()
     UNBIASED_VARIANCE = auto()
     EPSILON_OUTSIDE = auto()
+    CENTRED = auto()
+    SINGLE_AXIS_SOFTMAX = auto()
+    ZERO_OVER_ZERO = auto()
+    # Pools
+    WHOLE_KERNEL_DIVISOR = auto()
+    PAD_NOT_COUNTED = auto()
+    PAD_NOT_COMPARED = auto()
+    PADS_WITH_ZEROS = auto()
+    # Scatter
+    SCATTER_ADDS = auto()
+    SCATTER_MULTIPLIES = auto()
+    SCATTER_KEEPS_LARGEST = auto()
+    SCATTER_KEEPS_SMALLEST = auto()
+    # Numbers that are too narrow
+    PLAIN_EXP = auto()
+    LOG_OF_SOFTMAX = auto()
+    INT32_WRAPS = auto()
+    INT32_SATURATES = auto()
+    INTEGERS_AS_FLOATS = auto()
+    CAST_SATURATES = auto()
+    INT16_PAIRS = auto()
+    # Attention
+    MASKED_ROWS_ZERO = auto()
+    MASKED_ROWS_NAN = auto()
+    MASKED_ROWS_UNIFORM = auto()
+    CAUSAL = auto()
+    MASK_LATER = auto()
+    MASK_EARLIER = auto()
+    MASK_TRANSPOSED = auto()
+    MASK_INVERTED = auto()
+    HEADS_TILED = auto()
+    HEADS_REPEATED = auto()
+    ROTARY_INTERLEAVED = auto()
+    ROTARY_HALVES = auto()
+    ROTARY_BACKWARDS = auto()
+    ROTARY_LEFT_OUT = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class UseFormula(Change):
     cause = Cause.OPERATOR
     formula: Formula
+
+
+class Overflow(UseFormula):
+    cause = Cause.OVERFLOW
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,11 +268,12 @@ class ReverseInputs(Change):
 
 @dataclass(frozen=True, eq=False)
 class IgnoreInput(Change):
-    """Of a recurrent node."""
+    """An optional one."""
 
     cause = Cause.INPUTS
     name: str = field(repr=False)
     position: int
+    op_type: str
 
 
 class SwapBranches(Change):

@@ -1,9 +1,10 @@
 """Why a node of a model gives other values than the other side."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from compare_tensors.results.changes import Change
+from compare_tensors.results.changes import Change, SetAttribute
 from compare_tensors.results.findings import Cause, Finding, Proof
 
 if TYPE_CHECKING:
@@ -18,9 +19,27 @@ class Replayed(Proof):
     after: float
 
 
+class NotReached(Proof):
+    """The two sides hold different values, and the nodes give the same result with either on these inputs."""
+
+
+class StopsAlike(Proof):
+    """The other model cannot run these nodes, and with the cause neither can this one."""
+
+
 class InnerNode(NamedTuple):
     position: int  # among the nodes of all the bodies of an If, Loop or Scan
     name: str
+
+
+class Part(Enum):
+    """What a node is for, where its operator does not say."""
+
+    ATTENTION_SCALE = auto()
+    ATTENTION_MASK = auto()
+    EPSILON = auto()
+    BIAS = auto()
+    CENTRING = auto()
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,10 @@ class Edited(Finding):
     change: Change
     stated: bool = False  # read from the other side, and not inferred
     inner: InnerNode | None = None
+    part: Part | None = field(default=None, kw_only=True)
+    equals: tuple["Edited", ...] = field(default=(), kw_only=True)  # they give the same values, and are as likely
+    rivals: tuple["Edited", ...] = field(default=(), kw_only=True)  # they give the same values, but are less likely
+    is_fused: bool = field(default=False, kw_only=True)  # it shows only at the end of the pattern that the node is in
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cause", self.change.cause)
@@ -55,6 +78,7 @@ class FoldedWeights(Finding):
 
     cause = Cause.WEIGHTS
     edits: tuple[Edited, ...]  # the weights first
+    as_if: SetAttribute | None = None  # had both models this attribute, the fold would be right
 
 
 @dataclass(frozen=True)
@@ -87,6 +111,32 @@ class ResizedOtherwise(Finding):
 class NodeOverflows(Finding):
     cause = Cause.OVERFLOW
     largest: float
+    keep: tuple[str, ...] = ()  # the nodes that were seen to cure it by staying in float32
+
+
+@dataclass(frozen=True)
+class MaskOverflows(Finding):
+    """Float16 makes minus infinity of a mask, and a row with nothing else has no softmax."""
+
+    cause = Cause.OVERFLOW
+    lowest: float
+    softmax: str  # the node that makes NaN
+    cure: float | None  # a mask value that was seen to give none
+
+
+@dataclass(frozen=True)
+class OnePassVariance(Finding):
+    cause = Cause.ARITHMETIC
+    role: str
+    ratio: float  # the largest of a row's mean over its standard deviation
+
+
+@dataclass(frozen=True)
+class ApproximateKernel(Finding):
+    cause = Cause.PRECISION
+    role: str
+    op_type: str
+    largest: float  # error
 
 
 class OnlyRounding(Finding):

@@ -64,10 +64,11 @@ def test_the_other_branch_is_written_into_an_if():
     np.testing.assert_allclose(session_dump(cured, inputs)["y"], np.arctan(inputs["x"]), atol=1e-6)
 
 
-def test_a_formula_that_no_node_computes_is_refused():
+def test_a_formula_is_written_as_nodes():
     net = Builder(x=5 * normal(64))
-    with pytest.raises(ValueError, match="cannot be written"):
-        repaired(net.model(net.Relu("act", "x")), net.inputs | {"act_out": np.clip(net.inputs["x"], 0, 6)})
+    clipped = np.clip(net.inputs["x"], 0, 6)
+    cured = repaired(net.model(net.Relu("act", "x")), net.inputs | {"act_out": clipped})
+    np.testing.assert_array_equal(session_dump(cured, net.inputs)["act_out"], clipped)
 
 
 def test_each_fitted_number_must_be_paid_for_by_the_values():

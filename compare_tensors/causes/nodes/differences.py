@@ -18,8 +18,10 @@ from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.model import operators
 from compare_tensors.model.model import inner_nodes
 from compare_tensors.model.network import Network, Node
+from compare_tensors.model.precision import model_precision
 from compare_tensors.replay.edits import Edit, Hypothesis, body_weights
 from compare_tensors.replay.span import Span
+from compare_tensors.replay.steps import Term, Writer
 from compare_tensors.replay.trace import Trace
 from compare_tensors.results import changes
 
@@ -156,9 +158,9 @@ class Counterpart:
         if rewired:
             values = {position: self.trace.given(name) for position, name in rewired.items()}
             yield Edit(node, changes.Rewire("inputs", {at: node.reads[at] for at in rewired}, rewired, values), True)
-        yield from self._body_weight_edits(node, twin)
+        yield from self.body_weight_edits(node, twin)
 
-    def _body_weight_edits(self, node: Node, twin: Node) -> Iterator[Edit]:
+    def body_weight_edits(self, node: Node, twin: Node) -> Iterator[Edit]:
         ours, theirs = body_weights(node.proto), list(map(self.other.network.model.values, body_weights(twin.proto)))
         read = self.trace.network.model.values
         pairs = enumerate(zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ())
@@ -181,7 +183,25 @@ class Counterpart:
                 twin.proto, [each.astype(like) if like and is_float(each) else each for each in theirs]
             )[0]
 
-        return Edit(node, changes.RunOtherNode(node.op_type, twin.op_type, twin.name, opsets), True, function=run)
+        change = changes.RunOtherNode(node.op_type, twin.op_type, twin.name, opsets, steps=self._as_steps(node, twin))
+        return Edit(node, change, True, function=run)
+
+    def _as_steps(self, node: Node, twin: Node) -> changes.Steps | None:
+        """The other model's node on our node's inputs; None if it would mean something else in our model."""
+        network, other = self.trace.network, self.other.network
+        home = operators.domain(twin.proto.domain)
+        data = [str(position) for position, name in enumerate(node.reads) if name and name not in network.fixed]
+        is_alike = network.opsets.get(home) == other.opsets.get(home) and not inner_nodes(twin.proto)
+        if not is_alike or len(data) < len(other.data(twin)) or self.trace.network_precision != model_precision(other):
+            return None
+        writer = Writer(network.opsets.get("", 1), np.dtype(np.float32))
+        with suppress(RunError):
+            inputs = [
+                None if not key else self.other.constant(key) if key in other.fixed else Term(writer, data.pop(0))
+                for key in twin.reads
+            ]
+            writer.like(twin.proto, *inputs)
+        return writer.steps() if writer.nodes else None
 
     def _weights_like(self, ours: np.ndarray) -> Iterator[np.ndarray]:
         fixed = self.other.network.fixed

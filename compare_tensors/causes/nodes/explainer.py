@@ -2,11 +2,14 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
-from compare_tensors.causes.nodes import variants
+from compare_tensors.causes.nodes import formulas, parts, variants
 from compare_tensors.causes.nodes.differences import Counterpart, dumped_weights
+from compare_tensors.causes.nodes.half_runs import HalfRuns
 from compare_tensors.causes.nodes.search import Explanation, Search
+from compare_tensors.causes.verification import LEAST_GAIN
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import epsilon, quiet
 from compare_tensors.replay.edits import Edit, Hypothesis
@@ -23,6 +26,7 @@ WITNESSES = 4  # other tensors on which an explanation is tried
 class Explainer:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self.half_runs = HalfRuns(trace)
         self.fruitless: Counter[str] = Counter()  # searches, by the operator that ends the span
         self._known: dict[Node, tuple[str, list[Edit]]] = {}  # the tensor at which edits were verified, and those
         self._unknown: dict[str, list[Node]] = {}  # a tensor -> the nodes of its span with no edit known at the time
@@ -55,6 +59,8 @@ class Explainer:
         op_type = span.core[-1].op_type
         if found is None and self.fruitless[op_type] < PATIENCE and (is_open or not _is_quiet(span)):
             found = search.inferred(known)
+            if found is None and (fused := _fused(self.trace, span, is_slight)):
+                return fused
             self.fruitless[op_type] += gross and found is None and op_type != "Resize"
         return found and search.completed(found)
 
@@ -78,6 +84,26 @@ class Explainer:
         node = self.trace.network.producer[paired_tensor.name]
         is_large = paired_tensor.added is not None and paired_tensor.added.severity > QUANTIZATION_NOISE
         return paired_tensor.precision == "int8" and node.op_type in variants.FAMILIES[0] and is_large
+
+
+def _fused(trace: Trace, span: Span, is_slight: bool) -> Explanation | None:
+    """A runtime may show a pattern's inner tensors from its plain nodes, and make the last with one fused kernel."""
+    nodes = parts.fusable(trace.network, span.core[-1])
+    inner = {name for node in nodes[1:] for name in node.outputs}
+    starts = trace.span(span.target, inner.__contains__)[1]
+    if inner.isdisjoint(span.given) or not all(name in trace.paired_tensors or name in trace.inputs for name in starts):
+        return None
+    wide = trace.replayable(span.target, inner.__contains__)
+    if wide.before.l2 > LEAST_GAIN * span.before.l2:  # most of its error is that of a fault among the inner nodes
+        return None
+    edits = (
+        replace(edit, pattern=edit.pattern or parts.enclosing(trace.network, nodes, node), is_fused=not edit.pattern)
+        for node in nodes
+        if node in wide.nodes
+        for edit in formulas.alternatives(wide, node)
+        if node is not nodes[0] or edit.reads
+    )
+    return Search(wide, subtle=is_slight).first((edit,) for edit in edits)
 
 
 def _is_quiet(span: Span) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,10 +53,29 @@ def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
     best, least, first = found
     rounding = epsilon("fp32") ** 2 * _squared(wanted[np.isfinite(wanted) & (wanted > MASKED)])
     enough = min(2 * least + rounding, first / 2)
-    for value in _shortened(best):
-        if value != start and (error := residual(value)) is not None and _squared(error) <= enough:
-            return knob.at(value)
-    return knob.at(best)
+    fitting: dict[float, float] = {}
+    for values in _shortened(best):
+        errors = {value: residual(value) for value in values if value != start}
+        squares = {value: _squared(error) for value, error in errors.items() if error is not None}
+        if fitting := {value: squared for value, squared in squares.items() if squared <= enough}:
+            break
+    chosen, allowed = min(fitting, key=fitting.__getitem__, default=best), _allowed(residual, start, best, enough)
+    return tuple(replace(edit, change=replace(edit.change, allowed=allowed)) for edit in knob.at(chosen))  # type: ignore[call-arg]
+
+
+def _allowed(residual: Residual, start: float, best: float, enough: float) -> tuple[float, float]:
+    """The numbers that move the result from the best one's by no more than noise does, going by the slope."""
+    step, centre = abs(start - best) / 8, residual(best)
+
+    def reach(sign: int) -> float:
+        if centre is None or (moved := residual(best + sign * step)) is None:
+            return 0.0
+        return step * math.sqrt(enough / squared) if (squared := _squared(moved - centre)) else math.inf
+
+    above = reach(1)
+    if may_be_epsilon(start):
+        return max(best - above, 0.0), best + above
+    return best - reach(-1), best + above
 
 
 def _telling_places(span: Span, applied: Hypothesis) -> np.ndarray | slice:
@@ -110,9 +129,10 @@ def _damped(residual: Residual, near: float, value: float, least: float, tries: 
     return value, error
 
 
-def _shortened(value: float) -> list[float]:
+def _shortened(value: float) -> list[list[float]]:
+    """By their number of digits."""
     decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
-    return list(dict.fromkeys([0.0, float(f"{decade:.1g}"), *(float(f"{value:.{n}g}") for n in range(1, 8))]))
+    return [[0.0, float(f"{decade:.1g}")], *([float(f"{value:.{digits}g}")] for digits in range(1, 8))]
 
 
 def _squared(values: np.ndarray) -> float:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
-from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.verification import LEAST_GAIN, is_verified
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, quiet
 from compare_tensors.noise.propagation import APPROXIMATION, approximation_bound
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
+from compare_tensors.results import changes
 from compare_tensors.results.changes import Plain, ReplaceOperator, Setting
 from compare_tensors.results.findings import Cause
 
 EPSILON_BELOW = 1e-2  # a positive term that is smaller than this is there to keep a divisor from zero
 NEARLY_ALL = 1000  # a fall in the error that no rounding gives
 DECADES_BELOW = 0.1  # from here up, a power of ten is as likely to be a scale as an epsilon
+OMISSIONS = (changes.IgnoreAttribute, changes.IgnoreInput, changes.SkipNode, changes.Overflow)
 
 
 def settles(span: Span, edits: Hypothesis, after: Miss) -> bool:
@@ -25,6 +26,7 @@ def settles(span: Span, edits: Hypothesis, after: Miss) -> bool:
         after,
         _bounds(span, edits),
         fitted=len({edit.change.number for edit in edits if edit.is_fitted}),
+        is_guess=any(map(_is_guess, edits)),
         masks=span.target in span.network.masks,
         is_foretold=is_stated and span.precision in HALF_PRECISIONS,
     )
@@ -42,7 +44,7 @@ def _bounds(span: Span, edits: Hypothesis) -> Iterator[Miss]:
 
 def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful: bool) -> bool:
     """Whether edits that settle it are no other fault in disguise, and no rounding."""
-    if any(_is_disguise(span, edit) for edit in edits) or _is_roundabout(edits) or _is_vacuous(span, edits):
+    if any(_is_disguise(span, edit) for edit in edits):
         return False
     may_be_rounding = is_doubtful or (len(edits) > 1 and span.precision in HALF_PRECISIONS)
     if may_be_rounding and _only_tips(span, edits, after):
@@ -65,10 +67,15 @@ def _outweighs_noise(span: Span, edits: Hypothesis, after: Miss, subtle: bool) -
     )
 
 
-def _is_vacuous(span: Span, edits: Hypothesis) -> bool:
-    """Many operators give nothing but zeros, so zeros do not say which one ran."""
-    is_guess = any(edit.cause is Cause.OPERATOR and not edit.stated for edit in edits)
-    return is_guess and is_float(span.wanted) and not span.wanted.any()
+def _is_guess(edit: Edit) -> bool:
+    """Runtimes seldom mistake one operator for another, while on poor data many operators agree."""
+    return isinstance(edit.change, ReplaceOperator) and not edit.stated
+
+
+def unlikeliness(edits: Hypothesis) -> tuple[int, int, int]:
+    """Ranks explanations that fit alike. People choose round numbers, faults are few, and most leave something out."""
+    ranks = (0 if isinstance(edit.change, OMISSIONS) or edit.stated else 2 if _is_guess(edit) else 1 for edit in edits)
+    return sum(map(_is_odd, edits)), len(edits), sum(ranks)
 
 
 def _only_tips(span: Span, edits: Hypothesis, after: Miss) -> bool:
@@ -96,14 +103,6 @@ def _is_plain_swap(span: Span, edit: Edit) -> bool:
     return edit.cause is Cause.OPERATOR and span.network.fixed.isdisjoint(edit.node.reads)
 
 
-def _is_roundabout(edits: Hypothesis) -> bool:
-    """Dividing by one fitted number is multiplying by another, and subtracting is adding."""
-    fitted = {edit.node for edit in edits if edit.is_fitted}
-    changes = (edit.change for edit in edits if edit.node in fitted)
-    swaps = ({change.name, change.theirs} for change in changes if isinstance(change, ReplaceOperator))
-    return any(swap in ({"Mul", "Div"}, {"Add", "Sub"}) for swap in swaps)
-
-
 def may_be_epsilon(value: Plain) -> bool:
     return isinstance(value, float) and 0 < value < EPSILON_BELOW
 
@@ -120,7 +119,7 @@ def is_telling(edit: Edit) -> bool:
     return _is_epsilon(edit) and _is_decade(value)
 
 
-def is_odd(edit: Edit) -> bool:
+def _is_odd(edit: Edit) -> bool:
     """Whether it sets a number that nobody would have chosen, outright or as a multiple of the model's."""
     change = edit.change
     if not isinstance(change, Setting) or (value := change.number) is None:

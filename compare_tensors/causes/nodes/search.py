@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 from compare_tensors.backends.runtime import is_float
-from compare_tensors.causes.nodes import proof, variants
+from compare_tensors.causes.nodes import proof, rivals, variants
 from compare_tensors.causes.nodes.fitting import Knob, fit
+from compare_tensors.causes.nodes.rivals import Explanation
 from compare_tensors.causes.verification import LEAST_GAIN
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import Miss, quiet
@@ -19,23 +20,23 @@ from compare_tensors.results.findings import Cause
 WORK = 1_500_000_000  # values computed in the search for one span's cause
 WIDTHS = (3, 1)  # partial explanations followed up in looking for a second fault in one span, and for a third
 RIVALS_WORK = WORK // 10  # spent on other explanations once one is found
+SAME_NODES_WORK = WORK // 30  # and then on others at its own nodes
 REFITS = 8
 HELPFUL = 0.95  # of the error before, for a partial explanation to be followed up
 CONVERGED = 0.9  # of the error before a round of refits, above which no more are made
 NEEDLESS = 1.5  # times the error, up to which an edit can be left out
 MOST_COMBINED = 12  # values of each attribute
-PROPOSED = (Cause.ATTRIBUTE, Cause.WEIGHTS, Cause.OPERATOR, Cause.INPUTS, Cause.ROUNDING)  # in this order
+PROPOSED = (
+    Cause.OVERFLOW,
+    Cause.ATTRIBUTE,
+    Cause.WEIGHTS,
+    Cause.OPERATOR,
+    Cause.INPUTS,
+    Cause.ROUNDING,
+)
 LIKELY_FIRST = ("Resize", "Pool", "Normalization", "Gelu", "Erf", "Softmax", "Space", "Pad", "Relu", "Sample")
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Explanation:
-    edits: Hypothesis
-    after: Miss
-    # For an edited node, the others at which an equally likely change gives the same values.
-    rivals: Mapping[Node, set[Node]] = field(default_factory=dict)
 
 
 class Search:
@@ -49,6 +50,7 @@ class Search:
         self.span, self.subtle, self.is_doubtful, self.refutes = span, subtle, subtle or excused, refutes
         self.limit = span.work + (WORK // 3 if self.is_doubtful else WORK)
         self._knobs: dict[Edit, Knob] = {}  # of each fitted edit
+        self._choices = cache(lambda node: list(variants.choices(span, node, subtle)))
         self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
 
     def stated(self, edits: Hypothesis) -> Explanation | None:
@@ -70,22 +72,38 @@ class Search:
                     after = self._miss(edits)
                     if found := self._accepted(edits, after):
                         if len(self.nodes) == 1:
-                            return found
+                            return self.singled_out([found])
                         settled.append(found)
                         self.limit = min(self.limit, self.span.work + RIVALS_WORK)
                     elif after.l2 < HELPFUL * start.after.l2 and not proof.settles(self.span, edits, after):
                         helpful.append(Explanation(edits, after))
             if settled:
-                return _likeliest(settled)
+                return self.singled_out(settled)
             # A fitted number can shrink any error, so the best choices are followed up beside the best fit.
             helpful.sort(key=lambda each: each.after.l2)
             chosen = [each for each in helpful if each.edits[-1].change.number is None]
             fits = [each for each in helpful if each.edits[-1].change.number is not None]
             starts = list(map(self._refitted, chosen[:width] + fits[:2]))
             if settled := [found for each in starts if (found := self._accepted(each.edits, each.after))]:
-                return _likeliest(settled)
+                return self.singled_out(settled)
             starts.sort(key=lambda each: each.after.l2)
-        return None if self.is_doubtful else self.first(self._combined())
+        found = None if self.is_doubtful else self.first(self._combined())
+        return found and self.singled_out([found])
+
+    def singled_out(self, settled: Sequence[Explanation]) -> Explanation:
+        """The likeliest of these and of all that does as well at the same nodes, with the others as its rivals."""
+        first = rivals.likeliest(settled)
+        self.limit = self.span.work + SAME_NODES_WORK
+        alike: dict[Hashable, list[Node]] = {}
+        for node in dict.fromkeys(edit.node for edit in first.edits if not edit.stated):
+            alike.setdefault(tuple(edit.change.kind for edit in first.edits if edit.node is node), []).append(node)
+        found = list(settled)
+        for nodes in alike.values():
+            rest = tuple(edit for edit in first.edits if edit.node not in nodes or edit.stated)
+            for more in self._proposals(rest, self.span.before, nodes):
+                if other := self._accepted(rest + more, self._miss(rest + more)):
+                    found.append(other)
+        return rivals.ranked(found, quiet(self.span.precision))
 
     def completed(self, found: Explanation) -> Explanation:
         """What is left may pass for noise and yet be a second fault, if one more telling change removes most of it."""
@@ -120,12 +138,15 @@ class Search:
                 break
         return partial
 
-    def _proposals(self, applied: Hypothesis, error: Miss) -> Iterator[Hypothesis]:
-        def is_new(edits: Hypothesis) -> bool:
-            return set(map(_subject, applied)).isdisjoint(map(_subject, edits))
+    def _proposals(self, applied: Hypothesis, error: Miss, at: Sequence[Node] = ()) -> Iterator[Hypothesis]:
+        """With `at`, only those that change all of these nodes and no other."""
 
-        choices = [edit for node in self.nodes for edit in variants.choices(self.span, node, self.subtle)]
-        knobs = self._all_knobs if error.l2 < math.inf else []
+        def is_new(edits: Hypothesis) -> bool:
+            return set(map(_subject, applied)).isdisjoint(map(_subject, edits)) and len(edits) >= len(at)
+
+        nodes = at or self.nodes
+        choices = [edit for node in nodes for edit in self._choices(node)]
+        knobs = self._knobs_of(nodes) if error.l2 < math.inf else []
         for cause in PROPOSED:
             edits = [edit for edit in choices if edit.cause is cause]
             groups = _grouped(edits, edits)
@@ -139,10 +160,9 @@ class Search:
                 if proposal and is_new(proposal):
                     yield proposal
 
-    @property
-    def _all_knobs(self) -> list[Knob]:
+    def _knobs_of(self, nodes: Sequence[Node]) -> list[Knob]:
         """An epsilon is the likeliest to be wrong, and comes first."""
-        dials = [dial for node in self.nodes for dial in variants.dials(self.span, node)]
+        dials = [dial for node in nodes for dial in variants.dials(self.span, node)]
         knobs = map(Knob, _grouped(dials, [dial.edit(0.0) for dial in dials]))
         return sorted(knobs, key=lambda knob: not proof.may_be_epsilon(knob.dials[0].value))
 
@@ -181,19 +201,6 @@ class Search:
         edits = fit(self.span, knob, applied) if self.span.work <= self.limit and is_float(self.span.wanted) else ()
         self._knobs |= dict.fromkeys(edits, knob)
         return edits
-
-
-def _likeliest(found: Sequence[Explanation]) -> Explanation:
-    """A factor before a normalisation is also another epsilon in it. People choose round numbers, and few faults."""
-
-    def oddness(each: Explanation) -> tuple[int, int]:
-        return sum(map(proof.is_odd, each.edits)), len(each.edits)
-
-    best = min(found, key=oddness)
-    chosen = {edit.node for edit in best.edits}
-    others = [{edit.node for edit in each.edits} for each in found if oddness(each) == oddness(best)]
-    rivals = {node: {rival for nodes in others if node not in nodes for rival in nodes - chosen} for node in chosen}
-    return Explanation(best.edits, best.after, rivals)
 
 
 def _is_likely(edits: Hypothesis) -> bool:

@@ -23,7 +23,7 @@ from compare_tensors.results.node_findings import InnerNode
 SWITCHES = operators.named(
     "ceil_mode count_include_pad antialias exclude_outside align_corners transA transB keepdims exclusive reverse "
     "largest fmod upper allowzero linear_before_reset input_forget is_causal unidirectional interleaved saturate "
-    "noop_with_empty_axes storage_order"
+    "noop_with_empty_axes storage_order select_last_index"
 )
 GRIDS = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
 CHOICES: Mapping[str, tuple] = {
@@ -69,7 +69,17 @@ SCALAR_READERS = ("Add", "Sub", "Mul", "Div", "Pow", "Clip", "Max", "Min", "Pad"
 UNFITTED = ("momentum", "seed", "ratio")
 MOST_TRIPS = 33  # of a Loop, up to which every count is tried
 NO_LIMIT = 2**31  # a trip count from which it stands for none
-RECURRENT_INPUTS = (4, 5, 6)  # the sequence lengths and the initial states
+# The positions of the inputs that a runtime can ignore and still run.
+OPTIONAL_INPUTS = {
+    **dict.fromkeys(("LSTM", "GRU"), (4, 5, 6, 7)),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "Pad"), (2,)),
+    **dict.fromkeys(("MatMulInteger", "ConvInteger"), (2, 3)),
+    "RNN": (4, 5),
+    "Clip": (1, 2),
+    "Attention": (3,),
+}
+NEUTRAL = {"pads": 0, "output_padding": 0, "strides": 1, "dilations": 1}  # of each entry, if the attribute is left out
+ESSENTIAL = operators.named("kernel_shape group to hidden_size blocksize stash_type")
 MOST_VARIANTS = 128  # of one attribute
 
 
@@ -144,6 +154,8 @@ def _rank(span: Span, proto: onnx.NodeProto) -> int:
 
 def _attribute_choices(span: Span, proto: onnx.NodeProto, subtle: bool) -> Iterator[Change]:
     attributes = span.network.attributes(proto)
+    omissions = {change.name: change for change in ignored(span, proto)}
+    yield from (change for change in omissions.values() if not subtle or isinstance(change.ours, float))
     for name, ours in sorted(attributes.items()):
         if subtle and name != "approximate" and proto.op_type not in operators.SAMPLERS:
             continue
@@ -155,9 +167,22 @@ def _attribute_choices(span: Span, proto: onnx.NodeProto, subtle: bool) -> Itera
         else:
             ours, others = _other_values(proto.op_type, name, ours, _rank(span, proto))
         for theirs in itertools.islice(others, MOST_VARIANTS):
-            if theirs != ours:
+            if name in omissions and theirs == omissions[name].theirs:
+                yield from (omissions[name],) if subtle else ()
+            elif theirs != ours:
                 yield SetAttribute(name, ours, theirs, also)
     yield from () if subtle else _undilated(attributes.get("dilations") or [], attributes.get("pads") or [])
+
+
+def ignored(span: Span, proto: onnx.NodeProto) -> Iterator[changes.IgnoreAttribute]:
+    stated = span.network.attributes(proto)
+    defaults = span.network.attributes(onnx.NodeProto(op_type=proto.op_type, domain=proto.domain))
+    for name in (attribute.name for attribute in proto.attribute if attribute.name not in ESSENTIAL):
+        ours, default = stated[name], defaults.get(name)
+        if name in NEUTRAL and isinstance(ours, list):
+            default = [NEUTRAL[name]] * len(ours)
+        if isinstance(ours, int | float | str | list) and ours != default and name not in UNFITTED:
+            yield changes.IgnoreAttribute(name, ours, default)
 
 
 def _other_values(op_type: str, name: str, ours: Plain, rank: int) -> tuple[Plain, Iterable[Plain]]:
@@ -241,13 +266,13 @@ def _siblings(span: Span, proto: onnx.NodeProto) -> Iterator[changes.ReplaceOper
 
 
 def _input_choices(span: Span, node: Node) -> Iterator[Change]:
+    for at in (at for at in OPTIONAL_INPUTS.get(node.op_type, ()) if any(node.reads[at : at + 1])):
+        yield changes.IgnoreInput(node.reads[at], at, node.op_type)
     first = 1 if node.op_type == "Where" else 0
     if node.op_type in ("Sub", "Div", "Pow", "MatMul", "Concat", "Where") and len(node.reads) > first + 1:
         yield changes.ReverseInputs("order", first)
     elif node.op_type == "If":
         yield changes.SwapBranches("condition")
-    elif node.op_type in weights.GATES:
-        yield from (changes.IgnoreInput(node.reads[at], at) for at in RECURRENT_INPUTS if any(node.reads[at : at + 1]))
     elif node.op_type == "Loop" and (count := span.operand(node, 0)) is not None and count.size == 1:
         trips, stacked = count.item(), span.wanted.shape[:1]  # a scan output has a row for each trip
         for theirs in dict.fromkeys((trips - 1, trips + 1, *stacked, *range(min(trips + 3, MOST_TRIPS)), 2 * trips)):

@@ -8,10 +8,11 @@ from contextlib import suppress
 import numpy as np
 
 from compare_tensors.backends.runtime import Value, is_array, is_float
+from compare_tensors.causes.nodes.parts import LONGEST_PATTERN
 from compare_tensors.core.tensor import Shape
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
-from compare_tensors.noise.distance import epsilon, miss
+from compare_tensors.noise.distance import epsilon, miss, size
 from compare_tensors.replay.edits import Edit, operands
 from compare_tensors.replay.span import Span
 from compare_tensors.results import changes
@@ -19,9 +20,11 @@ from compare_tensors.results.changes import (
     BiasSlip,
     Change,
     ChangeBias,
+    OffsetWeight,
     Plain,
     RearrangeWeight,
     ReorderGates,
+    SiblingWeights,
     WeightLayout,
 )
 
@@ -35,6 +38,8 @@ KERNEL_LAYOUTS = (
     WeightLayout.KERNEL_FIRST,
 )
 SMALLEST_MATRIX, COLOURS = 2 * 2, 3
+ROUNDINGS = 4  # by which two stored copies of one weight may differ
+MOST_SIBLINGS = 4
 FEW = 8  # values, up to which a weight is a constant that can be shown whole
 
 
@@ -48,7 +53,63 @@ def choices(span: Span, node: Node) -> Iterator[Change]:
     for position, name in floats.items():
         if BIAS_AT.get(node.op_type) == position:
             yield ChangeBias(name, position, BiasSlip.LEFT_OUT)
+        if _is_gain(node, position, span.shape(name) or ()):
+            yield from (OffsetWeight(name, position, offset) for offset in (1, -1))
         yield from _rearrangements(name, position, span.shape(name) or ())
+    yield from _sibling_weights(span, node, floats)
+
+
+def _is_gain(node: Node, position: int, shape: Shape) -> bool:
+    is_vector = math.prod(shape) == max(shape, default=0) > 1
+    return is_vector and (node.op_type == "Mul" or ("Normalization" in node.op_type and position == 1))
+
+
+def _sibling_weights(span: Span, node: Node, floats: Mapping[int, str]) -> Iterator[SiblingWeights]:
+    """Gate and up, or query, key and value, in each other's place."""
+    network = span.network
+    if node.op_type not in ("MatMul", "Gemm", "Conv") or 1 not in floats:
+        return
+
+    def shapes(other: Node) -> list[Shape | None]:
+        return [span.shape(name) or network.declared(name).lengths for name in other.reads[1:]]
+
+    readers = (other for other in network.consumers[node.reads[0]] if other.op_type == node.op_type)
+    siblings = [other for other in readers if network.data(other) == [node.reads[0]] and shapes(other) == shapes(node)]
+    for other in siblings if node in siblings and len(siblings) <= MOST_SIBLINGS else ():
+        if other is not node:
+            first, second = sorted(map(siblings.index, (node, other)))
+            values = _Constants(span, {position: other.reads[position] for position in floats})
+            is_gated = len(siblings) == 2 and not _products_after(span, node).isdisjoint(_products_after(span, other))
+            yield SiblingWeights(floats[1], 1, other.name, values, (first, second, len(siblings)), is_gated)
+
+
+class _Constants(Mapping[int, np.ndarray]):
+    """Read when they are tried, since a long span has all of a model's weights to offer. Stored as a plain dict."""
+
+    def __init__(self, span: Span, names: Mapping[int, str]) -> None:
+        self.backend, self.names = span.backend, names
+
+    def __getitem__(self, position: int) -> np.ndarray:
+        return self.backend.constant(self.names[position])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __reduce__(self) -> tuple:
+        return dict, (dict(self),)
+
+
+def _products_after(span: Span, node: Node) -> set[Node]:
+    """The Mul nodes that its result reaches before any heavy node."""
+    found, pending = set[Node](), [node]
+    while pending and len(found) < LONGEST_PATTERN:
+        readers = {reader for name in pending.pop().outputs for reader in span.network.consumers[name]}
+        pending += (light := [each for each in readers - found if each.op_type not in operators.HEAVY])
+        found.update(light)
+    return {each for each in found if each.op_type == "Mul"}
 
 
 def _gate_orders(node: Node, weights: Mapping[int, str]) -> Iterator[ReorderGates]:
@@ -75,7 +136,10 @@ def _rearrangements(name: str, position: int, shape: Shape) -> Iterator[Rearrang
 
 def _same_as(
     node: Node, position: int, ours: np.ndarray, theirs: np.ndarray, within: float
-) -> RearrangeWeight | ReorderGates | None:
+) -> RearrangeWeight | ReorderGates | OffsetWeight | None:
+    for offset in (1, -1) if is_float(ours) and _is_gain(node, position, ours.shape) else ():
+        if miss(ours + ours.dtype.type(offset), theirs).l2 <= within:
+            return OffsetWeight(node.reads[position], position, offset)
     ranges = [np.array([side.min(), side.max()]) for side in (ours, theirs)]  # which no rearrangement changes
     if not is_float(ours) or miss(ranges[1], ranges[0]).l2 > within:
         return None
@@ -88,25 +152,45 @@ def _same_as(
     return None
 
 
-def weight_edit(node: Node, position: int, ours: Value, theirs: Value, precision: str) -> Edit | None:
-    """A stated edit; None if the two differ by no more than rounding."""
+def weight_edit(
+    node: Node, position: int, ours: Value, theirs: Value, precision: str, by_element: bool = False
+) -> Edit | None:
+    """A stated edit; None if the two differ by no more than rounding, as a whole or `by_element`."""
     if not is_array(theirs):
         return None
     if ours is None:
         return Edit(node, changes.AddWeight(f"input {position}", position, theirs), stated=True)
     with np.errstate(all="ignore"):
         theirs = np.asarray(theirs, ours.dtype, order="C")
-    name, error, rounding = node.reads[position], miss(theirs, ours).l2, 4 * epsilon(precision)
-    if error <= (rounding if is_float(ours) else 0):
+    name, error = node.reads[position], miss(theirs, ours).l2
+    rounding = ROUNDINGS * epsilon(precision) if is_float(ours) else 0
+    if error <= (0 if by_element else rounding):
+        return None
+    changed = _beyond(ours, theirs, rounding) if ours.shape == theirs.shape else None
+    if by_element and changed is not None and not changed.any():
         return None
     if max(ours.size, theirs.size) <= FEW:
         change: Change = changes.SetConstant(name, _plain_values(ours), _plain_values(theirs), position, theirs)
-    elif ours.shape != theirs.shape:
+    elif changed is None:
         change = changes.ReplaceWeight(name, position, theirs, old_shape=ours.shape)
     else:
-        changed, same_as = int(np.count_nonzero(ours != theirs)), _same_as(node, position, ours, theirs, rounding)
-        change = changes.ReplaceWeight(name, position, theirs, changed, error, same_as=same_as)
+        same_as, rows = _same_as(node, position, ours, theirs, rounding), _rows(changed)
+        change = changes.ReplaceWeight(name, position, theirs, int(changed.sum()), error, same_as=same_as, rows=rows)
     return Edit(node, change, stated=True)
+
+
+def _beyond(ours: np.ndarray, theirs: np.ndarray, rounding: float) -> np.ndarray:
+    """Where they differ by more than rounding, of each value and of a typical one: converters flush the tiniest."""
+    if not rounding:
+        return np.asarray(ours != theirs)
+    ours, theirs = (side.astype(f"f{max(side.itemsize, 4)}", copy=False) for side in (ours, theirs))
+    return np.asarray(~np.isclose(theirs, ours, rounding, rounding * size(ours, False) / 2, equal_nan=True))
+
+
+def _rows(changed: np.ndarray) -> range | None:
+    rows = np.flatnonzero(changed.reshape(len(changed), -1).any(1))
+    is_part = changed.ndim == 2 and len(rows) > 0 and rows[-1] - rows[0] < len(changed) // 2
+    return range(rows[0], rows[-1] + 1) if is_part else None
 
 
 def _plain_values(values: np.ndarray) -> Plain:

@@ -14,6 +14,8 @@ from compare_tensors.results.changes import BiasSlip, Change, Formula, Plain, We
 from compare_tensors.results.findings import Cause, Finding, Worded
 
 SHOWN_VALUES = 8  # of an attribute that is a tensor
+SHOWN_RIVALS = 2
+SHARP = 1e-3  # relative; a number that the values fix more loosely than this is given as "about"
 TORCH_GATES = ("ifco", "rzh")
 _LAYOUTS = {
     WeightLayout.TRANSPOSED: "transposed",
@@ -40,36 +42,135 @@ _FORMULAS = {  # the operator that it amounts to, if another, and what it does
     Formula.UNCENTRED: ("RMSNormalization", "does not subtract the mean"),
     Formula.UNBIASED_VARIANCE: ("", "divides the variance by n - 1"),
     Formula.EPSILON_OUTSIDE: ("", "adds epsilon after the square root"),
+    Formula.CENTRED: ("LayerNormalization", "subtracts the mean, as a LayerNorm does and an RMS norm does not"),
+    Formula.SINGLE_AXIS_SOFTMAX: ("Softmax of opset 13", "takes it over this axis alone, as from opset 13 on"),
+    Formula.ZERO_OVER_ZERO: ("", "gives 0 where this Div makes NaN of 0 / 0"),
+    Formula.WHOLE_KERNEL_DIVISOR: ("", "takes the whole kernel as the divisor, even where a window overhangs the end"),
+    Formula.PAD_NOT_COUNTED: ("", "leaves the Pad's zeros out of the divisor, as if folded without count_include_pad"),
+    Formula.PAD_NOT_COMPARED: ("", "leaves the Pad's values out of the maximum, as if it were folded into the pool"),
+    Formula.PADS_WITH_ZEROS: ("", "pads with zeros, which win over negative values"),
+    Formula.SCATTER_ADDS: ("", "adds the updates, repeated indices included, where this scatter overwrites"),
+    Formula.SCATTER_MULTIPLIES: ("", "multiplies by the updates, where this scatter overwrites"),
+    Formula.SCATTER_KEEPS_LARGEST: ("", "keeps the largest value at each index, where this scatter overwrites"),
+    Formula.SCATTER_KEEPS_SMALLEST: ("", "keeps the smallest value at each index, where this scatter overwrites"),
+    Formula.PLAIN_EXP: ("", "takes exp of the input as it is, and that overflows or underflows"),
+    Formula.LOG_OF_SOFTMAX: ("", "takes the log of a softmax, which underflows to zero"),
+    Formula.INT32_WRAPS: ("", "holds int64 values in 32 bits, where they wrap around"),
+    Formula.INT32_SATURATES: ("", "holds int64 values in 32 bits, where they saturate"),
+    Formula.INTEGERS_AS_FLOATS: ("", "holds int64 values as float32, which rounds those above 2^24"),
+    Formula.CAST_SATURATES: ("", "saturates the values that do not fit the new type"),
+    Formula.INT16_PAIRS: ("", "adds pairs of products in 16 bits, where they saturate, as x86 does without VNNI"),
+    Formula.MASKED_ROWS_ZERO: ("", "gives zeros for the rows that are fully masked"),
+    Formula.MASKED_ROWS_NAN: ("", "gives NaN for the rows that are fully masked"),
+    Formula.MASKED_ROWS_UNIFORM: ("", "spreads the rows that are fully masked evenly over all keys"),
+    Formula.CAUSAL: ("", "applies a causal mask, which is missing here"),
+    Formula.MASK_LATER: ("", "has the mask off by one, towards the later keys"),
+    Formula.MASK_EARLIER: ("", "has the mask off by one, towards the earlier keys"),
+    Formula.MASK_TRANSPOSED: ("", "has the mask transposed"),
+    Formula.MASK_INVERTED: ("", "has the mask inverted"),
+    Formula.HEADS_TILED: ("", "has the shared heads tiled (0, 1, 0, 1), not repeated (0, 0, 1, 1)"),
+    Formula.HEADS_REPEATED: ("", "has the shared heads repeated (0, 0, 1, 1), not tiled (0, 1, 0, 1)"),
+    Formula.ROTARY_INTERLEAVED: ("", "has the rotary pairs interleaved; the other side splits each head in halves"),
+    Formula.ROTARY_HALVES: ("", "splits each head in halves for the rotary pairs; the other side interleaves them"),
+    Formula.ROTARY_BACKWARDS: ("", "turns the rotary pairs the other way"),
+    Formula.ROTARY_LEFT_OUT: ("", "leaves out the rotary embedding"),
 }
-_RECURRENT_INPUTS = {4: "sequence lengths", 5: "initial hidden state", 6: "initial cell state"}
+_RECURRENT_INPUTS = {4: "sequence lengths", 5: "initial hidden state", 6: "initial cell state", 7: "peepholes"}
+_OPTIONAL_INPUTS = {
+    "Clip": {1: "lower bound", 2: "upper bound"},
+    "Pad": {2: "value to pad with"},
+    "Attention": {3: "mask"},
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT_INPUTS),
+}
+_PARTS = {
+    found.Part.ATTENTION_SCALE: "the attention scale",
+    found.Part.ATTENTION_MASK: "the attention mask",
+    found.Part.EPSILON: "the epsilon",
+    found.Part.BIAS: "the bias",
+    found.Part.CENTRING: "the subtraction of the mean, as an RMS norm does",
+}
 
 
 class _Terms(NamedTuple):
     phrase: str = ""  # follows "the candidate", where the two values do not say it
     ours: Plain = None
     theirs: Plain = None
+    subject: str = ""  # what has these values, if its name does not say
+    shown: str = ""  # `theirs`, as far as it is known
 
 
 @worded.register
 def _edited(finding: found.Edited) -> Worded:
-    name, terms = finding.change.name, _terms(finding.change)
-    if isinstance(finding, found.SameAsSkipped):
-        terms = terms._replace(phrase=f"computes what skipping this {name} gives")
-    elif isinstance(finding, found.BoundNotReached):
-        beyond = f"{'at least' if finding.is_upper else 'at most'} about {number(finding.reached)}"
-        phrase = f"does not clip at {_spelled(terms.ours)}: its bound {printable(name)} is {beyond}, if it has one"
-        terms = _Terms(phrase, terms.ours)
-    words = _sentence(finding, finding.role, name, terms, finding.stated)
+    words = _claim(finding)
+    equals, rivals = ([_rival(finding, other) for other in others] for others in (finding.equals, finding.rivals))
+    summary = f"{words.summary}; or else {equals[0]}" if equals else words.summary
+    evidence, params = words.evidence, dict(words.params)
+    if rest := equals[1:] + rivals:
+        more = f"; and {len(rest) - SHOWN_RIVALS} more" if rest[SHOWN_RIVALS:] else ""
+        evidence += f" The same values come if {'; or if '.join(rest[:SHOWN_RIVALS])}{more}."
+    if equals or rivals:
+        params["rivals"] = equals + rivals
+    return replace(words, summary=summary, evidence=evidence, params=params)
+
+
+def _rival(finding: found.Edited, other: found.Edited) -> str:
+    place = "" if other.tensor == finding.tensor else f", at {shortened(printable(other.tensor))}"
+    return _claim(other).summary + place
+
+
+def _claim(finding: found.Edited) -> Worded:
+    change = finding.change
+    words = _sentence(finding, finding.role, change.name, _edit_terms(finding), finding.stated)
+    if isinstance(change, changes.IgnoreAttribute) and change.theirs is not None and finding.role == "candidate":
+        words = replace(words, summary=f"{words.summary}, as if the attribute were ignored")
+    if isinstance(change, changes.Setting) and change.allowed:
+        evidence = words.evidence
+        if _is_loose(finding):
+            evidence += f" The values allow {number(change.allowed[0], 3)} to {number(change.allowed[1], 3)}."
+        words = replace(words, evidence=evidence, params={**words.params, "range": list(change.allowed)})
+    if finding.is_fused:
+        words = replace(words, summary=f"in one fused kernel for these nodes, {words.summary}")
     if finding.inner is None:
         return words
     summary = f"in its body, at {printable(finding.inner.name)}: {words.summary}"
     return replace(words, summary=summary, params={**words.params, "inner_node": finding.inner.name})
 
 
+def _edit_terms(finding: found.Edited) -> _Terms:
+    change, terms = finding.change, _terms(finding.change)
+    if isinstance(finding, found.BoundNotReached):
+        beyond = f"{'at least' if finding.is_upper else 'at most'} about {number(finding.reached)}"
+        bound = f"its bound {printable(change.name)} is {beyond}, if it has one"
+        return _Terms(f"does not clip at {_spelled(terms.ours)}: {bound}", terms.ours)
+    if isinstance(change, changes.SkipNode) and finding.part:
+        return terms._replace(phrase=f"leaves out {_PARTS[finding.part]}")
+    if isinstance(finding, found.SameAsSkipped):
+        return terms._replace(phrase=f"computes what skipping this {change.name} gives")
+    if isinstance(change, changes.SetConstant) and finding.part in (found.Part.ATTENTION_SCALE, found.Part.EPSILON):
+        terms = terms._replace(subject=f"{_PARTS[finding.part]} ({shortened(printable(change.name))})")
+    if not isinstance(change, changes.Setting) or not change.allowed or not _is_loose(finding):
+        return terms
+    low, high = change.allowed
+    if low == 0 and high < math.inf:  # an epsilon, which people choose by its decade
+        decade = 10.0 ** math.floor(math.log10(high))
+        return terms._replace(shown=f"about {number(max(decade, change.number or 0))} or less")
+    return terms._replace(shown=f"about {_spelled(terms.theirs)}")
+
+
+def _is_loose(finding: found.Edited) -> bool:
+    change = finding.change
+    if not isinstance(change, changes.Setting) or not change.allowed or not isinstance(change.ours, float):
+        return False
+    low, high = change.allowed
+    return low == 0 < high or high - low > 2 * SHARP * abs(change.number or change.ours)
+
+
 @worded.register
 def _folded(finding: found.FoldedWeights) -> Worded:
     first = finding.edits[0]
     phrase = f"has these nodes folded into weights that differ from what {printable(first.change.name)} gives"
+    if as_if := finding.as_if:
+        phrase = f"has these nodes folded as if {as_if.name} were {_spelled(as_if.theirs)}, not {_spelled(as_if.ours)}"
     return _sentence(finding, first.role, first.change.name, _terms(first.change)._replace(phrase=phrase), True)
 
 
@@ -99,8 +200,40 @@ def _overflow(finding: found.NodeOverflows) -> Worded:
     reach = f"reach {number(finding.largest)}," if math.isfinite(finding.largest) else "go"
     summary = f"it overflows float16: its values {reach} beyond 65504"
     evidence = "That accounts for the values that are not finite on the float16 side."
-    params = {"type": "float16", "largest": finding.largest}
-    return Worded(finding.cause, summary, params, evidence, "Keep it in float32.")
+    params = {"type": "float16", "largest": finding.largest, "keep_in_float32": list(finding.keep)}
+    names = listed(list(map(printable, finding.keep)), SHOWN_VALUES)
+    fix = f"Keep {names} in float32. Run that way, with the rest in float16, the outputs are right."
+    return Worded(finding.cause, summary, params, evidence, fix if finding.keep else "")
+
+
+@worded.register
+def _mask_overflow(finding: found.MaskOverflows) -> Worded:
+    summary = (
+        f"the mask value {number(finding.lowest)} overflows float16 to -inf, "
+        f"so {printable(finding.softmax)} makes NaN of the rows that are fully masked"
+    )
+    evidence = "Run with the mask in float16, the same values are NaN."
+    fix = "" if finding.cure is None else f"Mask with {finding.cure:g}. Run that way, no value is NaN."
+    return Worded(finding.cause, summary, {"type": "float16", "lowest": finding.lowest}, evidence, fix)
+
+
+@worded.register
+def _one_pass(finding: found.OnePassVariance) -> Worded:
+    summary = (
+        f"the {finding.role} loses the variance to cancellation, as E[x^2] - E[x]^2 does "
+        f"when the mean is {number(finding.ratio, 2)} times the spread"
+    )
+    evidence = "Each row is right but for its variance, which is off by as much as rounding E[x^2] can make it."
+    return Worded(finding.cause, summary, {"mechanism": "one-pass variance", "ratio": finding.ratio}, evidence)
+
+
+@worded.register
+def _approximate(finding: found.ApproximateKernel) -> Worded:
+    summary = (
+        f"the {finding.role}'s {finding.op_type} is an imprecise kernel, off by up to {number(finding.largest, 2)}"
+    )
+    evidence = "The error is a function of the input value alone, and is neither a gain nor an offset."
+    return Worded(finding.cause, summary, {"mechanism": "approximation", "largest": finding.largest}, evidence)
 
 
 @worded.register
@@ -123,8 +256,14 @@ def _sentence(finding: Finding, role: str, name: str, terms: _Terms, stated: boo
         summary = f"the candidate runs {_spelled(candidate)} where the reference runs {_spelled(reference)}"
     else:
         subject = ("" if finding.cause is Cause.ATTRIBUTE else "the constant ") + shortened(printable(name))
-        summary = f"{subject} is {_spelled(candidate)} in the candidate, {_spelled(reference)} in the reference"
+        shown = [_spelled(terms.ours), terms.shown or _spelled(terms.theirs)][:: -1 if role == "reference" else 1]
+        summary = f"{terms.subject or subject} is {shown[1]} in the candidate, {shown[0]} in the reference"
     params = {"name": name, "reference": reference, "candidate": candidate, "stated": stated}
+    if isinstance(finding.proof, found.NotReached):
+        return Worded(finding.cause, summary, params, "These inputs do not reach the values that differ.")
+    if isinstance(finding.proof, found.StopsAlike):
+        evidence = f"The {role} cannot run it on these inputs, and with that change neither can the other model."
+        return Worded(finding.cause, summary, params, evidence)
     assert isinstance(finding.proof, found.Replayed)
     before, after = finding.proof.before, number(finding.proof.after, 2)
     effect = f"its error falls from {number(before, 2)} to {after}"
@@ -137,6 +276,11 @@ def _terms(change: Change) -> _Terms:
     match change:
         case changes.SetAttribute("dilations", ours, theirs, {"pads": pads}):
             return _Terms(f"ignores the dilations {ours}, and pads by {pads}", ours, theirs)
+        case changes.IgnoreAttribute(name, ours, None):
+            return _Terms(f"ignores {printable(name)}, which is {_spelled(ours)} here", ours)
+        case changes.Setting("approximate", ours, theirs, steps=changes.Steps()):
+            forms = {"none": "the exact GELU for its tanh approximation", "tanh": "the tanh approximation of GELU"}
+            return _Terms(f"computes {forms[str(theirs)]}", ours, theirs)
         case changes.Setting(_, np.ndarray() as ours, np.ndarray() as theirs):
             return _Terms("", ours.ravel()[:SHOWN_VALUES].tolist(), theirs.ravel()[:SHOWN_VALUES].tolist())
         case changes.Setting(_, ours, theirs):
@@ -158,8 +302,9 @@ def _terms(change: Change) -> _Terms:
             return _Terms(printable(f"feeds it {', '.join(theirs)} in place of {', '.join(ours)}"), ours, theirs)
         case changes.ReverseInputs():
             return _Terms("takes the inputs in the opposite order")
-        case changes.IgnoreInput(_, position):
-            return _Terms(f"ignores the {_RECURRENT_INPUTS[position]}")
+        case changes.IgnoreInput(name, position, op_type):
+            what = _OPTIONAL_INPUTS.get(op_type, {}).get(position, f"zero point {printable(name)}")
+            return _Terms(f"ignores the {what}")
         case changes.SwapBranches():
             return _Terms("takes the other branch")
     return _weight_terms(change)
@@ -175,6 +320,13 @@ def _weight_terms(change: Change) -> _Terms:
             whose = " (PyTorch's)" if theirs in TORCH_GATES else ""
             how = f"with the gates in the order {', '.join(theirs)}{whose}, not {', '.join(ours)}"
             return _Terms(f"has {printable(', '.join(weights.values()))} {how}", None, how)
+        case changes.OffsetWeight(offset=offset):
+            how = "1 + w" if offset > 0 else "w - 1"
+            return _Terms(f"scales by {how}, where w is {name}", "w", how)
+        case changes.SiblingWeights(is_gated=True):
+            return _Terms("has the gate and up projections swapped")
+        case changes.SiblingWeights(sibling=sibling):
+            return _Terms(f"uses the weights of {printable(sibling)} here")
         case changes.ChangeBias(slip=slip):
             return _Terms(_BIAS_SLIPS[slip].format(name))
         case changes.ReplaceWeight(same_as=Change() as rearrangement):
@@ -183,6 +335,7 @@ def _weight_terms(change: Change) -> _Terms:
             return _Terms(f"has {name} in another shape", bracketed(shape), bracketed(values.shape))
         case changes.ReplaceWeight(_, _, values, changed, error):
             share = f"{changed:,} of {counted(values.size, 'value')}"
+            share += f", all in {_rows(change.rows)}" if change.rows else ""
             return _Terms(f"has other weights in {name}: {share}, by {number(error, 2)} in relative L2")
         case changes.AddWeight(is_appended=True):
             return _Terms(f"has one more weight here, {name}")
@@ -193,6 +346,10 @@ def _weight_terms(change: Change) -> _Terms:
         case changes.ReplaceBodyWeights():
             return _Terms(f"has other values in {name}, a weight of its body")
     raise TypeError(f"no wording for {type(change).__name__}")
+
+
+def _rows(rows: range) -> str:
+    return f"row {rows.start}" if len(rows) == 1 else f"rows {rows.start} to {rows.stop - 1}"
 
 
 def _spelled(value: Plain) -> str:

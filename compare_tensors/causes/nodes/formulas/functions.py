@@ -1,0 +1,111 @@
+"""Other forms of activations, rounding, division and softmax, among them the textbook ones whose exp overflows."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from compare_tensors.backends.non_finite import FP16_LARGEST
+from compare_tensors.backends.runtime import is_float
+from compare_tensors.causes.nodes.formulas.site import Site
+from compare_tensors.replay.edits import Edit
+from compare_tensors.replay.steps import Term
+from compare_tensors.results.changes import Formula, Setting
+
+GELU_SCALE, GELU_CUBIC, QUICK_GELU = math.sqrt(2 / math.pi), 0.044715, 1.702
+SINGLE_AXIS_OPSET = 13  # before it, a softmax covers all axes from the stated one on
+EXP_LARGEST = {"fp16": math.log(FP16_LARGEST), "fp32": 88.7}  # arguments
+
+
+def proposals(site: Site) -> Iterator[Edit]:
+    match site.op_type:
+        case "Erf":  # in a GELU, which gives it x / sqrt(2)
+            yield site.edit(Setting("approximate", "none", "tanh"), lambda u: _cubic(u * math.sqrt(2)).op("Tanh"))
+            yield site.formula(Formula.QUICK_GELU, lambda u: 2 * (QUICK_GELU * math.sqrt(2) * u).op("Sigmoid") - 1)
+        case "Tanh" if site.maker(site.node.reads[0], "Mul"):
+            yield site.edit(Setting("approximate", "tanh", "none"), _erf_of_root)
+        case "Gelu":
+            yield site.formula(Formula.QUICK_GELU, lambda x: x * (QUICK_GELU * x).op("Sigmoid"))
+            yield site.formula(Formula.SILU, lambda x: x * x.op("Sigmoid"))
+        case "Relu":
+            yield site.formula(Formula.RELU6, lambda x: x.op("Relu").op("Min", 6))
+        case "Round":
+            yield site.formula(Formula.HALVES_AWAY_FROM_ZERO, lambda x: x.op("Sign") * (x.op("Abs") + 0.5).op("Floor"))
+            yield site.formula(Formula.HALVES_UP, lambda x: (x + 0.5).op("Floor"))
+        case "Softmax" | "LogSoftmax" if site.rank:
+            yield from _other_opset(site)
+        case "Div" if is_float(divisor := site.operand(1)):
+            yield site.formula(Formula.FLOOR_DIVISION, lambda a, b: (a / b).op("Floor"))
+            if not divisor.all():
+                yield site.formula(Formula.ZERO_OVER_ZERO, lambda a, b: (a.op("Abs") > 0).where(a / b, a))
+    yield from _overflowing(site)
+
+
+def softmax_axes(site: Site) -> list[int]:
+    axis = site.attributes["axis"] % site.rank
+    return [axis] if site.opset >= SINGLE_AXIS_OPSET else list(range(axis, site.rank))
+
+
+def _other_opset(site: Site) -> Iterator[Edit]:
+    def over(axes: list[int], x: Term) -> Term:
+        shifted = x - x.along("ReduceMax", axes)
+        return _softmax(site.op_type, axes, shifted, shifted.op("Exp"))
+
+    if (axis := site.attributes["axis"] % site.rank) == site.rank - 1:
+        return
+    if site.opset < SINGLE_AXIS_OPSET:
+        yield site.formula(Formula.SINGLE_AXIS_SOFTMAX, partial(over, [axis]))
+    else:
+        yield site.formula(Formula.FLAT_SOFTMAX, partial(over, list(range(axis, site.rank))))
+
+
+def _softmax(op_type: str, axes: list[int], x: Term, powers: Term) -> Term:
+    total = powers.along("ReduceSum", axes)
+    return powers / total if op_type == "Softmax" else x - total.op("Log")
+
+
+def _overflowing(site: Site) -> Iterator[Edit]:
+    """Only where the input is large enough, since otherwise these are the operator itself."""
+    limit = EXP_LARGEST["fp16" if site.span.precision == "fp16" else "fp32"]
+
+    def exp(x: Term) -> Term:
+        return (x > limit).where(math.inf, x.op("Exp"))
+
+    def softplus(x: Term) -> Term:
+        return (1 + exp(x)).op("Log")
+
+    def softmax(x: Term) -> Term:
+        return _softmax(site.op_type, softmax_axes(site), x, exp(x))
+
+    def log_sum(x: Term, *axes: Term | None) -> Term:
+        total = x.writer.like(site.node.proto, exp(x), *axes)
+        x.writer.nodes[-1].op_type = "ReduceLogSum"
+        return total
+
+    bodies = {
+        "Softplus": softplus,
+        "Mish": lambda x: x * softplus(x).op("Tanh"),
+        "Sigmoid": lambda x: exp(x) / (1 + exp(x)),
+        "Tanh": lambda x: (exp(2 * x) - 1) / (exp(2 * x) + 1),
+        "Softmax": softmax,
+        "LogSoftmax": softmax,
+        "ReduceLogSumExp": log_sum,
+    }
+    source = site.operand(0) if site.op_type in bodies else None
+    if source is None or not is_float(source) or not source.ndim or not (np.abs(source) > limit / 2).any():
+        return
+    yield site.overflow(Formula.PLAIN_EXP, bodies[site.op_type])
+    if site.op_type == "LogSoftmax":
+        yield site.overflow(Formula.LOG_OF_SOFTMAX, lambda x: x.op("Softmax", axis=site.attributes["axis"]).op("Log"))
+
+
+def _cubic(x: Term) -> Term:
+    return GELU_SCALE * (x + GELU_CUBIC * x * x * x)
+
+
+def _erf_of_root(cubic: Term) -> Term:
+    """erf(x / sqrt(2)), with x recovered from the cubic by its one real root."""
+    reach = 2 / math.sqrt(3 * GELU_CUBIC)
+    x = reach * ((3 / (GELU_SCALE * reach) * cubic).op("Asinh") / 3).op("Sinh")
+    return (x / math.sqrt(2)).op("Erf")

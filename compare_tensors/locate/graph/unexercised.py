@@ -1,0 +1,127 @@
+"""Faults that no replayed tensor shows: in weights that the inputs do not reach, in nodes that only one model can
+run, and in a mask that float16 cannot hold. A change of structure that the inputs do not exercise gets a note."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from compare_tensors.backends.runtime import is_float
+from compare_tensors.causes.nodes import caveats, unreached
+from compare_tensors.causes.nodes.differences import Counterpart
+from compare_tensors.causes.nodes.half_runs import HalfRuns
+from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.wording import listed, printable
+from compare_tensors.locate.graph.examine import Run
+from compare_tensors.locate.graph.faults import Fault
+from compare_tensors.model.network import Network, Node
+from compare_tensors.replay.trace import PairedTensor, Trace
+from compare_tensors.results import Finding
+from compare_tensors.results.node_findings import NotReached, StopsAlike
+
+MOST_PROBED = 16  # kinds of changed spans
+
+
+def account_for(run: Run, stored: unreached.Weights) -> None:
+    """`stored` holds the weights of a side that has no ONNX nodes."""
+    trace = run.trace
+    other = trace.other_side.replayer
+    if not run.faults:
+        run.faults += _overflowing_mask(trace)
+    if other is None and not stored:
+        return
+    blamed = {node for fault in run.faults for node in fault.nodes}
+    probed: set[object] = set()
+    for each in trace.paired_tensors.values():
+        if each.name not in trace.network.producer or not blamed.isdisjoint(trace.span(each.name)[0]):
+            continue
+        counterpart = None if other is None else Counterpart(trace, other, each.name)
+        if each.unchecked and counterpart:
+            _account_for_stop(run, each, counterpart)
+        elif each.added and each.added.ok:
+            _account_for_weights(run, each, counterpart, stored)
+            if (
+                counterpart
+                and (kind := _kind_of_change(counterpart))
+                and kind not in probed
+                and len(probed) < MOST_PROBED
+            ):
+                probed.add(kind)
+                run.notes += _unexercised(trace, each.name, counterpart)
+
+
+def _account_for_weights(
+    run: Run, each: PairedTensor, counterpart: Counterpart | None, stored: unreached.Weights
+) -> None:
+    trace, options = run.trace, run.trace.options
+    for edit in unreached.other_weights(trace, each.name, counterpart, stored):
+        if options.tolerance_stated or options.has_budget:  # which are judged at the outputs
+            name = printable(edit.change.name)
+            run.notes.append(f"The two sides have other values in {name}, which these inputs do not reach.")
+        else:
+            run.faults.append(_fault(trace, each, [edit.node], caveats.kept(edit, trace.other_side.role, NotReached())))
+
+
+def _account_for_stop(run: Run, each: PairedTensor, counterpart: Counterpart) -> None:
+    """The other model cannot run these nodes. That is their fault if one of its settings stops ours too."""
+    trace = run.trace
+    stopped = trace.other_side.recording.stand_ins.keys() & {node.outputs[0] for node in counterpart.all_nodes}
+    starts = trace.span(each.name)[1]
+    is_first = all(
+        name in trace.inputs or trace.paired_tensors[name].added for name in starts if name in trace.paired_tensors
+    )
+    if not stopped or not is_first or (span := trace.replayable(each.name)).baseline is None:
+        return
+    for edit in next(counterpart.hypotheses(span)):
+        if span.replay((edit,)) is None:
+            result = trace.judge(span.baseline, ArrayTensor(np.empty(0, span.baseline.dtype)), each.name, "fp32")
+            finding = caveats.kept(edit, trace.other_side.role, StopsAlike())
+            run.faults.append(_fault(trace, replace(each, added=result), [edit.node], finding))
+            return
+
+
+def _kind_of_change(counterpart: Counterpart) -> object:
+    """Equal for the same change in another layer; empty if the nodes are the same."""
+    operators = [tuple(node.op_type for node in nodes) for nodes in (counterpart.only_ours, counterpart.only_theirs)]
+    attributes = tuple(edit.change.kind for edit in counterpart.attribute_edits())
+    return (*operators, attributes) if any(operators) or attributes else ()
+
+
+def _unexercised(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[str]:
+    labels = trace.network.label, trace.other_side.label
+    edits = counterpart.attribute_edits()
+    if kind := unreached.parting_probe(trace, name, counterpart):
+        sides = _operators(trace.network, counterpart.ours), _operators(counterpart.other.network, counterpart.theirs)
+        settings = f", with another {listed([printable(edit.change.name) for edit in edits])}" if edits else ""
+        yield (
+            f"Before {printable(name)}, {labels[0]} runs {sides[0]} and {labels[1]} runs {sides[1]}{settings}. "
+            f"They agree on these inputs, but not if they are fed {kind}."
+        )
+    elif inner := next((edit for edit in edits if edit.inner), None):
+        assert inner.inner is not None
+        place = f"{printable(inner.inner.name)}, in the body of {printable(inner.node.name)}"
+        yield f"The two models differ at {place}, which has no effect on these inputs."
+
+
+def _operators(network: Network, nodes: Sequence[Node]) -> str:
+    return listed([printable(node.op_type) for node in nodes if node.outputs[0] not in network.measures]) or "nothing"
+
+
+def _overflowing_mask(trace: Trace) -> list[Fault]:
+    """A softmax of nothing but minus infinity is rightly NaN, so its own replay passes."""
+    for each in trace.paired_tensors.values():
+        result = each.accumulated
+        if result is None or result.stats is None or not result.stats.mismatched_nonfinite:
+            continue
+        if each.name in trace.network.masks or not is_float(theirs := each.values()):
+            continue
+        if found := HalfRuns(trace).overflowing_mask(each.name, np.isnan(theirs)):
+            return [_fault(trace, replace(each, added=result), found[:1], found[1])]
+        break
+    return []
+
+
+def _fault(trace: Trace, each: PairedTensor, nodes: Sequence[Node], finding: Finding) -> Fault:
+    assert each.added is not None
+    result = replace(each.added, name=each.name, findings=(finding,))
+    return Fault(tuple(nodes), each.name, (finding,), result, narrowed=True, trace=trace)
