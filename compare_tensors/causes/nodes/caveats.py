@@ -10,10 +10,11 @@ import numpy as np
 from compare_tensors.causes.nodes import variants
 from compare_tensors.causes.nodes.differences import Counterpart
 from compare_tensors.causes.nodes.parts import part_of
+from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
-from compare_tensors.results.changes import SetConstant, SetOperand, Setting, SkipNode
+from compare_tensors.results.changes import IgnoreInput, SetConstant, SetOperand, Setting, SkipNode
 from compare_tensors.results.findings import Finding, Proof
 from compare_tensors.results.node_findings import (
     BoundNotReached,
@@ -24,6 +25,7 @@ from compare_tensors.results.node_findings import (
 )
 
 BOUNDING = ("Clip", "Min", "Max")
+UPPER_BOUND = 2  # among a Clip's inputs
 
 
 def kept(edit: Edit, role: str, proof: Proof) -> Edited:
@@ -56,6 +58,10 @@ def as_proved(
     if isinstance(change, SkipNode):
         is_absent = counterpart is not None and edit.node in counterpart.only_ours and not counterpart.only_theirs
         return finding if is_absent else SameAsSkipped(**_fields(finding))
+    if isinstance(change, IgnoreInput) and edit.node.op_type in BOUNDING:
+        is_upper = change.position == UPPER_BOUND
+        reached = _reach(span, edits, edit.node, is_upper)[1]
+        return BoundNotReached(**_fields(finding), reached=reached, is_upper=is_upper)
     if not isinstance(change, Setting) or change.number is None:
         return finding
     if edit.node.op_type in BOUNDING and change.allowed and isinstance(change.ours, float):
@@ -82,16 +88,21 @@ def equivalents(edit: Edit, span: Span, role: str, proof: Proof) -> list[Equally
 
 def _reach_within_bound(edit: Edit, edits: Hypothesis, span: Span, is_upper: bool) -> float | None:
     """How far the values go, if having no bound at all gives the same as the fitted one."""
-    reached = []
     (dial, *_) = (dial for dial in variants.dials(span, edit.node) if dial.edit(0.0).change.name == edit.change.name)
     opened = tuple(dial.edit(math.inf if is_upper else -math.inf) if each is edit else each for each in edits)
+    (unbounded, reached), bounded = _reach(span, opened, edit.node, is_upper), span.replay(edits)
+    if unbounded is None or bounded is None or not np.array_equal(unbounded, bounded, equal_nan=True):
+        return None
+    return reached
+
+
+def _reach(span: Span, edits: Hypothesis, node: Node, is_upper: bool) -> tuple[np.ndarray | None, float]:
+    """The target, and the extreme of the node's output."""
+    reached = [math.nan]
 
     def watch(name: str, values: np.ndarray) -> np.ndarray:
-        if name == edit.node.outputs[0]:
+        if name == node.outputs[0]:
             reached.append(float((np.nanmax if is_upper else np.nanmin)(values)))
         return values
 
-    unbounded, bounded = span.replay(opened, watch), span.replay(edits)
-    if unbounded is None or bounded is None or not np.array_equal(unbounded, bounded, equal_nan=True):
-        return None
-    return reached[0]
+    return span.replay(edits, watch), reached[-1]

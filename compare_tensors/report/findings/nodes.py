@@ -141,7 +141,8 @@ def _edit_terms(finding: found.Edited) -> _Terms:
     if isinstance(finding, found.BoundNotReached):
         beyond = f"{'at least' if finding.is_upper else 'at most'} about {number(finding.reached)}"
         bound = f"its bound {printable(change.name)} is {beyond}, if it has one"
-        return _Terms(f"does not clip at {_spelled(terms.ours)}: {bound}", terms.ours)
+        deed = f"{terms.phrase}, or has a wider one" if terms.phrase else f"does not clip at {_spelled(terms.ours)}"
+        return _Terms(f"{deed}: {bound}", terms.ours)
     if isinstance(change, changes.SkipNode) and finding.part:
         return terms._replace(phrase=f"leaves out {_PARTS[finding.part]}")
     if isinstance(finding, found.SameAsSkipped):
@@ -154,7 +155,8 @@ def _edit_terms(finding: found.Edited) -> _Terms:
     if low == 0 and high < math.inf:  # an epsilon, which people choose by its decade
         decade = 10.0 ** math.floor(math.log10(high))
         return terms._replace(shown=f"about {number(max(decade, change.number or 0))} or less")
-    return terms._replace(shown=f"about {_spelled(terms.theirs)}")
+    is_open = high > 2 * abs(change.number or 0) > 0
+    return terms._replace(shown=f"about {_spelled(terms.theirs)}{' or more' if is_open else ''}")
 
 
 def _is_loose(finding: found.Edited) -> bool:
