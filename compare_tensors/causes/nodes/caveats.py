@@ -60,8 +60,8 @@ def as_proved(
         return finding if is_absent else SameAsSkipped(**_fields(finding))
     if isinstance(change, IgnoreInput) and edit.node.op_type in BOUNDING:
         is_upper = change.position == UPPER_BOUND
-        reached = _reach(span, edits, edit.node, is_upper)[1]
-        return BoundNotReached(**_fields(finding), reached=reached, is_upper=is_upper)
+        extreme = _reach(span, edits, edit.node, is_upper)[1]
+        return BoundNotReached(**_fields(finding), reached=extreme, is_upper=is_upper)
     if not isinstance(change, Setting) or change.number is None:
         return finding
     if edit.node.op_type in BOUNDING and change.allowed and isinstance(change.ours, float):
