@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class TorchBackend(Backend):
+    is_source = True
+
     def __init__(
         self,
         reference: Reference,

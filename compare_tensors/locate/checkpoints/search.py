@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from compare_tensors.core.tensor import Shape, Tensor, TensorSet
 from compare_tensors.locate.checkpoints.links import changed, cut, is_regrouping, shapes_of
 from compare_tensors.match.index import Sketch, ValueIndex, is_uniform, sketch
+from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.results.checkpoints import Change, Interleaved, Part, Piece, Transposed
 
 HEAD_SIZES = range(8, 513, 8)
@@ -90,7 +93,9 @@ def _shape_after(shape: Shape, change: Change | None) -> Shape:
 
 
 def _nearest(index: ValueIndex[Form], wanted: Sketch, limit: float) -> dict[Form, float]:
-    """All that are as near as any."""
+    """All that are as near as any. A norm's gains are all near 1, so nearness is measured against their spread."""
+    spread = float(np.abs(wanted.values - np.median(wanted.values)).sum()) / wanted.scale
+    limit = min(limit, max(limit * spread, PRECISIONS["bf16"].roundoff))
     near = {
         form: far
         for form, far in index.within(wanted, limit).items()
