@@ -12,7 +12,6 @@ from compare_tensors import readers
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike, check_outputs, is_path
 from compare_tensors.core.tensor import Pair, Tensor
-from compare_tensors.locate.budgets import at_outputs
 from compare_tensors.locate.sides import compare_sides
 from compare_tensors.locate.window import resolved
 from compare_tensors.noise import plainly_matches
@@ -117,14 +116,15 @@ def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
 
 def _along_model(job: Callable[[Options], Comparison], options: Options) -> Comparison:
     """Each node is checked on its own inputs, so what adds up between them is drift."""
+    from compare_tensors.locate.graph import at_outputs
     from compare_tensors.report.repro_text import write_readme
 
     if options.baseline is not None:
         raise UsageError("--baseline is for tensors and sets; with a model each node is checked, so leave it out")
-    comparison = job(replace(options, drift=True, min_cosine=None, max_relative_l2=None, max_kl=None))
+    comparison = at_outputs.judged(job, options)
     for repro in comparison.graph.repros if comparison.graph else ():
         write_readme(repro)
-    return at_outputs(comparison, options) if options.has_budget else comparison
+    return comparison
 
 
 def _label(value: Any, role: str) -> str:
@@ -134,8 +134,8 @@ def _label(value: Any, role: str) -> str:
 def _model_kind(value: Any) -> str | None:
     if is_path(value):
         return readers.model_kind(value)
-    onnx = sys.modules.get("onnx")
-    return "onnx" if onnx is not None and isinstance(value, onnx.ModelProto) else None
+    proto = getattr(sys.modules.get("onnx"), "ModelProto", ())  # another thread may be importing it
+    return "onnx" if isinstance(value, proto) else None
 
 
 @contextmanager

@@ -16,6 +16,8 @@ MODEL_OPTIONS = (
     "inputs",
     "repro",
     "runtime",
+    "runtime_command",
+    "runtime_timeout",
     "reference_provider",
     "candidate_provider",
     "reference_optimization",
@@ -60,7 +62,10 @@ class Options:
     graph: Any = None
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
-    runtime: str | None = None
+    runtime: Any = None  # a name, or a function
+    runtime_option: Mapping[str, Any] = field(default_factory=dict)
+    runtime_command: str | Sequence[str] | None = None
+    runtime_timeout: float | None = None
     reference_provider: str | None = None
     candidate_provider: str | None = None
     reference_optimization: str | None = None
@@ -72,6 +77,10 @@ class Options:
     @property
     def tolerance_stated(self) -> bool:
         return self.atol is not None or self.rtol is not None
+
+    @property
+    def has_runtime(self) -> bool:
+        return self.runtime is not None or self.runtime_command is not None
 
     @property
     def has_budget(self) -> bool:
@@ -103,6 +112,7 @@ _NAMES = frozenset(option.name for option in fields(Options))
 _CHOICES = {"precision": PRECISIONS, "reference_optimization": OPTIMIZATIONS, "candidate_optimization": OPTIMIZATIONS}
 _RANGES = {
     "min_cosine": (-1.0, 1.0, "a number from -1 to 1"),
+    "runtime_timeout": (1e-3, 1e6, "a number of seconds, up to a million"),
     **dict.fromkeys(
         ("atol", "rtol", "max_relative_l2", "max_kl"), (0.0, sys.float_info.max, "a finite number, zero or more")
     ),
@@ -128,7 +138,19 @@ def _checked(name: str, value: Any) -> object:
         return parse_integers(value, flag, least=-64 if name == "transpose" else -1)
     if name in ("only", "exclude", "explain", "custom_ops"):
         return (value,) if isinstance(value, str) else tuple(map(str, value))
-    return value
+    return _settings(value) if name == "runtime_option" else value
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return {str(key): item for key, item in value.items()}
+    settings = {}
+    for setting in value if isinstance(value, list | tuple) else [value]:
+        key, equals, item = str(setting).partition("=")
+        if not (key and equals):
+            raise UsageError(f"--runtime-option takes KEY=VALUE, not {setting!r}")
+        settings[key] = item
+    return settings
 
 
 def _unknown(name: str) -> UsageError:

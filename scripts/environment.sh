@@ -1,6 +1,7 @@
 # Sourced by the other scripts: go to the project's root, and offer `install`.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+export ORT_DISABLE_TELEMETRY=1  # benchmarks import onnxruntime themselves
 
 # install [EXTRAS]: make .venv if needed and install the project, again whenever pyproject.toml changes.
 install() {

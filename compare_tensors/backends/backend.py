@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from compare_tensors.backends.runtime import Values
 from compare_tensors.core.tensor import TensorSet
@@ -29,6 +29,7 @@ class Backend(ABC):
     """Every side gives tensors. One that has ONNX nodes can also say how it made them, and run them again."""
 
     label: str
+    is_source: ClassVar[bool] = False  # the model was made from it, so it says what is meant
 
     @abstractmethod
     def record(self, inputs: Values) -> Recording:

@@ -4,17 +4,19 @@ import copy
 import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from compare_tensors.backends import recording
+from compare_tensors.backends import recording, specification
 from compare_tensors.backends.backend import Backend, Recording
 from compare_tensors.backends.runtime import THREADS, RunError, Runtime, Session, Value, Values, element_type
+from compare_tensors.core import native
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import printable
 from compare_tensors.model import operators
@@ -23,7 +25,7 @@ from compare_tensors.model.network import Network, Node
 
 THREADED_FROM = 1 << 16  # values read by a heavy operator
 KEPT_SESSIONS = {False: 2048, True: 32}  # without and with a pool of threads
-NO_KERNEL = ("float64", "bfloat16")  # many operators exist only for float32
+YARDSTICK = "onnxruntime"
 
 
 class OnnxBackend(Backend):
@@ -32,6 +34,7 @@ class OnnxBackend(Backend):
     def __init__(self, network: Network, runtime: Runtime, seed: int = 0) -> None:
         self.network, self.runtime, self.label, self.seed = network, runtime, network.label, seed
         self.narrowed: set[str] = set()  # operators that had to run in float32
+        self.by_specification: set[str] = set()  # operators that the runtime would not run
         # These get a session for each shape: a Scan in a body, or the making of a body, needs to know them.
         self._shaped = set(operators.CONTROL_FLOW) | {function.name for function in network.model.proto.functions}
         self._sessions: dict[bool, OrderedDict[object, Session | RunError]] = {
@@ -64,21 +67,55 @@ class OnnxBackend(Backend):
                 return None
         return found
 
+    @cached_property
+    def specified(self) -> "OnnxBackend":
+        """The same model, run as the specification has it."""
+        return OnnxBackend(self.network, specification.Specification(), self.seed)
+
     def run(self, proto: onnx.NodeProto, arguments: Sequence[Value], seconds: float | None = None) -> list[Value]:
         """The outputs that have a name. Raises RunError, also if a Loop goes on for more than `seconds`."""
+        if proto.op_type in specification.UNTYPED:
+            return specification.through_optional(proto.op_type, arguments)
+        name = proto.name or next(filter(None, proto.output), "")
         try:
-            return self._run(proto, arguments, seconds)
+            with native.doing(f"{self.runtime.name} ran the {proto.op_type} node {name} of {self.label}"):
+                return self._run(proto, arguments, seconds)
         except RunError as error:
             if proto.op_type not in self._shaped and operators.is_composed(proto, self.network.opsets):
                 self._shaped.add(proto.op_type)
                 return self.run(proto, arguments, seconds)
-            lacking = [value.dtype for value in arguments if _dtype_name(value) in NO_KERNEL]
-            if not lacking or not error.lacks_kernel:
+            if seconds is not None and not error.lacks_kernel:
                 raise
-        narrow = [value.astype(np.float32) if _dtype_name(value) in NO_KERNEL else value for value in arguments]
-        outputs = self._run(proto, narrow, seconds)
+            for stand_in in (self._widened, self._by_specification, self._narrowed):
+                with suppress(RunError):
+                    if (outputs := stand_in(proto, arguments, error)) is not None:
+                        return outputs
+            raise
+
+    def _widened(self, proto: onnx.NodeProto, arguments: Sequence[Value], error: RunError) -> list[Value] | None:
+        return self._in_float32(proto, arguments, "bfloat16") if error.lacks_kernel else None
+
+    def _narrowed(self, proto: onnx.NodeProto, arguments: Sequence[Value], error: RunError) -> list[Value] | None:
+        return self._in_float32(proto, arguments, "float64") if error.lacks_kernel else None
+
+    def _in_float32(self, proto: onnx.NodeProto, arguments: Sequence[Value], dtype: str) -> list[Value] | None:
+        lacking = [value.dtype for value in arguments if _dtype_name(value) == dtype]
+        if not lacking:
+            return None
+        fed = [value.astype(np.float32) if _dtype_name(value) == dtype else value for value in arguments]
+        outputs = self._run(proto, fed, None)
         self.narrowed.add(proto.op_type)
         return [value.astype(lacking[0]) if _dtype_name(value) == "float32" else value for value in outputs]
+
+    def _by_specification(self, proto: onnx.NodeProto, arguments: Sequence[Value], _: RunError) -> list[Value] | None:
+        """Only for the yardstick. An edited node that is refused is most likely invalid, so it is not tried."""
+        node = self.network.producer.get(next(filter(None, proto.output), ""))
+        is_own = node is not None and node.proto is proto
+        if self.runtime.name != YARDSTICK or not (is_own or proto.op_type in self.by_specification):
+            return None
+        outputs = self.specified.run(proto, arguments)
+        self.by_specification.add(proto.op_type)
+        return outputs
 
     def stepwise(
         self, inputs: Mapping[str, Value], recover: Callable[[Node, list[Value], RunError], Values]
@@ -108,7 +145,7 @@ class OnnxBackend(Backend):
 
     def untouched(self, inputs: Mapping[str, Value], optimization: str | None) -> Values:
         """The outputs of the whole model, run as its users run it. Raises RunError."""
-        with _as_run_error():
+        with _as_run_error(), native.doing(f"{self.runtime.name} ran {self.label} whole"):
             return self.runtime.load_whole(self.network.original, optimization)(inputs)
 
     @contextmanager
@@ -119,7 +156,9 @@ class OnnxBackend(Backend):
             return
         with tempfile.TemporaryDirectory(prefix="compare-tensors-") as folder:
             path = Path(folder, "optimized.onnx")
-            if self.runtime.save_optimized(self.network.original, level, path):
+            with native.doing(f"{self.runtime.name} optimised {self.label}"):
+                is_saved = self.runtime.save_optimized(self.network.original, level, path)
+            if is_saved:
                 yield OnnxBackend(Network(replace(load_model(path), label=self.label)), self.runtime, self.seed)
             else:  # the untouched run still tells
                 yield self

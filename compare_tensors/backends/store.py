@@ -49,9 +49,14 @@ class Store(Mapping[str, Tensor]):
 
 class _Spill:
     def __init__(self) -> None:
-        handle, self.path = tempfile.mkstemp(prefix="compare-tensors-")
-        self.file = os.fdopen(handle, "wb")
-        weakref.finalize(self, _discard, self.file, self.path)
+        handle, path = tempfile.mkstemp(prefix="compare-tensors-")
+        self.file, self.path = os.fdopen(handle, "wb"), f"/proc/self/fd/{handle}"
+        if os.path.exists(self.path):  # then it needs no name, and goes however the process ends
+            os.unlink(path)
+            weakref.finalize(self, self.file.close)
+        else:
+            self.path = path
+            weakref.finalize(self, _discard, self.file, path, os.getpid())
 
 
 class _Spilled(FileTensor):
@@ -62,8 +67,9 @@ class _Spilled(FileTensor):
         spill.file.flush()
 
 
-def _discard(file: BinaryIO, path: str) -> None:
+def _discard(file: BinaryIO, path: str, owner: int) -> None:
     try:
         file.close()
     finally:
-        os.unlink(path)
+        if os.getpid() == owner:  # not a forked copy
+            os.unlink(path)

@@ -16,7 +16,9 @@ Examples:
   compare-tensors a.bin b.json                        two tensors, in any two formats
   compare-tensors a.npy b.raw --heatmap error.png     raw bytes take the other side's type and shape
   compare-tensors ref.safetensors port/ --common      two sets, paired by name
-  compare-tensors model.onnx dump/                    which nodes did the other runtime get wrong?
+  compare-tensors model.onnx --runtime openvino       which nodes does that runtime get wrong?
+  compare-tensors model.onnx model.tflite             which nodes did the converter get wrong?
+  compare-tensors model.onnx dump/                    the same, from the tensors that a run saved
   compare-tensors model.onnx out.npy --inputs in.npy  is this the model's output?
   compare-tensors model.onnx model-fp16.onnx          two models, on seeded random inputs
   compare-tensors show FILE                           what does a file hold?
@@ -24,6 +26,13 @@ Examples:
 
 Exit code: 0 match, 1 differ, 2 incomplete or an error.
 """
+
+runtime_options: Any = shell.with_options(
+    click.option("--runtime", metavar="NAME", help="Run it on onnxruntime, openvino, tract, opencv, mnn or ncnn."),
+    click.option("--runtime-option", multiple=True, metavar="KEY=VALUE", help="Pass this to the runtime. Repeatable."),
+    click.option("--runtime-command", metavar="CMD", help="Any other runtime: 'CMD {model} {inputs} {outputs}'."),
+    click.option("--runtime-timeout", type=float, metavar="SECONDS", help="Take a run that lasts longer for a hang."),
+)
 
 
 def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
@@ -71,7 +80,7 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
 @click.option("--graph", type=PATH, metavar="MODEL.onnx", help="The model behind two dumps.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="A dynamic dimension's size in random inputs.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="The seed of random inputs (0).")
-@click.option("--runtime", metavar="NAME", help="What runs the candidate model, by default REFERENCE: onnxruntime.")
+@runtime_options
 @_per_side("provider", "NAME", "The onnxruntime provider that runs the {}.")
 @_per_side("optimization", "LEVEL", "Optimise the {}: none, basic, extended or all.")
 @click.option("--custom-ops", multiple=True, type=PATH, metavar="LIBRARY", help="Load onnxruntime custom operators.")
@@ -94,7 +103,7 @@ def compare(
     """
     from compare_tensors import api
 
-    if candidate is None and given["runtime"] is None:
+    if candidate is None and given["runtime"] is None and given["runtime_command"] is None:
         raise click.UsageError("Missing argument 'CANDIDATE'.")
     options = {name: value for name, value in given.items() if value != ()}
     options["dims"] = parse_dims(given["dims"])

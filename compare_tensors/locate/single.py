@@ -6,6 +6,7 @@ from compare_tensors import readers
 from compare_tensors.core.stats.percentiles import percentiles
 from compare_tensors.core.tensor import Pair, Tensor
 from compare_tensors.locate.budgets import within_budgets
+from compare_tensors.locate.printouts import as_printed
 from compare_tensors.locate.window import windowed
 from compare_tensors.noise import judge
 from compare_tensors.noise.copies import is_parameter
@@ -15,14 +16,14 @@ from compare_tensors.results import TensorResult
 
 def prepared(reference: Tensor, candidate: Tensor, options: Options, strict: bool = False) -> Pair:
     """`options` must have been through `window.resolved`."""
-    return windowed(*readers.reconcile(reference, candidate), options, strict)
+    return windowed(*readers.comparable(reference, candidate), options, strict)
 
 
 def judged(pair: Pair, options: Options, name: str, baseline: Pair | None = None) -> TensorResult:
     """--drift and --baseline say that the values were computed, whatever their name."""
     is_copied = is_parameter(name, pair) and not options.drift and baseline is None
     result = within_budgets(judge(pair, options, name, baseline, is_copied), pair, options)
-    return with_prediction(result, options.class_axis)
+    return with_prediction(as_printed(result, pair, options), options.class_axis)
 
 
 def explain(result: TensorResult, options: Options) -> TensorResult:

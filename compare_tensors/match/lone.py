@@ -50,7 +50,7 @@ def find_partner(tensor: Tensor, members: TensorSet, label: str, options: Option
 
 def _fits(tensor: Tensor, member: Tensor) -> bool:
     try:
-        tensor, member = readers.reconcile(tensor, member)
+        tensor, member = readers.comparable(tensor, member)
     except ReadError:  # raw bytes of another size
         return False
     return tensor.shape == member.shape

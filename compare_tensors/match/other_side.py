@@ -11,6 +11,7 @@ from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.core.tensor import Tensor
 from compare_tensors.match.index import ValueIndex, readable
 from compare_tensors.noise.likeness import pairing_limit, resolution
+from compare_tensors.results.run_findings import NarrowArithmetic
 
 DEQUANTIZED = "dequantized"  # the format of a tensor that the other model holds as integers
 
@@ -28,6 +29,7 @@ class OtherSide:
     refused: set[str] = field(default_factory=set)  # names whose pair proved false
     is_reference: bool = False
     precision: str = "fp32"  # the coarsest arithmetic behind it
+    narrow: NarrowArithmetic | None = None  # if that is coarser than what it stores
     notes: list[str] = field(default_factory=list)
 
     @property

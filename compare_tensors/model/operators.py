@@ -58,6 +58,11 @@ def is_quantized(op_type: str) -> bool:
     return op_type in QUANTIZED or op_type in OUTPUT_SCALE
 
 
+def factors(op_type: str) -> int:
+    """How many of a heavy operator's first inputs are multiplied together."""
+    return 3 if "Attention" in op_type or op_type in ("LSTM", "GRU") else 2
+
+
 def domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 

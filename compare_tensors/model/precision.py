@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.gather import sampled
@@ -32,6 +32,17 @@ def model_precision(network: Network) -> str:
         return "int8"
     inputs = [stored_precision(value.dtype) for value in network.inputs.values() if value.dtype is not None]
     return coarsest((precision_of(network, network.nodes), *inputs))
+
+
+def is_double(network: Network) -> bool:
+    """Whether float64 is the only float type that its inputs, weights and casts name."""
+    dtypes = [value.dtype for value in network.inputs.values() if value.dtype is not None]
+    if any(dtype == np.float32 for dtype in dtypes):
+        return False
+    types = {weight.data_type for weight in network.weights.values()}
+    types |= {network.attributes(node.proto)["to"] for node in network.nodes if node.op_type == "Cast"}
+    dtypes += [helper.tensor_dtype_to_np_dtype(kind) for kind in types & set(helper.get_all_tensor_dtypes())]
+    return {dtype.itemsize for dtype in dtypes if kind_of(dtype) == "f"} == {8}
 
 
 def dump_precision(tensors: Iterable[Tensor]) -> str:

@@ -29,7 +29,7 @@ def miss(values: np.ndarray | None, wanted: np.ndarray, masks: bool = False, ski
     if not isinstance(values, np.ndarray) or values.shape != wanted.shape:
         return NO_MATCH
     with np.errstate(all="ignore"):
-        a, b = _working(values).ravel(), _working(wanted).ravel()
+        a, b = working(values).ravel(), working(wanted).ravel()
         counted = None if skip is None else ~skip.ravel()
         if masks and b.size and not b.min() > MASKED:
             unmasked = ~((a <= MASKED) & (b <= MASKED))
@@ -53,11 +53,12 @@ def miss(values: np.ndarray | None, wanted: np.ndarray, masks: bool = False, ski
 
 def size(values: np.ndarray, masks: bool) -> float:
     """The RMS to which `miss` relates an error."""
-    wide = _working(values)
+    wide = working(values)
     return _rms(np.abs(wide[np.isfinite(wide) & (wide > MASKED if masks else True)]))
 
 
-def _working(values: np.ndarray) -> np.ndarray:
+def working(values: np.ndarray) -> np.ndarray:
+    """In a type that numpy computes in, and that holds their differences."""
     if values.dtype.kind == "c":
         return values
     return values.astype(
@@ -110,7 +111,7 @@ def disturbed(values: np.ndarray, relative: float, absolute: np.ndarray | float,
     """
     pattern = np.resize(np.roll(_pattern(), 97 * seed), values.shape)
     with np.errstate(all="ignore"):
-        wide = _working(values)
+        wide = working(values)
         moved = np.asarray(wide + pattern * (relative * np.abs(wide) + absolute)).astype(values.dtype)
         return np.where(np.isfinite(moved) & (values > MASKED if masks else True), moved, values)
 

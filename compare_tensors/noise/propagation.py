@@ -1,4 +1,4 @@
-"""What rounding can do to the result of a few operations, found by moving every value by a rounding error."""
+"""What rounding does to one value, and to one sum: the parts from which a simulated run is made."""
 
 import math
 from collections.abc import Callable, Container, Mapping
@@ -8,12 +8,17 @@ import numpy as np
 
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.tensor import Origin
-from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, disturbed, epsilon, miss, rounding
+from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, disturbed, epsilon, rounding
+from compare_tensors.noise.formats import FORMATS
+from compare_tensors.noise.masks import HUGE
 
-MARGIN = Miss(6.0, 16.0)  # times what one rounding error in every value does
-# Half-precision kernels work in float32 inside, so their errors are little more than those of storing the values.
-HALF_MARGIN = Miss(2.0, 16.0)
-FP16_SUBNORMAL = FP32_BELOW_ONE = 2.0**-24
+# Times the error of a simulated run. In float32 a runtime's own exp or tanh is off by several roundings.
+MARGIN = Miss(6.0, 16.0)
+HALF_MARGIN = Miss(1.7, 16.0)
+SUM_ERROR = 0.3  # roundings for each square root of the terms, when a sum is kept in one running total
+LONGEST_TOTAL = {"fp16": 1024, "bf16": 64}  # terms; a longer running total stops growing, so no kernel keeps one
+DITHER = (1.0, 1.0371, 0.8913, 1.2243, 0.7591)
+FP16_SUBNORMAL = 2.0**-24
 APPROXIMATION = Miss(1e-5, 3e-4)  # of a runtime's own exp, erf or tanh
 ACROSS_FRAMEWORKS = 3e-5  # relative L2; a correct resize of long axes comes to 2e-5
 
@@ -30,47 +35,36 @@ class Arithmetic:
     masks: Container[str]
     origins: Mapping[str, Origin]
     longest_sum: int = 1
-    longest_product: int = 1  # the sum inside a matrix product or a convolution
     longest_axis: int = 1  # along which coordinates are worked out
 
     @property
     def growth(self) -> float:
         """How many rounding errors pile up along the longest sum, or in the coordinates of the longest axis."""
-        return self._growth(max(self.longest_sum, self.longest_product))
-
-    def _growth(self, terms: int) -> float:
-        return max(1.0, math.sqrt(terms) / 4, self.longest_axis / 2)
+        return max(1.0, math.sqrt(self.longest_sum) / 4, self.longest_axis / 2)
 
     @property
     def margin(self) -> Miss:
         return HALF_MARGIN if self.precision in HALF_PRECISIONS else MARGIN
 
-    def bound(self, calm: np.ndarray, moved: np.ndarray | None, masks: bool, skip: np.ndarray | None) -> Miss:
-        """The most that arithmetic can explain in a result, given what `shaking` by one epsilon made of it."""
-        step = epsilon(self.precision)
-        if moved is not None and moved.shape == calm.shape:
-            moved = np.where(np.isfinite(moved), moved, calm)
-        probe = miss(moved, calm, masks, skip)
-        probe = probe if probe.l2 < math.inf else Miss(step, step)
-        piled = self.growth * epsilon("fp32") / 2
-        return Miss(
-            self.margin.l2 * max(probe.l2, step / 2, piled), self.margin.peak * max(probe.peak, step, 4 * piled)
-        )
+    @property
+    def least(self) -> Miss:
+        """The error below which no simulated run is believed."""
+        step, piled = epsilon(self.precision), self.growth * epsilon("fp64" if self.precision == "fp64" else "fp32")
+        return Miss(max(step, piled) / 2, max(step, 2 * piled))
 
     def one_rounding(self, bound: Miss) -> float:
         """The relative L2 of rounding every value once."""
-        return bound.l2 / self.growth / self.margin.l2
+        return bound.l2 / (1 if self.precision in HALF_PRECISIONS else self.growth) / self.margin.l2
 
-    def with_narrow_sums(self, bound: Miss) -> float:
-        """The most relative L2, even if the long sums are kept in half precision too."""
-        # Hardware that multiplies matrices in bfloat16 or tf32 sums in float32.
-        growth = self.growth if self.precision == "fp16" else self._growth(self.longest_sum)
-        return max(bound.l2, 2 * growth * epsilon(self.precision))
+    def as_text(self, name: str, values: np.ndarray, seed: int) -> np.ndarray:
+        """Moved as far as writing it with few digits may have."""
+        step = rounding(values, self.origins[name]) if kind_of(values.dtype) == "f" else 0.0
+        return disturbed(values, 0.0, step, seed, name in self.masks) if np.any(step) else values
 
     def shaking(self, step: float, salt: int = 0) -> Disturbance:
         """Moves whatever another runtime may have rounded differently; a negative step moves it the other way."""
-        below_one = epsilon(self.precision) / 4 if self.precision in HALF_PRECISIONS else FP32_BELOW_ONE
-        near_zero = FP16_SUBNORMAL if self.precision == "fp16" else 0.0
+        below_one = min(abs(step), epsilon(self.precision)) / 2
+        near_zero = FP16_SUBNORMAL if abs(step) >= epsilon("fp16") and self.precision == "fp16" else 0.0
         seeds: dict[str, int] = {}
 
         def shake(name: str, values: np.ndarray) -> np.ndarray:
@@ -83,6 +77,26 @@ class Arithmetic:
             return disturbed(values, step, floor, seeds.setdefault(name, len(seeds)) + salt, name in self.masks)
 
         return shake
+
+
+def narrowed(values: np.ndarray, precision: str, draw: int = 0, truncates: bool = False) -> np.ndarray:
+    """Rounded to a half precision, but never to infinity. Each draw rounds to a lattice of its own, equally fine."""
+    form = FORMATS[precision]
+    with np.errstate(all="ignore"):
+        if form.holds(np.ascontiguousarray(values.flat[:64])).all() and form.holds(np.atleast_1d(values)).all():
+            return values
+        dither = values.dtype.type(DITHER[draw % len(DITHER)])
+        scaled = np.atleast_1d(values * dither)
+        step = form.step(scaled)
+        rounded = ((np.trunc if truncates else np.rint)(scaled / step) * step / dither).reshape(values.shape)
+        return np.where(np.isfinite(rounded) & (values > -HUGE), rounded, values)
+
+
+def sum_error(precision: str, terms: int, is_product: bool) -> float:
+    """The relative error of a sum that is kept in this precision."""
+    if terms <= 1 or precision == "tf32" or (is_product and precision == "bf16"):  # such hardware sums in float32
+        return 0.0
+    return SUM_ERROR * math.sqrt(min(terms, LONGEST_TOTAL.get(precision, terms))) * epsilon(precision) / 2
 
 
 def approximation_bound(fault: Miss) -> Miss:

@@ -3,10 +3,12 @@
 import copy
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import onnx
 from onnx import helper
 
 from compare_tensors.backends.onnx_model import OnnxBackend, last_uses
@@ -15,14 +17,19 @@ from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.tensor import Origin
 from compare_tensors.model import operators
 from compare_tensors.model.network import SMALL_WEIGHT, Node
-from compare_tensors.noise.distance import Miss, epsilon, miss
+from compare_tensors.noise.bound import Bound, bound_of
+from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, miss
 from compare_tensors.noise.propagation import Arithmetic, Disturbance
 from compare_tensors.replay.edits import Edit, Hypothesis, edited
+from compare_tensors.replay.simulation import Rounding, simulated, terms
+from compare_tensors.results.run_findings import Scope
 
 KEPT_BYTES = 128 << 20  # of a span's inner values, so that an edit reruns only what follows it
 LOOP_SECONDS = 0.25  # for a node with a body, on top of twenty times what it took unedited
 RUN_COST = 30_000  # what starting a node costs, in values computed
-SUMMING = ("Reduce", "Global", "CumSum", "Softmax", "LogSoftmax")
+DRAWS = 3  # simulated runs behind a bound
+
+Runner = Callable[[Node, onnx.NodeProto, Sequence[Value], float | None], list[Value]]
 
 
 class Span:
@@ -35,15 +42,17 @@ class Span:
         wanted: np.ndarray,
         precision: str = "fp32",
         origins: Mapping[str, Origin] | None = None,
+        scope: Scope = Scope.ALL,
     ) -> None:
         self.backend, self.network = backend, backend.network
         self.nodes, self.given, self.target, self.wanted = nodes, given, target, wanted
-        self.precision, self.origins = precision, origins or {}
+        self.precision, self.origins, self.scope = precision, origins or {}, scope
         self.core = [node for node in nodes if not self.network.is_fixed(node)] or list(nodes)
         self.skip: np.ndarray | None = None  # positions of the target that prove nothing
         self.work = 0  # values computed so far
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self._noise: Miss | None = None
+        self.dtypes: dict[str, np.dtype] = {}
+        self._bounds: dict[tuple[Rounding, int], Bound] = {}
         self._steady_noise: Miss | None = None
         self._spent = last_uses(nodes)
         self._kept: Values = {}
@@ -52,18 +61,23 @@ class Span:
         self.baseline = self.replay(watch=self._keep)
         self.before = self.miss(self.baseline)
 
-    def replay(self, edits: Hypothesis = (), watch: Disturbance | None = None) -> np.ndarray | None:
-        """The target, or None if the edited nodes will not run. `watch` sees, and may replace, every value."""
+    def replay(
+        self, edits: Hypothesis = (), watch: Disturbance | None = None, run: Runner | None = None
+    ) -> np.ndarray | None:
+        """The target, or None if the edited nodes will not run.
+
+        `watch` sees, and may replace, every value. `run` runs each node in the backend's place.
+        """
         values = {name: _watched(watch, name, value) for name, value in self.given.items()}
         by_node: dict[Node, list[Edit]] = {}
         for edit in edits:
             by_node.setdefault(edit.node, []).append(edit)
         changed: set[str] = set()
         for node in self.nodes:
-            is_changed = watch is not None or node in by_node or not changed.isdisjoint(node.reads)
+            is_changed = bool(watch or run) or node in by_node or not changed.isdisjoint(node.reads)
             if not is_changed and all(name in self._kept for name in node.outputs):
                 outputs = [self._kept[name] for name in node.outputs]
-            elif (computed := self._run(node, by_node.get(node, ()), values)) is None:
+            elif (computed := self._run(node, by_node.get(node, ()), values, run)) is None:
                 return None
             else:
                 outputs = computed
@@ -101,22 +115,46 @@ class Span:
         if positions is None:
             return self
         span = copy.copy(self)
-        span.skip, span._noise, span._steady_noise = positions, None, None
+        span.skip, span._bounds, span._steady_noise = positions, {}, None
         span.before = span.miss(span.baseline)
         return span
 
+    def in_own_types(self, node: Node, arguments: Sequence[Value]) -> list[Value]:
+        """Arguments that were widened, as the model has them."""
+        dtypes = (self.dtypes.get(name) or getattr(self.value(name), "dtype", None) for name in node.reads)
+        return [
+            value.astype(dtype) if is_float(value) and dtype is not None else value
+            for value, dtype in zip(arguments, dtypes, strict=False)
+        ]
+
+    @cached_property
+    def centre(self) -> np.ndarray | None:
+        """The target without the model's own half-precision roundings."""
+        is_narrow = any(kind_of(dtype) == "f" and dtype.itemsize < 4 for dtype in self.dtypes.values())
+        widened = simulated(self, None) if is_narrow else None
+        return self.baseline if widened is None else widened
+
+    def bound(self, is_lenient: bool = False, draws: int = DRAWS) -> Bound:
+        """What the run's rounding can do to a float target; leniently, even if all its kernels are narrow inside."""
+        rounding = Rounding(self.precision, Scope.ALL if is_lenient else self.scope, is_lenient)
+        if (rounding, draws) not in self._bounds:
+            assert self.centre is not None
+            self._bounds[rounding, draws] = self._bound(self.centre, rounding, draws)
+        return self._bounds[rounding, draws]
+
     def noise(self) -> Miss:
-        """The most that arithmetic alone can explain."""
-        self._noise = self._noise or self._shaken((), self.baseline, {})
-        return self._noise
+        """The most that arithmetic alone can put between a replay and the other side."""
+        if not is_float(self.baseline):
+            return Miss(0.0, 0.0)
+        return self._with_own_rounding(self.bound(draws=self._draws).limit)
 
     def steady_noise(self, edits: Hypothesis) -> Miss:
         """The same, if rounding tips no decision. One that it tips moves the target so far that anything would fit."""
         if edits and self.before.l2 == math.inf:
-            return self._shaken(edits, *self.decided(edits))
+            return self._steady(edits)
         if not self.decisions:
             return self.noise()
-        self._steady_noise = self._steady_noise or self._shaken((), *self.decided(()))
+        self._steady_noise = self._steady_noise or self._steady(())
         return self._steady_noise
 
     @property
@@ -125,7 +163,7 @@ class Span:
 
     @property
     def half_noise(self) -> float:
-        return self.arithmetic.with_narrow_sums(self.noise())
+        return self._with_own_rounding(self.bound(is_lenient=True).limit).l2 if is_float(self.baseline) else 0.0
 
     @cached_property
     def decisions(self) -> set[str]:
@@ -141,56 +179,62 @@ class Span:
 
         return self.replay(edits, note), taken
 
-    def _shaken(self, edits: Hypothesis, calm: np.ndarray | None, decided: Values) -> Miss:
+    @property
+    def _draws(self) -> int:
+        return DRAWS if self.precision in HALF_PRECISIONS else 1  # float32's margin is wide enough for one
+
+    def _steady(self, edits: Hypothesis) -> Miss:
+        calm, decided = self.decided(edits)
         if calm is None or not is_float(calm):
             return Miss(0.0, 0.0)
-        shake = self.arithmetic.shaking(epsilon(self.precision))
-        moved = self.replay(edits, lambda name, values: decided[name] if name in decided else shake(name, values))
-        skip = self.skip if calm.shape == self.wanted.shape else None
-        return self.arithmetic.bound(calm, moved, self.target in self.network.masks, skip)
+        return self._bound(calm, Rounding(self.precision, self.scope), self._draws, edits, decided).limit
+
+    def _bound(
+        self, centre: np.ndarray, rounding: Rounding, draws: int, edits: Hypothesis = (), decided: Values | None = None
+    ) -> Bound:
+        runs = (simulated(self, rounding, draw, edits, decided) for draw in range(draws))
+        arithmetic = self.arithmetic if rounding.scope is Scope.ALL else replace(self.arithmetic, precision="fp32")
+        skip = self.skip if centre.shape == self.wanted.shape else None
+        masks = self.target in self.network.masks
+        return bound_of(centre, runs, self.arithmetic.margin, arithmetic.least, masks, skip)
+
+    def _with_own_rounding(self, limit: Miss) -> Miss:
+        if self.centre is None or self.centre is self.baseline:
+            return limit
+        own = miss(self.baseline, self.centre, self.target in self.network.masks)
+        return limit if own.l2 == math.inf else Miss(math.hypot(limit.l2, own.l2), limit.peak + own.peak)
 
     @cached_property
     def arithmetic(self) -> Arithmetic:
-        sums, products, axes = [1], [1], [1]
+        axes = [1]
         for node in self.core:
-            source = self.shape(node.reads[0] if node.reads else "") or (1,)
-            result = self.shape(node.outputs[0]) or (1,)
             if node.op_type in operators.SAMPLERS:
-                axes += (*source[-3:], *result[-3:])
-            elif node.op_type in operators.HEAVY:
-                products.append(self._terms(node, source, result))
-            elif node.op_type.startswith(SUMMING) or "Normalization" in node.op_type:
-                sums.append(self._terms(node, source, result))
+                axes += (*(self.shape(node.reads[0]) or ())[-3:], *(self.shape(node.outputs[0]) or ())[-3:])
         saturating = {node.outputs[0] for node in self.core if node.op_type in operators.SATURATING}
-        longest = max(sums), max(products), max(axes)
+        longest = max((terms(self, node) for node in self.core), default=1), max(axes)
         return Arithmetic(self.precision, self._exact(), saturating, self.network.masks, self.origins, *longest)
+
+    @cached_property
+    def coordinates(self) -> set[str]:
+        """Scales and sizes, which no runtime rounds."""
+        return {name for node in self.nodes if node.op_type in ("Resize", "Upsample") for name in node.reads[1:]}
 
     def _exact(self) -> set[str]:
         names = {name for node in self.nodes for name in (*node.reads, *node.outputs)}
-        exact = (names & self.network.fixed) | (names & self.network.measures)
-        exact |= {name for node in self.nodes if node.op_type in ("Resize", "Upsample") for name in node.reads[1:]}
-        if self.precision == "fp32":  # both sides took a step from the very same value
+        exact = (names & self.network.fixed) | (names & self.network.measures) | self.coordinates
+        if self.precision in ("fp32", "fp64"):  # both sides took a step from the very same value
             stepped = [node for node in self.core if node.op_type in operators.STEPPED and "Quant" not in node.op_type]
             exact |= {name for node in stepped for name in node.reads if name in self.given}
         return exact
 
-    def _terms(self, node: Node, source: tuple[int, ...], result: tuple[int, ...]) -> int:
-        if "Conv" in node.op_type:
-            return math.prod((self.shape(node.reads[1]) or (1,))[1:])
-        if node.op_type.startswith(("Instance", "Group", "MeanVariance")):
-            return math.prod(source[2:])
-        if source != result and "Mul" not in node.op_type:
-            return math.prod(source) // max(math.prod(result), 1)
-        return source[-1]
-
     def _keep(self, name: str, values: np.ndarray) -> np.ndarray:
-        self.shapes[name] = values.shape
+        self.shapes[name], self.dtypes[name] = values.shape, values.dtype
         if name not in self.given and (values.size <= SMALL_WEIGHT or self._kept_bytes + values.nbytes <= KEPT_BYTES):
             self._kept[name] = values
             self._kept_bytes += values.nbytes
         return values
 
-    def _run(self, node: Node, edits: Sequence[Edit], values: Values) -> list[Value] | None:
+    def _run(self, node: Node, edits: Sequence[Edit], values: Values, run: Runner | None) -> list[Value] | None:
         if (arguments := self.backend.arguments(node, values)) is None:
             return None
         start, seconds = time.perf_counter(), self._patience.get(node)
@@ -198,7 +242,12 @@ class Span:
         try:
             with np.errstate(all="ignore"):
                 proto, arguments = edited(node.proto, arguments, edits)
-                outputs = [np.asarray(function(arguments))] if function else self.backend.run(proto, arguments, seconds)
+                if function:
+                    outputs = [np.asarray(function(arguments))]
+                else:
+                    outputs = (
+                        run(node, proto, arguments, seconds) if run else self.backend.run(proto, arguments, seconds)
+                    )
         except (RunError, ValueError):  # an edit that does not suit these shapes
             outputs = None
         if seconds is None and node.op_type in operators.CONTROL_FLOW:  # an edit can make a Loop endless

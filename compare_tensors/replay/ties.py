@@ -8,6 +8,8 @@ from compare_tensors.core.wording import printable
 from compare_tensors.model.network import Node
 
 CHOOSERS = ("ArgMax", "ArgMin", "TopK", "Hardmax", "MaxPool")
+# The specification says which of equal values these take. It does for TopK too, but torch and others promise nothing.
+SPECIFIED = ("ArgMax", "ArgMin", "Hardmax")
 RANKERS = ("ArgMax", "ArgMin", "TopK")
 
 

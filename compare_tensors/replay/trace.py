@@ -7,20 +7,24 @@ import numpy as np
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import Value, Values, is_float
+from compare_tensors.core.dtypes import kind_of
+from compare_tensors.core.gather import sampled
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.match.index import Sketch
 from compare_tensors.match.layout import Reading
 from compare_tensors.match.other_side import DEQUANTIZED, OtherSide
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
-from compare_tensors.model.precision import model_precision, precision_of
+from compare_tensors.model.precision import is_double, model_precision, precision_of
 from compare_tensors.noise import judge
-from compare_tensors.noise.distance import coarsest, epsilon, stored_precision
+from compare_tensors.noise.distance import coarsest, stored_precision
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.noise.precision import stored_precision as precision_of_values
 from compare_tensors.options import Options
 from compare_tensors.replay.span import Span
 from compare_tensors.results import TensorResult, Unchecked
+from compare_tensors.results.run_findings import Scope
 
 QUANTIZATION_FAULT = PRECISIONS["int8"].network  # relative L2; rounding to eight bits adds a tenth of it
 
@@ -44,11 +48,13 @@ class PairedTensor:
 
     @property
     def exceeds_tolerance(self) -> bool:
-        """Whether the ordinary comparison condemns it. Under quantisation that takes more: no threshold is safe."""
+        """Whether the ordinary comparison condemns it. Under quantisation, its own steps must do so too."""
         added = self.added
         if added is None or added.ok:
             return False
-        return self.precision != "int8" or added.tolerance.basis == "stated" or added.severity > QUANTIZATION_FAULT
+        if self.precision != "int8" or self.allowed is not None:
+            return True
+        return added.tolerance.basis == "stated" or added.severity > QUANTIZATION_FAULT
 
 
 @dataclass
@@ -65,6 +71,7 @@ class Trace:
     unreached: dict[str, str] = field(default_factory=dict)  # name -> why the model's own run stops before it
     outputs: Values = field(default_factory=dict)  # of the model's own run
     ties: dict[Node, None] = field(default_factory=dict)  # nodes at which the other side chose another of equals
+    left_out: list[str] = field(default_factory=list)  # tensors that add error, and that the user did not choose
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -75,6 +82,9 @@ class Trace:
             node and operators.is_quantized(node.op_type) and node.op_type != "DequantizeLinear" for node in makers
         )
         self._at = {each: replace(self.options, precision=self.options.precision or each) for each in PRECISIONS}
+        self.is_double = is_double(self.network)
+        if self.is_double:  # each pair's own values say whether float32 came into it
+            self._at["fp32"] = self.options
 
     def judge(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
         return self._judge(ours, theirs, name, self._at[precision])
@@ -93,9 +103,7 @@ class Trace:
     def replay_options(self, paired_tensor: PairedTensor) -> Options:
         if paired_tensor.allowed is None:
             return self.options
-        return replace(
-            self._at[paired_tensor.precision], atol=paired_tensor.allowed, rtol=epsilon(paired_tensor.precision)
-        )
+        return replace(self._at[paired_tensor.precision], atol=paired_tensor.allowed, rtol=0.0)
 
     def _judge(
         self, ours: np.ndarray, theirs: Tensor, name: str, options: Options, brief: bool = False
@@ -126,7 +134,11 @@ class Trace:
         origins = {each.name: each.tensor.origin for each in seen}
         wanted = paired_tensor.values()
         wanted = paired_tensor.tensor.array() if is_float(wanted) else wanted
-        return Span(self.backend, nodes, given, name, wanted, precision, origins)
+        if self.is_double and precision == "fp32" and all(map(_is_double, seen)):
+            precision = "fp64"
+        narrow = self.other_side.narrow
+        scope = narrow.scope if narrow and narrow.precision == precision else Scope.ALL
+        return Span(self.backend, nodes, given, name, wanted, precision, origins, scope)
 
     def cover(self, name: str) -> None:
         """Marks the nodes that this tensor vouches for. Shape reads no values, so it vouches for none before it."""
@@ -144,6 +156,11 @@ class Trace:
     def given(self, name: str) -> Value:
         """A tensor at the start of a span."""
         return self.paired_tensors[name].values() if name in self.paired_tensors else self.inputs[name]
+
+
+def _is_double(paired_tensor: PairedTensor) -> bool:
+    tensor = paired_tensor.tensor
+    return kind_of(tensor.dtype) != "f" or precision_of_values(tensor, sampled(tensor)).name == "fp64"
 
 
 def _unmasked(ours: np.ndarray, theirs: Tensor) -> tuple[np.ndarray, Tensor]:
@@ -166,7 +183,7 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
     found = [stored_precision(reading.tensor.dtype), stored_precision(reading.values.dtype)]
     if reading.tensor.origin.format == DEQUANTIZED:
         return "int8"
-    if not other_side.has_nodes:
+    if not other_side.has_nodes or other_side.narrow:
         found.append(other_side.precision)
     if trace.network_precision == other_side.precision == "fp32" and is_float(reading.values):
         return coarsest(found)
@@ -188,12 +205,6 @@ def precision_at(trace: Trace, name: str, reading: Reading) -> str:
 
 def _quantizers(nodes: list[Node]) -> set[str]:
     return {node.op_type for node in nodes if operators.is_quantized(node.op_type)}
-
-
-def is_widened(trace: Trace) -> bool:
-    """Whether a dump's precision is known only from its values."""
-    stored = coarsest(stored_precision(each.tensor.dtype) for each in trace.paired_tensors.values())
-    return trace.other_side.precision not in ("fp32", stored)
 
 
 def as_quantizer_keeps(backend: OnnxBackend, name: str, ours: np.ndarray, theirs: Tensor) -> np.ndarray:

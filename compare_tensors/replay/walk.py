@@ -20,14 +20,18 @@ from compare_tensors.match.index import sketch
 from compare_tensors.match.layout import LayoutAdapter, Reading
 from compare_tensors.match.names import selected
 from compare_tensors.match.other_side import OtherSide
+from compare_tensors.model import operators
+from compare_tensors.results.run_findings import Scope
 from compare_tensors.model.network import Node
-from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, quiet, size
+from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, size
 from compare_tensors.options import Options
-from compare_tensors.replay import ties
+from compare_tensors.replay import quantized, ties
 from compare_tensors.replay.trace import PairedTensor, Trace, precision_at
 from compare_tensors.results import TensorResult, Unchecked
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
+ONE_ROUNDING = 0.15  # epsilons; storing a tensor adds more
+TWO_ROUNDINGS = 0.75  # epsilons; any node may add as much
 TIE_SLACK = 16  # rounding errors
 SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
 
@@ -44,6 +48,19 @@ def walk(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options: O
                 walker.replayed.pop(name, None)
             advance(1)
     return walker.finished()
+
+
+def _allowed_in_half(trace: Trace, paired_tensor: PairedTensor) -> float | None:
+    """The RMS error that rounding explains, if the span has more; else None."""
+    added = paired_tensor.added
+    if added is None or added.stats is None or added.severity <= TWO_ROUNDINGS * epsilon(paired_tensor.precision):
+        return None
+    span = trace.replayable(paired_tensor.name)
+    if not is_float(span.baseline) or span.bound(draws=1).admits(span.wanted):
+        return None
+    if (bound := span.bound(is_lenient=True)).admits(span.wanted):
+        return None
+    return min(bound.limit.l2, span.before.l2 / 2) * size(span.wanted, paired_tensor.name in trace.network.masks)
 
 
 class _Walker:
@@ -171,28 +188,27 @@ class _Walker:
                 self.own[name] = reading.values
         else:
             paired_tensor = self._measured(name, node, arguments, ours, reading)
-            paired_tensor = paired_tensor if wanted else replace(paired_tensor, added=None, accumulated=None)
             if wanted:
                 trace.cover(name)
+            else:
+                trace.left_out += [name] if paired_tensor.exceeds_tolerance else []
+                paired_tensor = replace(paired_tensor, added=None, accumulated=None)
         trace.paired_tensors[name], trace.names[reading.key] = paired_tensor, name
         self.replayed[name] = reading.values
         if node is not None:
             trace.paired_tensors[name] = self._held_to_noise(paired_tensor)
 
     def _held_to_noise(self, paired_tensor: PairedTensor) -> PairedTensor:
-        """The default tolerance of a half precision is for a whole network's drift. A few nodes get far less."""
-        trace, added, precision = self.trace, paired_tensor.added, paired_tensor.precision
-        if precision not in HALF_PRECISIONS or trace.options.tolerance_stated:
+        """The default rule allows for a whole network's drift. A few nodes get only what their own rounding does."""
+        trace, precision = self.trace, paired_tensor.precision
+        if trace.options.tolerance_stated or (precision not in HALF_PRECISIONS and precision != "int8"):
             return paired_tensor
-        if added is None or added.stats is None or added.severity <= quiet(precision):
+        allowed = (quantized.allowed_error if precision == "int8" else _allowed_in_half)(trace, paired_tensor)
+        if allowed is None:
             return paired_tensor
-        span = trace.replayable(paired_tensor.name)
-        if span.baseline is None or not is_float(span.baseline) or span.before.l2 <= span.half_noise:
-            return paired_tensor
-        held = replace(
-            paired_tensor, allowed=span.half_noise * size(span.wanted, paired_tensor.name in self.network.masks)
-        )
-        tight = trace.judge_replay(span.baseline, held)
+        held, baseline = replace(paired_tensor, allowed=allowed), trace.replayable(paired_tensor.name).baseline
+        assert baseline is not None
+        tight = trace.judge_replay(baseline, held)
         return paired_tensor if tight.ok else replace(held, added=replace(tight, reopen=None))
 
     def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
@@ -233,6 +249,8 @@ class _Walker:
             accumulated = added
         else:
             accumulated = trace.judge_in_passing(reading.comparable(own), theirs, name, self.precision)
+        if self._stayed_wide(name, added):
+            precision = "fp32"
         return PairedTensor(
             name,
             reading.key,
@@ -246,6 +264,13 @@ class _Walker:
             overflow=largest_overflow(accumulated or added, precision) if name not in self.network.masks else None,
         )
 
+    def _stayed_wide(self, name: str, added: TensorResult) -> bool:
+        """In a run that rounds only for its products, a span without one is as fine as float32 and shows as much."""
+        narrow = self.other_side.narrow
+        if narrow is None or narrow.scope is Scope.ALL or added.severity >= ONE_ROUNDING * epsilon(narrow.precision):
+            return False
+        return added.ok and not any(node.op_type in operators.HEAVY for node in self.trace.span(name)[0])
+
     def _is_tie(self, node: Node, name: str, arguments: list[Value], reading: Reading, precision: str) -> bool:
         if node.op_type not in ties.CHOOSERS:
             return False
@@ -257,6 +282,8 @@ class _Walker:
         exact = precision == "fp32" and (
             node.reads[0] in self.trace.paired_tensors or node.reads[0] in self.trace.inputs
         )
+        if exact and node.op_type in ties.SPECIFIED:
+            return False
         slack = 0.0 if exact else TIE_SLACK * epsilon(precision)
         return ties.is_tie(node, attributes, name, arguments[0], self.replayed[name], reading.values, slack)
 
@@ -275,7 +302,7 @@ class _Walker:
     def _without_spare_values(self, result: TensorResult, reading: Reading) -> TensorResult:
         """Values are kept for pictures only where they are likely to be looked at."""
         result = replace(result, name_candidate=reading.key if reading.key != result.name else None)
-        if result.name in self.is_output:
+        if result.name in self.is_output or result.name in self.trace.options.only:
             return result
         if not result.ok and self.kept_bytes + 2 * reading.values.nbytes <= KEPT_FOR_PICTURES:
             self.kept_bytes += 2 * reading.values.nbytes

@@ -1,33 +1,31 @@
 """A comparison along a model's graph, in words: the nodes at fault first, each fault once."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 
-from compare_tensors.core.wording import counted, listed, number, share, shortened
+from compare_tensors.core.wording import counted, cut_apart, listed, number, share
 from compare_tensors.report.findings import pattern_text, worded
+from compare_tensors.report.findings.prediction import prediction_text
+from compare_tensors.report.lossy_text import NAME_WIDTH, closeness, ranking_lines
 from compare_tensors.report.set_text import unchecked_lines
 from compare_tensors.report.tensor_text import (
     aligned,
     finding_lines,
     labelled,
-    prediction_lines,
     summary,
     values_text,
     with_tolerance,
 )
 from compare_tensors.results import Comparison, TensorResult
 from compare_tensors.results.call_findings import CannotRun, InExport, LostArgument, LostCalls, ResizedInTorch
-from compare_tensors.results.findings import Finding
-from compare_tensors.results.graph import Culprit, GraphResult
+from compare_tensors.results.findings import Cause, Finding
+from compare_tensors.results.graph import Culprit, GraphResult, WrongSide
 from compare_tensors.results.node_findings import Edited, ExtraNodes, OtherInputs, ResizedOtherwise
 
 SCREEN = 38  # lines
 FEW = 3
-RANKED = 5
-NAME_WIDTH = 48
 SMALL = 0.1  # relative L2
-DRIFT = 1e-3  # relative L2, from which the nodes of a float32 run are ranked
 DENSE = 0.9  # of the checked nodes, whose outputs both sides must have for the steps to be nodes and not spans
 
 
@@ -36,7 +34,7 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
     assert graph is not None
     results = {result.name: result for result in comparison.tensors}
     outputs = [results[name] for name in graph.outputs]
-    rest = _output_lines(outputs, graph, everything) + _ranking(graph, everything)
+    rest = _run_lines(comparison, graph) + _output_lines(outputs, graph, everything) + _ranking(graph)
     rest += labelled("Checked", _coverage(comparison, graph)) + unchecked_lines(comparison, everything)
     for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):
         if names:
@@ -55,11 +53,17 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
 
 def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[TensorResult]) -> str:
     if nodes := [culprit for culprit in graph.culprits if culprit.op_type != "Input"]:
-        return _fault_count(nodes, graph.nodes) + _consequence(comparison, graph, outputs, len(nodes))
+        return _fault_count(nodes, graph.nodes) + (
+            _sides(nodes) or _consequence(comparison, graph, outputs, len(nodes))
+        )
     if graph.culprits:
         return "the two runs had different inputs; no node is at fault"
     if graph.trap:
         return graph.trap
+    if graph.has_run_fault:
+        return f"{worded(comparison.findings[0]).summary}; no node is at fault"
+    if graph.inherited_from:
+        return f"no chosen node is at fault, but they inherit an error from {listed(graph.inherited_from, 2)}"
     if differing := [result for result in outputs if not result.ok]:
         return counted(len(differing), "output differs", "outputs differ") + _no_culprit(comparison, graph, differing)
     if comparison.verdict == "differ":
@@ -85,6 +89,14 @@ def _fault_count(culprits: Sequence[Culprit], nodes: int) -> str:
     return f"at least {counted(len(culprits), 'fault')}, narrowed to {among:,} of {counted(nodes, 'node')}"
 
 
+def _sides(culprits: Sequence[Culprit]) -> str:
+    """Only where it is not the candidate throughout, as the reader would assume."""
+    sides = Counter(None if culprit.is_replay_right else culprit.wrong_side for culprit in culprits)
+    words = {WrongSide.REFERENCE: "it is the reference that is wrong", WrongSide.DISPUTED: "the authorities disagree"}
+    told = [text + ("" if len(sides) == 1 else f" at {sides[side]:,}") for side, text in words.items() if sides[side]]
+    return f"; {', and '.join(told)}" if told else ""
+
+
 def _consequence(comparison: Comparison, graph: GraphResult, outputs: Sequence[TensorResult], faults: int) -> str:
     if faults < len(graph.culprits):
         return ", and the inputs differ"
@@ -106,8 +118,21 @@ def _no_culprit(comparison: Comparison, graph: GraphResult, differing: Sequence[
         return f", but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
     if graph.precision != "int8" and _is_sparse(graph) and any((step.added or 0) > SMALL for step in graph.steps):
         return ", and the tensors given cannot tell a fault from rounding; dump more of them"
-    adds_up = graph.nodes > 1 and all(math.isfinite(result.severity) for result in differing)
-    return ", but no single node is at fault" + (": small errors add up" if adds_up else "")
+    if any(finding.cause is Cause.DRIFT for finding in comparison.findings):
+        return ", but no single node is at fault" + (": small errors add up" if graph.nodes > 1 else "")
+    if any(finding.verified for result in differing for finding in result.findings):
+        return ", but no single node is at fault"
+    return ", and that is unexplained: no node adds more than rounding"
+
+
+def _run_lines(comparison: Comparison, graph: GraphResult) -> list[str]:
+    """The causes of the whole run. One that stands in the headline is not said again."""
+    lines = []
+    for at, finding in enumerate(map(worded, comparison.findings)):
+        is_said = not at and finding.verified and not graph.culprits and not graph.trap
+        lines += labelled("Cause" if finding.verified else "Hint", "" if is_said else finding.summary, finding.evidence)
+        lines += labelled("Fix", finding.fix)
+    return lines
 
 
 def _groups(culprits: Sequence[Culprit], everything: bool) -> list[list[Culprit]]:
@@ -115,7 +140,7 @@ def _groups(culprits: Sequence[Culprit], everything: bool) -> list[list[Culprit]
     groups: dict[object, list[Culprit]] = {}
     for position, culprit in enumerate(culprits):
         source = culprit.source and (culprit.source.file, culprit.source.line)
-        key = culprit.op_type, culprit.span, source, tuple(map(_kind, _causes(culprit)))
+        key = culprit.op_type, culprit.span, culprit.wrong_side, source, tuple(map(_kind, _causes(culprit)))
         groups.setdefault(position if everything else key, []).append(culprit)
     return list(groups.values())
 
@@ -143,23 +168,32 @@ def _causes(culprit: Culprit) -> list[Finding]:
     return [finding for finding in culprit.findings if finding.verified][:FEW]
 
 
-def _entry(group: Sequence[Culprit], everything: bool) -> list[str]:
+def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) -> list[str]:
     """Its first line can stand alone."""
     first = group[0]
     causes, replay = list(map(worded, _causes(first))), first.replay
     what = causes[0].summary if causes else f"unexplained: {summary(replay)}" if replay else "unexplained"
     kind = first.op_type if first.span == 1 else f"({first.span:,} nodes)"
-    details = [f"Also: {finding.summary}" for finding in causes[1:]] + _likewise(group)
+    details = [f"Also: {finding.summary}" for finding in causes[1:]] + _likewise(group, cuts)
     if source := first.source:
         place = f"{source.file}:{source.line}" if source.line else source.file
         details.append("  ".join(filter(None, [source.module, place, source.call])))
     details += dict.fromkeys(finding.evidence for finding in causes)
+    details.append(_side_text(first))
     if not causes:
         details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]]
         details.append(pattern_text(replay.pattern) if replay else "")
     details += (f"Fix: {fix}" for fix in dict.fromkeys(finding.fix for finding in causes) if fix)
     details += _next_steps(first, everything)
-    return [f"{_title(first)}  {kind}  {what}", *(f"    {detail}" for detail in details if detail)]
+    return [f"{_title(first, cuts)}  {kind}  {what}", *(f"    {detail}" for detail in details if detail)]
+
+
+def _side_text(culprit: Culprit) -> str:
+    if culprit.wrong_side is WrongSide.DISPUTED:
+        return "Neither side is plainly wrong: with ceil_mode, runtimes and opsets disagree on the last window."
+    if culprit.is_replay_right:
+        return f"The {culprit.wrong_side} departs from the model as the specification has it, in float64."
+    return ""
 
 
 def _next_steps(culprit: Culprit, everything: bool) -> Iterator[str]:
@@ -170,24 +204,26 @@ def _next_steps(culprit: Culprit, everything: bool) -> Iterator[str]:
         yield f"To {purpose}, dump {', '.join(culprit.dump_next)} as well."
 
 
-def _likewise(group: Sequence[Culprit]) -> list[str]:
+def _likewise(group: Sequence[Culprit], cuts: Mapping[str, str]) -> list[str]:
     more = counted(len(group) - 1, "more node" if group[0].span == 1 else "more span")
-    return [f"Likewise in {more}: {listed(list(map(_title, group[1:])), FEW)}"] if group[1:] else []
+    return [f"Likewise in {more}: {listed([_title(each, cuts) for each in group[1:]], FEW)}"] if group[1:] else []
 
 
-def _title(culprit: Culprit) -> str:
-    names = [shortened(name, NAME_WIDTH) for name in culprit.nodes]
+def _title(culprit: Culprit, cuts: Mapping[str, str]) -> str:
+    names = [cuts[name] for name in culprit.nodes]
     if culprit.span == 1:
         return names[0] + (f" ({', '.join(names[1:])})" if names[1:] else "")
     return ", ".join(names) if len(names) <= FEW else f"{names[0]} ... {names[-1]}"
 
 
 def _fitted(groups: Sequence[Sequence[Culprit]], room: int | None) -> list[str]:
-    entries = [_entry(group, room is None) for group in groups]
+    cuts = cut_apart((name for group in groups for culprit in group for name in culprit.nodes), NAME_WIDTH)
+    entries = [_entry(group, cuts, room is None) for group in groups]
     if room is None or sum(map(len, entries)) <= room:
         return [line for entry in entries for line in entry]
     brief = [
-        [entry[0], *(f"    {line}" for line in _likewise(group))] for entry, group in zip(entries, groups, strict=True)
+        [entry[0], *(f"    {line}" for line in _likewise(group, cuts))]
+        for entry, group in zip(entries, groups, strict=True)
     ]
     shown: list[str] = []
     for at, entry in enumerate(brief):
@@ -200,35 +236,31 @@ def _fitted(groups: Sequence[Sequence[Culprit]], room: int | None) -> list[str]:
 def _output_text(result: TensorResult, graph: GraphResult) -> str:
     """Beside a culprit, the form that its error has taken by the output says nothing."""
     is_inherited = graph.culprits and result.differs and result.noise is not None and not result.budgets
-    return values_text(result) if is_inherited else with_tolerance(result)
+    text = values_text(result) if is_inherited else with_tolerance(result)
+    is_lossy = any(step.share for step in graph.steps) and closeness(result) != values_text(result)
+    return f"{closeness(result)}; {text}" if is_lossy else text
 
 
 def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everything: bool) -> list[str]:
     ranked = sorted(outputs, key=lambda result: (result.ok, -result.severity))
     shown = ranked[: None if everything else FEW]
-    texts = [f"{shortened(result.name)}: {_output_text(result, graph)}" for result in shown]
+    cuts = cut_apart(graph.outputs)
+    texts = [f"{cuts[result.name]}: {_output_text(result, graph)}" for result in shown]
     if rest := ranked[len(shown) :]:
         texts.append(f"and {len(rest):,} more, of which {sum(not result.ok for result in rest):,} differ")
     found = labelled("Output", *texts)
-    return found + (finding_lines(shown[0].findings) + prediction_lines(shown[0]) if shown else [])
+    found += finding_lines(shown[0].findings) if shown else []
+    for result in shown:
+        if result.prediction:
+            first, *more = prediction_text(result.prediction).splitlines()
+            found += labelled("Classes", f"{cuts[result.name]}: {first}", *more)
+    return found
 
 
-def _ranking(graph: GraphResult, everything: bool) -> list[str]:
-    """Where no threshold tells a fault from rounding, the order still says where to spend precision."""
-    if graph.precision == "fp32" and (graph.culprits or not any(_drifts(step.accumulated) for step in graph.steps)):
-        return []
+def _ranking(graph: GraphResult) -> list[str]:
     if graph.trap or graph.ties or (graph.precision != "int8" and graph.culprits):
         return []
-    steps = sorted(
-        (step for step in graph.steps if 0 < (step.added or 0) < math.inf), key=lambda step: -(step.added or 0)
-    )
-    rows = [(shortened(step.node, NAME_WIDTH), step.op_type, number(step.added or 0, 2)) for step in steps[:RANKED]]
-    what = "the spans, by their last node," if _is_sparse(graph) else "the nodes"
-    return labelled("Ranking", f"{what} that add the most error, in relative L2", *aligned(rows)) if rows else []
-
-
-def _drifts(accumulated: float | None) -> bool:
-    return accumulated is not None and accumulated > DRIFT
+    return ranking_lines(graph.steps, _is_sparse(graph))
 
 
 def _shared(graph: GraphResult) -> int:
@@ -250,7 +282,12 @@ def _table(graph: GraphResult) -> list[str]:
         return "-" if error is None else number(error, 2)
 
     rows = [
-        (step.node, step.op_type, cell(step.added), cell(step.accumulated), "at fault" if step.culprit else "")
+        (
+            step.node,
+            step.op_type,
+            *map(cell, (step.added, step.accumulated, step.share)),
+            "at fault" if step.culprit else "",
+        )
         for step in graph.steps
     ]
-    return ["", *aligned([("Node", "Operator", "Added", "Accumulated", ""), *rows])]
+    return ["", *aligned([("Node", "Operator", "Added", "Accumulated", "Share", ""), *rows])]

@@ -84,6 +84,7 @@ class Comparison:
     lone: bool = False  # one tensor against one, rather than sets or models
     only_reference: tuple[str, ...] = ()
     only_candidate: tuple[str, ...] = ()
+    orders: tuple[tuple[str, ...], ...] = ()  # each set's names in its own order, which places those not compared
     named: tuple[str, ...] = ()  # tensors whose causes the user asked for
     common: bool = False  # being on one side only was allowed
     unchecked: tuple[Unchecked, ...] = ()

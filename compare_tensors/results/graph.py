@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results.runtimes import RuntimeUse
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Step:
     added: float | None
     accumulated: float | None
     culprit: bool = False
+    share: float | None = None  # of the squared error at the outputs, in a lossy comparison
+    share_estimated: bool = False  # it was measured together with its neighbours
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,10 @@ class GraphResult:
     outputs: tuple[str, ...] = ()  # those of the comparison's tensors that are the model's outputs
     precision: str = "fp32"  # the coarsest at which a node was judged
     ties: tuple[str, ...] = ()  # nodes whose other choice among equals leads to the outputs that differ
+    inherited_from: tuple[str, ...] = ()  # tensors that were left out, whose error reaches chosen ones
     unrunnable: str = ""  # the model, if any, that its runtime cannot run on these inputs
     trap: Trap = Trap.NONE
+    runtime: RuntimeUse | None = None  # the one that we drove
     lacks_output: bool = field(default=False, repr=False)  # a side does, and --common does not allow it
     has_run_fault: bool = field(default=False, repr=False)  # a cause of the whole run, which nothing has accepted
     repros: tuple[Repro, ...] = field(default=(), repr=False)
@@ -92,4 +97,4 @@ class GraphResult:
     @property
     def has_fault(self) -> bool:
         is_trapped = self.trap not in (Trap.NONE, Trap.VARIES)
-        return bool(self.culprits) or self.lacks_output or self.has_run_fault or is_trapped
+        return bool(self.culprits or self.inherited_from) or self.lacks_output or self.has_run_fault or is_trapped

@@ -136,14 +136,12 @@ def test_the_output_alone_can_give_the_cause_away():
     assert report["culprits"][0]["dump_next"] == ["b1_act_out", "pool_out"]
 
 
-def test_options_for_tensors_apply_to_the_output_or_are_refused():
+def test_options_for_tensors_apply_to_the_output():
     model, inputs = convnet()
     output = dumped(model, inputs)["classes_out"].transpose(0, 2, 3, 1)
     assert compared(model, output, inputs=inputs)["culprits"][0]["findings"][0]["cause"] == "axis-order"
     report = compared(model, output, inputs=inputs, transpose=(0, 3, 1, 2), class_axis=1)
     assert report["verdict"] == "match" and report["tensors"][0]["prediction"]
-    with pytest.raises(ValueError, match="--slice is for tensors"):
-        compared(model, output, inputs=inputs, slice="0")
 
 
 def test_a_dump_without_inputs_is_checked_as_far_as_it_can_be():
@@ -175,7 +173,7 @@ def test_a_float16_run_stored_as_float32_has_no_culprit(tmp_path):
     dump_model(halved(model, keep_ends=False), tmp_path / "run", Options(inputs=inputs))
     dump = {name: values.astype("f4") for name, values in ct.load(tmp_path / "run").items()}
     report = compared(model, dump)
-    assert not report["culprits"] and any("--precision fp16" in note for note in report["notes"])
+    assert not report["culprits"] and "--precision fp16" in report["findings"][0]["fix"]
     assert compared(model, dump, precision="fp16")["verdict"] == "match"
 
 

@@ -229,9 +229,11 @@ def test_a_fault_that_shows_on_one_set_of_inputs_only():
 def test_tensors_beyond_the_memory_limit_go_through_a_file_that_is_removed(monkeypatch, tmp_path):
     monkeypatch.setattr(store, "IN_MEMORY", 0)
     monkeypatch.setattr(store.tempfile, "tempdir", str(tmp_path))
+    spilled, make = [], store.tempfile.mkstemp
+    monkeypatch.setattr(store.tempfile, "mkstemp", lambda **given: spilled.append(given) or make(**given))
     model, _ = convnet()
     report = ct.compare(model, changed(model, **CONV_FAULTS))
-    assert blamed(report.to_dict()) == CONV_CAUSES and len(list(tmp_path.iterdir())) == 1
+    assert blamed(report.to_dict()) == CONV_CAUSES and len(spilled) == 1
     del report
     __import__("gc").collect()
     assert not list(tmp_path.iterdir())

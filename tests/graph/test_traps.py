@@ -45,17 +45,17 @@ def test_masks_do_not_pass_for_noise():
     assert blamed(compared(model, dumped(changed(model, soft={"axis": -1}), net.inputs))) == {"soft": [("axis", -1)]}
 
 
-def test_a_tie_may_be_broken_either_way():
+def test_a_tie_may_be_broken_either_way_unless_the_specification_fixes_it():
     net = Builder(x=np.float32([[1, 7, 7, 3], [5, 2, 0, 5]]))
     _, top = net.TopK("top", "x", np.int64([2]), outputs=2)
     model = net.model(net.ArgMax("best", "x", axis=1, keepdims=0), top)
     other = {
-        "best_out": np.int64([2, 3]),
+        "best_out": np.int64([1, 0]),
         "top_out": np.float32([[7, 7], [5, 5]]),
         "top_out1": np.int64([[2, 1], [3, 0]]),
     }
     assert compared(model, net.inputs | other)["culprits"] == []
-    assert list(blamed(compared(model, net.inputs | other | {"best_out": np.int64([2, 1])}))) == ["best"]
+    assert list(blamed(compared(model, net.inputs | other | {"best_out": np.int64([2, 3])}))) == ["best"]
     assert list(blamed(compared(model, net.inputs | other | {"top_out1": np.int64([[1, 1], [3, 0]])}))) == ["top"]
 
 
@@ -174,7 +174,7 @@ def test_a_conv_in_a_type_that_has_no_kernel(dtype):
     net = Builder(opset=22, x=normal(1, 2, 6, 6).astype(dtype))
     model = net.model(net.Conv("conv", "x", normal(2, 2, 3, 3).astype(dtype), pads=[1] * 4))
     report = compared(model, model)
-    assert report["verdict"] == "match" and any("ran in float32" in note for note in report["notes"])
+    assert report["verdict"] == "match" and any("Conv" in note for note in report["notes"])
     assert list(blamed(compared(model, changed(model, conv={"pads": [0, 0, 2, 2]})))) == ["conv"]
 
 

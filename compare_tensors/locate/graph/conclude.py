@@ -4,40 +4,54 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import product, starmap
 
 from compare_tensors.core.wording import counted, listed
-from compare_tensors.locate.graph import advice
+from compare_tensors.locate.graph import advice, drift, ranking
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.locate.single import explain, with_prediction
 from compare_tensors.match.other_side import OtherSide
+from compare_tensors.model import scores
 from compare_tensors.model.network import Network, Node
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.options import Options
-from compare_tensors.results import Comparison, TensorResult, Unchecked
+from compare_tensors.results import Comparison, Finding, TensorResult, Unchecked
+from compare_tensors.results.findings import Cause
 from compare_tensors.results.graph import Culprit, GraphResult, Step
+from compare_tensors.results.run_findings import Drift
 
 
 def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | None = None) -> Comparison:
     first = runs[0]
     network, other_side = first.trace.network, first.trace.other_side
+    for run in runs:
+        drift.account(run)
     faults = _distinct_faults(runs)
+    findings = _distinct_findings(runs)
+    has_run_fault = any(finding.verified and finding.cause is not Cause.DRIFT for finding in findings)
     unchecked = {name: reason for run in runs for name, reason in run.unchecked.items()}
     tensors = _tensors(runs, unchecked)
     outputs = tuple(name for name in network.outputs if name in tensors)
     tied = _ties_behind(runs, [name for name in outputs if not tensors[name].ok])
+    precision = coarsest(each.precision for run in runs for each in run.trace.paired_tensors.values())
+    steps = ranking.ranked(_steps(runs, tensors, faults), first.trace, precision)
     for name in outputs:
-        result = tensors[name] if faults or tied else explain(tensors[name], options)
-        tensors[name] = with_prediction(result, options.class_axis)
+        axis = options.class_axis
+        if axis is None and any(step.share for step in steps):
+            axis = scores.class_axis(network, name, tensors[name].shape_reference)
+        result = tensors[name] if faults or tied or has_run_fault else explain(tensors[name], options)
+        tensors[name] = with_prediction(result, axis)
     reference, candidate = labels or other_side.roles(network.label, other_side.label)
     only_reference, only_candidate = other_side.roles(first.only_model, first.only_other)
     graph = GraphResult(
         nodes=len(network.nodes),
         checked=len(set().union(*(run.trace.covered for run in runs))),
         culprits=tuple(_culprit(network, fault, other_side) for fault in faults),
-        steps=_steps(runs, tensors, faults),
+        steps=steps,
         outputs=outputs,
-        precision=coarsest(each.precision for run in runs for each in run.trace.paired_tensors.values()),
+        precision=precision,
         unrunnable=max(run.unrunnable for run in runs),
         ties=tuple(f"{node.name} ({node.op_type})" for node in tied),
+        inherited_from=() if faults else tuple(dict.fromkeys(name for run in runs for name in _inherited_from(run))),
+        has_run_fault=has_run_fault,
         lacks_output=any(run.lacks_output for run in runs),
     )
     return Comparison(
@@ -48,6 +62,7 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         only_candidate=only_candidate,
         unchecked=tuple(starmap(Unchecked, unchecked.items())),
         notes=_notes(runs),
+        findings=findings,
         graph=graph,
     )
 
@@ -59,6 +74,16 @@ def _distinct_faults(runs: Sequence[Run]) -> list[Fault]:
         if not any(node in faults for node in fault.nodes if not fault.narrowed) or len(runs) == 1:
             faults.setdefault(fault.nodes[0] if len(fault.nodes) == 1 else fault.nodes or fault.tensor, fault)
     return sorted(faults.values(), key=lambda fault: fault.nodes[:1])
+
+
+def _distinct_findings(runs: Sequence[Run]) -> tuple[Finding, ...]:
+    """The first of each kind, the verified ones first. Errors add up only if that is so wherever the outputs differ."""
+    found: dict[type, Finding] = {}
+    for finding in sorted((each for run in runs for each in run.findings), key=lambda each: not each.verified):
+        found.setdefault(type(finding), finding)
+    if any(run.faults or (_outputs_differ(run) and not run.findings) for run in runs):
+        found.pop(Drift, None)
+    return tuple(found.values())
 
 
 def _tensors(runs: Sequence[Run], unchecked: Container[str]) -> dict[str, TensorResult]:
@@ -91,6 +116,13 @@ def _ties_behind(runs: Sequence[Run], outputs: Sequence[str]) -> list[Node]:
     return list(found)
 
 
+def _inherited_from(run: Run) -> list[str]:
+    trace = run.trace
+    differing = [name for name, result in run.tensors.items() if result.differs] if trace.left_out else []
+    before = {name for node in trace.network.upstream(differing, lambda _: False)[0] for name in node.reads}
+    return [name for name in trace.left_out if name in before]
+
+
 def _best_first(fault: Fault) -> tuple[bool, int, float]:
     return not any(finding.verified for finding in fault.findings), len(fault.nodes), -fault.replay.severity
 
@@ -118,6 +150,8 @@ def _culprit(network: Network, fault: Fault, other_side: OtherSide) -> Culprit:
         replay=fault.replay,
         span=len(fault.nodes),
         dump_next=advice.dump_next(network, fault) if not other_side.has_nodes else (),
+        wrong_side=fault.wrong_side,
+        is_replay_right=fault.is_replay_right,
     )
 
 

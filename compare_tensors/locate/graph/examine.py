@@ -1,12 +1,12 @@
 """One set of inputs, examined: walk the graph, mend the pairs that prove false or missing, and find the faults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import Values
 from compare_tensors.core.wording import listed
-from compare_tensors.locate.graph import blame, false_pairs, missing_pairs
+from compare_tensors.locate.graph import blame, false_pairs, misread_input, missing_pairs, narrow_run, wrong_side
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.match import second_model, structure
 from compare_tensors.match.names import selected
@@ -14,12 +14,12 @@ from compare_tensors.match.other_side import OtherSide
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.options import Options
 from compare_tensors.replay import ties
-from compare_tensors.replay.trace import Trace, is_widened
+from compare_tensors.replay.trace import Trace
 from compare_tensors.replay.walk import walk
-from compare_tensors.results import TensorResult
+from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.findings import Cause
 
-ROUNDS = 4  # of mending the pairs
+ROUNDS = 8  # of mending the pairs
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Run:
     only_other: tuple[str, ...] = ()
     lacks_output: bool = False
     unrunnable: str = ""  # the label of a model that its runtime cannot run on these inputs
+    findings: list[Finding] = field(default_factory=list)  # of the whole run
 
     def give_up(self, label: str, outputs: Mapping[str, str]) -> None:
         """These outputs, each with its reason, were never made, so no values stand for them."""
@@ -48,7 +49,11 @@ def examine(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options
     trace = walk(backend, other_side, inputs, options)
     overwritten: set[str] = set()
     unused: list[Fault] = []  # wrong in the dump, although the next nodes were fed the right values
+    hint = None
     for _ in range(ROUNDS):
+        if other_side.narrow is None and (hint := narrow_run.find(trace)) and hint.verified:
+            other_side.narrow, other_side.precision, hint = hint, hint.precision, None
+            trace = walk(backend, other_side, inputs, options)
         false = false_pairs.find(trace) - other_side.refused
         found = {} if false else missing_pairs.find(trace)
         if not false and not found:
@@ -60,16 +65,20 @@ def examine(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options
         other_side.refused |= false
         _add_pairs(trace, found)
         trace = walk(backend, other_side, inputs, options)
-    return _judged(trace, overwritten, unused)
+    misread = misread_input.find(trace)
+    as_fed = walk(backend, other_side, misread[1], options) if misread else trace
+    run = _judged(trace, blame.find_faults(as_fed), overwritten, unused)
+    run.findings += filter(None, [misread and misread[0], other_side.narrow or hint])
+    return run
 
 
-def _judged(trace: Trace, overwritten: set[str], unused: list[Fault]) -> Run:
+def _judged(trace: Trace, faults: list[Fault], overwritten: set[str], unused: list[Fault]) -> Run:
     other_side, options, paired_tensors = trace.other_side, trace.options, trace.paired_tensors.values()
     unchecked = {each.unchecked.name: each.unchecked.reason for each in paired_tensors if each.unchecked is not None}
     unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
     run = Run(
         trace,
-        blame.find_faults(trace) + unused,
+        wrong_side.decided(faults) + unused,
         {each.name: each.accumulated for each in paired_tensors if each.accumulated is not None},
         unchecked,
         other_side.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),
@@ -101,14 +110,11 @@ def _add_pairs(trace: Trace, found: Mapping[str, str]) -> None:
 def _arithmetic_notes(trace: Trace) -> list[str]:
     other_side, notes = trace.other_side, []
     used = coarsest(each.precision for each in trace.paired_tensors.values())
-    if trace.options.precision is None and used != "fp32" and not trace.options.tolerance_stated:
-        if not other_side.has_nodes and is_widened(trace):
-            notes.append(
-                f"Every value in {other_side.label} fits {used}, so the nodes were judged at that precision. "
-                f"--precision {used} judges the outputs so too."
-            )
-        else:
-            notes.append(f"Nodes that run in {used} were judged at that precision.")
+    is_told = trace.options.precision is not None or trace.options.tolerance_stated or other_side.narrow is not None
+    if used != "fp32" and not is_told:
+        notes.append(f"Nodes that run in {used} were judged at that precision.")
+    if specified := sorted(trace.backend.by_specification):
+        notes.append(f"{trace.backend.runtime.name} would not run {listed(specified)}, so onnx's own evaluator did.")
     if narrowed := sorted(trace.backend.narrowed):
         notes.append(
             f"{trace.backend.runtime.name} has no kernel for this element type, so {listed(narrowed)} ran in float32."

@@ -1,5 +1,6 @@
 """Differences beyond the tolerance that are still no fault of the node."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,6 @@ from compare_tensors.replay.trace import PairedTensor, Trace
 
 NEAR_A_STEP = 8  # rounding errors
 SHAKES = 12  # tries at tipping a decision
-NARROW_SUMS = 3  # times the noise, up to which long sums and coordinates in half precision are noise too
 SMOOTH_TYPES = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -52,9 +52,8 @@ def excuse(trace: Trace, paired_tensor: PairedTensor, span: Span) -> Excuse:
 def _is_rounding(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
     stepped = any(_is_stepped(span, node) for node in span.core)
     if is_float(calm) and not (stepped and is_whole(calm)):
-        noise = span.noise()
-        allowed = min(span.half_noise, NARROW_SUMS * noise.l2) if span.precision in HALF_PRECISIONS else noise.l2
-        if span.before.l2 <= allowed and span.before.peak <= noise.peak:
+        bound = span.bound(is_lenient=span.precision in HALF_PRECISIONS)
+        if span.before.l2 < math.inf and bound.admits(span.wanted) and passes(~bound.outside(span.wanted)):
             return True
     if not stepped:
         return False
@@ -70,6 +69,8 @@ def _tie(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> 
     tied, is_met = [], False
     for node in span.core:
         if node.op_type not in ties.RANKERS or (name := node.outputs[-1]) == span.target:
+            continue
+        if node.op_type in ties.SPECIFIED and node.reads[0] in span.given and span.precision == "fp32":
             continue
         source, chosen = span.value(node.reads[0]), span.value(name)
         if source is None or chosen is None or not chosen.size:

@@ -10,6 +10,7 @@ from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.changes import SetConstant
+from compare_tensors.results.graph import WrongSide
 from compare_tensors.results.node_findings import Edited
 
 CLEARING = 30 * epsilon("fp32")  # relative L2
@@ -27,6 +28,8 @@ class Fault:
     also: tuple[str, ...] = ()  # other names in the model for the same place
     narrowed: bool = False  # a verified cause singled it out
     trace: Trace | None = None  # in which it can be replayed
+    wrong_side: WrongSide | None = None
+    is_replay_right: bool = False
 
 
 def merged(faults: Sequence[Fault]) -> list[Fault]:

@@ -33,11 +33,6 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
     is_model = [_is_model(side) for side in sides]
     labels = [os.fspath(side) if is_path(side) else role for side, role in zip(sides, ROLES, strict=True)]
     repro.check_folder(options.repro)
-    for flag in ("slice", "mask"):
-        if getattr(options, flag) is not None:
-            raise UsageError(
-                f"--{flag} is for tensors; write the model's with `compare-tensors dump`, and compare those"
-            )
     if options.transpose is not None and is_model != [True, False]:
         raise UsageError("--transpose turns the candidate's tensors; with a model, the candidate must be a dump")
     if options.runtime is not None and not is_model[1]:
@@ -60,7 +55,7 @@ def _two_dumps(reference: Any, candidate: Any, labels: tuple[str, str], options:
     backend = open_model(options.graph, options, "reference")
     opened = readers.open_pair(reference, candidate, options)
     sides = [dumps.opened_dump(backend.network, side, label) for side, label in zip(opened, labels, strict=True)]
-    run = two_dumps.combined(*(_against(backend, side, options, side is sides[0], is_alone=False) for side in sides))
+    run = two_dumps.combined(*(run_against(backend, side, options, side is sides[0], is_alone=False) for side in sides))
     first, second = (sequences.split(backend.network, side.tensors)[1] for side in sides)
     non_tensors.judge_dumped(run, second, first)
     return _finished([run], options, labels)
@@ -80,7 +75,7 @@ def open_model(source: Any, options: Options, role: str) -> OnnxBackend:
 
 def against(backend: OnnxBackend, runs: Sequence[Backend], options: Options, other_is_reference: bool) -> Comparison:
     """A side without nodes of its own, once for each set of inputs."""
-    return _finished([_against(backend, other, options, other_is_reference) for other in runs], options)
+    return _finished([run_against(backend, other, options, other_is_reference) for other in runs], options)
 
 
 def input_sets(backend: OnnxBackend, options: Options) -> list[tuple[Values, list[str]]]:
@@ -91,6 +86,8 @@ def input_sets(backend: OnnxBackend, options: Options) -> list[tuple[Values, lis
 
 def two_models(reference: OnnxBackend, candidate: OnnxBackend, options: Options) -> Comparison:
     levels = [options.reference_optimization, options.candidate_optimization]
+    if any(levels):  # a level for one side is to be set against the other's plain nodes
+        levels = [level or "none" for level in levels]
     # Culprits are named in the graph that the user has, so the one that is rewritten is the other side.
     flipped = levels[0] not in (None, "none") and levels[1] in (None, "none")
     (ours, theirs), levels = (reference, candidate)[:: -1 if flipped else 1], levels[:: -1 if flipped else 1]
@@ -118,7 +115,9 @@ def _is_model(side: object) -> bool:
     return isinstance(side, onnx.ModelProto) or (is_path(side) and readers.model_kind(side) == "onnx")
 
 
-def _against(backend: OnnxBackend, other: Backend, options: Options, is_reference: bool, is_alone: bool = True) -> Run:
+def run_against(
+    backend: OnnxBackend, other: Backend, options: Options, is_reference: bool, is_alone: bool = True
+) -> Run:
     network = backend.network
     check_selection(network, options)
     given, *more = given_inputs(Signature.of(network), options.inputs) or [{}]

@@ -48,7 +48,10 @@ def combined(reference: Run, candidate: Run) -> Run:
         notes.append(f"Both dumps depart from the model in the same way, at {listed(shared)}.")
     unchecked = _unreplayed(reference, candidate, tensors, faults)
     trace.covered &= reference.trace.covered
-    return Run(trace, faults, tensors, unchecked, notes, reference.only_other, candidate.only_other)
+    run = Run(trace, faults, tensors, unchecked, notes, reference.only_other, candidate.only_other)
+    if not all(result.ok for result in tensors.values()) and bool(reference.findings) != bool(candidate.findings):
+        run.findings = reference.findings + candidate.findings
+    return run
 
 
 def _direct(reference: Run, candidate: Run) -> dict[str, TensorResult]:

@@ -1,12 +1,13 @@
 """Running each model whole, as its users do. Running it node by node undoes fusion, and can make a bug vanish."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Values, is_array
+from compare_tensors.core import native
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.core.wording import listed
 from compare_tensors.locate.graph.examine import Run
@@ -15,13 +16,15 @@ from compare_tensors.model.precision import model_precision
 from compare_tensors.noise import judge
 from compare_tensors.noise.distance import coarsest
 from compare_tensors.options import Options
-from compare_tensors.replay.trace import Trace, is_widened
+from compare_tensors.replay.trace import Trace
 from compare_tensors.results import TensorResult
+from compare_tensors.results.run_findings import OptimizerBreaks, OptimizerChanges
 
 
 @dataclass(frozen=True)
 class Whole:
     backend: OnnxBackend
+    inputs: Values
     level: str | None  # as stated
     outputs: Future[Values]
 
@@ -29,16 +32,20 @@ class Whole:
 @contextmanager
 def started(*models: tuple[OnnxBackend, Values, str | None]) -> Iterator[list[Whole]]:
     """Runs each on its inputs at its level, in turn. onnxruntime releases the GIL, so the walk goes on meanwhile."""
-    pool = ThreadPoolExecutor(1)
-    try:
+    with native.background() as pool:
         yield [
-            Whole(backend, level, pool.submit(backend.untouched, inputs, level)) for backend, inputs, level in models
+            Whole(backend, inputs, level, pool.submit(backend.untouched, inputs, level))
+            for backend, inputs, level in models
         ]
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 Outputs = dict[str, Tensor]
+
+
+@dataclass
+class _Troubles:
+    failures: dict[str, str] = field(default_factory=dict)  # a model's label -> why it does not run whole
+    changes: list[OptimizerChanges] = field(default_factory=list)
 
 
 def judge_outputs(run: Run, ours: Whole | None = None, theirs: Whole | None = None) -> None:
@@ -49,11 +56,11 @@ def judge_outputs(run: Run, ours: Whole | None = None, theirs: Whole | None = No
         {name: ArrayTensor(trace.outputs[name]) for name in names},
         {name: trace.paired_tensors[name].tensor for name in names},
     ]
-    failures: dict[str, str] = {}
-    our_outputs, ours_count = _outputs(run, ours, stepwise[0], failures, is_other=False)
-    their_outputs, theirs_count = _outputs(run, theirs, stepwise[1], failures, is_other=True)
+    troubles = _Troubles()
+    our_outputs, ours_count = _outputs(run, ours, stepwise[0], troubles, is_other=False)
+    their_outputs, theirs_count = _outputs(run, theirs, stepwise[1], troubles, is_other=True)
     judged = [our_outputs, their_outputs] if ours_count or theirs_count else stepwise  # like with like
-    precision = _precision(trace, has_second_model=theirs is not None)
+    precision = _precision(trace)
 
     def judge_at(sides: Sequence[Mapping[str, Tensor]], name: str) -> TensorResult:
         other = sides[1][name]
@@ -61,57 +68,76 @@ def judge_outputs(run: Run, ours: Whole | None = None, theirs: Whole | None = No
 
     for name in names:
         result = judge_at(judged, name)
-        if not result.ok and not run.faults and (lenient := judge_at([our_outputs, their_outputs], name)).ok:
+        if result.identical and theirs is not None:  # only the runs that the user makes can be called so
+            result = judge_at([our_outputs, their_outputs], name)
+        elif not result.ok and not run.faults and (lenient := judge_at([our_outputs, their_outputs], name)).ok:
             result = lenient
         run.tensors[name] = replace(result, name_candidate=run.tensors[name].name_candidate)
-    for label, reason in failures.items():
+    if run.faults or not all(run.tensors[name].ok for name in names):
+        run.findings += troubles.changes
+    for label, reason in troubles.failures.items():
         run.give_up(label, {name: reason for name in names if name in run.tensors and run.tensors[name].ok})
         run.unrunnable = label
 
 
-def _precision(trace: Trace, has_second_model: bool) -> str:
-    """A precision that only a dump's values show excuses its nodes, but not its outputs."""
-    if not has_second_model and trace.options.precision is None and is_widened(trace):
+def _precision(trace: Trace) -> str:
+    """A precision that we had to find excuses a side's nodes, but not its outputs."""
+    if trace.other_side.narrow is not None:
         return trace.network_precision
     return coarsest((trace.network_precision, *(each.precision for each in trace.paired_tensors.values())))
 
 
 def _outputs(
-    run: Run, whole: Whole | None, stepwise: Outputs, failures: dict[str, str], is_other: bool
+    run: Run, whole: Whole | None, stepwise: Outputs, troubles: _Troubles, is_other: bool
 ) -> tuple[Outputs, bool]:
-    """One side's outputs, from its whole run if there is one, and whether those count. A failure joins `failures`."""
+    """One side's outputs, from its whole run if there is one, and whether those count in place of the stepwise."""
     trace = run.trace
     is_repeatable = not run.unrunnable and not any(each.unchecked for each in trace.paired_tensors.values())
     if whole is None or not stepwise or not is_repeatable:
         return stepwise, False
     keys = {name: trace.paired_tensors[name].key if is_other else name for name in stepwise}
     try:
-        return _run_whole(run, whole, keys, stepwise)
+        values = whole.outputs.result()
     except RunError as error:
-        label, is_candidate = whole.backend.label, is_other != trace.other_side.is_reference
-        if whole.backend.narrowed:
-            return stepwise, False
-        if is_candidate or run.faults:
-            failures[label] = f"the nodes of {label} run one at a time, but not as a whole ({error})"
-        else:
-            run.notes.append(f"{whole.backend.runtime.name} cannot run {label} as a whole ({error}).")
+        _account_for_failure(run, whole, error, troubles, is_candidate=is_other != trace.other_side.is_reference)
         return stepwise, False
-
-
-def _run_whole(
-    run: Run, whole: Whole, keys: dict[str, str], stepwise: dict[str, Tensor]
-) -> tuple[dict[str, Tensor], bool]:
-    """The outputs, and whether they are to be judged in place of the stepwise ones."""
-    network, level = whole.backend.network, whole.level or "all"
-    values = whole.outputs.result()
-    outputs = stepwise | {name: ArrayTensor(values[key]) for name, key in keys.items() if is_array(values.get(key))}
-    options = Options(precision=model_precision(network), drift=True)
-    parted = [name for name in keys if not judge(Pair(stepwise[name], outputs[name]), options).ok]
-    if parted:
-        is_half = options.precision == "fp16"
+    outputs = _named(values, keys, stepwise)
+    if parted := _parted(whole, outputs, stepwise):
+        plain, label = _unoptimized(whole), whole.backend.label
+        if plain is not None and not _parted(whole, _named(plain, keys, stepwise), stepwise):
+            troubles.changes.append(OptimizerChanges(label, whole.level or "all", tuple(parted)))
+        is_half = model_precision(whole.backend.network) == "fp16"
         why = "onnxruntime on CPU keeps float32 copies between nodes" if is_half else "fusion changes the result"
         run.notes.append(
-            f"Run whole (optimisation {level}), {network.label} gives other values of {listed(parted)} "
+            f"Run whole (optimisation {whole.level or 'all'}), {label} gives other values of {listed(parted)} "
             f"than it does node by node: {why}."
         )
     return outputs, bool(parted) or whole.level is not None
+
+
+def _account_for_failure(run: Run, whole: Whole, error: RunError, troubles: _Troubles, is_candidate: bool) -> None:
+    backend = whole.backend
+    if backend.narrowed or (backend.by_specification and error.lacks_kernel):  # that is a gap in the runtime
+        return
+    if (is_candidate or whole.level is not None) and _unoptimized(whole) is not None:
+        run.findings.append(OptimizerBreaks(backend.label, whole.level or "all", str(error)))
+    if is_candidate or (run.faults and not backend.by_specification):
+        troubles.failures[backend.label] = f"the nodes of {backend.label} run one at a time, but not whole ({error})"
+    elif not backend.by_specification:
+        run.notes.append(f"{backend.runtime.name} cannot run {backend.label} as a whole ({error}).")
+
+
+def _unoptimized(whole: Whole) -> Values | None:
+    """None if that is how it ran, or if it fails so too."""
+    with suppress(RunError):
+        return None if whole.level == "none" else whole.backend.untouched(whole.inputs, "none")
+    return None
+
+
+def _named(values: Values, keys: Mapping[str, str], stepwise: Outputs) -> Outputs:
+    return stepwise | {name: ArrayTensor(values[key]) for name, key in keys.items() if is_array(values.get(key))}
+
+
+def _parted(whole: Whole, outputs: Outputs, stepwise: Outputs) -> list[str]:
+    options = Options(precision=model_precision(whole.backend.network), drift=True)
+    return [name for name in stepwise if not judge(Pair(stepwise[name], outputs[name]), options).ok]

@@ -1,0 +1,118 @@
+"""Finding that a side which stores float32 computes in half precision, by rounding the model's nodes the same way."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_tensors.backends.runtime import Runtime, is_float
+from compare_tensors.causes.verification import SIGNIFICANT
+from compare_tensors.model import operators
+from compare_tensors.noise.distance import HALF_PRECISIONS, miss, stored_precision, working
+from compare_tensors.noise.formats import FP16
+from compare_tensors.noise.masks import MASKED
+from compare_tensors.noise.precision import FP32, PRECISIONS
+from compare_tensors.replay.simulation import Rounding, simulated
+from compare_tensors.replay.span import Span
+from compare_tensors.replay.trace import PairedTensor, Trace
+from compare_tensors.results.run_findings import NarrowArithmetic, Scope
+
+TRIED = 6  # spans
+AUDIBLE = 2e-5  # relative L2; no half precision leaves less in a product
+LEAST_SHARE = 0.5  # of the cosine that the same rounding gives, when other roundings come on top of it
+SAME_SIZE = 4.0  # times, between an error and its simulation
+MANY = 4  # spans, whose errors are not all of one precision's size by chance
+ROUNDINGS = (
+    *(Rounding(precision, scope) for precision in ("fp16", "bf16") for scope in Scope),
+    Rounding("tf32", Scope.PRODUCTS, truncates=True),
+)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    rounding: Rounding
+    tensor: str
+    error: float  # relative L2: of the other side,
+    simulated: float  # of the simulation,
+    left: float  # and between the two
+    count: int
+
+    @property
+    def cosine(self) -> float:
+        return (self.error**2 + self.simulated**2 - self.left**2) / (2 * self.error * self.simulated)
+
+    @property
+    def has_size(self) -> bool:
+        return self.error / SAME_SIZE <= self.simulated <= self.error * SAME_SIZE
+
+    @property
+    def is_proof(self) -> bool:
+        """Rounding errors are as good as random, so only the same rounding gives an error that points the same way."""
+        unexplained = math.sqrt(max(1 - self.cosine**2, 1e-12))
+        is_significant = self.cosine * math.sqrt(self.count - 1) > SIGNIFICANT * unexplained
+        return self.has_size and self.cosine >= LEAST_SHARE and is_significant and self.left < self.error
+
+
+def find(trace: Trace) -> NarrowArithmetic | None:
+    """Verified if the same rounding gives the same error; a hint if only the sizes agree, in many places."""
+    role, stored = trace.other_side.role, trace.other_side.precision
+    if trace.options.precision is not None or trace.options.tolerance_stated:
+        return None
+    if stored in HALF_PRECISIONS:
+        is_widened = all(stored_precision(each.tensor.dtype) != stored for each in trace.paired_tensors.values())
+        is_shown = is_widened and not trace.other_side.has_nodes and any(map(_is_inexact, _computed(trace)))
+        return NarrowArithmetic(role, stored, Scope.ALL) if is_shown else None
+    spans = [trace.replayable(each.name) for each in _suspects(trace)]
+    trials = [trial for span in spans for trial in _trials(span)]
+    if proofs := [trial for trial in trials if trial.is_proof]:
+        best = min(proofs, key=lambda trial: (round(trial.left / trial.error, 2), ROUNDINGS.index(trial.rounding)))
+        precision, scope = best.rounding.precision, best.rounding.scope
+        # TF32 has fp16's digits and float32's range, and is used only for products.
+        rival = "tf32" if precision == FP16.name and scope is Scope.PRODUCTS else ""
+        return NarrowArithmetic(role, precision, scope, rival, best.tensor, best.error, best.left)
+    for precision in ("fp16", "bf16"):
+        alike = {trial.tensor for trial in trials if trial.has_size and trial.rounding == Rounding(precision)}
+        if len(alike) >= MANY:
+            return NarrowArithmetic(role, precision, Scope.ALL, verified=False)
+    return None
+
+
+def _computed(trace: Trace) -> Iterator[PairedTensor]:
+    return (each for each in trace.paired_tensors.values() if each.name in trace.network.producer)
+
+
+def _is_inexact(each: PairedTensor) -> bool:
+    return each.added is not None and each.added.severity > AUDIBLE
+
+
+def _suspects(trace: Trace) -> Sequence[PairedTensor]:
+    """Some from all along the graph; those with a product first, since every such run rounds those."""
+    computed = [each for each in _computed(trace) if each.precision == "fp32" and each.accumulated and each.added]
+    if all(each.added.ok and each.accumulated.ok for each in computed if each.added and each.accumulated):
+        return []
+    other = trace.other_side.replayer
+    if other is not None and _device(other.runtime) == _device(trace.backend.runtime):
+        return []  # then its nodes and weights say how it computes
+    most = PRECISIONS["bf16"].network
+    inexact = [each for each in computed if each.added and AUDIBLE < each.added.severity <= most]
+    products = [each for each in inexact if any(node.op_type in operators.HEAVY for node in trace.span(each.name)[0])]
+    chosen = products or inexact
+    return chosen[:: max(1, len(chosen) // TRIED)][:TRIED]
+
+
+def _device(runtime: Runtime) -> tuple[str, str]:
+    return runtime.name, getattr(runtime, "provider", "")
+
+
+def _trials(span: Span) -> Iterator[_Trial]:
+    if not is_float(span.baseline) or span.before.l2 <= max(span.noise().l2, FP32.roundoff):
+        return
+    assert span.baseline is not None
+    masks, wanted = span.target in span.network.masks, working(span.wanted)
+    count = np.unique((wanted - working(span.baseline))[np.isfinite(wanted) & (wanted > MASKED)][:4096]).size
+    for rounding in ROUNDINGS:
+        rounded = simulated(span, rounding)
+        moved = miss(span.baseline, rounded, masks).l2 if rounded is not None else math.inf
+        if AUDIBLE / SAME_SIZE < moved < math.inf:
+            yield _Trial(rounding, span.target, span.before.l2, moved, span.miss(rounded).l2, count)

@@ -1,0 +1,77 @@
+"""How far rounding can take a result, value by value: the spread of a few runs that each round in their own way."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from compare_tensors.noise.distance import Miss, miss, working
+from compare_tensors.noise.masks import MASKED
+
+REACH = 8.0  # times the spread of a value, which rounding does not pass
+STRAYS = 0.05  # the share of values that may pass it all the same, since a few runs only estimate the spread
+MOST_DOUBT = 3.0  # by which a bound widens where the runs disagree on the size of the error
+FEW = 16  # values; the error of so few varies twofold between two correct runs
+
+
+@dataclass(frozen=True)
+class Bound:
+    centre: np.ndarray  # the result without that rounding
+    limit: Miss
+    spread: np.ndarray  # for each value
+    masks: bool
+    skip: np.ndarray | None
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        """Where rounding does not explain these values."""
+        with np.errstate(all="ignore"):
+            values, centre = working(values), working(self.centre)
+            outside = np.abs(values - centre) > REACH * self.spread
+            if self.masks:
+                outside &= (values > MASKED) | (centre > MASKED)
+        return np.asarray(outside if self.skip is None else outside & ~self.skip)
+
+    def admits(self, values: np.ndarray) -> bool:
+        """As a whole. A few values may still lie `outside`."""
+        error = miss(self.centre, values, self.masks, self.skip)
+        return error.l2 <= self.limit.l2 and int(self.outside(values).sum()) <= math.ceil(STRAYS * values.size)
+
+
+def bound_of(
+    centre: np.ndarray,
+    runs: Iterable[np.ndarray | None],
+    margin: Miss,
+    least: Miss,
+    masks: bool = False,
+    skip: np.ndarray | None = None,
+) -> Bound:
+    """`margin` times the largest error of the runs, or of `least`. A run that failed or changed shape says nothing."""
+    wide = working(centre)
+    spread, errors = np.zeros(wide.shape, wide.real.dtype), []
+    with np.errstate(all="ignore"):
+        for run in runs:
+            if run is not None and run.shape == centre.shape:
+                run = np.where(np.isfinite(run) & np.isfinite(wide), working(run), wide)
+                np.fmax(spread, np.abs(run - wide), out=spread)
+                errors.append(miss(run, centre, masks, skip))
+        sizes = [max(error.l2, least.l2) for error in errors] or [least.l2]
+        peak = max([least.peak, *(error.peak for error in errors)])
+        # Where few values, or few causes, decide the error, its size is itself a matter of chance.
+        doubt = min(math.sqrt(max(sizes) / min(sizes)) * (1 + math.sqrt(FEW / max(centre.size, 1))), MOST_DOUBT)
+        limit = Miss(margin.l2 * doubt * max(sizes), margin.peak * peak)
+        return Bound(centre, limit, _filled(spread, wide, least.l2, masks), masks, skip)
+
+
+def _filled(spread: np.ndarray, centre: np.ndarray, least: float, masks: bool) -> np.ndarray:
+    """A few runs may by chance hardly move a value, so none gets less than is usual in its quietest line.
+
+    One that no run moved, such as a zero after a Relu, may have been a near thing.
+    """
+    counted = np.isfinite(centre) & (centre.real > MASKED if masks else True)
+    moved = counted & (spread > 0)
+    spread = np.where(moved, spread, spread[moved].mean() if moved.any() else 0)
+    lines = [spread.mean(axis, keepdims=True) for axis, length in enumerate(spread.shape) if length > 1]
+    usual = reduce(np.minimum, lines) if lines else spread
+    return np.maximum(spread, usual) + least * np.where(counted, np.abs(centre), 0)
