@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from compare_tensors.backends.runtime import Values
+from compare_tensors.backends.runtime import Value, Values
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.model.network import Node
 
@@ -43,6 +43,10 @@ class Backend(ABC):
     def span(self, name: str, stop: Callable[[str], bool]) -> tuple[list[Node], list[str]]:
         """Its nodes that make a tensor, back to the tensors at which to `stop`; and those."""
         return [], []
+
+    def stored_weights(self) -> Mapping[str, Callable[[], Value]]:
+        """Its weights by name, if it has them but no ONNX nodes."""
+        return {}
 
     def notes(self) -> list[str]:
         """What a reader should know of how it ran."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from compare_tensors.backends.inputs import fitted
 from compare_tensors.backends.onnx_model import OnnxBackend
-from compare_tensors.backends.runtime import Values
+from compare_tensors.backends.runtime import Values, is_array
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import listed, printable
@@ -45,8 +45,9 @@ def their_inputs(theirs: Network, ends: Mapping[str, str], inputs: Values) -> Va
     if missing := [key for key in theirs.inputs if names.get(key, key) not in inputs]:
         raise UsageError(f"{theirs.label}: only this model has the input {listed(missing)}; give it with --inputs")
     return {
-        key: fitted(ArrayTensor(inputs[names.get(key, key)]), key, declared, theirs.label)
+        key: fitted(ArrayTensor(value), key, declared, theirs.label) if is_array(value) else value
         for key, declared in theirs.inputs.items()
+        for value in [inputs[names.get(key, key)]]
     }
 
 

@@ -20,7 +20,7 @@ from compare_tensors.model.network import SMALL_WEIGHT, Node
 from compare_tensors.noise.bound import Bound, bound_of
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, miss
 from compare_tensors.noise.propagation import Arithmetic, Disturbance
-from compare_tensors.replay.edits import Edit, Hypothesis, edited
+from compare_tensors.replay.edits import Edit, Hypothesis, edited, reading
 from compare_tensors.replay.simulation import Rounding, simulated, terms
 from compare_tensors.results.run_findings import Scope
 
@@ -73,6 +73,7 @@ class Span:
         for edit in edits:
             by_node.setdefault(edit.node, []).append(edit)
         changed: set[str] = set()
+        needed = {self.target, *(name for edit in edits for name in edit.reads)}
         for node in self.nodes:
             is_changed = bool(watch or run) or node in by_node or not changed.isdisjoint(node.reads)
             if not is_changed and all(name in self._kept for name in node.outputs):
@@ -84,7 +85,7 @@ class Span:
             changed.update(node.outputs if is_changed else ())
             values |= {name: _watched(watch, name, value) for name, value in zip(node.outputs, outputs, strict=False)}
             for name in self._spent[node.index]:
-                if name != self.target:
+                if name not in needed:
                     values.pop(name, None)
         return values.get(self.target)
 
@@ -235,7 +236,7 @@ class Span:
         return values
 
     def _run(self, node: Node, edits: Sequence[Edit], values: Values, run: Runner | None) -> list[Value] | None:
-        if (arguments := self.backend.arguments(node, values)) is None:
+        if (arguments := self.backend.arguments(reading(node, edits), values)) is None:
             return None
         start, seconds = time.perf_counter(), self._patience.get(node)
         function = next((edit.function for edit in reversed(edits) if edit.function), None)

@@ -21,13 +21,13 @@ from compare_tensors.match.layout import LayoutAdapter, Reading
 from compare_tensors.match.names import selected
 from compare_tensors.match.other_side import OtherSide
 from compare_tensors.model import operators
-from compare_tensors.results.run_findings import Scope
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, size
 from compare_tensors.options import Options
 from compare_tensors.replay import quantized, ties
 from compare_tensors.replay.trace import PairedTensor, Trace, precision_at
 from compare_tensors.results import TensorResult, Unchecked
+from compare_tensors.results.run_findings import Scope
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
 ONE_ROUNDING = 0.15  # epsilons; storing a tensor adds more

@@ -220,7 +220,7 @@ def test_an_output_that_one_model_lacks_differs():
 def test_a_fault_that_shows_on_one_set_of_inputs_only():
     net = Builder(x=normal(3, 40))
     model = net.model(net.Clip("clip", "x", np.float32(-6), np.float32(6)))
-    faulty, quiet = changed(model, clip_w2=60), net.inputs
+    faulty, quiet = changed(model, clip={"inputs": ["x", "clip_w1"]}), net.inputs
     assert compared(model, faulty, inputs=[quiet])["verdict"] == "match"
     report = compared(model, faulty, inputs=[quiet, {"x": quiet["x"] * 9}])
     assert blamed(report) == {"clip": ["weights"]} and any("number 2" in note for note in report["notes"])

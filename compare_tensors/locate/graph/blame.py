@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from compare_tensors.causes.nodes import caveats, linear, overflows, resizes, variants
+from compare_tensors.causes.nodes import caveats, kernels, linear, overflows, resizes, variants
 from compare_tensors.causes.nodes.differences import Counterpart
 from compare_tensors.causes.nodes.explainer import PATIENCE, Explainer
 from compare_tensors.causes.nodes.search import Explanation, Search
@@ -21,8 +21,6 @@ from compare_tensors.results.findings import Cause
 from compare_tensors.results.node_findings import (
     Edited,
     ExtraNodes,
-    FoldedWeights,
-    NodeOverflows,
     OnlyRounding,
     OtherInputs,
     Replayed,
@@ -78,9 +76,9 @@ class _FaultFinder:
         if paired_tensor.overflow is not None:
             is_first = all(each.overflow is None for each in self._upstream(span))
             if is_first and not overflows.is_harmless(trace, paired_tensor):
-                yield self._fault(
-                    paired_tensor, span, overflows.first_nodes(span), [NodeOverflows(paired_tensor.overflow)]
-                )
+                nodes = overflows.first_nodes(span)
+                cause = self.explainer.half_runs.overflow(nodes[-1], paired_tensor.overflow)
+                yield self._fault(paired_tensor, span, nodes, [cause])
         elif gross:
             yield from self._gross(paired_tensor, span)
         else:
@@ -96,7 +94,8 @@ class _FaultFinder:
         elif is_stated and span.before.l2 <= min(span.noise().l2, PLAINLY_ROUNDING):
             yield self._fault(paired_tensor, span, span.core, [OnlyRounding(verified=False)])
         elif inner := overflows.hidden(span):
-            yield replace(self._fault(paired_tensor, span, inner[:1], [NodeOverflows(inner[1])]), narrowed=True)
+            cause = self.explainer.half_runs.overflow(*inner)
+            yield replace(self._fault(paired_tensor, span, inner[:1], [cause]), narrowed=True)
         else:
             yield from self._searched(paired_tensor, span, gross=True)
 
@@ -123,7 +122,7 @@ class _FaultFinder:
     ) -> Iterator[Fault]:
         role, proof = self.other_side.role, Replayed(span.before.l2, found.after.l2)
         if folded := _folded(found.edits):
-            cause = FoldedWeights(tuple(caveats.kept(edit, role, proof) for edit in folded), proof=proof)
+            cause = caveats.folded(folded, span, counterpart, role, proof)
             yield self._fault(paired_tensor, span, sorted({edit.node for edit in folded}), [cause])
         rest = [edit for edit in found.edits if edit not in folded]
         for node in sorted({edit.node for edit in rest}):
@@ -132,7 +131,8 @@ class _FaultFinder:
             nodes = sorted({*alike_nodes(span, node, causes), *found.rivals.get(node, ())})
             twins = [twin for edit in edits for twin in caveats.equivalents(edit, span, role, proof)]
             fault = self._fault(paired_tensor, span, nodes, [*causes, *twins])
-            yield replace(fault, also=self._other_names(causes), narrowed=len(nodes) == 1)
+            pattern = (other.name for edit in edits for other in edit.pattern)
+            yield replace(fault, also=(*pattern, *self._other_names(causes)), narrowed=len(nodes) == 1)
 
     def _other_names(self, causes: Sequence[Edited]) -> tuple[str, ...]:
         """The nodes in a body that are meant, and the Constant nodes that hold the weights."""
@@ -156,6 +156,7 @@ class _FaultFinder:
         if not gross:
             return
         causes = self._extra_nodes(span, counterpart) if counterpart else []
+        causes = causes or (kernels.explain(span, self.other_side.role) if diagnose else [])
         causes = causes or (linear.other_weights(span, self.other_side.role) if diagnose else [])
         causes += [hint for hints in told.values() for hint in hints if len(span.core) == 1]
         fault = self._fault(paired_tensor, span, suspect_nodes(span, self._cleared), causes)

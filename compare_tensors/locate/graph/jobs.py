@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import onnx
@@ -16,7 +17,16 @@ from compare_tensors.backends.runtime import Values
 from compare_tensors.backends.runtimes import open_runtime
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import is_path
-from compare_tensors.locate.graph import conclude, non_tensors, repro, two_dumps, unpaired, whole_runs
+from compare_tensors.locate.graph import (
+    conclude,
+    drawing,
+    non_tensors,
+    repro,
+    two_dumps,
+    unexercised,
+    unpaired,
+    whole_runs,
+)
 from compare_tensors.locate.graph.examine import Run, examine
 from compare_tensors.match import dumps, second_model, sequences
 from compare_tensors.match.names import matches_some, selected
@@ -95,19 +105,26 @@ def two_models(reference: OnnxBackend, candidate: OnnxBackend, options: Options)
     ends, notes = second_model.paired_ends(ours.network, theirs.network, options, flipped)
     hints = {name: theirs.network.inputs[key] for name, key in ends.items() if key in theirs.network.inputs}
     more = {key: declared for key, declared in theirs.network.inputs.items() if key not in ends.values()}
-    runs = []
+
+    def run_on(rewritten: OnnxBackend, inputs: Values) -> Run:
+        their_inputs = second_model.their_inputs(theirs.network, ends, inputs)
+        inputs = {name: inputs[name] for name in ours.network.inputs}
+        with whole_runs.started((ours, inputs, levels[0]), (theirs, their_inputs, levels[1])) as wholes:
+            other_side = second_model.model_side(ours, rewritten, ends, their_inputs, options, flipped)
+            run = examine(ours, other_side, inputs, options)
+            unexercised.account_for(run, {})
+            whole_runs.judge_outputs(run, *wholes)
+        unpaired.account_for_outputs(run, theirs.network, ends)
+        run.notes += notes
+        return run
+
+    runs, load = [], partial(drawing.of_models, ours, theirs, ends, levels)
     with theirs.optimized(levels[1]) as rewritten:
         for given in given_inputs(Signature.of(ours.network), options.inputs, more) or [{}]:
             inputs, invention = random_inputs.completed(ours, given, options, hints)
-            their_inputs = second_model.their_inputs(theirs.network, ends, inputs)
-            inputs = {name: inputs[name] for name in ours.network.inputs}
-            with whole_runs.started((ours, inputs, levels[0]), (theirs, their_inputs, levels[1])) as wholes:
-                other_side = second_model.model_side(ours, rewritten, ends, their_inputs, options, flipped)
-                run = examine(ours, other_side, inputs, options)
-                whole_runs.judge_outputs(run, *wholes)
-            unpaired.account_for_outputs(run, theirs.network, ends)
-            run.notes += notes + invention
-            runs.append(run)
+            run = run_on(rewritten, inputs)
+            run.notes += invention
+            runs.append(drawing.most_telling(run, given, hints, load, partial(run_on, rewritten)) if invention else run)
         return _finished(runs, options)
 
 
@@ -139,6 +156,7 @@ def run_against(
         if not any(name in run.trace.outputs and selected(name, options) for name in parts):
             unpaired.check_overlap(run, is_alone)
         unpaired.account_for_strays(run)
+        unexercised.account_for(run, other.stored_weights())
         if is_alone:
             whole_runs.judge_outputs(run, *wholes)
             non_tensors.judge_dumped(run, parts)
