@@ -12,6 +12,7 @@ from compare_tensors.backends.pytorch.nesting import Unread, as_array, results, 
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import PathLike
 from compare_tensors.readers import dump_folder
+from compare_tensors.readers.dumping import make_parent
 
 ROOT = "output"
 COMPILED = "_orig_mod"  # torch.compile's wrapper keeps the module under this name
@@ -21,13 +22,9 @@ COMPILED = "_orig_mod"  # torch.compile's wrapper keeps the module under this na
 def record(module: torch.nn.Module, folder: PathLike) -> Iterator[None]:
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise UsageError(f"record needs a torch.nn.Module that is not scripted, not a {type(module).__name__}")
+    make_parent(folder)
     with ExitStack() as stack:
-        recorder = _Recorder(stack.enter_context(dump_folder.writer(folder)))
-        stack.callback(_forget_compiled_code)
-        stack.callback(setattr, recorder, "is_open", False)
-        for name, part in _named_parts(module):
-            stack.enter_context(part.register_forward_hook(recorder.hook(name)))
-        _forget_compiled_code()
+        recorder = stack.enter_context(submodule_outputs(module, stack.enter_context(dump_folder.writer(folder))))
         try:
             yield
         except OSError:  # the user's own, which the writer would report as a failure to write
@@ -38,6 +35,19 @@ def record(module: torch.nn.Module, folder: PathLike) -> Iterator[None]:
             raise UsageError(
                 f"{folder}: nothing was recorded; call the module, which must return tensors, inside the block"
             )
+
+
+@contextmanager
+def submodule_outputs(module: torch.nn.Module, add: dump_folder.Add) -> Iterator["_Recorder"]:
+    with ExitStack() as stack:
+        recorder = _Recorder(add)
+        stack.callback(_forget_compiled_code)
+        stack.callback(setattr, recorder, "is_open", False)
+        for name, part in _named_parts(module):
+            stack.enter_context(part.register_forward_hook(recorder.hook(name)))
+        _forget_compiled_code()
+        yield recorder
+        recorder.flush()
 
 
 class _Recorder:
@@ -85,10 +95,14 @@ def _row_major(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous() if tensor.layout == torch.strided else tensor
 
 
+def uncompiled_path(path: str) -> str:
+    return ".".join(step for step in path.split(".") if step != COMPILED)
+
+
 def _named_parts(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
     """Under the same names whether or not the module, or a part of it, is compiled."""
     parts = [
-        (".".join(step for step in path.split(".") if step != COMPILED), part)
+        (uncompiled_path(path), part)
         for path, part in module.named_modules()
         if COMPILED not in dict(part.named_children()) and not isinstance(part, torch.jit.ScriptModule)
     ]

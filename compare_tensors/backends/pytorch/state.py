@@ -18,9 +18,12 @@ _CONTAINERS = (dict, list, set, deque)
 
 
 class Snapshot:
-    """A module's attributes and tensors, and the random generators, at one moment."""
+    """A module's attributes and tensors, and the random generators, at one moment.
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    Without `parameters`, the values of those are trusted not to change, which saves a copy of the model.
+    """
+
+    def __init__(self, module: torch.nn.Module, parameters: bool = True) -> None:
         weights = [*module.parameters(), *module.buffers()]  # a scripted module keeps them outside its attributes
         if any(map(torch.nn.parameter.is_lazy, weights)):
             raise UsageError("the module has lazy layers, which have no weights yet; call it once first")
@@ -36,7 +39,7 @@ class Snapshot:
             self._contents += contents
             members = list(chain.from_iterable(contents))
             found |= {id(member): member for member in members}
-        members = list(found.values())
+        members = [each for each in found.values() if parameters or not isinstance(each, torch.nn.Parameter)]
         self._tensors = [(each, each.detach(), each.detach().clone()) for each in members if _is_plain(each)]
         self._arrays = [(each, each.copy()) for each in members if type(each) is np.ndarray and each.flags.writeable]
         cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
@@ -70,8 +73,8 @@ class Snapshot:
 
 
 @contextmanager
-def preserved(module: torch.nn.Module) -> Iterator[Snapshot]:
-    snapshot = Snapshot(module)
+def preserved(module: torch.nn.Module, parameters: bool = True) -> Iterator[Snapshot]:
+    snapshot = Snapshot(module, parameters)
     try:
         yield snapshot
     finally:

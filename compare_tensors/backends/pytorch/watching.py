@@ -7,7 +7,7 @@ import os
 import pathlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -24,7 +24,7 @@ from compare_tensors.results.graph import SourceLine
 _READS = frozenset(
     ("__array__", "__bool__", "__float__", "__index__", "__int__", "allclose", "equal", "item", "numpy", "tolist")
 )
-_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
+COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OURS = str(pathlib.Path(__file__).parents[2]) + os.sep
 
@@ -35,10 +35,13 @@ Locate = Callable[[], SourceLine]
 def watching(trace: TorchTrace, locate: Locate, forced: Mapping[int, Any] | None = None) -> Iterator[None]:
     """Record what runs inside. `forced` gives the n-th read another result, to see where the other branch leads."""
     calls = _Calls(trace, locate, forced or {})
-    # Compiled code that meets these modes gives up compiling for the rest of the process.
-    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    with uncompiled, calls, _Operators(trace, calls):
+    with uncompiled(), calls, _Operators(trace, calls):
         yield
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Compiled code that meets a dispatch mode gives up compiling for the rest of the process."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def locator(module: torch.nn.Module) -> Locate:
@@ -113,16 +116,16 @@ class _Operators(TorchDispatchMode):
         with torch.DisableTorchFunction():
             if not hasattr(operator, "overloadpacket"):
                 return self.trace.run_unseen(operator, args, kwargs)
-            if torch.is_inference_mode_enabled() and _is_composite(operator):  # elsewhere autograd takes it apart
+            if torch.is_inference_mode_enabled() and is_composite(operator):  # elsewhere autograd takes it apart
                 with self:  # not `decompose`, which prefers a rewriting in Python to what eager torch runs
-                    return operator._op_dk(_COMPOSITE, *args, **kwargs)
+                    return operator._op_dk(COMPOSITE, *args, **kwargs)
             source = calls.current() if calls.current else calls.source(operator, args, kwargs)
             return self.trace.run(operator, args, kwargs, source)
 
 
-def _is_composite(operator: Any) -> bool:
+def is_composite(operator: Any) -> bool:
     name = operator.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE)
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, COMPOSITE)
 
 
 def _spelled(value: object) -> str:

@@ -1,0 +1,130 @@
+"""Whether a value of the replayed module is one of the other side's tensors, to within the rounding of its span."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from compare_tensors.causes.proof import LEAST_BITS
+from compare_tensors.match.ports import layouts
+from compare_tensors.match.ports.index import Entry, LayoutIndex, Partner, ranked
+from compare_tensors.noise.distance import Miss
+from compare_tensors.noise.ports import Rounding, has_masks, is_within, row_miss
+from compare_tensors.replay.tape import Change, Replayer, as_numbers, conformed
+
+FULL_CHECKS = 4  # of the tensors whose samples fit, how many are compared value by value
+FUSED_TRIED = 4  # of the tensors that come next, how many may hold a projection among their columns
+_SUMS = ("mean", "sum", "var", "var_mean", "cumsum", "linalg_vector_norm")
+
+
+class Pair(NamedTuple):
+    value: int
+    partner: Partner
+    theirs: np.ndarray  # in our layout
+    miss: Miss
+
+
+class Pairing:
+    def __init__(self, replayer: Replayer, index: LayoutIndex, rounding: Rounding, has_views: bool) -> None:
+        """Where the other side `has_views`, the parts of a fused projection are among its tensors already."""
+        self.replayer, self.tape, self.index, self.rounding = replayer, replayer.tape, index, rounding
+        self.has_views = has_views
+        self.partners: dict[int, Partner] = {}
+        self.used: set[int] = set()  # keys of the other side's
+        self.frontier = -1  # the latest of those
+        self.reach = rounding.reach(float(np.median([entry.grain for entry in index.entries] or [0])))
+
+    def take(self, pair: Pair) -> None:
+        self.partners[pair.value] = pair.partner
+        self.used.add(pair.partner.entry.key)
+        self.frontier = pair.partner.entry.key
+        self.replayer.take(pair.value, partial(pair.partner.read, pair.theirs.shape), pair.theirs)
+
+    def measured(self, value: int, ours: np.ndarray, partner: Partner) -> Pair:
+        theirs = partner.read(ours.shape)
+        return Pair(value, partner, theirs, row_miss(ours, theirs))
+
+    def find(self, value: int, ours: np.ndarray, changes: Sequence[Change] = ()) -> Pair | None:
+        if has_masks(ours):
+            return None
+        free = [each for each in self.index.near(ours, self.reach) if each.entry.key not in self.used]
+        for partners in (free[:FULL_CHECKS], self._fused(value, ours)):
+            pairs = []
+            for partner in partners:
+                pairs.append(self.measured(value, ours, partner))
+                if not pairs[-1].miss.l2:
+                    break
+            best = min(pairs, key=lambda pair: pair.miss.l2, default=None)
+            if best and best.miss.l2 <= self.reach and self._is_telling(best) and self.is_noise(best, changes):
+                return best
+        return None
+
+    def is_noise(self, pair: Pair, changes: Sequence[Change] = ()) -> bool:
+        if is_within(pair.miss, self.rounding.floor(pair.partner.entry.grain)):
+            return True
+        return math.isfinite(pair.miss.l2) and is_within(pair.miss, self.bound(pair, changes))
+
+    def bound(self, pair: Pair, changes: Sequence[Change] = ()) -> Miss:
+        span, grain = self.replayer.span(pair.value), pair.partner.entry.grain
+        if pair.theirs.dtype.kind not in "fc":
+            return Miss(0.0, 0.0)
+
+        def shake(value: int, tensor: torch.Tensor) -> torch.Tensor:
+            about, partner = self.tape[value], self.partners.get(value)
+            is_copy = about.step is not None and about.step.is_copy and partner is None
+            is_matrix = not about.varies and about.step is None and tensor.ndim > 1  # its input's shaking serves
+            if is_copy or is_matrix or not tensor.is_floating_point():
+                return tensor
+            moved = self.rounding.shaken(as_numbers(tensor), value, partner.entry.grain if partner else 0.0)
+            return conformed(moved, about)
+
+        calm = self.replayer.result(span, changes)
+        if calm is None:
+            return self.rounding.floor(grain)
+        return self.rounding.bound(calm, self.replayer.result(span, changes, shake), self._longest_sum(span), grain)
+
+    def upcoming(self, entries: Sequence[Entry]) -> list[Entry]:
+        """The free ones, from where the other side has got to."""
+        free = [entry for entry in entries if entry.key not in self.used]
+        return sorted(free, key=lambda entry: (entry.key < self.frontier, abs(entry.key - self.frontier)))
+
+    def fits_better(self, pair: Pair, later: Sequence[int]) -> bool:
+        """In half precision, a residual stream is within rounding of itself after a small update."""
+        if not pair.miss.l2 or not self.rounding.is_coarse:
+            return False
+        arrays = (self.replayer.array(value) for value in later)
+        partners = ((values, ranked(values, [pair.partner.entry])[0]) for values in arrays)
+        return any(row_miss(values, partner.read(values.shape)).l2 < pair.miss.l2 for values, partner in partners)
+
+    def _fused(self, value: int, ours: np.ndarray) -> Iterator[Partner]:
+        step = self.tape[value].step
+        if self.has_views or step is None or step.name not in ("mm", "addmm"):
+            return
+        holding = [entry for entry in self.index.entries if layouts.holds_columns(ours.shape, entry.shape)]
+        latest = [entry for entry in holding if entry.key == self.frontier and entry.shape[-1] > ours.shape[-1]]
+        for entry in latest + self.upcoming(holding)[:FUSED_TRIED]:
+            if layout := layouts.columns(ours, entry.read()):
+                yield Partner(entry, layout)
+
+    def _is_telling(self, pair: Pair) -> bool:
+        """A few values, or values that are all much the same, agree by chance."""
+        some = pair.theirs.flat[layouts.sampled(pair.theirs.size)].astype(float)
+        error = max(pair.miss.l2, self.rounding.step()) * math.sqrt(np.square(some).mean())
+        spread = some.std()
+        return bool(spread > 2 * error and len(np.unique(some)) * math.log2(spread / error) >= 2 * LEAST_BITS)
+
+    def _longest_sum(self, span: Sequence[int]) -> int:
+        longest = 1
+        for about in (self.tape[value] for value in span):
+            if (step := about.step) is None or not step.inputs:
+                continue
+            if step.name == "convolution":
+                longest = max(longest, math.prod(self.tape[step.inputs[1]].shape[1:]))
+            elif step.is_product:
+                longest = max(longest, *self.tape[step.inputs[-1]].shape[-2:-1])
+            elif step.name in _SUMS or step.name.endswith("backward"):
+                longest = max(longest, math.prod(self.tape[step.inputs[0]].shape) // max(math.prod(about.shape), 1))
+        return longest

@@ -1,0 +1,1 @@
+"""Pairing the tensors of a port by value, whatever their names and layouts."""
