@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_tensors.core.grid import thinned
-from compare_tensors.noise.distance import HALF_PRECISIONS, NO_MATCH, Miss, disturbed, epsilon, miss
+from compare_tensors.core.tensor import Origin
+from compare_tensors.noise.distance import NO_MATCH, Miss, disturbed, epsilon, miss, rounding
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.noise.propagation import APPROXIMATION, Arithmetic, is_whole
 
@@ -45,12 +46,11 @@ class Rounding:
 
     def bound(self, calm: np.ndarray, moved: np.ndarray | None, longest_sum: int, grain: float = 0.0) -> Miss:
         """Given what the steps made of `shaken` values."""
-        masks, scale = has_masks(calm), _row_sizes(calm)
-        precision = "fp16" if self.is_coarse and self.precision not in HALF_PRECISIONS else self.precision
-        arithmetic = Arithmetic(precision, (), (), (), {}, longest_sum=longest_sum)
-        moved = None if moved is None else _scaled(moved, scale, masks)
-        found = arithmetic.bound(_scaled(calm, scale, masks), moved, masks, None)
-        return Miss(*map(max, found, self.floor(grain)))
+        arithmetic = Arithmetic("fp16" if self.is_coarse else "fp32", (), (), (), {}, longest_sum=longest_sum)
+        probe = row_miss(None if moved is None else np.where(np.isfinite(moved), moved, calm), calm)
+        probe = probe if math.isfinite(probe.l2) else arithmetic.least
+        parts = zip(arithmetic.margin, probe, arithmetic.least, self.floor(grain), strict=True)
+        return Miss(*(max(margin * max(shaken, least), floor) for margin, shaken, least, floor in parts))
 
 
 def row_miss(values: np.ndarray | None, wanted: np.ndarray) -> Miss:
@@ -61,6 +61,14 @@ def row_miss(values: np.ndarray | None, wanted: np.ndarray) -> Miss:
         return Miss(0.0, 0.0)
     masks, scale = has_masks(wanted), _row_sizes(wanted)
     return miss(_scaled(values, scale, masks), _scaled(wanted, scale, masks), masks)
+
+
+def grain_of(values: np.ndarray, origin: Origin) -> float:
+    """The relative L2 error of writing them as text."""
+    if origin.decimals is None and origin.significant is None:
+        return 0.0
+    steps = np.broadcast_to(rounding(values, origin), values.shape)
+    return float(np.linalg.norm(steps.ravel()) / (np.linalg.norm(np.nan_to_num(values).ravel()) or 1))
 
 
 def is_within(found: Miss, bound: Miss) -> bool:

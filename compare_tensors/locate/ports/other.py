@@ -14,9 +14,9 @@ from compare_tensors.backends.pytorch.tape import Tape
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Tensor, TensorSet
-from compare_tensors.match.ports.index import Entry, LayoutIndex, norm_of
-from compare_tensors.noise.distance import rounding, stored_precision
-from compare_tensors.noise.ports import has_masks
+from compare_tensors.match.ports.index import Entry, LayoutIndex
+from compare_tensors.noise.distance import stored_precision
+from compare_tensors.noise.ports import grain_of, has_masks
 from compare_tensors.noise.precision import PRECISIONS, all_whole, fits
 from compare_tensors.readers import settle
 from compare_tensors.replay.tape import Replayer, as_numbers, widened
@@ -75,8 +75,7 @@ def of_dump(tensors: TensorSet) -> Other:
             continue
         if kind_of(tensor.dtype) not in ("f", "i", "u") or not values.size or has_masks(values):
             continue
-        step = np.broadcast_to(rounding(values, tensor.origin), values.shape)
-        grain = norm_of(step) / (norm_of(values) or 1) if step.any() else 0.0
+        grain = grain_of(values, tensor.origin)
         entry = other.index.add(key, name, values, partial(_reread, tensors, name), grain)
         other.precisions.add(stored_precision(tensor.dtype))
         lattices += _lattice(entry)

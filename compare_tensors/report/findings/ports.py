@@ -58,7 +58,7 @@ def _summary(it: Slipped, model: str) -> str:
         case Slip.ROTARY_BASE:
             return f"the rotary base (theta) is {found}{of_one}; {model}'s is {expected}"
         case Slip.ROTARY_OFFSET:
-            return f"the rotary positions are offset by {found}{of_one}"
+            return f"the rotary positions are offset by {number(float(it.found) - float(it.expected or 0), 6)}{of_one}"
         case Slip.HEAD_GROUPS:
             return f"the key and value heads are {_HEADS[found]}; in {model} they are {_HEADS[expected]}"
         case Slip.ATTENTION_SCALE:
