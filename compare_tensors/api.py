@@ -21,13 +21,13 @@ from compare_tensors.readers.memory import as_side, is_array
 from compare_tensors.report import Report
 from compare_tensors.results import Comparison
 
-__all__ = ["Report", "assert_close", "compare", "load", "record", "verify_export"]
+__all__ = ["Report", "assert_close", "compare", "dump", "load", "record", "verify_export"]
 
 _PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "drift", "diagnose"}
 
 
 def compare(reference: Any, candidate: Any = None, **options: Any) -> Report:
-    """Compare two arrays, torch tensors, containers of them, ONNX models or paths.
+    """Compare two arrays, torch tensors, containers of them, ONNX models, torch modules, functions or paths.
 
     The options are the command's, with underscores: `atol=1e-5`, `only=["logits"]`, `class_axis=-1`.
     Raises ReadError for a file that cannot be read, and UsageError for a request that cannot be met.
@@ -80,6 +80,14 @@ def record(module: Any, folder: PathLike) -> AbstractContextManager[Any]:
         return pytorch.record(module, folder)
 
 
+def dump(folder: PathLike, name: str, tensor: Any) -> Any:
+    """Add one numpy, JAX, MLX or torch tensor to the dump in `folder`, and return it."""
+    from compare_tensors.readers import dumping
+
+    dumping.add(folder, name, tensor)
+    return tensor
+
+
 def sources_of(reference: Any, candidate: Any, options: Mapping[str, Any]) -> tuple[str, ...]:
     """Every path that a request names as an input."""
     named = [reference, candidate]
@@ -92,8 +100,15 @@ def sources_of(reference: Any, candidate: Any, options: Mapping[str, Any]) -> tu
 
 def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
     kinds = [_model_kind(reference), _model_kind(candidate)]
+    if not any(kinds) and (callable(reference) or callable(candidate)):
+        with _needing_torch():
+            from compare_tensors.locate.ports import jobs as ports
+
+            return _along_model(partial(ports.compare, reference, candidate), options)
+    if options.backward:
+        raise UsageError("backward=True is for two torch modules or functions; leave it out")
     sides = [
-        value if kind or is_path(value) else as_side(value)
+        value if kind or is_path(value) or "onnx" in kinds else as_side(value)
         for value, kind in zip((reference, candidate), kinds, strict=True)
     ]
     if any(kinds) or options.graph is not None:

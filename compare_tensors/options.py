@@ -72,6 +72,7 @@ class Options:
     candidate_optimization: str | None = None
     custom_ops: Sequence[str] = ()
     trust: bool = False
+    backward: bool = False
     repro: PathLike | None = None
 
     @property

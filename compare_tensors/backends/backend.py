@@ -59,6 +59,7 @@ class DumpBackend(Backend):
 
     label: str
     tensors: TensorSet
+    non_tensors: Values = field(default_factory=dict)
 
     def record(self, inputs: Values) -> Recording:
-        return Recording(self.tensors, notes=self.tensors.origin.notes)
+        return Recording(self.tensors, self.non_tensors, notes=self.tensors.origin.notes)

@@ -93,6 +93,7 @@ def stated_pairs(
 def _pairs(network: Network, dump: TensorSet, options: Options, is_reference: bool, notes: list[str]) -> dict[str, str]:
     names: dict[str, object] = {**network.inputs, **network.producer, **network.weights}
     stated = stated_pairs(options, names, dump, is_reference)
+    stated = _test_data(network, dump, stated) | stated
     taken = set(stated.values())
     pairs = stated | {key: key for key in dump if key in names and key not in stated and key not in taken}
 
@@ -114,6 +115,21 @@ def _pairs(network: Network, dump: TensorSet, options: Options, is_reference: bo
         for name, key in _by_position(network, dump, pairs, free_keys()).items():
             pairs[name] = key
             notes.append(f"The dump's {printable(key)} was taken for the model's {printable(name)}.")
+    return pairs
+
+
+def _test_data(network: Network, dump: TensorSet, stated: Mapping[str, str]) -> dict[str, str]:
+    """input_N and output_N count from 0, so they go by number even where the model has such names of its own."""
+    pairs: dict[str, str] = {}
+    for prefix, names in (("input_", list(network.inputs)), ("output_", network.outputs)):
+        keys = [f"{prefix}{at}" for at in range(len(names))]
+        is_whole = all(key in dump and key not in stated.values() for key in keys)
+        if (
+            is_whole
+            and set(keys) & set(names)
+            and (set(keys) != set(names) or dump[keys[0]].origin.format == "ONNX tensor")
+        ):
+            pairs |= dict(zip(names, keys, strict=True))
     return pairs
 
 

@@ -26,6 +26,7 @@ LAYOUT_SETTERS = ("Transpose", "Reshape")
 KEEP_SCALE = operators.named("Reshape Transpose Flatten Squeeze Unsqueeze Split Slice MaxPool Resize Pad")
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 IMAGE_RANK = len(CHANNELS_FIRST)
+TURNED_RANKS = (3, 4, 5)  # converters move the channels of signals and volumes too
 FEWEST_INTEGERS = 16  # fewer are shapes and indices, which agree by chance
 FITS_NO_LAYOUT = 0.5  # relative L2
 _PUT_IN_LAYOUT = "so such tensors were put in the model's layout."
@@ -104,7 +105,8 @@ class LayoutAdapter:
     def _is_transposed_next(self, name: str) -> bool:
         """Then a channels-last tensor with its values is the output of the model's own Transpose."""
         readers = (node for node in self.network.consumers[name] if node.op_type == "Transpose")
-        return any(tuple(self.network.attributes(node.proto)["perm"] or ()) == CHANNELS_LAST for node in readers)
+        orders = (tuple(self.network.attributes(node.proto)["perm"] or ()) for node in readers)
+        return any(order == _last(len(order)) for order in orders)
 
     def _channels_first(self, name: str, tensor: Tensor, shape: Shape) -> Tensor:
         if not self.channels_last:
@@ -180,25 +182,31 @@ class LayoutAdapter:
 
 def is_channels_last(other_side: OtherSide, stored: Shape, shape: Shape) -> bool:
     """Whether a dump's shape, with or without the batch axis, can only be the channels-last form of the model's."""
-    if other_side.has_nodes or len(shape) != IMAGE_RANK:
+    if other_side.has_nodes or len(shape) not in TURNED_RANKS:
         return False
     return _squeezed(stored) == _squeezed(_turned(shape)) != _squeezed(shape)
 
 
 def channels_first(tensor: Tensor, shape: Shape) -> Tensor:
     turned = _turned(shape)
-    return (tensor if tensor.shape == turned else tensor.reshaped(turned)).transposed(CHANNELS_FIRST)
+    return (tensor if tensor.shape == turned else tensor.reshaped(turned)).transposed(
+        np.argsort(_last(len(shape))).tolist()
+    )
 
 
 def find_channels_last(other_side: OtherSide, values: np.ndarray, taken: Container[str]) -> str | None:
-    if other_side.has_nodes or values.ndim != IMAGE_RANK:
+    if other_side.has_nodes or values.ndim not in TURNED_RANKS:
         return None
-    key = other_side.find(values.transpose(CHANNELS_LAST), taken)
+    key = other_side.find(values.transpose(_last(values.ndim)), taken)
     return key if key and _squeezed(other_side.index.shapes[key]) == _squeezed(_turned(values.shape)) else None
 
 
 def _turned(shape: Shape) -> Shape:
-    return tuple(shape[axis] for axis in CHANNELS_LAST)
+    return tuple(shape[axis] for axis in _last(len(shape)))
+
+
+def _last(rank: int) -> tuple[int, ...]:
+    return 0, *range(2, rank), 1
 
 
 def _reading(key: str, tensor: Tensor, ours: np.ndarray | None, dtype: np.dtype) -> Reading:

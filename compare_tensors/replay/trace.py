@@ -18,7 +18,7 @@ from compare_tensors.model.network import Node
 from compare_tensors.model.precision import is_double, model_precision, precision_of
 from compare_tensors.noise import judge
 from compare_tensors.noise.distance import coarsest, stored_precision
-from compare_tensors.noise.masks import MASKED
+from compare_tensors.noise.masks import HUGE, MASKED
 from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.noise.precision import stored_precision as precision_of_values
 from compare_tensors.options import Options
@@ -108,8 +108,8 @@ class Trace:
     def _judge(
         self, ours: np.ndarray, theirs: Tensor, name: str, options: Options, brief: bool = False
     ) -> TensorResult:
-        if name in self.network.masks and name not in self.network.outputs:
-            ours, theirs = _unmasked(ours, theirs)
+        if name in self.network.masks:  # whoever reads an output may tell -1e4 from infinity
+            ours, theirs = _unmasked(ours, theirs, -HUGE if name in self.network.outputs else MASKED)
         if options.precision == "int8":
             ours = as_quantizer_keeps(self.backend, name, ours, theirs)
         return judge(Pair(*self.other_side.roles(ArrayTensor(ours), theirs)), options, name, brief=brief)
@@ -163,13 +163,13 @@ def _is_double(paired_tensor: PairedTensor) -> bool:
     return kind_of(tensor.dtype) != "f" or precision_of_values(tensor, sampled(tensor)).name == "fp64"
 
 
-def _unmasked(ours: np.ndarray, theirs: Tensor) -> tuple[np.ndarray, Tensor]:
+def _unmasked(ours: np.ndarray, theirs: Tensor, level: float) -> tuple[np.ndarray, Tensor]:
     """Zeros where both sides mask a score: the masks' sizes mean nothing, and would drown every other error."""
     with np.errstate(all="ignore"):
-        if ours.shape != theirs.shape or not is_float(ours) or not ours.size or ours.min() > MASKED:
+        if ours.shape != theirs.shape or not is_float(ours) or not ours.size or ours.min() > level:
             return ours, theirs
         values = theirs.array()
-        both = (ours <= MASKED) & (values <= MASKED)
+        both = (ours <= level) & (values <= level)
         return np.where(both, ours.dtype.type(0), ours), ArrayTensor(
             np.where(both, values.dtype.type(0), values), theirs.origin
         )

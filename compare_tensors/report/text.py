@@ -21,6 +21,8 @@ __all__ = ["finding_lines", "lines", "tensor_lines"]
 def lines(comparison: Comparison, everything: bool = False) -> list[str]:
     if comparison.resize is not None:
         from compare_tensors.report.resize_text import lines as draw
+    elif comparison.graph is not None and comparison.graph.is_port:
+        from compare_tensors.report.port_text import lines as draw
     elif comparison.graph is not None:
         from compare_tensors.report.graph_text import lines as draw
     elif not comparison.lone:

@@ -93,6 +93,7 @@ class GraphResult:
     lacks_output: bool = field(default=False, repr=False)  # a side does, and --common does not allow it
     has_run_fault: bool = field(default=False, repr=False)  # a cause of the whole run, which nothing has accepted
     repros: tuple[Repro, ...] = field(default=(), repr=False)
+    is_port: bool = field(default=False, repr=False)  # the nodes are the operators that a torch module ran
 
     @property
     def has_fault(self) -> bool:

@@ -1,7 +1,7 @@
 """An ONNX model against another side: a second model, or one without nodes (a dump, torch); or two dumps of it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,13 +10,15 @@ import onnx
 
 from compare_tensors import readers
 from compare_tensors.backends import random_inputs
-from compare_tensors.backends.backend import Backend
+from compare_tensors.backends.backend import Backend, DumpBackend
 from compare_tensors.backends.inputs import Signature, given_inputs, overridden
+from compare_tensors.backends.non_tensors import split_dump, split_inputs
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import Values
 from compare_tensors.backends.runtimes import open_runtime
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import is_path
+from compare_tensors.core.tensor import TensorSet
 from compare_tensors.locate.graph import (
     conclude,
     drawing,
@@ -31,8 +33,9 @@ from compare_tensors.locate.graph.examine import Run, examine
 from compare_tensors.match import dumps, second_model, sequences
 from compare_tensors.match.names import matches_some, selected
 from compare_tensors.model.model import load_model
-from compare_tensors.model.network import Network
+from compare_tensors.model.network import Declared, Network
 from compare_tensors.options import Options
+from compare_tensors.readers.memory import as_side
 from compare_tensors.results import Comparison
 
 ROLES = ("reference", "candidate")
@@ -56,9 +59,13 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
     at = is_model.index(False)
     backend = open_model(sides[1 - at], options, ROLES[1 - at])
     dtype, shape = (getattr(options, f"{ROLES[at]}_{flag}") or getattr(options, flag) for flag in ("dtype", "shape"))
-    dump = readers.open_side(sides[at], dtype, shape)
+    given, others = split_dump(backend.network, sides[at])
+    if others and not given:
+        return against(backend, [DumpBackend(labels[at], TensorSet({}), others)], options, not at)
+    dump = readers.open_side(given if is_path(given) else as_side(given), dtype, shape)
     dump = dump if options.transpose is None else dumps.transposed(dump, options.transpose)
-    return against(backend, [dumps.opened_dump(backend.network, dump, labels[at])], options, not at)
+    opened = replace(dumps.opened_dump(backend.network, dump, labels[at]), non_tensors=others)
+    return against(backend, [opened], options, not at)
 
 
 def _two_dumps(reference: Any, candidate: Any, labels: tuple[str, str], options: Options) -> Comparison:
@@ -78,7 +85,7 @@ def open_model(source: Any, options: Options, role: str) -> OnnxBackend:
     if options.runtime is not None and role == "candidate":
         model = replace(model, label=f"{model.label} on {runtime.name}")
     network = Network(model)
-    if names := overridden(network, options.inputs):
+    if names := overridden(network, split_inputs(network, options.inputs)[0]):
         network = Network(network.original, names)
     return OnnxBackend(network, runtime, options.seed)
 
@@ -90,7 +97,7 @@ def against(backend: OnnxBackend, runs: Sequence[Backend], options: Options, oth
 
 def input_sets(backend: OnnxBackend, options: Options) -> list[tuple[Values, list[str]]]:
     """--inputs, with random values for what it leaves out, and notes that say so."""
-    given = given_inputs(Signature.of(backend.network), options.inputs) or [{}]
+    given = _given(backend.network, options)
     return [random_inputs.completed(backend, inputs, options) for inputs in given]
 
 
@@ -120,12 +127,18 @@ def two_models(reference: OnnxBackend, candidate: OnnxBackend, options: Options)
 
     runs, load = [], partial(drawing.of_models, ours, theirs, ends, levels)
     with theirs.optimized(levels[1]) as rewritten:
-        for given in given_inputs(Signature.of(ours.network), options.inputs, more) or [{}]:
+        for given in _given(ours.network, options, more):
             inputs, invention = random_inputs.completed(ours, given, options, hints)
             run = run_on(rewritten, inputs)
             run.notes += invention
             runs.append(drawing.most_telling(run, given, hints, load, partial(run_on, rewritten)) if invention else run)
         return _finished(runs, options)
+
+
+def _given(network: Network, options: Options, more: Mapping[str, Declared] | None = None) -> list[Values]:
+    """The user's sets of inputs; at least one, which may be empty."""
+    rest, others = split_inputs(network, options.inputs)
+    return [each | others for each in given_inputs(Signature.of(network), rest, more) or [{}]]
 
 
 def _is_model(side: object) -> bool:
@@ -137,7 +150,7 @@ def run_against(
 ) -> Run:
     network = backend.network
     check_selection(network, options)
-    given, *more = given_inputs(Signature.of(network), options.inputs) or [{}]
+    given, *more = _given(network, options)
     if more:
         raise UsageError(
             f"{other.label} is the dump of one run, but --inputs holds {len(more) + 1} sets; give that run's"
@@ -145,7 +158,8 @@ def run_against(
     recording = other.record(given)
     tensors, parts = sequences.split(network, recording.tensors)
     other_side = dumps.named_side(network, other, replace(recording, tensors=tensors), options, is_reference)
-    inputs = dumps.dumped_inputs(network, other_side, given) | given
+    others = {name: value for name, value in recording.non_tensors.items() if name in network.inputs}
+    inputs = others | dumps.dumped_inputs(network, other_side, given) | given
     level = getattr(options, f"{ROLES[is_reference]}_optimization")
     has_output = any(
         selected(name, options) and (name in other_side.pairs or other_side.spare) for name in network.outputs
@@ -153,7 +167,7 @@ def run_against(
     is_whole = is_alone and has_output and network.inputs.keys() <= inputs.keys()
     with whole_runs.started(*[(backend, inputs, level)] * is_whole) as wholes:
         run = examine(backend, other_side, inputs, options)
-        if not any(name in run.trace.outputs and selected(name, options) for name in parts):
+        if not any(name in run.trace.outputs and selected(name, options) for name in (*parts, *recording.non_tensors)):
             unpaired.check_overlap(run, is_alone)
         unpaired.account_for_strays(run)
         unexercised.account_for(run, other.stored_weights())

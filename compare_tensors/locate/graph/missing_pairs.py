@@ -9,18 +9,22 @@ import numpy as np
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, is_float
-from compare_tensors.core.tensor import TensorSet
+from compare_tensors.core.tensor import Shape, Tensor, TensorSet
 from compare_tensors.match.downstream import consequences
+from compare_tensors.match.index import sketch
 from compare_tensors.match.layout import channels_first, find_channels_last, is_channels_last
 from compare_tensors.match.other_side import OtherSide
 from compare_tensors.match.sets import in_order
 from compare_tensors.model.network import Node
+from compare_tensors.noise.likeness import RELATED
+from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.replay.trace import Trace
 
 TIGHT_SPAN = 2  # nodes; a fault in no more than these needs no narrowing
 FOLLOWED_NODES = 5
 FEW_TRIALS, MANY_TRIALS = 3, 24  # tensors tried as one node's input: always, and while the budget lasts
 TRIAL_BUDGET = 600
+MOST_STRAYS = 200  # of one size, that are set against each of the model's
 
 WeightMark = tuple[int, float, float]
 
@@ -34,7 +38,41 @@ def find(trace: Trace) -> dict[str, str]:
     for name in trace.inputs.keys() - trace.paired_tensors.keys():  # a dump may hold them under any name
         if is_float(trace.inputs[name]) and (key := _holder(other_side, trace.inputs[name], taken)):
             taken.add(key)
-    return _by_order(trace, taken) or _by_weight(trace, set(taken)) or _last_outputs(trace, taken)
+    may_round_more = not any(each.added and each.added.severity for each in trace.paired_tensors.values())
+    if may_round_more and (found := _nearest(trace, taken, PRECISIONS["bf16"].kernel)):  # than its type shows
+        return found
+    return (
+        _by_order(trace, taken)
+        or _by_weight(trace, set(taken))
+        or _nearest(trace, taken, RELATED)
+        or _last_outputs(trace, taken)
+    )
+
+
+def _nearest(trace: Trace, taken: Container[str], limit: float) -> dict[str, str]:
+    """The model's first tensor that is nearer than any other to a free one of a dump. Later ones inherit its error."""
+    other_side, best = trace.other_side, dict[str, tuple[float, int, str]]()
+    names = defaultdict(list)
+    for name, wanted in trace.unpaired.items():
+        if name not in other_side.refused and np.ptp(wanted.values):
+            names[wanted.shape].append(name)
+    for shape in () if other_side.has_nodes else names:
+        ours = np.array([trace.unpaired[name].values for name in names[shape]])
+        scales = np.array([trace.unpaired[name].scale for name in names[shape]])
+        for key in [key for key in other_side.index.fitting(shape) if key not in taken][:MOST_STRAYS]:
+            distances = np.abs(ours - sketch(_arranged(other_side, key, shape)).values).sum(axis=1) / scales
+            name = names[shape][int(distances.argmin())]
+            nearest = float(distances.min()), trace.network.producer[name].index, name
+            best[key] = min(best.get(key, nearest), nearest)
+    near = [(index, distance, name, key) for key, (distance, index, name) in best.items() if distance < limit]
+    return dict([min(near)[2:]]) if near else {}
+
+
+def _arranged(other_side: OtherSide, key: str, shape: Shape) -> Tensor:
+    tensor = other_side.tensors[key]
+    return (
+        channels_first(tensor, shape) if is_channels_last(other_side, tensor.shape, shape) else tensor.reshaped(shape)
+    )
 
 
 def _by_order(trace: Trace, taken: Container[str]) -> dict[str, str]:
@@ -133,10 +171,7 @@ def _likely_keys(trace: Trace, name: str, taken: Container[str]) -> list[str]:
 
 def _is_input(trace: Trace, readers: list[Node], name: str, key: str) -> bool:
     network, other_side, shape = trace.network, trace.other_side, trace.unpaired[name].shape
-    tensor = other_side.tensors[key]
-    tensor = (
-        channels_first(tensor, shape) if is_channels_last(other_side, tensor.shape, shape) else tensor.reshaped(shape)
-    )
+    tensor = _arranged(other_side, key, shape)
     trial = {name: np.asarray(tensor.array(), network.declared(name).dtype or np.float32, order="C")}
     others = {read for node in readers for read in network.data(node)}
     known = {read: trace.given(read) for read in others if read in trace.paired_tensors or read in trace.inputs}

@@ -26,7 +26,9 @@ def judge_dumped(run: Run, theirs: Mapping[str, Parts], first: Mapping[str, Part
     trace = run.trace
     for name in filter(lambda name: selected(name, trace.options), trace.network.outputs):
         ours, is_made = trace.outputs.get(name), name in trace.outputs
-        if name in theirs and (first is None or name in first):
+        if is_made and name in trace.other_side.recording.non_tensors:
+            judge_output(run, name, ours, trace.other_side.recording.non_tensors[name])
+        elif name in theirs and (first is None or name in first):
             try:
                 if not is_made or name in trace.unreached:
                     raise UsageError("the model could not be run as far as this output")

@@ -43,6 +43,9 @@ def account_for_strays(run: Run) -> None:
     suspicious = [key for shape in open_shapes for key in trace.other_side.index.fitting(shape) if key in strays]
     for key in suspicious:
         run.unchecked[key] = "neither its name nor its values are any of the model's; pair it with --names"
+    if suspicious:
+        first = min(producer[name] for name in trace.unpaired if producer[name] not in trace.covered)
+        run.notes.append(f"Pairing stops at {printable(first.name)} ({first.op_type}), so look there first.")
     for key in run.only_other:
         try:
             trace.other_side.tensors[key]

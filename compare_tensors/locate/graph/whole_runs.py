@@ -1,12 +1,13 @@
 """Running each model whole, as its users do. Running it node by node undoes fusion, and can make a bug vanish."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from compare_tensors.backends.onnx_model import OnnxBackend
-from compare_tensors.backends.runtime import RunError, Values, is_array
+from compare_tensors.backends.runtime import RunError, Values, is_array, is_float
 from compare_tensors.core import native
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.core.wording import listed
@@ -14,7 +15,8 @@ from compare_tensors.locate.graph.examine import Run
 from compare_tensors.match.layout import as_stored
 from compare_tensors.model.precision import model_precision
 from compare_tensors.noise import judge
-from compare_tensors.noise.distance import coarsest
+from compare_tensors.noise.distance import coarsest, size
+from compare_tensors.noise.precision import FP32
 from compare_tensors.options import Options
 from compare_tensors.replay.trace import Trace
 from compare_tensors.results import TensorResult
@@ -72,12 +74,28 @@ def judge_outputs(run: Run, ours: Whole | None = None, theirs: Whole | None = No
             result = judge_at([our_outputs, their_outputs], name)
         elif not result.ok and not run.faults and (lenient := judge_at([our_outputs, their_outputs], name)).ok:
             result = lenient
+        if not result.ok and not run.faults and _cancels(trace, result):
+            result = replace(result.passed(), noise=None)
         run.tensors[name] = replace(result, name_candidate=run.tensors[name].name_candidate)
     if run.faults or not all(run.tensors[name].ok for name in names):
         run.findings += troubles.changes
     for label, reason in troubles.failures.items():
         run.give_up(label, {name: reason for name in names if name in run.tensors and run.tensors[name].ok})
         run.unrunnable = label
+
+
+def _cancels(trace: Trace, result: TensorResult) -> bool:
+    """Whether an output is what is left of far larger values, and is off by no more than their rounding."""
+    stats = result.stats
+    sizes = [size(value, False) for value in trace.inputs.values() if is_float(value)]
+    if stats is None or stats.mismatched_nonfinite or trace.options.tolerance_stated or trace.other_side.narrow:
+        return False
+    if (stats.max_abs or 0) > FP32.unit * max(sizes, default=0) or trace.network.inputs.keys() - trace.inputs.keys():
+        return False
+    span = trace.replayable(result.name, through=lambda _: True)
+    if span.precision not in ("fp32", "fp64") or not is_float(span.baseline) or span.before.l2 == math.inf:
+        return False
+    return span.bound().admits(span.wanted) and not span.bound().outside(span.wanted).any()
 
 
 def _precision(trace: Trace) -> str:

@@ -1,5 +1,6 @@
 """Causes of a whole run, in words."""
 
+import math
 from collections.abc import Mapping
 
 from compare_tensors.core.wording import listed, number, printable, shortened
@@ -87,9 +88,10 @@ def _replay_is_wrong(finding: found.ReplayIsWrong) -> Worded:
         deed = "'s kernel loses more precision than rounding explains"
     else:
         deed = " departs from the specification"
+    off = f"is off by {number(finding.ours, 2)}" if finding.ours < math.inf else "has another shape, or a stray NaN"
     evidence = (
-        f"Against the specification in float64, {finding.runtime} is off by {number(finding.ours, 2)} in relative L2 "
-        f"and the {finding.role} by {number(finding.theirs, 2)}."
+        f"Against the specification in float64, {finding.runtime} {off}; "
+        f"the {finding.role} is off by {number(finding.theirs, 2)} in relative L2."
     )
     summary = f"{finding.runtime}{deed}; the {finding.role} is right"
     return _worded(finding, summary, {"runtime": finding.runtime}, evidence)
