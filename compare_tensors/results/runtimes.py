@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from compare_tensors.results.findings import Finding
@@ -39,15 +38,3 @@ class OnlyTogether(Finding):
     cause = "fusion"
     runtime: str
     nodes: Named
-
-
-@dataclass(frozen=True)
-class RuntimeRepro:
-    """A folder that holds a bug report for the runtime's maintainers."""
-
-    folder: Path
-    runtime: str
-    nodes: Named
-    findings: tuple[Finding, ...]
-    script: bool  # a Python function or a converted file has none
-    command: str  # which shows the fault again

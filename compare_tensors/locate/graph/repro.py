@@ -18,7 +18,8 @@ from compare_tensors.core.wording import counted
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.model import operators
-from compare_tensors.model.model import stored_tensors
+from compare_tensors.model.model import all_graphs, stored_tensors
+from compare_tensors.model.network import Node
 from compare_tensors.readers.dump_folder import writer
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
@@ -47,12 +48,23 @@ def write(runs: Sequence[Run], folder: PathLike) -> tuple[str, tuple[Repro, ...]
     with atomic(folder) as staging:
         staging.mkdir()
         for number, (trace, fault) in enumerate(list(cases.values())[:MOST], 1):
-            stem = re.sub(r"[^A-Za-z0-9_-]+", "_", fault.nodes[-1].name)[-60:].strip("_") or "node"
-            name = f"{number:02}-{stem}"
+            name = folder_name(number, fault.nodes[-1])
             _write_case(staging / name, trace, fault)
             written.append(_described(Path(folder, name), trace, fault))
     rest = f" (the first {MOST} culprits)" if len(cases) > MOST else ""
     return f"{folder} holds {counted(len(written), 'minimal model')}{rest}, each with a README.txt.", tuple(written)
+
+
+def folder_name(number: int, node: Node) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", node.name)[-60:].strip("_") or "node"
+    return f"{number:02}-{stem}"
+
+
+def without_traces(model: onnx.ModelProto) -> None:
+    """The exporter's stack traces hold the user's paths."""
+    for node in (node for graph in all_graphs(model.graph) for node in graph.node):
+        node.ClearField("metadata_props")
+        node.ClearField("doc_string")
 
 
 def _write_case(folder: Path, trace: Trace, fault: Fault) -> None:
@@ -92,8 +104,7 @@ def _model(span: Span, output: np.ndarray) -> onnx.ModelProto:
         copy = graph.node.add()
         copy.CopyFrom(node.proto)
         copy.name = node.name if names[node.name] == 1 else node.outputs[0]
-        copy.ClearField("metadata_props")  # the exporter's stack traces, with the user's paths
-        copy.ClearField("doc_string")
+    without_traces(model)
     for tensor in stored_tensors(graph):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.CopyFrom(onnx.numpy_helper.from_array(network.model.values(tensor), tensor.name))

@@ -1,0 +1,71 @@
+"""An ONNX model against itself on another runtime, or against a file that was converted from it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import Values
+from compare_tensors.backends.runtimes.runner import Runner
+from compare_tensors.core.wording import counted, listed, printable
+from compare_tensors.locate.graph import conclude, jobs
+from compare_tensors.locate.graph import repro as dump_repro
+from compare_tensors.locate.graph.examine import Run
+from compare_tensors.locate.runtimes import converted, repro
+from compare_tensors.locate.runtimes.pieces import Cutter
+from compare_tensors.locate.runtimes.search import search
+from compare_tensors.options import Options
+from compare_tensors.results import Comparison, Finding
+from compare_tensors.results.graph import Repro
+from compare_tensors.results.runtimes import RuntimeUse
+
+InputSets = Sequence[tuple[Values, list[str]]]  # each with notes on it
+
+
+def on_runner(backend: OnnxBackend, runner: Runner, input_sets: InputSets, options: Options) -> Comparison:
+    jobs.check_selection(backend.network, options)
+    before, outcomes = runner.compilations, []
+    for inputs, notes in input_sets:
+        outcomes.append(search(Cutter(backend, runner, inputs), options))
+        outcomes[-1].run.notes += _fallback_notes(runner, outcomes[-1].remarks) + notes
+    use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations - before)
+    written = None if options.repro is None else repro.write(outcomes, options.repro, options)
+    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    return _concluded([outcome.run for outcome in outcomes], findings, use, written, options)
+
+
+def on_converted(
+    backend: OnnxBackend, file: converted.Converted, input_sets: InputSets, options: Options, is_reference: bool
+) -> Comparison:
+    jobs.check_selection(backend.network, options)
+    runs, findings, runner = [], [], file.runner
+    for inputs, notes in input_sets:
+        run, found = converted.examine(backend, file, inputs, options, is_reference)
+        run.notes += _fallback_notes(runner, runner.remarks) + notes
+        runs.append(run)
+        findings += found
+    use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations)
+    written = None if options.repro is None else dump_repro.write(runs, options.repro)
+    return _concluded(runs, findings, use, written, options)
+
+
+def _concluded(
+    runs: Sequence[Run],
+    findings: Sequence[Finding],
+    use: RuntimeUse,
+    written: tuple[str, tuple[Repro, ...]] | None,
+    options: Options,
+) -> Comparison:
+    runs[0].notes += written[:1] if written else ()
+    comparison = conclude.comparison(runs, options)
+    assert comparison.graph is not None
+    culprits = tuple(replace(each, dump_next=()) for each in comparison.graph.culprits)  # we have asked for those
+    graph = replace(comparison.graph, culprits=culprits, runtime=use, repros=written[1] if written else ())
+    return replace(comparison, graph=graph, findings=(*dict.fromkeys(findings), *comparison.findings))
+
+
+def _fallback_notes(runner: Runner, remarks: dict[str, Any]) -> list[str]:
+    left = Counter(remarks.get("fallback", ()))
+    kinds = listed([printable(op_type) for op_type, _ in left.most_common()])
+    return [f"{runner.label} left {counted(left.total(), 'node')} to the CPU: {kinds}."] if left else []

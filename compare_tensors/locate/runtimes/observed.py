@@ -1,0 +1,88 @@
+"""The tensors that a runtime gave, examined as a dump of the model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from compare_tensors.backends.backend import Backend, Recording
+from compare_tensors.backends.onnx_model import OnnxBackend
+from compare_tensors.backends.runtime import Value, Values, is_array
+from compare_tensors.backends.store import Store
+from compare_tensors.core.tensor import ArrayTensor, Tensor, TensorSet
+from compare_tensors.locate.graph import jobs, non_tensors
+from compare_tensors.locate.graph.examine import Run
+from compare_tensors.match.names import selected
+from compare_tensors.model.network import Network, Node
+from compare_tensors.noise.distance import coarsest, miss
+from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.options import Options
+
+PARTED = 3  # times the error of the exposed run, from which the untouched run is more than another rounding of it
+
+
+@dataclass(frozen=True)
+class Observed(Backend):
+    label: str
+    network: Network
+    tensors: Mapping[str, Tensor]
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # tensors that are our own, and why
+
+    def record(self, inputs: Values) -> Recording:
+        openers = {name: partial(self.tensors.__getitem__, name) for name in self.tensors}
+        return Recording(TensorSet(openers, ordered=True), stand_ins=self.stand_ins)
+
+    def span(self, name: str, stop: Callable[[str], bool]) -> tuple[list[Node], list[str]]:
+        return self.network.upstream([name], stop) if self.stand_ins else ([], [])
+
+
+def stored(values: Values) -> dict[str, Tensor]:
+    store = Store()
+    return {name: store.add(name, each) for name, each in values.items() if is_array(each)}
+
+
+def examined(backend: OnnxBackend, observed: Observed, options: Options, is_reference: bool = False) -> Run:
+    """The inputs must be among its tensors."""
+    return jobs.run_against(backend, observed, replace(options, inputs=None), is_reference)
+
+
+def precision_of(run: Run) -> str:
+    return coarsest(each.precision for each in run.trace.paired_tensors.values())
+
+
+def rounding_limit(run: Run) -> float:
+    """The relative L2 error that rounding can add along a whole model."""
+    return PRECISIONS[precision_of(run)].network
+
+
+def judge_untouched(run: Run, outputs: Values) -> None:
+    """The verdict on the outputs is that of the model as its users run it, whatever it gave while we looked."""
+    trace = run.trace
+    for name in trace.network.outputs:
+        if name not in trace.outputs or not selected(name, trace.options) or name in trace.unreached:
+            continue
+        ours, paired = trace.outputs[name], trace.paired_tensors.get(name)
+        theirs: Value = outputs.get(name)
+        if theirs is None and ours is not None:
+            run.tensors.pop(name, None)
+            run.unchecked[name] = f"{trace.other_side.label} gives no such output"
+        elif not (is_array(ours) and is_array(theirs)):
+            non_tensors.judge_output(run, name, ours, theirs)
+        elif name not in run.unchecked and (paired is None or miss(theirs, paired.tensor.array()).peak):
+            run.tensors[name] = trace.judge(ours, ArrayTensor(theirs), name, precision_of(run))
+
+
+def hides_fault(run: Run, outputs: Values) -> bool:
+    """Whether the untouched run has an error that the exposed one does not account for."""
+    trace, limit = run.trace, rounding_limit(run)
+    for name, theirs in outputs.items():
+        ours: Value = trace.outputs.get(name)
+        paired = trace.paired_tensors.get(name)
+        if not (is_array(ours) and is_array(theirs)) or name in run.unchecked or not selected(name, trace.options):
+            continue
+        if paired is None:
+            return True
+        exposed = paired.tensor.array()
+        rounding = 0.0 if run.faults else PARTED * miss(exposed, ours).l2
+        if miss(theirs, ours).l2 > limit and miss(theirs, exposed).l2 >= max(limit, rounding):
+            return True
+    return False
