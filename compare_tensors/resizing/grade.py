@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,16 +20,17 @@ from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import ArrayTensor, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, counted, listed
 from compare_tensors.model.model import load_model
-from compare_tensors.resizing import judging
+from compare_tensors.resizing import judging, omissions
 from compare_tensors.resizing.cases import DATA_SET, EXPECTED, read_manifest
-from compare_tensors.resizing.findings import JobCause, as_findings, finding, sentence
+from compare_tensors.resizing.findings import JobCause, as_findings, finding
+from compare_tensors.resizing.omissions import Account
 from compare_tensors.resizing.quirks import quirks, quirks_behind
 from compare_tensors.resizing.sides import TensorFile, values_of
 from compare_tensors.results import Comparison, TensorResult, Unchecked
 from compare_tensors.results.findings import Finding, Worded
 from compare_tensors.results.resize import ResizeResult, Table
 from resize_impl.frameworks.framework import Kwargs
-from resize_impl.identification import ResizeFinding
+from resize_impl.identification.wording.findings import finding_of
 
 PREFIX = "test_resize_"
 CASES_SHOWN = 4
@@ -47,6 +48,13 @@ class CaseGrade:
     reasons: Mapping[str, str] = field(default_factory=dict)  # a sentence for each cause; "" names none
 
 
+@dataclass(frozen=True)
+class _Trial:
+    grade: CaseGrade
+    result: TensorResult | None = None
+    accounts: Sequence[Account] = ()  # which do equally well
+
+
 def grade(
     folder: str, worded: Wording, outputs: str | None = None, onnxruntime: bool = False, provider: str | None = None
 ) -> Comparison:
@@ -57,13 +65,18 @@ def grade(
         fetch = partial(_run, folder, OnnxRuntime(provider))
     elif outputs is not None:
         fetch = partial(_member, _opened_set(outputs))
-    grades, tensors = [], []
+    trials = []
     with progress.track("Grading", len(calls)) as advance:
         for name, call in calls.items():
-            one, result = _graded(folder, name, call, fetch, onnxruntime, worded)
-            grades.append(one)
-            tensors += [result] if result else []
+            trials.append(_tried(folder, name, call, fetch, onnxruntime, worded))
             advance(1)
+    accounts = omissions.chosen([trial.accounts for trial in trials])
+    grades = [_with_reasons(trial.grade, account) for trial, account in zip(trials, accounts, strict=True)]
+    tensors = [
+        replace(trial.result, findings=(*account, *_rivals(trial, account), *trial.result.findings))
+        for trial, account in zip(trials, accounts, strict=True)
+        if trial.result
+    ]
     place = f"in {outputs} under its case's name" if outputs else "in its case's folder as actual.npy"
     return replace(
         _report(grades, tensors, f"Save each output {place}, or in any other format."),
@@ -117,41 +130,61 @@ def _input(folder: str, name: str, position: int) -> np.ndarray:
     return values_of(TensorFile(os.path.join(folder, name, DATA_SET, f"input_{position}.pb")).open())
 
 
-def _graded(
-    folder: str, name: str, call: Kwargs, fetch: Fetch, is_onnxruntime: bool, worded: Wording
-) -> tuple[CaseGrade, TensorResult | None]:
+def _tried(folder: str, name: str, call: Kwargs, fetch: Fetch, is_onnxruntime: bool, worded: Wording) -> _Trial:
     try:
         if (output := fetch(name)) is None:
-            return CaseGrade(name, "missing"), None
+            return _Trial(CaseGrade(name, "missing"))
         x = _input(folder, name, 0)
         expected = ri.resize(x, **call)  # not output_0.pb, which a runner may have written over
         y = values_of(readers.reconcile(ArrayTensor(expected), output)[1], x.dtype)
     except RunError as error:
         x = _input(folder, name, 0)
         refusals = [quirk.summary for quirk in quirks(x.shape, x.dtype, call) if quirk.cause is JobCause.REFUSES]
-        return CaseGrade(name, "fail", {JobCause.REFUSES.value: refusals[0] if refusals else str(error)}), None
+        return _Trial(CaseGrade(name, "fail", {JobCause.REFUSES.value: refusals[0] if refusals else str(error)}))
     except (ReadError, ri.ResizeError, OSError) as error:
-        return CaseGrade(name, "unreadable", {"": str(error)}), None
+        return _Trial(CaseGrade(name, "unreadable", {"": str(error)}))
     allowed = judging.allowance(x, expected)
     result = judging.compared(expected, y, allowed, name)
     if result.ok:
-        return CaseGrade(name, "pass"), result
-    known = quirks_behind(x, y, call, allowed) if is_onnxruntime else []
-    departures = () if known else _departures(x, y, call)
-    result = judging.diagnosed(result, has_resize_cause=bool(known or departures))
-    reasons = {str(quirk.cause): quirk.summary for quirk in known}
-    reasons |= {one.cause: sentence(one.summary) for one in departures if not one.is_alternative}
-    reasons |= {one.cause: worded(one).summary for one in result.findings if one.verified}
-    findings = *(quirk.finding() for quirk in known), *as_findings(departures), *result.findings
-    reasons = reasons or {JobCause.UNEXPLAINED.value: _symptom(result, y, worded)}
-    return CaseGrade(name, "fail", reasons), replace(result, findings=findings)
+        return _Trial(CaseGrade(name, "pass"), result)
+    known = tuple(quirk.finding() for quirk in (quirks_behind(x, y, call, allowed) if is_onnxruntime else ()))
+    accounts = [known] if known else _accounts(x, y, call, allowed)
+    result = judging.diagnosed(result, has_resize_cause=bool(accounts))
+    reasons = {one.cause: worded(one).summary for one in result.findings if one.verified}
+    if not reasons and not accounts:
+        reasons = {JobCause.UNEXPLAINED.value: _symptom(result, y, worded)}
+    return _Trial(CaseGrade(name, "fail", reasons), result, accounts)
 
 
-def _departures(x: np.ndarray, y: np.ndarray, call: Kwargs) -> tuple[ResizeFinding, ...]:
+def _with_reasons(grade: CaseGrade, account: Account) -> CaseGrade:
+    return replace(grade, reasons={**{one.cause: one.summary for one in account}, **grade.reasons})
+
+
+def _rivals(trial: _Trial, account: Account) -> list[Worded]:
+    named = {one.cause for one in account}
+    others = {one.cause: one for other in trial.accounts[::-1] for one in other if one.cause not in named}
+    return [
+        replace(one, summary=f"Or, equally: {one.summary}", params={**one.params, "alternative": True})
+        for one in others.values()
+    ]
+
+
+def _accounts(x: np.ndarray, y: np.ndarray, call: Kwargs, allowed: float) -> list[Account]:
+    """An ignored attribute comes first, in the engine's words if the engine has found it too."""
+    departures = _departures(x, y, call)
+    told = {account[0].cause: account for account in departures if len(account) == 1}
+    ignored = omissions.ignored_attributes(x, y, call, allowed)
+    return [*(told.get(account[0].cause, account) for account in ignored), *departures]
+
+
+def _departures(x: np.ndarray, y: np.ndarray, call: Kwargs) -> list[Account]:
     try:
-        return ri.explain(x, y, runtime="onnx", **{"mode": "nearest", **call}).findings
+        found = ri.explain(x, y, runtime="onnx", **{"mode": "nearest", **call}).findings
     except ri.ResizeError:  # another rank, no values, or nothing but NaN
-        return ()
+        return []
+    best = [one for one in found if not one.is_alternative]
+    rivals = [[finding_of(one.departure)] for one in found if one.is_alternative and len(best) == 1]
+    return [as_findings(account) for account in (best, *rivals) if account]
 
 
 def _symptom(result: TensorResult, y: np.ndarray, worded: Wording) -> str:

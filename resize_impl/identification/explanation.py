@@ -114,7 +114,9 @@ def _cheapest(statement: StatedResize, pairs: list[ResizePair], named: Identific
                 best[causes] = found
             if not causes:
                 break
-    return [found for found in best.values() if found.cost == least]
+    # Runtimes often lack antialias, and without it a kernel on whole coordinates is any other kernel.
+    ranked = sorted(best, key=lambda causes: ResizeCause.ANTIALIAS not in causes)
+    return [best[causes] for causes in ranked if best[causes].cost == least]
 
 
 def _verified(statement: StatedResize, trial: Hypothesis, verifier: Verifier) -> _Reproduction | None:

@@ -132,6 +132,18 @@ def test_each_fault_is_caught_and_is_the_first_cause_named(check, written, corre
     assert {name for finding in report["findings"] for name in finding["params"]["cases"]} <= wrong.keys()
 
 
+@pytest.mark.parametrize(
+    ("attribute", "cause"), [("antialias", "antialias"), ("keep_aspect_ratio_policy", "attribute")]
+)
+def test_an_ignored_attribute_is_named_and_no_lookalike(check, written, correct, attribute, cause):
+    """Without antialias, one case is also nearest; without its policy, another also has its sizes swapped."""
+    cases = [case for case in CASES if attribute in case.call and "exclude_outside" not in case.call]
+    wrong = {case.name: real(case.input(), {k: v for k, v in case.call.items() if k != attribute}) for case in cases}
+    np.savez("outputs.npz", **correct | wrong)
+    (finding,) = check.json("grade --outputs outputs.npz", written, code=1)["findings"]
+    assert finding["cause"] == cause and attribute in finding["summary"].lower()
+
+
 def test_outputs_are_read_in_any_format_and_a_missing_one_is_no_pass(check, written, correct):
     shutil.copytree(written, "suite")
     assert check("grade suite", code=1).startswith(f"DIFFER: 0 of {len(CASES)} cases pass")

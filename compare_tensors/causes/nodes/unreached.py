@@ -1,12 +1,15 @@
 """What two sides state differently, in spans whose values agree because the inputs do not reach the difference."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
-from compare_tensors.backends.runtime import RunError, Value, is_array, is_float
+from compare_tensors.backends.draws import LARGE
+from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
 from compare_tensors.causes.nodes.differences import Counterpart
 from compare_tensors.causes.nodes.weights import FEW, weight_edit
 from compare_tensors.model.network import Network, Node
@@ -18,10 +21,7 @@ from compare_tensors.replay.trace import Trace
 Weights = Mapping[str, Callable[[], np.ndarray]]
 GROSS = 0.01  # relative L2, and at least
 NOISE_MARGIN = 10  # times the span's noise; from there two spans do not compute the same function
-PROBES: Mapping[str, Callable[[np.ndarray, float], np.ndarray]] = {
-    "negative values": lambda values, scale: -np.abs(values) - scale,
-    "large values": lambda values, scale: values * (30 * max(1, 1 / scale)),
-}
+Probe = Callable[[Network, str, np.ndarray], np.ndarray]
 
 
 def other_weights(trace: Trace, name: str, counterpart: Counterpart | None, stored: Weights) -> Iterator[Edit]:
@@ -61,6 +61,18 @@ def _of_module(trace: Trace, name: str, stored: Weights) -> Iterator[Edit]:
                 yield from _differing(trace, name, node, position, stored[own])
 
 
+def other_settings(trace: Trace, counterpart: Counterpart) -> list[str]:
+    """The attributes, and the small or optional inputs, in which the nodes that both sides have differ."""
+    ours, theirs = trace.network, counterpart.other.network
+    found = [edit.change.name for edit in counterpart.attribute_edits()]
+    for node, twin in counterpart.matched:
+        for position, (own, key) in enumerate(zip_longest(node.reads, twin.reads, fillvalue="")):
+            is_small = own in ours.weights and key in theirs.weights and math.prod(ours.weights[own].dims) <= FEW
+            if bool(own) != bool(key) or (is_small and not np.array_equal(ours.weight(own), theirs.weight(key))):
+                found.append(f"input {position} of {node.op_type}")
+    return found
+
+
 def _is_copy(network: Network, name: str, other: Network, key: str) -> bool:
     ours, theirs = network.weights.get(name), other.weights.get(key)
     if ours is None or theirs is None or not ours.HasField("raw_data"):
@@ -82,27 +94,51 @@ def _differing(trace: Trace, name: str, node: Node, position: int, read: Callabl
 
 def parting_probe(trace: Trace, name: str, counterpart: Counterpart) -> str | None:
     """The kind of values on which the two sides' nodes part, if they are fed those directly."""
-    span, paired = trace.replayable(name), trace.paired_tensors
-    keys = {key: trace.names.get(key) for key in counterpart.frontier}
-    if span.baseline is None or not all(own in span.given for own in keys.values()):
+    span, network = trace.replayable(name), trace.network
+    keys = {key: trace.names.get(key, "") for key in counterpart.frontier}
+    if span.baseline is None or span.precision != "fp32" or not all(own in span.given for own in keys.values()):
         return None
-    seen = {key: trace.other_side.tensors[key].array() for key in keys}
-    if any(seen[key].shape != span.given[own or ""].shape for key, own in keys.items()):
+    seen = {key: trace.other_side.tensors[key] for key in keys}
+    if any(seen[key].shape != np.shape(span.given[own]) for key, own in keys.items()):
         return None
-    allowed = max(GROSS, NOISE_MARGIN * span.noise().l2)
-    for kind, probe in PROBES.items() if span.precision == "fp32" else ():
-        fed = {own: _probed(trace, own, values, probe) for own, values in span.given.items()}
-        given = {key: fed[own or ""].astype(seen[key].dtype) for key, own in keys.items()}
+    probes: dict[str, Probe] = {"negative values": _negative, "large values": _large}
+    if network.measures.isdisjoint(span.given):  # which would have to change with the lengths
+        probes["another length of a free axis"] = _longer
+
+    def parts(fed: Values) -> bool:
         ours = Span(trace.backend, span.nodes, fed, name, span.wanted).baseline
-        theirs = Span(counterpart.other, counterpart.all_nodes, given, paired[name].key, span.wanted).baseline
-        if ours is None or theirs is None or theirs.shape != ours.shape or not np.isfinite(ours).all():
-            continue
-        if miss(theirs, ours, name in trace.network.masks).l2 > allowed:
-            return kind
+        if ours is None or not is_array(ours) or not np.isfinite(ours).all():
+            return False
+        given = {key: fed[own].astype(seen[key].dtype) for key, own in keys.items()}
+        theirs = Span(counterpart.other, counterpart.all_nodes, given, trace.paired_tensors[name].key, ours).baseline
+        return miss(theirs, ours, name in network.masks).l2 > max(GROSS, NOISE_MARGIN * span.noise().l2)
+
+    for kind, probe in probes.items():
+        fed = {own: probe(network, own, each) if is_array(each) else each for own, each in span.given.items()}
+        if any(fed[own] is not each for own, each in span.given.items()) and parts(fed):
+            return None if parts(span.given) else kind  # as they do if the two hold the result in other layouts
     return None
 
 
-def _probed(trace: Trace, name: str, values: Value, probe: Callable[[np.ndarray, float], np.ndarray]) -> Value:
-    if not is_float(values) or values.size <= FEW or name in trace.network.masks | trace.network.measures:
+def _is_signal(network: Network, name: str, values: np.ndarray) -> bool:
+    return is_float(values) and values.size > FEW and name not in network.masks and name not in network.measures
+
+
+def _negative(network: Network, name: str, values: np.ndarray) -> np.ndarray:
+    return -np.abs(values) - values.dtype.type(size(values, False)) if _is_signal(network, name, values) else values
+
+
+def _large(network: Network, name: str, values: np.ndarray) -> np.ndarray:
+    if not _is_signal(network, name, values):
         return values
-    return probe(values, size(values, False) or 1.0).astype(values.dtype)
+    return values * values.dtype.type(LARGE / min(size(values, False) or 1, 1))
+
+
+def _longer(network: Network, name: str, values: np.ndarray) -> np.ndarray:
+    """One longer on each axis that is known to be one of the inputs' free axes."""
+    free = {length for each in network.inputs.values() for length in each.shape or () if isinstance(length, str)}
+    for axis, length in enumerate(network.declared(name).shape or () if free else ()):
+        if length in free and values.shape[axis]:
+            last = np.flip(values.take([-1], axis))  # other values, so that a mix across the axis shows
+            values = np.concatenate([values, last], axis)
+    return values

@@ -3,6 +3,7 @@ run, and in a mask that float16 cannot hold. A change of structure that the inpu
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.model.network import Network, Node
 from compare_tensors.replay.trace import PairedTensor, Trace
-from compare_tensors.results import Finding
+from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.node_findings import NotReached, StopsAlike
 
 MOST_PROBED = 16  # kinds of changed spans
@@ -24,42 +25,35 @@ MOST_PROBED = 16  # kinds of changed spans
 
 def account_for(run: Run, stored: unreached.Weights) -> None:
     """`stored` holds the weights of a side that has no ONNX nodes."""
-    trace = run.trace
-    other = trace.other_side.replayer
-    if not run.faults:
-        run.faults += _overflowing_mask(trace)
+    trace, other = run.trace, run.trace.other_side.replayer
+    _account_for_masks(run)
     if other is None and not stored:
         return
     blamed = {node for fault in run.faults for node in fault.nodes}
-    probed: set[object] = set()
+    changed: dict[object, tuple[str, Counterpart]] = {}  # one span for each kind of change
     for each in trace.paired_tensors.values():
-        if each.name not in trace.network.producer or not blamed.isdisjoint(trace.span(each.name)[0]):
+        if each.name not in trace.network.producer or (blamed and not blamed.isdisjoint(trace.span(each.name)[0])):
             continue
         counterpart = None if other is None else Counterpart(trace, other, each.name)
         if each.unchecked and counterpart:
             _account_for_stop(run, each, counterpart)
         elif each.added and each.added.ok:
-            _account_for_weights(run, each, counterpart, stored)
-            if (
-                counterpart
-                and (kind := _kind_of_change(counterpart))
-                and kind not in probed
-                and len(probed) < MOST_PROBED
-            ):
-                probed.add(kind)
-                run.notes += _unexercised(trace, each.name, counterpart)
+            is_named = _account_for_weights(run, each, counterpart, stored)
+            if counterpart and not is_named and any(kind := _kind_of_change(trace, counterpart)):
+                changed.setdefault(kind, (each.name, counterpart))
+    for name, counterpart in islice(changed.values(), MOST_PROBED):
+        run.notes += _unexercised(trace, name, counterpart)
 
 
 def _account_for_weights(
     run: Run, each: PairedTensor, counterpart: Counterpart | None, stored: unreached.Weights
-) -> None:
-    trace, options = run.trace, run.trace.options
-    for edit in unreached.other_weights(trace, each.name, counterpart, stored):
-        if options.tolerance_stated or options.has_budget:  # which are judged at the outputs
-            name = printable(edit.change.name)
-            run.notes.append(f"The two sides have other values in {name}, which these inputs do not reach.")
-        else:
-            run.faults.append(_fault(trace, each, [edit.node], caveats.kept(edit, trace.other_side.role, NotReached())))
+) -> bool:
+    """Whether any differ."""
+    trace = run.trace
+    edits = list(unreached.other_weights(trace, each.name, counterpart, stored))
+    for edit in edits:
+        run.faults.append(_fault(trace, each, [edit.node], caveats.kept(edit, trace.other_side.role, NotReached())))
+    return bool(edits)
 
 
 def _account_for_stop(run: Run, each: PairedTensor, counterpart: Counterpart) -> None:
@@ -80,24 +74,21 @@ def _account_for_stop(run: Run, each: PairedTensor, counterpart: Counterpart) ->
             return
 
 
-def _kind_of_change(counterpart: Counterpart) -> object:
-    """Equal for the same change in another layer; empty if the nodes are the same."""
+def _kind_of_change(trace: Trace, counterpart: Counterpart) -> tuple[tuple[str, ...], ...]:
+    """Equal for the same change in another layer; all empty if the nodes are the same."""
     operators = [tuple(node.op_type for node in nodes) for nodes in (counterpart.only_ours, counterpart.only_theirs)]
-    attributes = tuple(edit.change.kind for edit in counterpart.attribute_edits())
-    return (*operators, attributes) if any(operators) or attributes else ()
+    return *operators, tuple(unreached.other_settings(trace, counterpart))
 
 
 def _unexercised(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[str]:
     labels = trace.network.label, trace.other_side.label
-    edits = counterpart.attribute_edits()
     if kind := unreached.parting_probe(trace, name, counterpart):
         sides = _operators(trace.network, counterpart.ours), _operators(counterpart.other.network, counterpart.theirs)
-        settings = f", with another {listed([printable(edit.change.name) for edit in edits])}" if edits else ""
-        yield (
-            f"Before {printable(name)}, {labels[0]} runs {sides[0]} and {labels[1]} runs {sides[1]}{settings}. "
-            f"They agree on these inputs, but not if they are fed {kind}."
-        )
-    elif inner := next((edit for edit in edits if edit.inner), None):
+        change = f"{labels[0]} runs {sides[0]} and {labels[1]} runs {sides[1]}"
+        if sides[0] == sides[1] and (settings := unreached.other_settings(trace, counterpart)):
+            change = f"the two models differ in {printable(listed(settings))}"
+        yield f"To make {printable(name)}, {change}. They agree on these inputs, but not if fed {kind} there."
+    elif inner := next((edit for edit in counterpart.attribute_edits() if edit.inner), None):
         assert inner.inner is not None
         place = f"{printable(inner.inner.name)}, in the body of {printable(inner.node.name)}"
         yield f"The two models differ at {place}, which has no effect on these inputs."
@@ -107,18 +98,22 @@ def _operators(network: Network, nodes: Sequence[Node]) -> str:
     return listed([printable(node.op_type) for node in nodes if node.outputs[0] not in network.measures]) or "nothing"
 
 
-def _overflowing_mask(trace: Trace) -> list[Fault]:
-    """A softmax of nothing but minus infinity is rightly NaN, so its own replay passes."""
-    for each in trace.paired_tensors.values():
-        result = each.accumulated
-        if result is None or result.stats is None or not result.stats.mismatched_nonfinite:
-            continue
-        if each.name in trace.network.masks or not is_float(theirs := each.values()):
-            continue
-        if found := HalfRuns(trace).overflowing_mask(each.name, np.isnan(theirs)):
-            return [_fault(trace, replace(each, added=result), found[:1], found[1])]
-        break
-    return []
+def _account_for_masks(run: Run) -> None:
+    """A softmax of nothing but minus infinity is rightly NaN, so the fault is with the node that made those."""
+    trace = run.trace
+    results = (
+        (each, each.accumulated) for each in trace.paired_tensors.values() if each.name not in trace.network.masks
+    )
+    each, result = next(((each, result) for each, result in results if _has_stray_nan(result)), (None, None))
+    if each is None or not any(other.precision == "fp16" for other in trace.paired_tensors.values()):
+        return
+    if is_float(theirs := each.values()) and (found := HalfRuns(trace).overflowing_mask(each.name, np.isnan(theirs))):
+        run.faults = [fault for fault in run.faults if fault.tensor != each.name]
+        run.faults.append(_fault(trace, replace(each, added=result), found[:1], found[1]))
+
+
+def _has_stray_nan(result: TensorResult | None) -> bool:
+    return result is not None and result.stats is not None and result.stats.mismatched_nonfinite > 0
 
 
 def _fault(trace: Trace, each: PairedTensor, nodes: Sequence[Node], finding: Finding) -> Fault:

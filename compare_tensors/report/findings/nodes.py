@@ -204,7 +204,7 @@ def _overflow(finding: found.NodeOverflows) -> Worded:
     evidence = "That accounts for the values that are not finite on the float16 side."
     params = {"type": "float16", "largest": finding.largest, "keep_in_float32": list(finding.keep)}
     names = listed(list(map(printable, finding.keep)), SHOWN_VALUES)
-    fix = f"Keep {names} in float32. Run that way, with the rest in float16, the outputs are right."
+    fix = f"Keep {names} in float32, with no cast between them. Run so, the rest in float16, the outputs are right."
     return Worded(finding.cause, summary, params, evidence, fix if finding.keep else "")
 
 

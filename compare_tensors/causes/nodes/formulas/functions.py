@@ -9,6 +9,7 @@ import numpy as np
 from compare_tensors.backends.non_finite import FP16_LARGEST
 from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes.formulas.site import Site
+from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.steps import Term
 from compare_tensors.results.changes import Formula, Setting
@@ -92,8 +93,9 @@ def _overflowing(site: Site) -> Iterator[Edit]:
         "LogSoftmax": softmax,
         "ReduceLogSumExp": log_sum,
     }
-    source = site.operand(0) if site.op_type in bodies else None
-    if source is None or not is_float(source) or not source.ndim or not (np.abs(source) > limit / 2).any():
+    if site.op_type not in bodies or not is_float(source := site.operand(0)):
+        return
+    if not site.rank or not (np.abs(source[source > MASKED]) > limit / 2).any():
         return
     yield site.overflow(Formula.PLAIN_EXP, bodies[site.op_type])
     if site.op_type == "LogSoftmax":

@@ -1,0 +1,240 @@
+"""What runtimes really do wrong is named as such, lookalikes are not, and a named formula can be written into a model.
+
+The other side's values come from numpy.
+"""
+
+import numpy as np
+import onnx
+import pytest
+
+import compare_tensors as ct
+from tests.graph.networks import Builder, compared, copied, dumped, halved, normal, session_dump
+from tests.graph.test_edits import repaired
+
+X = normal(3, 6, 8, 8)
+WIDE = 40 * normal(8, 32)
+IDS = np.random.default_rng(2).integers(2**32, 2**40, (4, 16))
+BYTES = np.random.default_rng(2).integers(0, 256, (8, 64), dtype="u1")
+SIGNED = np.random.default_rng(3).integers(-127, 128, (64, 16), dtype="i1")
+GAIN = 1 + 0.1 * normal(8)
+
+
+def one(op_type, x, *operands, opset=21, **attributes):
+    net = Builder(opset, x=x)
+    return net.model(getattr(net, op_type)("node", "x", *operands, **attributes))
+
+
+def said(report):
+    return [each["summary"] for culprit in report["culprits"] for each in culprit["findings"] if each["verified"]]
+
+
+def softmax(x, axis=-1):
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def windows(x, size, stride, before, after, fill=0):
+    padded = np.pad(x, [(0, 0), (0, 0), (before, after), (before, after)], constant_values=fill)
+    return np.lib.stride_tricks.sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+
+
+def saturated_product(x, weight):
+    pairs = (x.astype("i4")[:, :, None] * weight).reshape(len(x), -1, 2, weight.shape[1]).sum(2)
+    return pairs.clip(-32768, 32767).sum(1).astype("i4")
+
+
+def requantized(sums):
+    return (np.rint(sums / 1000) + 128).clip(0, 255).astype("u1")
+
+
+def rms(x):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+
+POOL = {"kernel_shape": [3, 3], "strides": [2, 2]}
+QUANTIZED = np.float32(0.02), np.uint8(128), SIGNED, np.float32(0.01), np.int8(0), np.float32(0.2), np.uint8(128)
+MECHANISMS = {
+    "as from opset 13 on": (one("Softmax", X, opset=11, axis=1), X, lambda x: softmax(x, 1)),
+    "as before opset 13": (one("LogSoftmax", X, axis=2), X, lambda x: np.log(softmax(x, (2, 3)))),
+    "whole kernel as the divisor": (
+        one("AveragePool", X, **POOL, ceil_mode=1),
+        X,
+        lambda x: windows(x, 3, 2, 0, 1).mean((-1, -2)),
+    ),
+    "pads with zeros": (
+        one("MaxPool", X - 2, **POOL, pads=[1] * 4),
+        X - 2,
+        lambda x: windows(x, 3, 2, 1, 1).max((-1, -2)),
+    ),
+    "takes exp": (one("Softplus", WIDE), WIDE, lambda x: np.log(1 + np.exp(x))),
+    "that overflows": (one("Softmax", WIDE), WIDE, lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)),
+    "exp of the input": (one("Tanh", WIDE), WIDE, lambda x: (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1)),
+    "as it is": (one("ReduceLogSumExp", WIDE, np.int64([1])), WIDE, lambda x: np.log(np.exp(x).sum(1, keepdims=True))),
+    "log of a softmax": (one("LogSoftmax", WIDE), WIDE, lambda x: np.log(softmax(x))),
+    "wrap around": (one("Add", IDS, np.int64(7)), IDS, lambda x: (x + 7).astype("i4").astype("i8")),
+    "they wrap": (one("Mod", IDS, np.int64(1009)), IDS, lambda x: x.astype("i4").astype("i8") % 1009),
+    "as float32": (one("Add", IDS, np.int64(7)), IDS, lambda x: (x.astype("f4") + np.float32(7)).astype("i8")),
+    "saturates the values": (one("Cast", IDS % 600, to=2), IDS % 600, lambda x: x.clip(0, 255).astype("u1")),
+    "rounds the quotient down": (one("Div", IDS % 99 - 50, np.int64(7)), IDS % 99 - 50, lambda x: x // 7),
+    "in 16 bits": (one("MatMulInteger", BYTES, SIGNED), BYTES, lambda x: saturated_product(x, SIGNED)),
+    "without VNNI": (
+        one("QLinearMatMul", BYTES, *QUANTIZED),
+        BYTES,
+        lambda x: requantized(saturated_product(x, SIGNED) - 128 * SIGNED.sum(0)),
+    ),
+    "halves away from zero": (
+        one("Round", np.rint(4 * X) / 2),
+        np.rint(4 * X) / 2,
+        lambda x: np.sign(x) * np.floor(np.abs(x) + 0.5),
+    ),
+    "does not subtract the mean": (one("LayerNormalization", X, GAIN), X, lambda x: rms(x) * GAIN),
+    "subtracts the mean": (
+        one("RMSNormalization", X, GAIN, opset=23),
+        X,
+        lambda x: rms(x - x.mean(-1, keepdims=True)) * GAIN,
+    ),
+    "1 + w": (one("RMSNormalization", X, GAIN, opset=23), X, lambda x: rms(x) * (1 + GAIN)),
+    "as if the attribute were ignored": (one("Celu", X, alpha=2.0), X, lambda x: np.where(x > 0, x, np.expm1(x))),
+    "ignores the zero point": (
+        one("DequantizeLinear", BYTES, np.float32(0.5), np.uint8(128)),
+        BYTES,
+        lambda x: x * np.float32(0.5),
+    ),
+}
+
+
+@pytest.mark.parametrize("words", MECHANISMS)
+def test_a_mechanism_is_named_and_can_be_written(words):
+    model, x, slip = MECHANISMS[words]
+    with np.errstate(all="ignore"):
+        dump = {"x": x, "node_out": slip(x)}
+    (summary,) = said(compared(model, dump))
+    assert words in summary
+    assert not compared(model, session_dump(model, {"x": x}))["culprits"]
+    cured = repaired(model, dump)
+    onnx.checker.check_model(cured, full_check=True)
+    np.testing.assert_allclose(session_dump(cured, {"x": x})["node_out"], dump["node_out"], 1e-4, 1e-5)
+
+
+def test_repeated_indices_add_up_where_an_old_scatter_overwrites():
+    indices, updates = np.random.default_rng(0).integers(0, 8, (20, 32)), normal(20, 32, seed=3)
+    summed = WIDE.copy()
+    np.add.at(summed, (indices, np.arange(32)), updates)
+    report = compared(one("ScatterElements", WIDE, indices, updates, opset=11), {"x": WIDE, "node_out": summed})
+    assert "adds the updates" in said(report)[0]
+
+
+def test_an_ignored_attribute_is_no_fitted_number():
+    x, (w, r) = normal(5, 1, 4), normal(2, 1, 16, 4, seed=2)
+    report = compared(
+        one("LSTM", x, w, r, hidden_size=4, clip=0.5), dumped(one("LSTM", x, w, r, hidden_size=4), {"x": x})
+    )
+    assert said(report) == ["the candidate ignores clip, which is 0.5 here"]
+
+
+def test_a_dropped_node_beats_another_operator_that_gives_the_same():
+    net = Builder(x=normal(4, 32))
+    model = net.model(net.Cast("flag", net.Cast("whole", net.Mul("gain", "x", np.float32(1.5)), to=6), to=9))
+    (culprit,) = compared(model, net.inputs | {"flag_out": net.inputs["x"] != 0})["culprits"]
+    assert culprit["nodes"] == ["whole"] and "skipping this Cast" in culprit["findings"][0]["summary"]
+
+
+def test_operators_that_tie_are_named_together():
+    x = np.abs(X)
+    (summary,) = said(compared(one("ReduceMax", x, np.int64([1])), {"x": x, "node_out": x.sum(1, keepdims=True)}))
+    assert "ReduceSum" in summary and "ReduceL1" in summary
+
+
+@pytest.mark.parametrize("spread", [0.1, 1, 2, 3, 4])
+@pytest.mark.parametrize("epsilon", [1e-6, 1e-12])
+def test_a_fitted_epsilon_claims_no_more_than_the_values_hold(spread, epsilon):
+    x = spread * normal(14, 256)
+    wide = x.astype("f8")
+    y = ((wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + epsilon)).astype("f4")
+    report = compared(one("LayerNormalization", x, np.ones(256, "f4")), {"x": x, "node_out": y})
+    assert report["culprits"] or spread > 1
+    for finding in (culprit["findings"][0] for culprit in report["culprits"]):
+        low, high = finding["params"]["range"]
+        assert low <= epsilon <= high
+        assert "or less" in finding["summary"] if low == 0 else "1e-6 in the candidate" in finding["summary"]
+
+
+def one_pass(x, axes):
+    mean, square = (values.mean(axes, keepdims=True, dtype="f4") for values in (x, x * x))
+    with np.errstate(all="ignore"):
+        return (x - mean) / np.sqrt(square - mean * mean + np.float32(1e-5))
+
+
+@pytest.mark.parametrize("offset", [300, 4000])
+def test_a_variance_in_one_pass(offset):
+    x, gain = X + offset, 1 + 0.1 * normal(6)
+    models = one("LayerNormalization", x, GAIN), one("InstanceNormalization", x, gain, gain)
+    results = one_pass(x, -1) * GAIN, (one_pass(x, (2, 3)) + 1) * gain[:, None, None]
+    for model, y in zip(models, results, strict=True):
+        assert "cancellation" in said(compared(model, {"x": x, "node_out": y}))[0]
+
+
+def test_rows_with_other_gains_are_no_cancellation():
+    for offset, spread in ((0, 0.05), (100, 0.2)):
+        x = X + offset
+        y = one_pass(X, -1) * GAIN * (1 + spread * normal(3, 6, 8, 1))
+        assert "cancellation" not in str(said(compared(one("LayerNormalization", x, GAIN), {"x": x, "node_out": y})))
+
+
+def test_an_approximate_kernel_is_neither_noise_nor_a_gain():
+    def causes(y):
+        return str(said(compared(one("Tanh", X), {"x": X, "node_out": y.astype("f4")})))
+
+    knots = np.linspace(-6, 6, 129)
+    assert "imprecise kernel" in causes(np.interp(X, knots, np.tanh(knots)))
+    assert "imprecise" not in causes(np.tanh(X) * 1.001) + causes(np.tanh(X) + 3e-4 * normal(*X.shape, seed=8))
+
+
+def test_a_fused_gelu_blames_its_pattern():
+    net = Builder(x=2 * X)
+    x = net.Add("bias", "x", GAIN)
+    gate = net.Add("one", net.Erf("erf", net.Div("root", x, np.float32(2**0.5))), np.float32(1))
+    model = net.model(net.Mul("half", net.Mul("gated", x, gate), np.float32(0.5)))
+    dump = dumped(model, net.inputs)
+    u = dump[x]
+    dump["half_out"] = 0.5 * u * (1 + np.tanh(0.7978845608 * (u + 0.044715 * u**3)))
+    report = compared(model, dump)
+    assert set(report["culprits"][0]["nodes"]) == {"root", "erf", "one", "gated", "half"}
+    assert "tanh approximation of GELU" in said(report)[0]
+
+
+def test_a_pad_that_was_folded_into_a_pool():
+    net = Builder(x=X)
+    padded = net.Pad("pad", "x", np.int64([0, 0, 1, 1] * 2))
+    model = net.model(net.AveragePool("pool", padded, kernel_shape=[3, 3]))
+    y = np.nanmean(windows(X, 3, 1, 1, 1, np.nan), (-1, -2))
+    for dump in (net.inputs, dumped(model, net.inputs)):
+        report = compared(model, dump | {"pool_out": y})
+        assert set(report["culprits"][0]["nodes"]) == {"pad", "pool"} and "divisor" in said(report)[0]
+    cured = repaired(model, net.inputs | {"pool_out": y})
+    assert "Pad" not in [node.op_type for node in cured.graph.node]
+    np.testing.assert_allclose(session_dump(cured, net.inputs)["pool_out"], y, atol=1e-6)
+
+
+def test_the_fix_for_an_overflow_cures_it_in_the_converter():
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    x = normal(4, 64)
+    x[0, 7] = 20000
+    net = Builder(x=x)
+    mean = net.ReduceMean("mean", net.Pow("square", "x", np.float32(2)), np.int64([-1]))
+    model = net.model(net.Div("divide", "x", net.Sqrt("root", net.Add("epsilon", mean, np.float32(1e-5)))))
+    (culprit,) = compared(model, halved(model), inputs=x)["culprits"]
+    kept = culprit["findings"][0]["params"]["keep_in_float32"]
+    assert kept == ["square", "mean", "epsilon", "root"]
+    cured = OnnxModel(copied(model))
+    cured.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True, node_block_list=kept)
+    cured.remove_cascaded_cast_nodes()
+    assert ct.compare(model, cured.model, inputs=x).ok
+
+
+def test_no_fix_is_given_where_an_output_itself_is_too_large():
+    net = Builder(x=300 + normal(4, 64))
+    model = net.model(net.Mul("square", "x", "x"))
+    report = ct.compare(model, halved(model, keep_ends=False), inputs=net.inputs)
+    assert "overflows float16" in str(report) and "Fix" not in str(report)
