@@ -4,9 +4,8 @@ import math
 from dataclasses import replace
 
 from compare_tensors.core.tensor import Pair
-from compare_tensors.core.wording import counted
 from compare_tensors.options import Options
-from compare_tensors.results import Comparison, TensorResult, Unchecked
+from compare_tensors.results import TensorResult
 from compare_tensors.results.noise import Budget, Measure
 
 
@@ -23,7 +22,7 @@ def within_budgets(result: TensorResult, pair: Pair, options: Options) -> Tensor
         relative = stats.relative_l2 or 0.0
         budgets.append(Budget(Measure.RELATIVE_L2, limit, relative, relative <= limit))
     if (limit := options.max_kl) is not None:
-        divergence = _divergence(pair, options.class_axis) if stats.max_abs else 0.0
+        divergence = mean_divergence(pair, options.class_axis) if stats.max_abs else 0.0
         budgets.append(Budget(Measure.KL, limit, divergence, divergence <= limit))
     is_broken = stats.mismatched_nonfinite or (options.tolerance_stated and stats.mismatched)
     if is_broken or not all(budget.holds for budget in budgets):
@@ -36,7 +35,7 @@ def within_budgets(result: TensorResult, pair: Pair, options: Options) -> Tensor
     return replace(result.passed(), budgets=tuple(budgets), noise=None)
 
 
-def _divergence(pair: Pair, class_axis: int | None) -> float:
+def mean_divergence(pair: Pair, class_axis: int | None) -> float:
     """The mean over rows. With fewer than two classes every softmax is the same, so nothing would be measured."""
     from compare_tensors.causes.tensors.prediction import predict
 
@@ -45,23 +44,3 @@ def _divergence(pair: Pair, class_axis: int | None) -> float:
     if is_complex or not -len(shape) <= axis < len(shape) or shape[axis] < 2:
         return math.nan
     return predict(pair, axis).kl_mean
-
-
-def at_outputs(comparison: Comparison, options: Options) -> Comparison:
-    """A model that was compared with no budget, judged again by its outputs alone."""
-    graph = comparison.graph
-    assert graph is not None
-    outputs = {}
-    for result in comparison.tensors:
-        if result.name in graph.outputs:
-            outputs[result.name] = result if result.reopen is None else within_budgets(result, result.reopen(), options)
-    tensors = tuple(outputs.get(result.name, result) for result in comparison.tensors)
-    comparison = replace(comparison, tensors=tensors)
-    if not outputs:
-        unjudged = Unchecked("the budget", "it is judged at the model's outputs, and none was given")
-        return replace(comparison, unchecked=(*comparison.unchecked, unjudged))
-    if not graph.culprits or graph.unrunnable or any(result.differs for result in outputs.values()):
-        return comparison
-    note = f"Without the budget, {counted(len(graph.culprits), 'node')} would be named as at fault."
-    steps = tuple(replace(step, culprit=False) for step in graph.steps)
-    return replace(comparison, graph=replace(graph, culprits=(), steps=steps), notes=(note, *comparison.notes))

@@ -23,10 +23,13 @@ RANKING_REPLAYS = (8, 256)  # the fewest and the most
 
 
 class KeptRun:
-    """Every tensor of one run. Raises RunError. Weights stay in memory until they fill `room` bytes."""
+    """Every tensor of one run. Raises RunError.
 
-    def __init__(self, backend: OnnxBackend, inputs: Values, room: int = 0) -> None:
-        self.backend, self.network, self.room = backend, backend.network, room
+    Tensors and weights stay in memory until they fill `room` bytes. An `earlier` run of the model lends its weights.
+    """
+
+    def __init__(self, backend: OnnxBackend, inputs: Values, room: int = 0, earlier: "KeptRun | None" = None) -> None:
+        self.backend, self.network, self.room, self._earlier = backend, backend.network, room, earlier
         self.multiplications: dict[Node, int] = {}
         self.kinds: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}  # the dtype and shape of each array
         self._held: Values = {}
@@ -34,6 +37,8 @@ class KeptRun:
         for name, value in inputs.items():
             self._keep(name, value)
         for node in self.network.nodes:
+            if earlier is not None and self.network.is_fixed(node):
+                continue
             arguments = [self.value(name) for name in node.reads]
             outputs = backend.run(node.proto, arguments)
             for name, value in zip(node.outputs, outputs, strict=True):
@@ -51,6 +56,8 @@ class KeptRun:
             return self._held.get(name)
         if name in self._store:
             return self._store[name].array()
+        if self._earlier is not None:
+            return self._earlier.value(name)
         weight = self.network.weight(name)
         if weight.nbytes <= self.room:
             self._keep(name, weight)
@@ -212,7 +219,7 @@ def _with_error(value: Value, theirs: Value, replayed: Value) -> Value:
     if not is_array(value) or not value.shape == theirs.shape == replayed.shape:
         return value
     if not is_float(value):
-        return np.where(theirs == replayed, value, theirs).astype(value.dtype)
+        return np.asarray(np.where(theirs == replayed, value, theirs), value.dtype)
     with np.errstate(all="ignore"):
         # In this order, a mask of -3e38 against one of -65504 does not cancel to zero.
         moved = theirs.astype(value.dtype) + (value - replayed)

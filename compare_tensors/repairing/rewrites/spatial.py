@@ -1,0 +1,159 @@
+"""Windows, resizes and paddings, with what runtimes disagree on worked out beforehand."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import ml_dtypes
+import numpy as np
+from onnx import numpy_helper
+
+from compare_tensors.backends.runtime import is_float
+from compare_tensors.causes.nodes.resizes import resize_keywords
+from compare_tensors.repairing.rewrites.builder import Builder, DoesNotApply
+
+if TYPE_CHECKING:
+    from resize_impl.taps import Taps
+
+RESIZES = ("Resize", "Upsample")
+REARRANGING = ("DepthToSpace", "SpaceToDepth", "Slice", "Tile", "Transpose")  # each output is one of the inputs
+MOST_TAPS = 4  # that are gathered one by one; wider kernels are a product
+MOST_INDICES = 1 << 24  # of a rearrangement
+
+
+def explicit_padding(b: Builder) -> str:
+    """A Pad, then the operator with no padding, `auto_pad` or `ceil_mode` of its own."""
+    op_type = b.node.op_type
+    if op_type not in ("MaxPool", "AveragePool", "LpPool", "Conv") or not is_float(b.kept.value(b.x)):
+        raise DoesNotApply
+    source, begin, end = _padding(b)
+    kept = {
+        name: b.attributes[name]
+        for name in ("kernel_shape", "strides", "dilations", "group", "p")
+        if b.attributes.get(name)
+    }
+
+    def windowed(name: str, begin: np.ndarray, end: np.ndarray, fill: float = 0.0) -> str:
+        pads = [0, 0, *map(int, begin), 0, 0, *map(int, end)]
+        return b(op_type, b("Pad", name, pads=pads, value=fill) if any(pads) else name, *b.node.proto.input[1:], **kept)
+
+    result = windowed(source, begin, end, float(ml_dtypes.finfo(b.dtype).min) if op_type == "MaxPool" else 0.0)
+    stated = np.array(b.attributes.get("pads") or [0] * 2 * len(end))[len(end) :]
+    overhang = end - stated if b.attributes.get("ceil_mode") and not _is_same(b) else 0 * end
+    counts_padding = b.attributes.get("count_include_pad")
+    if op_type != "AveragePool" or not (overhang if counts_padding else begin + end).any():
+        return result
+    # Each mean is divided by the share of its window that the operator counts.
+    margins = np.stack([begin, end - overhang], 1) if counts_padding else np.zeros((len(end), 2), int)
+    rest = begin - margins[:, 0], end - margins[:, 1]
+    if b.fixed_shape or b.has_lengths(range(2, len(b.shape))):
+        ones = np.pad(np.ones(np.add(b.shape[2:], margins.sum(1)), b.dtype), np.stack(rest, 1))
+        return b("Mul", result, b.constant(1 / b.kept.backend.run(b.nodes[-1], [ones[None, None]])[0]))
+    lengths = b(
+        "Add",
+        b("Mul", b("Shape", b.x), b.constant([0, 0, *(1 for _ in end)], np.int64)),
+        b.constant([1, 1, *margins.sum(1)], np.int64),
+    )
+    return b(
+        "Div",
+        result,
+        windowed(b("ConstantOfShape", lengths, value=numpy_helper.from_array(np.ones(1, b.dtype))), *rest),
+    )
+
+
+def _is_same(b: Builder) -> bool:
+    return b.attributes["auto_pad"].startswith("SAME")
+
+
+def _padding(b: Builder) -> tuple[str, np.ndarray, np.ndarray]:
+    """The input, and the padding before and after it that gives the node's windows."""
+    attributes, axes = b.attributes, range(2, len(b.shape))
+    kernel = np.array(attributes.get("kernel_shape") or b.kept.value(b.operand(1)).shape[2:])
+    strides, dilations = (np.array(attributes.get(name) or [1] * len(axes)) for name in ("strides", "dilations"))
+    reach = (kernel - 1) * dilations + 1
+    begin, end = np.array(attributes.get("pads") or [0] * 2 * len(axes)).reshape(2, -1)
+    needed = (np.array(b.kept.kinds[b.node.outputs[0]][1][2:]) - 1) * strides + reach - b.shape[2:]
+    if _is_same(b):
+        total = np.maximum(needed, 0)
+        begin = total // 2 if attributes["auto_pad"] == "SAME_UPPER" else total - total // 2
+        return b.x if (strides == 1).all() else b.pinned(axes), begin, total - begin
+    if not attributes.get("ceil_mode"):
+        if not (begin + end).any():
+            raise DoesNotApply
+        return b.x, begin, end
+    if (end + strides <= reach).all() and not b.has_lengths(axes):  # no window can start in the padding, at any length
+        return b.x, begin, end + strides - 1
+    return b.pinned(axes), begin, np.maximum(needed - begin, end)
+
+
+def gathered(b: Builder) -> str:
+    if b.node.op_type == "Pad":
+        return _gathered_padding(b)
+    if b.node.op_type in REARRANGING:
+        return _gathered_elements(b)
+    name, axes = _resized_axes(b)
+    for axis, taps in axes:
+        if taps.width > MOST_TAPS:
+            raise DoesNotApply
+        shape, total = (-1, *(1 for _ in b.shape[axis + 1 :])), ""
+        for indices, weights in zip(taps.indices.T, taps.weights.T, strict=True):
+            term = b("Gather", name, b.constant(indices, np.int64), axis=axis)
+            term = term if taps.selects else b("Mul", term, b.constant(weights.reshape(shape)))
+            total = b("Add", total, term) if total else term
+        name = total
+    return name
+
+
+def multiplied(b: Builder) -> str:
+    name, axes = _resized_axes(b)
+    last = len(b.shape) - 1
+    for axis, taps in axes:
+        order = [last if each == axis else axis if each == last else each for each in range(last + 1)]
+        name = name if axis == last else b("Transpose", name, perm=order)
+        name = b("MatMul", name, b.constant(taps.matrix().T))
+        name = name if axis == last else b("Transpose", name, perm=order)
+    return name
+
+
+def _resized_axes(b: Builder) -> tuple[str, Iterator[tuple[int, "Taps"]]]:
+    from resize_impl import ResizeError, plan_call
+    from resize_impl.taps import plan_taps
+
+    if b.node.op_type not in RESIZES:
+        raise DoesNotApply
+    arguments = [None, *map(b.known, range(1, len(b.node.proto.input)))]
+    try:
+        plan = plan_call("onnxruntime", b.shape, b.dtype, **resize_keywords(b.network, b.node, arguments))
+    except ResizeError as error:
+        raise DoesNotApply from error
+    tables = {along.axis: taps for along in plan.axes if not (taps := plan_taps(along)).is_identity}
+    is_blended = any(not taps.selects for taps in tables.values())
+    if any(taps.outside is not None for taps in tables.values()) or (is_blended and not is_float(b.kept.value(b.x))):
+        raise DoesNotApply
+    # An axis that keeps its length now may not keep another.
+    return b.pinned(sorted({*tables, *range(2, len(b.shape))})), iter(tables.items())
+
+
+def _gathered_padding(b: Builder) -> str:
+    if b.attributes["mode"] == "constant":
+        raise DoesNotApply
+    pads = np.reshape(b.attributes.get("pads") or b.known(1), (2, -1))
+    axes = range(len(b.shape)) if b.known(3) is None else b.known(3) % len(b.shape)
+    padded = {int(axis): margins for axis, margins in zip(axes, pads.T, strict=True) if margins.any()}
+    if (pads < 0).any():
+        raise DoesNotApply
+    name = b.pinned(list(padded))
+    for axis, margins in padded.items():
+        indices = np.pad(np.arange(b.shape[axis]), margins, b.attributes["mode"])
+        name = b("Gather", name, b.constant(indices, np.int64), axis=axis)
+    return name
+
+
+def _gathered_elements(b: Builder) -> str:
+    """The node itself, run on the positions of its input, says where each output comes from."""
+    size = int(np.prod(b.shape))
+    if not 0 < size <= MOST_INDICES:
+        raise DoesNotApply
+    positions = np.arange(size, dtype=np.float32).reshape(b.shape)
+    indices = b.kept.backend.run(b.node.proto, [positions, *map(b.known, range(1, len(b.node.proto.input)))])[0]
+    flat = b.reshaped(b.pinned(range(len(b.shape))), [-1])
+    return b.reshaped(b("Gather", flat, b.constant(indices.ravel(), np.int64), axis=0), indices.shape)
