@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from compare_tensors.core.wording import bracketed
 
 COLOUR_CHANNELS = 4  # a last axis this short, after two longer ones, holds channels
 IMAGE_RANK = 3  # height, width and channels
+MOST_LAYOUTS = 10  # all that five axes have
 SQUARER = 1.5  # how much less elongated a pair of axes must be to look more like an image
 
 
@@ -62,6 +64,21 @@ class PlaneLayout:
         for axis in reversed(self.stack):
             plane, index[axis] = divmod(plane, self.shape[axis])
         return tuple(index)
+
+    def number(self, index: Shape) -> int:
+        """Of the plane that holds an element."""
+        return int(self.numbers(tuple(slice(at, at + 1) for at in index))[0])
+
+    def position(self, index: Shape) -> tuple[int, int]:
+        """An element's row and column."""
+        row, column = (0 if axis is None else index[axis] for axis in (self.down, self.across))
+        return row, column
+
+    def alternatives(self) -> list["PlaneLayout"]:
+        """With each other pair of axes drawn, the last axes first."""
+        long = [axis for axis, length in enumerate(self.shape) if length > 1]
+        pairs = islice(combinations(reversed(long), 2), MOST_LAYOUTS)
+        return [layout for across, down in pairs if (layout := PlaneLayout(self.shape, down, across)) != self]
 
     def label(self, plane: int) -> str:
         """As it would be typed: [0, 17, :, :]."""

@@ -39,6 +39,9 @@ class Grid:
     def shape(self) -> tuple[int, int]:
         return len(self.rows), len(self.columns)
 
+    def cell(self, row: int, column: int) -> tuple[int, int]:
+        return (row - self.rows.start) // self.rows.step, (column - self.columns.start) // self.columns.step
+
     @property
     def exact(self) -> bool:
         """Whether each value has its own cell."""

@@ -36,6 +36,7 @@ class Ranker:
     pair: Pair
     tolerance: Tolerance
     named: Shape | None = None  # the element that the report calls the worst, which therefore wins ties
+    largest: Shape | None = None  # and that of the largest error
 
     def boxes(self) -> list[Box]:
         reference, candidate = self.pair.reference, self.pair.candidate
@@ -90,6 +91,10 @@ def status(ranks: np.ndarray) -> np.ndarray:
 def error(ranks: np.ndarray) -> np.ndarray:
     """The absolute error, to nine digits."""
     return ((ranks & _ERROR) << 1).view(np.float64)
+
+
+def shared_nans_as_equal(ranks: np.ndarray) -> np.ndarray:
+    return np.where(status(ranks) == SHARED_NAN, np.uint64(PASSING << _STATUS_SHIFT), ranks)
 
 
 def tally(ranks: np.ndarray) -> np.ndarray:

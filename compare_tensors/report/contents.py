@@ -56,7 +56,7 @@ class Contents:
 
 def survey(path: str, side: Side, options: Options) -> Contents:
     if isinstance(side, Tensor):
-        tensor = readers.settle(side)
+        tensor = readers.visible(side)
         first = tensor.read(_row_start(tensor)).ravel().tolist() if tensor.size else []
         return Contents(path, tensor.origin.format, (_entry(path, tensor),), first_values=tuple(first))
     names = list(side) if side.ordered else sorted(side, key=natural)
@@ -83,7 +83,7 @@ def _row_start(tensor: Tensor) -> tuple[slice, ...]:
 
 def _member(tensors: TensorSet, name: str) -> TensorSummary:
     try:
-        return _entry(name, readers.settle(tensors[name]))
+        return _entry(name, readers.visible(tensors[name]))
     except ReadError as error:
         return TensorSummary(name, error=str(error))
 

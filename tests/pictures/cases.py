@@ -43,3 +43,4 @@ AWKWARD = {
     "only-subnormal": (RAMP * 5e-324, RAMP[::-1] * 5e-324),
     "all-masked": (RAMP, changed(RAMP), np.zeros(RAMP.shape, bool)),
 }
+NOTHING_TO_DRAW = ("identical", "constant", "scalar", "scalar-nan", "empty", "all-nan", "all-masked")

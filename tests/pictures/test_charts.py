@@ -50,7 +50,7 @@ def test_unmeasured_nodes_are_left_out_but_an_unmeasured_culprit_is_marked():
     steps = (Step("a", "Relu", "a", 0, 0), Step("b", "Relu", "b", None, None), Step("c", "Pad", "c", None, None, True))
     chart = trend_chart(Comparison(graph=GraphResult(3, 2, (), steps)))
     assert [series.x.tolist() for series in chart.series] == [[1 / 6], [1 / 6], [5 / 6]]
-    assert chart.marks == ((5 / 6, 1.0, "c"),)
+    assert chart.marks == ((5 / 6, 1.0, ("c",)),)
 
 
 @pytest.mark.parametrize("vision", VISIONS)

@@ -1,4 +1,4 @@
-"""The page as a file. tests/full/test_page.py uses it in a browser."""
+"""The page as a file. tests/full/page/ uses it in a browser."""
 
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -11,7 +11,7 @@ from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison, Unchecked
 from compare_tensors.results.findings import Worded
 from tests.pictures import records
-from tests.pictures.cases import AWKWARD, RAMP, changed
+from tests.pictures.cases import AWKWARD, NOTHING_TO_DRAW, RAMP, changed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -42,7 +42,8 @@ def test_any_pair_gives_a_page_that_says_whether_it_holds_values(case):
     comparison = records.lone(*AWKWARD[case])
     page = Parsed(render(comparison))
     assert lines(comparison)[0] in page.text
-    assert ("This page holds tensor values" in page.text) == bool(page.payloads) == (case != "empty")
+    assert bool(page.payloads) == (case not in NOTHING_TO_DRAW)
+    assert ("This page holds tensor values" in page.text) == (not comparison.tensors[0].identical)
 
 
 def test_the_verdict_and_causes_come_first_and_one_fault_is_told_once():
@@ -71,7 +72,7 @@ def test_no_text_becomes_markup():
 def test_a_thousand_nodes_that_differ_fit_in_10_mb_and_each_has_values():
     source = render(records.graph(1000, shape=(1, 4, 32, 32), faults=(3,)))
     assert len(source.encode()) < 10e6
-    assert sorted(Parsed(source).payloads) == list(range(3, 1001))  # the last is the culprit's replay
+    assert sorted(Parsed(source).payloads) == list(range(1001))  # the last is the culprit's replay
 
 
 def test_ten_thousand_tensors_fit_in_10_mb_and_the_worst_has_values():

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from compare_tensors.core.wording import counted, listed, shortened
+from compare_tensors.core.wording import counted, cut_apart, listed, shortened
 from compare_tensors.report.findings import pattern_text, worded
 from compare_tensors.report.heatmap.plots import draw_charts
 from compare_tensors.report.heatmap.sheet import HEADING, HEADLINE, MARGIN, ReportFigure, Sheet, own_style, text_width
 from compare_tensors.report.heatmap.tensor import draw_tensor
-from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
+from compare_tensors.report.visual.charts import coordinate_charts, share_chart, trend_chart
 from compare_tensors.report.visual.views import Subject, described, subjects, verdict_and_headline
 from compare_tensors.results import Comparison, Finding
+from compare_tensors.results.graph import WrongSide
 from compare_tensors.results.resize import Table
 
 MOST_CAUSES, MOST_TABLES, MOST_ROWS = 4, 6, 12
@@ -24,9 +25,9 @@ def draw(comparison: Comparison) -> ReportFigure:
         sheet = Sheet()
         _draw_heading(sheet, word, headline, HEADLINE)
         _draw_summary(sheet, comparison)
-        if trend := trend_chart(comparison):
+        for overview in filter(None, (share_chart(comparison), trend_chart(comparison))):
             sheet.rule()
-            draw_charts(sheet, [trend], height=300)
+            draw_charts(sheet, [overview], height=300)
         for axis in resize.coordinates if resize else ():
             sheet.rule()
             draw_charts(sheet, coordinate_charts(axis), height=220)
@@ -69,8 +70,13 @@ def _causes(comparison: Comparison) -> list[str]:
     faults: dict[str, list[str]] = {}
     for culprit in comparison.graph.culprits if comparison.graph else ():
         fault = f"({culprit.op_type}): {_verified(culprit.findings) or 'unexplained'}"
+        fault += "; the reference is wrong" if culprit.wrong_side is WrongSide.REFERENCE else ""
         faults.setdefault(fault, []).extend(culprit.nodes)
-    return [f"{listed(nodes, 2)} {fault}" for fault, nodes in faults.items()]
+    cuts = cut_apart(name for nodes in faults.values() for name in nodes[:2])
+    whole_run = [_verified([finding]) for finding in comparison.findings if finding.verified]
+    return whole_run + [
+        f"{listed([cuts.get(name, name) for name in nodes], 2)} {fault}" for fault, nodes in faults.items()
+    ]
 
 
 def _verified(findings: Sequence[Finding]) -> str:
@@ -108,7 +114,7 @@ def _draw_subject(sheet: Sheet, comparison: Comparison, subject: Subject) -> Non
     if subject.culprit:
         name = f"{listed(subject.culprit.nodes, 2)}, replayed on the same inputs"
     elif not comparison.lone:
-        name = shortened(result.name, 100)
+        name = listed([result.name], width=100)
         verdict = "INCOMPLETE" if result.verdict == "incomplete" else ""
     sheet.rule()
     _draw_heading(sheet, verdict, f"{name}   {described(result)}".lstrip(), HEADING, bold=True)

@@ -1,6 +1,7 @@
 """Drawing charts, whose coordinates run from 0 to 1."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -48,11 +49,23 @@ def _draw_frame(axes: Axes, chart: Chart) -> None:
 def _draw_marks(axes: Axes, chart: Chart, height: int) -> None:
     """Each label has a line of its own above the plot, and runs towards the middle."""
     ink = INKS["differ"]
-    for line, (x, y, label) in enumerate(reversed(chart.marks), 1):
+    for line, (x, y, (label, *_)) in enumerate(reversed(chart.marks), 1):
         level = 1 + MARK_LINE * line / height
         axes.vlines(x, y, level, ink, "dotted", linewidth=1, clip_on=False)
         side = "right" if x > 1 - x else "left"
-        axes.text(x, level, f"  {drawable(label)}  ", color=ink, weight="bold", ha=side, va="top")
+        ground = {"facecolor": INKS["paper"], "linewidth": 0, "pad": 1}  # it may lie across another's leader
+        beside: dict[str, Any] = {"xytext": (-8 if side == "right" else 8, 0), "textcoords": "offset points"}
+        axes.annotate(
+            drawable(label),
+            (x, level),
+            color=ink,
+            weight="bold",
+            ha=side,
+            va="top",
+            bbox=ground,
+            annotation_clip=False,
+            **beside,
+        )
 
 
 def _draw_series(axes: Axes, series: Series, width: int) -> None:

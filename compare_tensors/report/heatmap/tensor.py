@@ -11,22 +11,34 @@ from numpy.lib.stride_tricks import sliding_window_view
 from compare_tensors.core.dtypes import is_integral, wide
 from compare_tensors.core.wording import bracketed, number
 from compare_tensors.preview import Limits, shades
+from compare_tensors.preview.landmarks import Kind
 from compare_tensors.preview.planes import Grid, Plane
 from compare_tensors.report.heatmap.plots import draw_charts
 from compare_tensors.report.heatmap.sheet import INKS, NORMAL, Sheet, columns, text_width
 from compare_tensors.report.visual.axes import round_numbers
 from compare_tensors.report.visual.charts import histogram_chart, profile_chart, vector_chart
 from compare_tensors.report.visual.palette import LIGHT
-from compare_tensors.report.visual.views import NoPicture, Panel, TensorView, downsampling, is_vector, panels, views
+from compare_tensors.report.visual.views import (
+    NoPicture,
+    Panel,
+    TensorView,
+    downsampling,
+    is_vector,
+    landmark_name,
+    panels,
+    stored_text,
+    views,
+)
 from compare_tensors.results import TensorResult
 
 LEFTS, PANEL = columns(3)
 LEAST_WIDTH, LEAST_HEIGHT, CLOSE_UP_HEIGHT = 200, 110, 250
-TITLE_ROOM, TICK_ROOM, BAR_ROOM, LEGEND_ROOM = 30, 38, 44, 26
+TITLE_ROOM, TICK_ROOM, BAR_ROOM, LEGEND_ROOM = 30, 42, 44, 26
 IMAGE_LIMITS = Limits(cells=(PANEL // 2) ** 2 * 2, side=PANEL // 2 + 8, planes=1)  # about two pixels a cell
 VECTOR_LIMITS = Limits(cells=4096, side=2048, planes=1)
 WRITTEN_CELLS = 8  # up to this many a side, each cell has its value written in it
 SMALL_CELL = 6  # pixels; a lone mismatch under this size is overlooked, unless it is ringed
+SPARSE = 0.03  # mismatches in a smaller share of the cells are drawn thicker
 MOST_RINGS = 24
 LUMA, MID_GREY = (0.3, 0.59, 0.11), 130  # on a cell lighter than this, writing is dark
 
@@ -42,18 +54,19 @@ def draw_tensor(sheet: Sheet, result: TensorResult) -> None:
         sheet.paragraph(_caption(view), ink="muted")
     sheet.top += NORMAL
     shown = [panel for view in found for panel in panels(view, view.preview.planes[0])]
+    view, preview = found[0], found[0].preview
+    ringed = preview.layout.position(preview.landmark.index) if preview.landmark else (0, 0)
     if vector and max(panel.shades.size for panel in shown) > WRITTEN_CELLS:
         draw_charts(sheet, [vector_chart(panel) for panel in shown], height=260)
     else:
-        _draw_panels(sheet, shown)
-    view, preview = found[0], found[0].preview
+        _draw_panels(sheet, shown, ringed)
     if "error" not in view.roles:
         return
-    if preview.close_up and not vector:
+    if preview.close_up and not (vector or result.identical):
         sheet.paragraph("Close-up around the worst, one cell a value.", ink="muted")
         width, height = _size(preview.close_up.grid, CLOSE_UP_HEIGHT)
         for panel, left in zip(panels(view, preview.close_up), LEFTS, strict=True):
-            _draw_cells(sheet.axes(left, sheet.top + 8, width, height), panel, width, height)
+            _draw_cells(sheet.axes(left, sheet.top + 8, width, height), panel, width, height, ringed)
         sheet.top += height + TICK_ROOM + NORMAL
     charts = (histogram_chart(preview.summary.histogram), profile_chart(preview))
     draw_charts(sheet, [chart for chart in charts if chart], height=190)
@@ -61,32 +74,27 @@ def draw_tensor(sheet: Sheet, result: TensorResult) -> None:
 
 def _caption(view: TensorView) -> str:
     layout, plane, alone = view.preview.layout, view.preview.planes[0], len(view.roles) == 1
-    cell = plane.worst
-    has_error = plane.errors[cell] != 0 or plane.failing[cell]
+    landmarks = [each for each in view.preview.summary.landmarks if each.kind in (Kind.WORST, Kind.STRAY)]
     sentences = []
     if layout.planes > 1:
-        which = "the worst" if has_error else "one"
-        sentences.append(f"Slice {layout.label(plane.number)}, {which} of {layout.planes:,}.")
-    if has_error:
-        index = layout.index(plane.number, int(plane.row[cell]), int(plane.column[cell]))
-        where = f" at {bracketed(index)}" if index else ""
-        reference, candidate = _spelled(plane.reference[cell]), _spelled(plane.candidate[cell])
-        sentences.append(f"Worst{where}: reference {reference}, candidate {candidate}.")
+        sentences.append(
+            f"Slice {layout.label(plane.number)}, {'the worst' if landmarks else 'one'} of {layout.planes:,}."
+        )
+    for landmark in landmarks:
+        name, where = landmark_name(landmark), f" at {bracketed(landmark.index)}" if landmark.index else ""
+        name += " finite" if landmark.kind is Kind.WORST and len(landmarks) > 1 else ""
+        values = f"reference {stored_text(landmark.reference)}, candidate {stored_text(landmark.candidate)}"
+        sentences.append(f"{name[0].upper()}{name[1:]}{where}: {values}.")
     caption = " ".join([*sentences, downsampling(plane.grid, alone)]).strip()
     return f"{view.roles[0].title()}: {caption}" if alone and caption else caption
 
 
-def _spelled(value: np.generic) -> str:
-    """A stored value, in as few digits as tell it from its neighbours."""
-    return str(value).lower().replace("nan", "NaN").strip("()")
-
-
-def _draw_panels(sheet: Sheet, shown: Sequence[Panel]) -> None:
+def _draw_panels(sheet: Sheet, shown: Sequence[Panel], ringed: tuple[int, int]) -> None:
     top, bottoms = sheet.top + TITLE_ROOM, []
     for panel, left in zip(shown, LEFTS, strict=False):
         width, height = _size(panel.plane.grid, PANEL)
         sheet.write(panel.title, left, bold=True)
-        _draw_cells(sheet.axes(left, top, width, height), panel, width, height)
+        _draw_cells(sheet.axes(left, top, width, height), panel, width, height, ringed)
         bottoms.append(_draw_key(sheet, panel, left, top + height + TICK_ROOM))
     sheet.top = max(bottoms) + NORMAL
 
@@ -101,7 +109,7 @@ def _size(grid: Grid, tallest: int) -> tuple[int, int]:
     return int(np.clip(max(height / aspect, 2 * across), LEAST_WIDTH, PANEL)), height
 
 
-def _draw_cells(axes: Axes, panel: Panel, width: int, height: int) -> None:
+def _draw_cells(axes: Axes, panel: Panel, width: int, height: int, ringed: tuple[int, int]) -> None:
     plane, grid = panel.plane, panel.plane.grid
     colours = LIGHT.colours(panel.palette)[panel.shades]
     # The last cell is as wide as the others, though it may cover fewer values.
@@ -109,7 +117,7 @@ def _draw_cells(axes: Axes, panel: Panel, width: int, height: int) -> None:
     top, bottom = grid.rows[0] - 0.5, grid.rows[-1] + grid.rows.step - 0.5
     axes.imshow(colours, extent=(left, right, bottom, top))
     axes.autoscale(False)
-    axes.spines[:].set_position(("outward", 1))  # so that the frame hides no cell
+    axes.spines[:].set_position(("outward", SMALL_CELL))  # so that a wrong edge is not taken for the frame
     label_width = text_width(f"{grid.columns.stop:,}") + 2 * NORMAL
     _number_axis(axes.xaxis, grid.columns, most=int(width / label_width))
     _number_axis(axes.yaxis, grid.rows, most=height // (3 * NORMAL))
@@ -117,7 +125,10 @@ def _draw_cells(axes: Axes, panel: Panel, width: int, height: int) -> None:
     if max(grid.shape) <= WRITTEN_CELLS:
         _write_values(axes, panel, colours, cell_width)
     elif plane.failing.any():
-        cells = [plane.worst]
+        cells = [grid.cell(*ringed)]
+        if panel.role == "error" and min(cell_width, cell_height) < SMALL_CELL and plane.failing.mean() < SPARSE:
+            thick = (plane.column[plane.failing], plane.row[plane.failing], (SMALL_CELL - 1) ** 2)
+            axes.scatter(*thick, colours[plane.failing] / 255, marker="s", linewidths=0, clip_on=False)
         if panel.role == "error" and max(cell_width, cell_height) < SMALL_CELL:
             cells += _lone_mismatches(plane)
         down, across = (np.array(cells) + 0.5).T

@@ -10,9 +10,9 @@ from markupsafe import Markup
 
 from compare_tensors.core.wording import printable
 from compare_tensors.preview import shades
-from compare_tensors.report.page import content, values
+from compare_tensors.report.page import causes, content, values
 from compare_tensors.report.text import lines
-from compare_tensors.report.visual.charts import coordinate_charts, trend_chart
+from compare_tensors.report.visual.charts import coordinate_charts, share_chart, trend_chart
 from compare_tensors.report.visual.palette import DARK, LIGHT
 from compare_tensors.report.visual.views import NoPicture, subjects, verdict_and_headline
 from compare_tensors.results import Comparison
@@ -20,7 +20,7 @@ from compare_tensors.results import Comparison
 PAGE_BYTES = 8_000_000
 NOTEBOOK_BYTES = 1_000_000  # a notebook keeps a copy for each cell that shows a report
 MOST_TABLE_ROWS = 2000
-SCRIPTS = ("base.js", "chart.js", "cells.js", "viewer.js", "table.js", "main.js")
+SCRIPTS = ("base.js", "chart.js", "cells.js", "panel.js", "viewer.js", "address.js", "table.js", "main.js")
 THEMES = {"light": LIGHT, "dark": DARK}
 
 
@@ -39,14 +39,16 @@ def notebook(comparison: Comparison) -> str:
 def _page(comparison: Comparison, budget: int, embedded: bool) -> str:
     entries, positions = content.entries(comparison)
     shown = [subject.result for subject in subjects(comparison)]
+    first = content.opening(comparison, shown, positions)
+    shown = [result for result in shown if result.reopen and not result.identical]
     order = [positions[id(result)] for result in shown]
     script = "\n".join(_source(name) for name in SCRIPTS)
-    manifest = values.packed(_manifest(comparison, entries, order))
+    manifest = values.packed(_manifest(comparison, entries, positions) | {"first": first})
     payloads, reasons = {}, {}
     for at, payload in zip(order, values.payloads(shown, max(budget - len(manifest), budget // 10)), strict=True):
         if isinstance(payload, NoPicture):
             reasons[str(at)] = printable(str(payload))
-        else:
+        elif payload:
             payloads[at] = Markup(payload)
     rows = sum("unlisted" not in entry for entry in entries)
     is_one_tensor = comparison.lone or comparison.resize is not None
@@ -54,9 +56,9 @@ def _page(comparison: Comparison, budget: int, embedded: bool) -> str:
     return template.render(
         comparison=comparison,
         verdict=verdict_and_headline(comparison),
-        causes=content.causes(comparison, positions),
+        causes=causes.causes(comparison, positions),
         listing=rows > 1 if is_one_tensor else rows > 0,
-        limits={"causes": content.MOST_CAUSES, "places": content.MOST_PLACES, "rows": MOST_TABLE_ROWS},
+        limits={"causes": causes.MOST_CAUSES, "places": causes.MOST_PLACES, "rows": MOST_TABLE_ROWS},
         embedded=embedded,
         themes=THEMES,
         style=Markup(_source("page.css")),
@@ -65,16 +67,18 @@ def _page(comparison: Comparison, budget: int, embedded: bool) -> str:
         manifest=Markup(manifest),
         reasons=Markup(values.packed(reasons)),
         payloads=payloads,
+        holds_values=bool(payloads or reasons),  # a scalar is told in place of a picture
     )
 
 
-def _manifest(comparison: Comparison, entries: list[content.Entry], order: list[int]) -> dict[str, object]:
-    trend, resize = trend_chart(comparison), comparison.resize
+def _manifest(comparison: Comparison, entries: list[content.Entry], positions: dict[int, int]) -> dict[str, object]:
+    trend, shares, resize = trend_chart(comparison), share_chart(comparison), comparison.resize
     return {
         "entries": entries,
-        "first": order[0] if order else 0 if entries else None,
         "trend": trend and values.chart_data(trend),
-        "steps": content.steps(comparison, entries),
+        "shares": shares and values.chart_data(shares),
+        "by_share": shares is not None and not (comparison.graph and comparison.graph.culprits),
+        "steps": content.steps(comparison, entries, positions),
         "coordinates": [
             values.chart_data(chart)
             for axis in (resize.coordinates if resize else ())

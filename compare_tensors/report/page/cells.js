@@ -7,6 +7,7 @@ const TYPED_ARRAYS = {
   f4: Float32Array, f8: Float64Array, c8: Float32Array, c16: Float64Array,
 };
 const FEW_CELLS = 400;
+const SPARSE = 0.03; // of the cells
 const isFailing = (shade) => shade >= FIRST_FAILING && shade !== MASKED;
 const palette = (name) => manifest.palettes[theme()][name];
 const rgb = (colour) => `rgb(${colour})`;
@@ -72,6 +73,16 @@ class Cells {
     this.height = Math.ceil(this.count / this.width);
   }
 
+  /** A cell's row and column on the screen. */
+  place(cell) {
+    return [Math.floor(cell / this.width), cell % this.width];
+  }
+
+  /** The cell nearest to a row and column on the screen. */
+  cellOn(row, column) {
+    return Math.min(clamp(row, 0, this.height - 1) * this.width + clamp(column, 0, this.width - 1), this.count - 1);
+  }
+
   /** The row and column, within the plane, of the value that a cell holds. */
   position(cell) {
     const place = [Math.floor(cell / this.across), cell % this.across];
@@ -125,7 +136,8 @@ class Cells {
     context.drawImage(small, 0, 0, canvas.width, canvas.height);
 
     // A mismatch is never smaller than a pixel, and when there are few they are larger still.
-    const least = urgent.length <= FEW_CELLS ? Math.round(4 * devicePixelRatio) : 1;
+    const areFew = urgent.length <= Math.max(FEW_CELLS, SPARSE * frame.rows * frame.columns);
+    const least = areFew ? Math.round(5 * devicePixelRatio) : 1;
     const [width, height] = [cellWidth, cellHeight].map((size) => Math.max(Math.round(size), least));
     for (const [shade, row, column] of Math.min(cellWidth, cellHeight) < least ? urgent : []) {
       const x = clamp(Math.round((column + 0.5) * cellWidth - width / 2), 0, canvas.width - width);

@@ -1,7 +1,8 @@
 // Drawing a chart, whose coordinates run from 0 to 1 (see visual/charts.py).
 
 const GUTTER = 52;
-const MARK_LINE = 17;
+const MARK_LINE = 19;
+const LETTER = 7.3; // pixels, in the monospaced font of a label
 
 function seriesShapes(series, x, y, plotWidth, crowd) {
   const ink = `var(--${series.ink})`;
@@ -28,15 +29,19 @@ function seriesShapes(series, x, y, plotWidth, crowd) {
   return [svg("path", { d, stroke: ink, "stroke-width": crowd < 0.1 ? 2 : 1, opacity: 0.7 }), dots()];
 }
 
-function markShapes([across, up, label], line, x, y) {
+/** A label takes the longest of its forms that fits between its point and the edge. */
+function markShapes([across, up, forms], line, x, y) {
   const [level, flipped] = [18 + MARK_LINE * line, across > 0.5];
-  return [
-    svg("path", { d: `M${x(across)} ${level - 10}V${y(up)}`, stroke: "var(--differ)", "stroke-dasharray": "2 2" }),
-    svg("text", { class: "mark", x: x(across) + (flipped ? -6 : 6), y: level, "text-anchor": flipped && "end" }, label),
-  ];
+  const room = (flipped ? x(across) : x(1) - x(across)) - 6;
+  const label = forms.find((form) => form.length * LETTER <= room) ?? forms.at(-1);
+  const place = { x: x(across) + (flipped ? -6 : 6), y: level, "text-anchor": flipped && "end" };
+  return {
+    leader: svg("path", { d: `M${x(across)} ${level - 10}V${y(up)}`, stroke: "var(--differ)", "stroke-dasharray": "2 2" }),
+    text: svg("text", { class: "mark", "data-across": across, ...place }, label),
+  };
 }
 
-/** With `points` ({count, describe, open, flagged}), the pointer and the arrow keys walk along the chart. */
+/** With `points` ({count, describe, open, flagged}), the pointer and the arrow keys walk along the chart and open one. */
 function chartFigure(chart, height, points = null) {
   const top = 12 + MARK_LINE * chart.marks.length;
   const plot = svg("svg", { height: top + height + 24, role: "img", "aria-label": chart.title });
@@ -54,6 +59,7 @@ function chartFigure(chart, height, points = null) {
     const fastX = (at) => +(left + at * width).toFixed(1); // reads no layout
     const crowd = chart.series.reduce((sum, series) => sum + (series.kind === "line" ? 0 : series.x.length), 0) / width;
     const every = Math.ceil((chart.x_ticks.length * 48) / width);
+    const marks = chart.marks.map((mark, line) => markShapes(mark, line, fastX, y));
     plot.replaceChildren(
       ...chart.y_ticks.flatMap(([at, label]) => [
         svg("path", { d: `M${left} ${y(at)}h${width}`, stroke: "var(--line)" }),
@@ -65,8 +71,9 @@ function chartFigure(chart, height, points = null) {
         svg("text", { x: fastX(at), y: y(0) + 18, "text-anchor": "middle" }, label),
       ]),
       ...chart.series.flatMap((series) => seriesShapes(series, fastX, y, width, crowd)),
-      ...chart.marks.flatMap((mark, line) => markShapes(mark, line, fastX, y)),
       guide,
+      ...marks.map(({ leader }) => leader),
+      ...marks.map(({ text }) => text),
     );
   });
   if (points) makeWalkable(figure, plot, guide, x, points);
@@ -82,7 +89,8 @@ function makeWalkable(figure, plot, guide, x, { count, describe, open, flagged }
     const [name, words] = describe(current);
     fill(guide, { x1: at, x2: at, visibility: "visible" }, []);
     tip.replaceChildren(html("div", { class: "name" }, name), html("div", { class: "muted" }, words));
-    tip.style.cssText = current < count / 2 ? `left:${at + 12}px` : `right:${plot.clientWidth - at + 12}px`;
+    const side = current < count / 2 ? `left:${at + 12}px` : `right:${plot.clientWidth - at + 12}px`;
+    tip.style.cssText = `${side};top:${figure.firstChild.offsetHeight + Number(guide.getAttribute("y2"))}px`;
     tip.hidden = false;
   };
   const hide = () => {
@@ -92,6 +100,7 @@ function makeWalkable(figure, plot, guide, x, { count, describe, open, flagged }
   // Where many points share a pixel, a flagged one near the pointer is the one that is meant.
   const point = (event) => {
     const perPixel = count / (x(1) - x(0));
+    if (event.target.dataset.across) return show(Math.floor(event.target.dataset.across * count));
     const exact = (event.clientX - plot.getBoundingClientRect().left - x(0)) * perPixel - 0.5;
     const near = flagged.filter((position) => Math.abs(position - exact) < 4 * perPixel);
     show(near.sort((a, b) => Math.abs(a - exact) - Math.abs(b - exact))[0] ?? Math.round(exact));
@@ -99,7 +108,7 @@ function makeWalkable(figure, plot, guide, x, { count, describe, open, flagged }
   fill(plot, {
     tabindex: 0,
     role: "application",
-    "aria-label": `${plot.getAttribute("aria-label")}. Arrow keys move along it, and Enter opens a tensor.`,
+    "aria-label": `${plot.getAttribute("aria-label")}. Arrow keys move along it, and Enter opens a point.`,
     onpointermove: point,
     onpointerleave: hide,
     onfocus: () => show(current),

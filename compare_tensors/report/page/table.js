@@ -9,22 +9,25 @@ const collator = new Intl.Collator("en", { numeric: true });
 const COLUMNS = [
   { key: "position", title: "#", kind: "number muted", rising: true },
   { key: "name", title: "Name", kind: "name", rising: true },
-  { key: "node", title: "Node", kind: "node", rising: true },
   { key: "status", title: "Status", rising: true },
+  { key: "operator", title: "Operator", kind: "muted", rising: true },
   { key: "cause", title: "Cause", kind: "cause-name", rising: true },
   { key: "shape", title: "Shape", kind: "shape" },
   { key: "outside", title: "Outside", kind: "number" },
   { key: "largest", title: "Largest error", kind: "number" },
   { key: "relative", title: "Relative L2", kind: "number" },
   { key: "added", title: "Added", kind: "number" },
+  { key: "share", title: "Share", kind: "number" },
 ];
 
 class Table {
-  constructor(entries, choose) {
+  /** `peek` is for a click on a row, `open` for Enter, `walk` for the arrows, and `changed` for the filter and the order. */
+  constructor(entries, { open, peek, walk, changed }) {
     const position = (entry, at) => [at, String((manifest.steps ? entry.step : at) ?? "")]; // as on the overview
     this.rows = entries.map((entry, at) => ({ ...entry, at, position: position(entry, at) })).filter((row) => !row.unlisted);
     this.columns = COLUMNS.filter(({ key }) => this.rows.some((row) => row[key]));
-    Object.assign(this, { choose, body: byId("table").tBodies[0], column: COLUMNS[0], rising: true, chosen: null });
+    Object.assign(this, { walk, changed, body: byId("table").tBodies[0], chosen: null });
+    this.usualSort = manifest.by_share ? "-share" : "position";
     this.headers = this.columns.map((column) => html("th", { scope: "col", class: column.kind === "number" && "number" },
       html("button", { type: "button", onclick: () => this.sortBy(column) }, column.title)));
     byId("table").tHead.append(html("tr", {}, this.headers));
@@ -32,7 +35,7 @@ class Table {
     const counts = STATUSES.map((status) => [status, this.rows.filter((row) => row.status === status).length]);
     byId("status").append(html("option", { value: "" }, "Any status"),
       ...counts.filter(([, count]) => count).map(([value, count]) => html("option", { value }, `${value} (${counted(count)})`)));
-    for (const id of ["filter", "status"]) byId(id).addEventListener("input", () => this.refresh());
+    for (const id of ["filter", "status"]) byId(id).addEventListener("input", () => (this.refresh(), changed()));
 
     this.scroller = byId("table").parentElement;
     this.scroller.addEventListener("scroll", () => {
@@ -40,21 +43,35 @@ class Table {
     });
     const rowOf = (event) => event.target.closest("tr[data-entry]");
     fill(this.body, {
-      onclick: (event) => rowOf(event) && choose(Number(rowOf(event).dataset.entry), false),
+      onclick: (event) => rowOf(event) && peek(Number(rowOf(event).dataset.entry)),
       onkeydown: onKeys({
         ArrowDown: (event) => this.walkTo(rowOf(event).sectionRowIndex + 1),
         ArrowUp: (event) => this.walkTo(rowOf(event).sectionRowIndex - 1),
         Home: () => this.walkTo(0),
         End: () => this.walkTo(this.shown.length - 1),
-        Enter: (event) => choose(Number(rowOf(event).dataset.entry), true),
+        Enter: (event) => open(Number(rowOf(event).dataset.entry)),
       }),
     }, []);
-    this.refresh();
   }
 
   sortBy(column) {
     this.rising = column === this.column ? !this.rising : Boolean(column.rising);
     this.column = column;
+    this.refresh();
+    this.changed();
+  }
+
+  /** What the address holds of the table. */
+  state() {
+    const sort = `${this.rising ? "" : "-"}${this.column.key}`;
+    return { filter: byId("filter").value, status: byId("status").value, sort: sort !== this.usualSort && sort };
+  }
+
+  restore({ filter = "", status = "", sort = this.usualSort }) {
+    byId("filter").value = filter;
+    byId("status").value = [...byId("status").options].some(({ value }) => value === status) ? status : "";
+    this.column = this.columns.find(({ key }) => key === sort.replace(/^-/, "")) ?? COLUMNS[0];
+    this.rising = !sort.startsWith("-");
     this.refresh();
   }
 
@@ -62,7 +79,7 @@ class Table {
     const words = byId("filter").value.toLowerCase().split(/\s+/);
     const status = byId("status").value;
     const wanted = (row) => {
-      const text = [row.name, row.node, row.cause].join(" ").toLowerCase();
+      const text = [row.name, row.operator, row.node, row.cause].join(" ").toLowerCase();
       return (!status || row.status === status) && words.every((word) => text.includes(word));
     };
     const { key } = this.column;
@@ -89,7 +106,8 @@ class Table {
     const made = this.body.rows.length;
     const cell = (row, { key, kind }) => {
       const value = Array.isArray(row[key]) ? row[key][1] : row[key];
-      return html("td", { class: kind, title: value?.length > 16 && value }, key === "status" ? statusBadge(value) : value);
+      if (key === "name") return html("td", { class: kind, title: row.cut && value }, row.cut ?? value);
+      return html("td", { class: kind }, key === "status" ? statusBadge(value) : value);
     };
     this.body.append(...this.shown.slice(made, Math.max(made, through) + ROWS_AT_ONCE).map((row) =>
       html("tr", { "data-entry": row.at, tabindex: -1, "aria-current": row.at === this.chosen },
@@ -98,7 +116,7 @@ class Table {
 
   walkTo(position) {
     const { at } = this.shown[clamp(position, 0, this.shown.length - 1)];
-    this.choose(at, false);
+    this.walk(at);
     this.body.querySelector("[aria-current]").focus();
   }
 

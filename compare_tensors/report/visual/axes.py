@@ -60,6 +60,10 @@ def counts(most: int) -> Axis:
     return Axis(lambda values: COUNT_OF_ONE + span * inner.place(np.log10(values)), ticks)
 
 
+def percents(most: float) -> Axis:
+    return _straight(0, most, {value: f"{number(100 * value)}%" for value in round_numbers(0, most, 4)})
+
+
 def error_sizes(errors: ArrayLike, beyond: str = "NaN") -> Axis:
     """Logarithmic, with a row of its own below for zero and above for what is not finite."""
     errors = np.asarray(errors, np.float64)

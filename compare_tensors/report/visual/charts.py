@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
-from compare_tensors.core.wording import counted, number, printable, shortened
+from compare_tensors.core.wording import counted, cut_apart, number, printable, share
 from compare_tensors.preview import Preview, ranks, shades
 from compare_tensors.preview.summary import Histogram
 from compare_tensors.report.visual import axes
 from compare_tensors.report.visual.axes import Tick
+from compare_tensors.report.visual.members import Absent, members
 from compare_tensors.report.visual.views import Panel
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Step
@@ -19,8 +21,9 @@ from compare_tensors.results.resize import Coordinates
 MOST_MARKS = 5
 MOST_COORDINATES = 400
 LEAST_DECADES = 3  # of a histogram, so that one bar does not fill it
+LABEL_WIDTHS = (56, 44, 34, 26, 18)  # letters
 
-Mark = tuple[float, float, str]  # a labelled point
+Mark = tuple[float, float, tuple[str, ...]]  # a point, and its label in ever shorter forms
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,11 @@ def histogram_chart(histogram: Histogram) -> Chart:
 def profile_chart(preview: Preview) -> Chart | None:
     """The largest error of each channel or slice, if there are several."""
     layout, found = preview.layout, preview.summary
-    if layout.planes == 1:
+    if len(found.profile) <= 1:
         return None
     errors, failing = ranks.error(found.profile), ranks.status(found.profile) == ranks.FAILING
-    across, up = axes.positions(0, layout.planes), axes.error_sizes(errors)
-    x, y = across.place(np.arange(len(errors)) * found.profile_step), up.place(errors)
+    across, up = axes.positions(0, len(errors) * found.profile_step), axes.error_sizes(errors)
+    x, y = (np.arange(len(errors)) + 0.5) / len(errors), up.place(errors)
     long = [str(axis) for axis in layout.stack if layout.shape[axis] > 1]
     return Chart(
         "Largest error of each slice",
@@ -121,7 +124,7 @@ def trend_chart(comparison: Comparison) -> Chart | None:
     """Error along the graph, or else against position in the set."""
     if comparison.graph and comparison.graph.steps:
         return _graph_chart(comparison.graph.steps)
-    return _set_chart(comparison) if len(comparison.tensors) > 1 else None
+    return _set_chart(comparison) if len(members(comparison)) > 1 and not comparison.lone else None
 
 
 def _graph_chart(steps: Sequence[Step]) -> Chart:
@@ -145,8 +148,31 @@ def _graph_chart(steps: Sequence[Step]) -> Chart:
             Series("line", "accent", "accumulated", across.place(carried_at), up.place(carried)),
             Series("diamonds", "differ", "culprit", x, y),
         ),
-        _marks([(x[n], y[n], steps[at].node) for n, at in enumerate(culprits[:MOST_MARKS])]),
+        _marks([(x[n], y[n], "", steps[at].node) for n, at in enumerate(culprits[:MOST_MARKS])]),
     )
+
+
+def share_chart(comparison: Comparison) -> Chart | None:
+    """Where a lossy model's error comes from, with the largest shares named."""
+    steps = comparison.graph.steps if comparison.graph else ()
+    shares = np.array([step.share or 0.0 for step in steps])
+    if not shares.any():
+        return None
+    across, up = axes.positions(0, len(steps), 10), axes.percents(float(shares.max()))
+    x, y = across.place(np.arange(len(steps))), up.place(shares)
+    top = [at for at in np.argsort(-shares, kind="stable")[:MOST_MARKS] if shares[at]]
+    return Chart(
+        "Each node's share of the outputs' error",
+        "node, in order of execution",
+        across.ticks,
+        up.ticks,
+        (Series("stems", "accent", "", x[shares > 0], y[shares > 0]), Series("diamonds", "differ", "", x[top], y[top])),
+        _marks([(x[at], y[at], f"{share_text(steps[at])}: ", steps[at].node) for at in top]),
+    )
+
+
+def share_text(step: Step) -> str:
+    return f"{'about ' if step.share_estimated else ''}{share(step.share or 0, 1)}"
 
 
 def _culprit_error(step: Step) -> float:
@@ -155,7 +181,7 @@ def _culprit_error(step: Step) -> float:
 
 
 def _set_chart(comparison: Comparison) -> Chart:
-    tensors = comparison.tensors
+    tensors = members(comparison)
     errors = np.array([result.severity for result in tensors])
     verdicts = np.array([result.verdict for result in tensors])
     across, up = axes.positions(0, len(tensors), 10), axes.error_sizes(errors, "∞")
@@ -164,10 +190,11 @@ def _set_chart(comparison: Comparison) -> Chart:
     def series(verdict: str, kind: str, ink: str, label: str) -> Series:
         return Series(kind, ink, label, x[verdicts == verdict], y[verdicts == verdict])
 
-    named = {}
-    if differing := np.flatnonzero(verdicts == "differ").tolist():
+    absent = {at: f"{each.status}: " for at, each in enumerate(tensors) if isinstance(each, Absent)}
+    named = dict(islice(((at, role) for at, role in absent.items() if verdicts[at] != "match"), 1))
+    if differing := [at for at in np.flatnonzero(verdicts == "differ").tolist() if at not in absent]:
         first, worst = differing[0], max(differing, key=lambda at: errors[at])
-        named = {first: ""} if first == worst else {worst: "worst: ", first: "first: "}
+        named |= {first: ""} if first == worst else {worst: "worst: ", first: "first: "}
     return Chart(
         "Relative L2 error of each tensor",
         "position in the set",
@@ -178,15 +205,19 @@ def _set_chart(comparison: Comparison) -> Chart:
             series("incomplete", "stems", "incomplete", "incomplete"),
             series("differ", "diamonds", "differ", "differs"),
         ),
-        _marks([(x[at], y[at], role + tensors[at].name) for at, role in named.items()]),
-        note="" if np.isfinite(errors).all() else "∞: another shape, NaN or infinity",
+        _marks([(x[at], y[at], role, tensors[at].name) for at, role in named.items()]),
+        note="" if np.isfinite(errors).all() else "∞: NaN, infinity, another shape, or not compared",
     )
 
 
-def _marks(points: list[Mark]) -> tuple[Mark, ...]:
-    """A label runs from its point towards the middle, so the outermost go highest and no leader crosses one."""
+def _marks(points: list[tuple[float, float, str, str]]) -> tuple[Mark, ...]:
+    """A label runs from its point towards the middle, so the outermost go highest and few leaders cross one."""
     ordered = sorted(points, key=lambda point: -abs(point[0] - 0.5))
-    return tuple((float(x), float(y), shortened(printable(label), 56)) for x, y, label in ordered)
+    cuts = [cut_apart((name for *_, name in points), width) for width in LABEL_WIDTHS]
+    return tuple(
+        (float(x), float(y), tuple(dict.fromkeys(role + printable(cut[name]) for cut in cuts)))
+        for x, y, role, name in ordered
+    )
 
 
 def coordinate_charts(coordinates: Coordinates) -> list[Chart]:

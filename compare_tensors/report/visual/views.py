@@ -10,6 +10,7 @@ from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Pair
 from compare_tensors.core.wording import bracketed, number
 from compare_tensors.preview import Limits, Preview, preview, shades
+from compare_tensors.preview.landmarks import Kind, Landmark
 from compare_tensors.preview.layout import PlaneLayout
 from compare_tensors.preview.planes import Grid, Plane
 from compare_tensors.preview.shades import Scale
@@ -17,7 +18,7 @@ from compare_tensors.report.text import lines
 from compare_tensors.results import Comparison, TensorResult
 from compare_tensors.results.graph import Culprit
 
-CLOSE_MATCHES = 5  # how many tensors are shown of a set in which none differs
+CLOSE_MATCHES = 5  # how many of the tensors that match are shown
 CHANGED = "Its values have changed since they were compared; compare them again."
 
 
@@ -57,12 +58,13 @@ def verdict_and_headline(comparison: Comparison) -> tuple[str, str]:
 
 
 def subjects(comparison: Comparison) -> list[Subject]:
-    """The most telling first: culprits' replays, then the tensors; those without values come last."""
+    """The most telling first: culprits' replays, then the tensors, of which those that match come last."""
     culprits = comparison.graph.culprits if comparison.graph else ()
     replays = [Subject(culprit.replay, culprit) for culprit in culprits if culprit.replay]
     replays.sort(key=lambda subject: subject.result.ok)  # a fault within the tolerance makes a faint picture
-    tensors = _unmatched(comparison) or _farthest_matches(comparison.tensors)
-    return sorted([*replays, *map(Subject, tensors)], key=lambda subject: subject.result.reopen is None)
+    tensors = _unmatched(comparison) + _farthest_matches(comparison.tensors)
+    found = [*replays, *map(Subject, tensors)]
+    return sorted(found, key=lambda each: (each.result.ok and not each.culprit, each.result.reopen is None))
 
 
 def _unmatched(comparison: Comparison) -> list[TensorResult]:
@@ -78,7 +80,7 @@ def _unmatched(comparison: Comparison) -> list[TensorResult]:
 
 
 def _farthest_matches(tensors: Sequence[TensorResult]) -> list[TensorResult]:
-    worth_seeing = [result for result in tensors if result.reopen and (len(tensors) == 1 or not result.identical)]
+    worth_seeing = [each for each in tensors if each.ok and each.reopen and (len(tensors) == 1 or not each.identical)]
     return sorted(worth_seeing, key=lambda result: -result.severity)[:CLOSE_MATCHES]
 
 
@@ -98,8 +100,9 @@ def views(result: TensorResult, limits: Limits) -> list[TensorView]:
         if (pair.reference.shape, pair.candidate.shape) != (result.shape_reference, result.shape_candidate):
             raise NoPicture(CHANGED)
         if stats := result.stats:
-            worst = stats.worst[0].index if stats.worst else stats.max_abs_index
-            found = preview(pair, result.tolerance, limits, worst)
+            largest = stats.max_abs_index if stats.max_abs else None
+            worst = next((each.index for each in stats.worst if each.error < np.inf), largest)
+            found = preview(pair, result.tolerance, limits, worst, largest)
             if found.summary.histogram.mismatched != stats.mismatched:
                 raise NoPicture(CHANGED)
             return [TensorView((*sides, "error"), found, is_subtle=not (result.ok or stats.mismatched))]
@@ -112,9 +115,8 @@ def views(result: TensorResult, limits: Limits) -> list[TensorView]:
 
 def panels(view: TensorView, plane: Plane) -> list[Panel]:
     # A close-up shares the colours of its plane, whose cells alone would be no fair sample of the values.
-    first, close_up = view.preview.planes[0], view.preview.close_up
-    sampled = (first, close_up) if close_up and (plane is first or plane is close_up) else (plane,)
-    scales = shades.value_scales(*sampled)
+    held = (*view.preview.planes, *view.preview.close_ups.values())
+    scales = shades.value_scales(*(each for each in held if each.number == plane.number))
     found = []
     for role, values, scale in zip(view.roles, (plane.reference, plane.candidate), scales, strict=False):
         title = role.title()
@@ -146,6 +148,17 @@ def _ends(scale: Scale) -> tuple[str, str]:
     digits = next((n for n in range(3, 10) if number(scale.low, n) != number(scale.high, n)), 3)
     low, high = number(scale.low, digits), number(scale.high, digits)
     return f"≤ {low}" if scale.clipped_low else low, f"≥ {high}" if scale.clipped_high else high
+
+
+def stored_text(value: np.generic) -> str:
+    """A stored value, in as few digits as tell it from its neighbours."""
+    return str(value).lower().replace("nan", "NaN").strip("()")
+
+
+def landmark_name(landmark: Landmark) -> str:
+    if landmark.kind is Kind.STRAY:
+        return "NaN" if "NaN" in stored_text(landmark.reference) + stored_text(landmark.candidate) else "infinity"
+    return {Kind.WORST: "worst", Kind.LARGEST: "largest error", Kind.SHARED: "shared NaN"}[landmark.kind]
 
 
 def downsampling(grid: Grid, alone: bool) -> str:

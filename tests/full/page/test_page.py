@@ -1,66 +1,21 @@
-"""The page in real Chromium. Every test also fails on a console message, a dialog or a request for anything else."""
+"""The page in Chromium: what it shows. test_navigation.py finds its way about."""
 
-import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from compare_tensors.report.page import notebook, render
+from compare_tensors.report.page import notebook
 from compare_tensors.report.text import lines
 from compare_tensors.results import Unchecked
+from compare_tensors.results.graph import SourceLine, WrongSide
+from compare_tensors.results.ports import PortCulprit
+from compare_tensors.results.run_findings import NarrowArithmetic, Scope
+from compare_tensors.results.runtimes import RuntimeUse
+from tests.full.page.steps import COUNT_PIXELS, DARKEST_RED, MAGENTA, hover, names, reading
 from tests.pictures import records
-from tests.pictures.cases import AWKWARD, RAMP, changed
-
-COUNT_PIXELS = """(canvas, colour) => {
-  const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
-  copy.drawImage(canvas, 0, 0);
-  const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
-  return data.filter((_, at) => at % 4 === 0 && colour.every((part, n) => data[at + n] === part)).length;
-}"""
-DARKEST_RED, MAGENTA = [0x4D, 0x0A, 0x12], [0xFF, 0x2F, 0xE0]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "these tests need Chromium on PATH: apt-get install chromium"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    page, path, trouble = browser.new_page(viewport={"width": 1280, "height": 900}), tmp_path / "report.html", []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error.stack))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-
-    def open_page(comparison, source=render):
-        path.write_text(source(comparison), encoding="utf-8")
-        page.goto(path.as_uri())
-        if source is render:
-            page.wait_for_selector("body[data-ready]")
-        return page
-
-    yield open_page
-    page.close()
-    assert not trouble
-
-
-def hover(page, panel, down, across):
-    canvas = page.locator(f".panel.{panel} canvas")
-    box = canvas.bounding_box()
-    canvas.hover(position={"x": across * box["width"], "y": down * box["height"]})
-
-
-def reading(page):
-    return [page.locator(".index").inner_text(), *page.locator(".panel output").all_inner_texts()]
-
-
-def names(page):
-    return page.locator("#table td.name").all_inner_texts()
+from tests.pictures.cases import AWKWARD, NOTHING_TO_DRAW, RAMP, changed
 
 
 def a_set():
@@ -73,7 +28,7 @@ def test_any_pair_is_shown_under_the_terminal_s_verdict(show):
         comparison = records.lone(*arrays)
         page = show(comparison)
         assert page.locator("h1").text_content() == lines(comparison)[0]
-        panels = {"empty": 0, "one-empty": 1, "shapes": 2, "ranks": 2}.get(case, 3)
+        panels = 0 if case in NOTHING_TO_DRAW else {"one-empty": 1, "shapes": 2, "ranks": 2}.get(case, 3)
         assert page.locator("canvas").count() == panels, case
         assert "undefined" not in page.locator("main").inner_text(), case
 
@@ -87,6 +42,8 @@ def test_the_pointer_reads_all_three_panels_and_the_slider_changes_the_slice(sho
     assert reading(page) == ["[1, 7, 3]", "207", "207", "0"]
     assert len({cursor.get_attribute("style") for cursor in page.locator(".cursor").all()}) == 1
     expect(page.locator(".standing")).to_have_text("within tolerance")
+    page.mouse.down()
+    page.mouse.up()
     page.get_by_role("slider").fill("2")
     assert reading(page) == ["[2, 7, 3]", "327", "327", "0"]
     page.get_by_role("button", name="Jump to worst").click()
@@ -147,7 +104,7 @@ def test_the_table_sorts_filters_and_opens_a_tensor(show):
     page.get_by_role("searchbox").fill("CONV")
     assert names(page) == ["conv2", "conv10"]
     expect(page.locator("#count")).to_have_text("2 of 6")
-    page.get_by_role("combobox").select_option("not checked")
+    page.locator("#status").select_option("not checked")
     expect(page.locator("#table")).to_contain_text("No tensor fits")
     page.get_by_role("searchbox").fill("")
     page.get_by_role("cell", name="torn").click()
@@ -166,12 +123,11 @@ def test_the_keyboard_alone_reaches_a_value(show):
 
     tab_to("#trend svg")
     page.keyboard.press("ArrowRight")
-    expect(page.locator(".tip")).to_contain_text("conv2")
+    expect(page.locator("#trend .tip")).to_contain_text("conv2")
     tab_to("#table tr")
     for key in ("ArrowDown", "ArrowDown", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("#detail:focus h2")).to_have_text("norm")
-    tab_to(".panels")
+    expect(page.locator("#detail:has(.panels:focus) h2")).to_have_text("norm")
     for key in ("PageDown", "ArrowDown", "+", "Shift+ArrowRight"):
         page.keyboard.press(key)
     assert reading(page) == ["[1, 1, 10]", "142", "182", "+40"]
@@ -187,7 +143,7 @@ def test_a_graph_marks_its_culprits_and_opens_their_replays(show):
     plot.scroll_into_view_if_needed()
     diamonds = plot.locator(".flagged").bounding_box()
     page.mouse.move(diamonds["x"] + diamonds["width"] - 4, diamonds["y"] + 6)
-    expect(page.locator(".tip")).to_contain_text("Resize node700")
+    expect(page.locator("#trend .tip")).to_contain_text("Resize node700")
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#detail h2")).to_have_text("node700, replayed on the same inputs")
@@ -212,8 +168,8 @@ def test_a_hostile_name_stays_text(show):
     page.locator("#trend svg").hover()
     page.get_by_role("searchbox").fill("</script><b> имя7_")
     page.locator("#table td.name").click()
-    for place in ("#table td.name", "#detail h2", "#causes h3", "#trend .mark", ".tip"):
-        expect(page.locator(place)).to_contain_text("</script><b>")
+    for place in ("#table td.name", "#detail h2", "#causes h3", "#trend .mark", "#trend .tip"):
+        expect(page.locator(place)).to_contain_text("onerror=alert(1)>")
     expect(page.locator("#detail h2")).to_contain_text(r"\x1b[2J\u202e\udc80 中文 имя7_out")
     assert page.locator("b, img").count() == 0
 
@@ -250,3 +206,34 @@ def test_an_error_that_no_single_value_shows_is_drawn_under_its_own_status(show,
     expect(page.locator("#status")).to_contain_text(f"{status} (1)")
     expect(page.locator(".readout .standing")).to_have_text("within tolerance")
     assert page.locator(".panel.error canvas").evaluate(COUNT_PIXELS, [0xFD, 0xE7, 0x25])
+
+
+def test_it_tells_the_runtime_the_run_s_cause_the_wrong_side_and_both_source_lines(show):
+    comparison = records.graph(50)
+    theirs = SourceLine("model.up", "original.py", 7, "self.up(x)")
+    culprits = tuple(
+        PortCulprit(**vars(each) | {"wrong_side": WrongSide.REFERENCE}, reference_source=theirs)
+        for each in comparison.graph.culprits
+    )
+    runtime = RuntimeUse("openvino", "2026.5", {"threads": 1}, 3)
+    graph = replace(comparison.graph, culprits=culprits, precision="bf16", runtime=runtime)
+    page = show(replace(comparison, graph=graph, findings=(NarrowArithmetic("candidate", "bf16", Scope.ALL),)))
+    expect(page.locator(".sides dd")).to_contain_text(["bf16", "openvino 2026.5, threads=1"])
+    expect(page.locator(".cause")).to_contain_text(["the candidate computes in bf16", "the reference is wrong"])
+    expect(page.locator(".source")).to_contain_text(["model.py:30", "model.py:45", "original.py:7"])
+
+
+def test_shares_of_the_outputs_error_are_drawn_and_order_the_table(show):
+    comparison = records.graph(9, faults=())
+    shares = {2: 0.25, 6: 0.7, 7: 0.05}
+    steps = tuple(replace(step, share=shares.get(at)) for at, step in enumerate(comparison.graph.steps))
+    page = show(replace(comparison, graph=replace(comparison.graph, steps=steps)))
+    assert names(page)[:3] == ["node6_out", "node2_out", "node7_out"]
+    page.get_by_text("25%: node2").click()
+    expect(page.locator("#detail h2")).to_have_text("node2_out")
+
+
+def test_a_member_says_what_structure_its_error_has(show):
+    values = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    page = show(records.named({"same": (values, values), "gained": (values, values * np.float32(1.02))}))
+    expect(page.locator("#detail")).to_contain_text("The candidate is 2% too large")
