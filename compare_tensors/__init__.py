@@ -6,9 +6,20 @@ from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from compare_tensors.api import Report, assert_close, compare, dump, load, record, verify_export
+    from compare_tensors.api import Report, assert_close, compare, dump, load, record, repair, verify_export
 
-__all__ = ["ReadError", "Report", "UsageError", "assert_close", "compare", "dump", "load", "record", "verify_export"]
+__all__ = [
+    "ReadError",
+    "Report",
+    "UsageError",
+    "assert_close",
+    "compare",
+    "dump",
+    "load",
+    "record",
+    "repair",
+    "verify_export",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from compare_tensors import readers
 from compare_tensors.core.errors import UsageError
@@ -17,11 +17,15 @@ from compare_tensors.locate.window import resolved
 from compare_tensors.noise import plainly_matches
 from compare_tensors.options import FILE_OPTIONS, MODEL_OPTIONS, Options
 from compare_tensors.readers import load
+from compare_tensors.readers.converted import runtime_of
 from compare_tensors.readers.memory import as_side, is_array
 from compare_tensors.report import Report
 from compare_tensors.results import Comparison
 
-__all__ = ["Report", "assert_close", "compare", "dump", "load", "record", "verify_export"]
+if TYPE_CHECKING:
+    from compare_tensors.report.repair import RepairReport
+
+__all__ = ["Report", "assert_close", "compare", "dump", "load", "record", "repair", "verify_export"]
 
 _PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "drift", "diagnose"}
 
@@ -33,7 +37,7 @@ def compare(reference: Any, candidate: Any = None, **options: Any) -> Report:
     Raises ReadError for a file that cannot be read, and UsageError for a request that cannot be met.
     """
     parsed = Options.parse(**options)
-    if candidate is None and parsed.runtime is not None:
+    if candidate is None and parsed.has_runtime:
         candidate = reference
     sources = sources_of(reference, candidate, options)
     if parsed.repro is not None:
@@ -68,7 +72,10 @@ def verify_export(
     with _needing_torch():
         from compare_tensors.locate import pytorch
 
-        comparison = _along_model(partial(pytorch.verify_export, module, args, model, kwargs), parsed)
+        job = pytorch.verify_export
+        if _drives_runtime(parsed, model):
+            from compare_tensors.locate.runtimes.pytorch import verify_export as job
+        comparison = _along_model(partial(job, module, args, model, kwargs), parsed)
     return Report(replace(comparison, sources=sources_of(model, None, options)))
 
 
@@ -88,6 +95,18 @@ def dump(folder: PathLike, name: str, tensor: Any) -> Any:
     return tensor
 
 
+def repair(reference: Any, candidate: Any = None, *, output: PathLike | None = None, **options: Any) -> "RepairReport":
+    """Change an ONNX candidate as little as meets the budget, or rewrite the reference around a `runtime`'s faults.
+
+    The result has `.ok`, `.model`, `.nodes` and `.save(path)`. With `output`, a repair that succeeds is written there.
+    """
+    from compare_tensors.repairing import request
+    from compare_tensors.report.repair import RepairReport
+
+    sources = sources_of(reference, candidate, options)
+    return RepairReport(*request.repair(reference, candidate, Options.parse(**options), output, sources), output)
+
+
 def sources_of(reference: Any, candidate: Any, options: Mapping[str, Any]) -> tuple[str, ...]:
     """Every path that a request names as an input."""
     named = [reference, candidate]
@@ -98,7 +117,31 @@ def sources_of(reference: Any, candidate: Any, options: Mapping[str, Any]) -> tu
     return tuple(os.path.abspath(path) for path in named if is_path(path) and path and os.path.exists(path))
 
 
+def _drives_runtime(options: Options, *sides: object) -> bool:
+    """A provider that compiles takes whole graphs with their weights, so it too is driven as another runtime."""
+    on_device = not (options.candidate_provider or "cpu").lower().startswith("cpu")
+    return options.has_runtime or on_device or any(map(runtime_of, sides))
+
+
+def _on_runtime(reference: Any, candidate: Any, options: Options) -> Comparison:
+    from compare_tensors.locate.runtimes import sides
+
+    torch, kinds = sys.modules.get("torch"), [_model_kind(reference), _model_kind(candidate)]
+    if kinds[0] == "pt2" or (torch and isinstance(reference, torch.nn.Module | torch.export.ExportedProgram)):
+        with _needing_torch():
+            from compare_tensors.locate.runtimes import pytorch
+
+            return _along_model(partial(pytorch.compare, reference, candidate), options)
+    if "onnx" not in kinds and (runtime_of(reference) or runtime_of(candidate)):
+        return sides.by_outputs(reference, candidate, options)
+    return _along_model(partial(sides.compare, reference, candidate), options)
+
+
 def _compare(reference: Any, candidate: Any, options: Options) -> Comparison:
+    if _drives_runtime(options, reference, candidate):
+        return _on_runtime(reference, candidate, options)
+    if options.runtime_option:
+        raise UsageError("--runtime-option is for --runtime or a converted model; give one, or leave it out")
     kinds = [_model_kind(reference), _model_kind(candidate)]
     if not any(kinds) and (callable(reference) or callable(candidate)):
         with _needing_torch():

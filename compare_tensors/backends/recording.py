@@ -41,7 +41,8 @@ def recorded(backend: OnnxBackend, inputs: Values) -> Recording:
         return store[name].array() if name in store else None
 
     for name, values in inputs.items():
-        store.add(name, values)
+        if isinstance(values, np.ndarray):
+            store.add(name, values)
     for name in network.weights.keys() & network.outputs:
         store.add(name, network.weight(name))
     sources, is_output = NonFiniteSources(network), set(network.outputs)

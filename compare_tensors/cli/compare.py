@@ -10,7 +10,11 @@ from compare_tensors.cli.shell import PATH
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import check_outputs
 
-SUBCOMMANDS = {"show": "compare_tensors.cli.show:show", "dump": "compare_tensors.cli.dump:dump"}
+SUBCOMMANDS = {
+    "show": "compare_tensors.cli.show:show",
+    "dump": "compare_tensors.cli.dump:dump",
+    "repair": "compare_tensors.cli.repair:repair",
+}
 EXAMPLES = """\b
 Examples:
   compare-tensors a.bin b.json                        two tensors, in any two formats
@@ -23,6 +27,7 @@ Examples:
   compare-tensors model.onnx model-fp16.onnx          two models, on seeded random inputs
   compare-tensors show FILE                           what does a file hold?
   compare-tensors dump model.onnx -o dump/            every intermediate, from onnxruntime
+  compare-tensors repair a.onnx int8.onnx -o out.onnx the candidate, changed as little as meets a budget
 
 Exit code: 0 match, 1 differ, 2 incomplete or an error.
 """

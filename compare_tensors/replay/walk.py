@@ -22,16 +22,15 @@ from compare_tensors.match.names import selected
 from compare_tensors.match.other_side import OtherSide
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
-from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, epsilon, size
+from compare_tensors.noise.distance import coarsest, epsilon
 from compare_tensors.options import Options
-from compare_tensors.replay import quantized, ties
+from compare_tensors.replay import own_bound, ties
 from compare_tensors.replay.trace import PairedTensor, Trace, precision_at
 from compare_tensors.results import TensorResult, Unchecked
 from compare_tensors.results.run_findings import Scope
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
 ONE_ROUNDING = 0.15  # epsilons; storing a tensor adds more
-TWO_ROUNDINGS = 0.75  # epsilons; any node may add as much
 TIE_SLACK = 16  # rounding errors
 SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
 
@@ -48,19 +47,6 @@ def walk(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options: O
                 walker.replayed.pop(name, None)
             advance(1)
     return walker.finished()
-
-
-def _allowed_in_half(trace: Trace, paired_tensor: PairedTensor) -> float | None:
-    """The RMS error that rounding explains, if the span has more; else None."""
-    added = paired_tensor.added
-    if added is None or added.stats is None or added.severity <= TWO_ROUNDINGS * epsilon(paired_tensor.precision):
-        return None
-    span = trace.replayable(paired_tensor.name)
-    if not is_float(span.baseline) or span.bound(draws=1).admits(span.wanted):
-        return None
-    if (bound := span.bound(is_lenient=True)).admits(span.wanted):
-        return None
-    return min(bound.limit.l2, span.before.l2 / 2) * size(span.wanted, paired_tensor.name in trace.network.masks)
 
 
 class _Walker:
@@ -195,21 +181,8 @@ class _Walker:
                 paired_tensor = replace(paired_tensor, added=None, accumulated=None)
         trace.paired_tensors[name], trace.names[reading.key] = paired_tensor, name
         self.replayed[name] = reading.values
-        if node is not None:
-            trace.paired_tensors[name] = self._held_to_noise(paired_tensor)
-
-    def _held_to_noise(self, paired_tensor: PairedTensor) -> PairedTensor:
-        """The default rule allows for a whole network's drift. A few nodes get only what their own rounding does."""
-        trace, precision = self.trace, paired_tensor.precision
-        if trace.options.tolerance_stated or (precision not in HALF_PRECISIONS and precision != "int8"):
-            return paired_tensor
-        allowed = (quantized.allowed_error if precision == "int8" else _allowed_in_half)(trace, paired_tensor)
-        if allowed is None:
-            return paired_tensor
-        held, baseline = replace(paired_tensor, allowed=allowed), trace.replayable(paired_tensor.name).baseline
-        assert baseline is not None
-        tight = trace.judge_replay(baseline, held)
-        return paired_tensor if tight.ok else replace(held, added=replace(tight, reopen=None))
+        if node is not None and ours is not None:
+            trace.paired_tensors[name] = own_bound.held(trace, paired_tensor, ours, reading.values)
 
     def _reading(self, name: str, ours: np.ndarray | None) -> Reading | None:
         other_side = self.other_side

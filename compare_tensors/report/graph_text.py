@@ -34,7 +34,8 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
     assert graph is not None
     results = {result.name: result for result in comparison.tensors}
     outputs = [results[name] for name in graph.outputs]
-    rest = _run_lines(comparison, graph) + _output_lines(outputs, graph, everything) + _ranking(graph)
+    headline = _headline(comparison, graph, outputs)
+    rest = _run_lines(comparison, headline) + _output_lines(outputs, graph, everything) + _ranking(graph)
     rest += labelled("Checked", _coverage(comparison, graph)) + unchecked_lines(comparison, everything)
     for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):
         if names:
@@ -46,7 +47,7 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
     if everything:
         rest += _table(graph)
     return [
-        f"{comparison.verdict.upper()}: {_headline(comparison, graph, outputs)}",
+        f"{comparison.verdict.upper()}: {headline}",
         *(f"  {line}" for line in body + rest),
     ]
 
@@ -69,6 +70,8 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
     if comparison.verdict == "differ":
         return "the models do not have the same outputs"
     checked = f"{graph.checked:,} of {counted(graph.nodes, 'node')}"
+    if graph.unrunnable and comparison.findings and comparison.findings[0].verified:
+        return f"{worded(comparison.findings[0]).summary}; no other fault in {checked}"
     if graph.unrunnable:
         return f"no fault found, but {graph.unrunnable} does not run on these inputs"
     if comparison.unchecked:
@@ -125,11 +128,11 @@ def _no_culprit(comparison: Comparison, graph: GraphResult, differing: Sequence[
     return ", and that is unexplained: no node adds more than rounding"
 
 
-def _run_lines(comparison: Comparison, graph: GraphResult) -> list[str]:
+def _run_lines(comparison: Comparison, headline: str) -> list[str]:
     """The causes of the whole run. One that stands in the headline is not said again."""
     lines = []
-    for at, finding in enumerate(map(worded, comparison.findings)):
-        is_said = not at and finding.verified and not graph.culprits and not graph.trap
+    for finding in map(worded, comparison.findings):
+        is_said = finding.summary in headline
         lines += labelled("Cause" if finding.verified else "Hint", "" if is_said else finding.summary, finding.evidence)
         lines += labelled("Fix", finding.fix)
     return lines
@@ -235,7 +238,7 @@ def _fitted(groups: Sequence[Sequence[Culprit]], room: int | None) -> list[str]:
 
 def _output_text(result: TensorResult, graph: GraphResult) -> str:
     """Beside a culprit, the form that its error has taken by the output says nothing."""
-    is_inherited = graph.culprits and result.differs and result.noise is not None and not result.budgets
+    is_inherited = graph.has_fault and result.differs and result.noise is not None and not result.budgets
     text = values_text(result) if is_inherited else with_tolerance(result)
     is_lossy = any(step.share for step in graph.steps) and closeness(result) != values_text(result)
     return f"{closeness(result)}; {text}" if is_lossy else text
@@ -249,7 +252,7 @@ def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everythin
     if rest := ranked[len(shown) :]:
         texts.append(f"and {len(rest):,} more, of which {sum(not result.ok for result in rest):,} differ")
     found = labelled("Output", *texts)
-    found += finding_lines(shown[0].findings) if shown else []
+    found += finding_lines(shown[0].findings) if shown and not graph.has_run_fault else []
     for result in shown:
         if result.prediction:
             first, *more = prediction_text(result.prediction).splitlines()
@@ -258,7 +261,8 @@ def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everythin
 
 
 def _ranking(graph: GraphResult) -> list[str]:
-    if graph.trap or graph.ties or (graph.precision != "int8" and graph.culprits):
+    has_fault = graph.culprits or (graph.has_run_fault and graph.precision == "fp32")
+    if graph.trap or graph.ties or (graph.precision != "int8" and has_fault):
         return []
     return ranking_lines(graph.steps, _is_sparse(graph))
 

@@ -32,4 +32,6 @@ def ranking_lines(steps: Sequence[Step], are_spans: bool) -> list[str]:
         for step in top
     ]
     what = "the spans, by their last node," if are_spans else "the nodes"
-    return labelled("Ranking", f"{what} with the largest share of the outputs' error", *aligned(rows)) if rows else []
+    return (
+        labelled("Ranking", f"{what} with the largest share of the outputs' error", *aligned(rows)) if rows[1:] else []
+    )

@@ -26,6 +26,7 @@ class NarrowArithmetic(Finding):
     tensor: str = ""  # where the same rounding gave the same error; none if the values themselves fit the type
     before: float = 0.0  # relative L2 there
     after: float = 0.0  # and with that rounding
+    explains_outputs: bool = False  # at that precision they pass, and no node is at fault
 
 
 @dataclass(frozen=True)

@@ -77,11 +77,37 @@ def judge_outputs(run: Run, ours: Whole | None = None, theirs: Whole | None = No
         if not result.ok and not run.faults and _cancels(trace, result):
             result = replace(result.passed(), noise=None)
         run.tensors[name] = replace(result, name_candidate=run.tensors[name].name_candidate)
-    if run.faults or not all(run.tensors[name].ok for name in names):
+    differing = [name for name in names if not run.tensors[name].ok]
+    if run.faults or differing:
         run.findings += troubles.changes
+    if differing and theirs is not None:
+        _blame_optimizer(run, theirs, {name: our_outputs[name] for name in differing})
+    _try_precision(run, {name: Pair(judged[0][name], judged[1][name]) for name in differing})
     for label, reason in troubles.failures.items():
         run.give_up(label, {name: reason for name in names if name in run.tensors and run.tensors[name].ok})
         run.unrunnable = label
+
+
+def _blame_optimizer(run: Run, theirs: Whole, ours: Outputs) -> None:
+    """If outputs that differ at the level that was asked for agree without it."""
+    trace = run.trace
+    if theirs.level is None or (plain := _unoptimized(theirs)) is None:
+        return
+    plain_outputs = _named(plain, {name: trace.paired_tensors[name].key for name in ours}, {})
+    parted = _parted(theirs, ours, plain_outputs)
+    if cured := tuple(name for name in plain_outputs if name not in parted):
+        run.findings.append(OptimizerChanges(theirs.backend.label, theirs.level, cured))
+
+
+def _try_precision(run: Run, differing: Mapping[str, Pair]) -> None:
+    """The report advises --precision only if that would do."""
+    trace, narrow = run.trace, run.trace.other_side.narrow
+    if narrow is not None and narrow in run.findings and not run.faults:
+        results = (
+            trace.judge(pair.reference.array(), pair.candidate, name, narrow.precision)
+            for name, pair in differing.items()
+        )
+        run.findings[run.findings.index(narrow)] = replace(narrow, explains_outputs=all(each.ok for each in results))
 
 
 def _cancels(trace: Trace, result: TensorResult) -> bool:

@@ -45,7 +45,7 @@ def _narrow(finding: found.NarrowArithmetic) -> Worded:
     else:
         evidence = f"Every value that it computed fits {finding.precision}."
     evidence += " The nodes were judged at that precision."
-    fix = f"if that is intended, give --precision {finding.precision}"
+    fix = f"if that is intended, give --precision {finding.precision}" if finding.explains_outputs else ""
     return _worded(finding, f"the {finding.role} {_SCOPES[finding.scope]} {name}", params, evidence, fix)
 
 
@@ -63,14 +63,15 @@ def _misread(finding: found.InputMisread) -> Worded:
 def _changes(finding: found.OptimizerChanges) -> Worded:
     outputs = listed([printable(name) for name in finding.outputs])
     summary = f"the optimiser (level {finding.level}) changes {outputs} of {finding.label}"
-    evidence = "Without optimisation the same model gives the values of its own nodes."
+    evidence = "Without optimisation that difference is gone."
     return _worded(finding, summary, {"level": finding.level, "outputs": finding.outputs}, evidence)
 
 
 @worded.register
 def _breaks(finding: found.OptimizerBreaks) -> Worded:
-    summary = f"the optimiser (level {finding.level}) breaks {finding.label}: {finding.reason}"
-    return _worded(finding, summary, {"level": finding.level}, "Without optimisation the same model runs.")
+    summary = f"the optimiser (level {finding.level}) breaks the graph of {finding.label}"
+    evidence = f"It runs without optimisation, and fails with it: {finding.reason}"
+    return _worded(finding, summary, {"level": finding.level, "reason": finding.reason}, evidence)
 
 
 @worded.register

@@ -1,0 +1,68 @@
+"""The default rule allows for a whole network's drift. A few nodes get only what their own rounding does."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_tensors.backends.runtime import is_float
+from compare_tensors.core.grid import thinned
+from compare_tensors.model import operators
+from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon, size
+from compare_tensors.replay import quantized
+from compare_tensors.replay.trace import PairedTensor, Trace
+
+TWO_ROUNDINGS = 0.75  # epsilons; any node may add as much
+NOISE_PEAK = 4  # times the RMS that rounding is allowed, which no single value of it reaches
+WRONG = 0.01  # of a value's own size
+FEWEST_WRONG = 4  # values
+SAMPLED = 4099  # values
+PRODUCTS = operators.named("Conv ConvTranspose Einsum Gemm MatMul")
+LINEAR = PRODUCTS | operators.MOVERS | operators.named("Add Mul Relu")
+
+
+def held(trace: Trace, paired_tensor: PairedTensor, ours: np.ndarray, theirs: np.ndarray) -> PairedTensor:
+    """With a tolerance of its own, if it has more error than its bound."""
+    added, precision = paired_tensor.added, paired_tensor.precision
+    if trace.options.tolerance_stated or added is None or added.stats is None or added.identical:
+        return paired_tensor
+    if precision == "int8":
+        allowed = quantized.allowed_error(trace, paired_tensor)
+    elif precision in HALF_PRECISIONS:
+        allowed = _in_half(trace, paired_tensor) if added.severity > TWO_ROUNDINGS * epsilon(precision) else None
+    else:
+        allowed = _among_small_values(trace, paired_tensor, ours, theirs) if added.ok else None
+    if allowed is None:
+        return paired_tensor
+    tightened = replace(paired_tensor, allowed=min(NOISE_PEAK * allowed, (added.stats.max_abs or 0) / 2))
+    result = trace.judge_replay(ours, tightened)
+    return paired_tensor if result.ok else replace(tightened, added=replace(result, reopen=None))
+
+
+def _in_half(trace: Trace, paired_tensor: PairedTensor) -> float | None:
+    """The RMS error that rounding explains, if the span has more; else None."""
+    span = trace.replayable(paired_tensor.name)
+    if not is_float(span.baseline) or span.bound(draws=1).admits(span.wanted):
+        return None
+    if (bound := span.bound(is_lenient=True)).admits(span.wanted):
+        return None
+    return min(bound.limit.l2, span.before.l2) * size(span.wanted, paired_tensor.name in trace.network.masks)
+
+
+def _among_small_values(
+    trace: Trace, paired_tensor: PairedTensor, ours: np.ndarray, theirs: np.ndarray
+) -> float | None:
+    """Beside large values, small ones look like zeros to the default rule, but not to a product's bound."""
+    if trace.network.producer[paired_tensor.name].op_type not in PRODUCTS or ours.dtype.kind != "f":
+        return None
+    if _wrong(thinned(ours.ravel(), SAMPLED), thinned(theirs.ravel(), SAMPLED)).sum() < FEWEST_WRONG:
+        return None
+    span = trace.replayable(paired_tensor.name)
+    if span.baseline is None or any(node.op_type not in LINEAR for node in span.core):
+        return None
+    wrong = span.bound().outside(theirs) & _wrong(ours, theirs)
+    return float(np.median(np.abs(theirs - ours)[wrong])) / NOISE_PEAK**2 if wrong.sum() >= FEWEST_WRONG else None
+
+
+def _wrong(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray((np.abs(theirs - ours) > WRONG * np.abs(ours)) & (np.abs(ours) > np.finfo(np.float32).tiny))
