@@ -1,5 +1,6 @@
 """A torch module as a side: one set of inputs run through it, with its tensors tied to those of its export."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TypeVar
@@ -12,9 +13,11 @@ from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.pytorch.examples import Example
 from compare_tensors.backends.pytorch.nesting import Path, as_onnx_array
 from compare_tensors.backends.pytorch.reference import Outputs, Reference
+from compare_tensors.backends.pytorch.spill import Spilled
 from compare_tensors.backends.pytorch.trace import Value
 from compare_tensors.backends.runtime import RunError, Values, is_array
-from compare_tensors.core.tensor import ArrayTensor, Origin, Pair, TensorSet
+from compare_tensors.core.gather import Derived, Points
+from compare_tensors.core.tensor import ArrayTensor, Box, Origin, Pair, Tensor, TensorSet
 from compare_tensors.core.wording import bracketed, listed
 from compare_tensors.match.pytorch import TorchPairs, boundary, pair_tensors
 from compare_tensors.match.pytorch.weights import namesakes
@@ -92,9 +95,20 @@ class TorchBackend(Backend):
 
     def record(self, inputs: Values) -> Recording:
         """It has run already, on `feeds`. torch's tensors have no names, so each takes its partner's."""
-        values = {name: value.tensor for name, value in self.pairing.pairs.items()} | self.feeds
-        values |= {name: self.traced.results[path] for path, name in self.outputs.items() if name not in self.feeds}
-        return Recording(TensorSet({name: partial(_tensor, value) for name, value in values.items()}, Origin("torch")))
+        values = dict[str, Value | np.ndarray](self.pairing.pairs) | self.feeds
+        values |= {name: self.traced.outputs[path] for path, name in self.outputs.items() if name not in self.feeds}
+        return Recording(
+            TensorSet({name: partial(_recorded, value) for name, value in values.items()}, Origin("torch"))
+        )
+
+    def stored_weights(self) -> Mapping[str, Callable[[], np.ndarray]]:
+        """By the export's names for them. A table that it renamed is known by the lookup that reads it."""
+        weights, pairs = dict(self.weights), self.pairing.pairs
+        for node in self.network.nodes:
+            if node.op_type == "Gather" and (rows := pairs.get(node.outputs[0])) and rows.parents:
+                if (table := rows.parents[0]).call is None and not self.traced.trace.varies(table):
+                    weights.setdefault(node.reads[0], table.tensor)
+        return {name: partial(as_onnx_array, tensor) for name, tensor in weights.items()}
 
     def roles(self, torch_side: T, model_side: T) -> tuple[T, T]:
         """As reference and candidate."""
@@ -145,6 +159,18 @@ def agree(first: boundary.Leaves, second: boundary.Leaves, options: Options) -> 
     """Whether two runs of torch give the same outputs, within the tolerance."""
     pairs = (Pair(_tensor(first[path]), _tensor(second[path])) for path in first)
     return first.keys() == second.keys() and all(judge(pair, options).ok for pair in pairs)
+
+
+def _recorded(value: Value | np.ndarray) -> Tensor:
+    """Whoever keeps it does not keep a spilled tensor in memory."""
+    tensor = _tensor(value.tensor if isinstance(value, Value) else value)
+    if not isinstance(value, Value) or not isinstance(value.kept, Spilled):
+        return tensor
+
+    def read(index: Box | Points) -> np.ndarray:
+        return np.array(as_onnx_array(value.tensor)[index])
+
+    return Derived(tensor, tensor.shape, read, read)
 
 
 def _tensor(value: np.ndarray | torch.Tensor | float) -> ArrayTensor:

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -163,6 +164,8 @@ class Program(torch.nn.Module):
         for node in graph["nodes"]:
             given = [(entry, self._decoded(entry["arg"], values)) for entry in node["inputs"]]
             self.node = node
+            if node["target"].endswith("wrap_with_autocast") and not self._is_on(node, graph, given[0][1]):
+                given[0] = given[0][0], ""
             result = self.functions[node["target"]](
                 *(value for entry, value in given if entry.get("kind") != 2),
                 **{entry["name"]: value for entry, value in given if entry.get("kind") == 2},
@@ -172,6 +175,12 @@ class Program(torch.nn.Module):
             for name in self.spent[id(node)]:
                 values.pop(name, None)
         return values
+
+    def _is_on(self, node: Json, graph: Json, device: str) -> bool:
+        """Whether the node's tensors were on that kind of device when it was exported."""
+        names = _names([*(entry["arg"] for entry in node["inputs"]), *node["outputs"]])
+        facts = filter(None, map(graph["tensor_values"].get, names))
+        return any(each["device"]["type"] == device for each in facts)
 
     def _body(self, graph: Json, *operands: object) -> list[Any]:
         names = [next(iter(_names(entry)), "") for entry in graph["inputs"]]
@@ -231,7 +240,8 @@ def _names(argument: object) -> list[str]:
 
 
 def _under_autocast(device: str, dtype: Any, enabled: bool, cache: Any, body: Any, *operands: Any) -> Any:
-    with torch.autocast("cpu", dtype, enabled):
+    """`device` is empty if the operands were on another, where autocast leaves them alone."""
+    with torch.autocast("cpu", dtype, enabled) if device else nullcontext():
         return body(*operands)
 
 

@@ -73,6 +73,8 @@ class Reference:
             traced = Traced(trace, inputs, _values(trace, outputs))
             trace.finish()
             return traced
+        except UsageError:
+            raise
         except Exception as error:  # some tensor subclasses and custom operators cannot be watched
             trace, reason = TorchTrace(), f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.100}"
         return Traced(trace, _values(trace, self._inputs(example)), _values(trace, self.outputs(example)), reason)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
+from compare_tensors.backends.pytorch.spill import Spill, Spilled
 from compare_tensors.results.graph import SourceLine
 
 
@@ -39,11 +40,15 @@ class Call:
 @dataclass(eq=False)
 class Value:
     position: int
-    tensor: torch.Tensor  # swapped for a copy just before anything writes to its memory
+    kept: torch.Tensor | Spilled  # swapped for a copy just before anything writes to its memory
     parents: tuple[Value, ...]
     call: Call | None  # None for an input or a weight
     lineage: int  # a bit at its own position and at that of each ancestor
     place: int = 0  # among the tensors that its call returned
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        return self.kept.tensor() if isinstance(self.kept, Spilled) else self.kept
 
     def descends_from(self, other: Value | None) -> bool:
         """A value descends from itself, and from None."""
@@ -63,14 +68,22 @@ class Read:
     after: int  # how many values had been made
 
 
+@dataclass
+class _Memory:
+    """What is known of one block of memory."""
+
+    current: dict[Hashable, Value] = field(default_factory=dict)  # by their windows on it
+    last_write: Value | None = None
+    is_borrowed: bool = False  # the run did not make it
+
+
 class TorchTrace:
     def __init__(self, inputs: Collection[torch.Tensor] = ()) -> None:
         self.values: list[Value] = []
         self.readers: dict[Value, list[Value]] = {}  # kept apart from the values, so that they form no cycle
         self.reads: list[Read] = []
-        self._current: dict[Hashable, dict[Hashable, Value]] = defaultdict(dict)
-        self._last_write: dict[Hashable, Value] = {}
-        self._borrowed: set[Hashable] = set()
+        self._memories: WeakIdKeyDictionary = WeakIdKeyDictionary()  # weak, so that what is spilled can be freed
+        self._spill = Spill()
         self._input_bits = sum({self.value_of(tensor).lineage for tensor in inputs})
 
     def varies(self, value: Value) -> bool:
@@ -80,11 +93,12 @@ class TorchTrace:
     def value_of(self, tensor: torch.Tensor) -> Value:
         """What the tensor holds now. One that was changed through another view of it gets a new value here."""
         memory, window = _place(tensor)
-        if (known := self._current[memory].get(window)) is not None:
+        state = self._state(memory)
+        if (known := state.current.get(window)) is not None:
             return known
-        if write := self._last_write.get(memory):
+        if write := state.last_write:
             return self._add(tensor, (write,), write.call)
-        self._borrowed.add(memory)
+        state.is_borrowed = True
         return self._add(tensor, (), None)
 
     def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], source: SourceLine) -> Any:
@@ -96,11 +110,13 @@ class TorchTrace:
         parents = tuple(among(list(call.given.values()), Value))
         outputs = [given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
         written = list(among(outputs, torch.Tensor))
-        for tensor in written:
-            self._rescue(self._current.pop(_place(tensor)[0], {}).values())
+        for memory, _ in map(_place, written):
+            self._spill.forget(memory)
+            self._rescue(self._state(memory))
+            self._state(memory).current.clear()
         result = operator(*args, **kwargs)
         for tensor in written:
-            self._last_write[_place(tensor)[0]] = self._add(tensor, parents, call)
+            self._state(_place(tensor)[0]).last_write = self._add(tensor, parents, call)
         for place, tensor in enumerate(among(result, torch.Tensor)):
             if not any(tensor is other for other in written):
                 self._add(tensor, parents, call, place)
@@ -116,24 +132,33 @@ class TorchTrace:
 
     def finish(self) -> None:
         """What the run wrote into memory that it did not make, such as a buffer, would not outlast the next run."""
-        for memory in self._last_write.keys() & self._borrowed:
-            self._rescue(self._current[memory].values())
+        for state in list(self._memories.values()):
+            if state.last_write and state.is_borrowed:
+                self._rescue(state)
 
-    def _rescue(self, values: Iterable[Value]) -> None:
-        for value in values:
-            value.tensor = value.tensor.clone()
+    def _state(self, memory: Hashable) -> _Memory:
+        if (state := self._memories.get(memory)) is None:
+            state = self._memories[memory] = _Memory()
+        return state
+
+    def _rescue(self, state: _Memory) -> None:
+        for value in state.current.values():
+            if not isinstance(value.kept, Spilled):
+                value.kept = self._spill.kept(value.kept.clone())
 
     def _add(self, tensor: torch.Tensor, parents: tuple[Value, ...], call: Call | None, place: int = 0) -> Value:
-        value = Value(len(self.values), tensor, parents, call, 1 << len(self.values), place)
+        memory, window = _place(tensor)
+        state = self._state(memory)
+        kept = tensor if state.is_borrowed else self._spill.kept(tensor)
+        value = Value(len(self.values), kept, parents, call, 1 << len(self.values), place)
         self.values.append(value)
         self.readers[value] = []
         for parent in dict.fromkeys(parents):
             value.lineage |= parent.lineage
             self.readers[parent].append(value)
-        memory, window = _place(tensor)
-        if (twin := self._current[memory].get(window)) is not None:
-            self._current[memory][twin] = twin  # no longer found by its window, but still to be rescued
-        self._current[memory][window] = value
+        if (twin := state.current.get(window)) is not None:
+            state.current[twin] = twin  # no longer found by its window, but still to be rescued
+        state.current[window] = value
         return value
 
 

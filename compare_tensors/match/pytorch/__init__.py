@@ -8,6 +8,7 @@ later nodes agree with torch again. Nothing is judged here: the pairs become a d
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -25,7 +26,7 @@ FIRST_HORIZON = 24  # nodes in a row that may go unpaired before a fault is look
 @dataclass(frozen=True)
 class TorchPairs:
     pairs: Mapping[str, Value]
-    values: Values = field(default_factory=dict)  # the same, and the inputs, as the model's nodes take them
+    values: Mapping[str, Any] = field(default_factory=dict)  # the same, and the inputs, as the model's nodes take them
     failures: Mapping[Node, RunError] = field(default_factory=dict)  # nodes that would not run
 
 
@@ -49,5 +50,4 @@ def pair_tensors(
     for name in siblings.merged(backend.network, trace, walk.pairs, walk.taken, walk.settled):
         if name not in ends:
             del walk.pairs[name]
-    values = {name: value for name, value in walk.values.items() if name in walk.pairs or name in feeds}
-    return TorchPairs(walk.pairs, values, walk.failures)
+    return TorchPairs(walk.pairs, walk.values.only({*walk.pairs, *feeds}), walk.failures)

@@ -6,13 +6,14 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice
+from typing import cast
 
 import numpy as np
 import torch
 
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, onnx_shape
 from compare_tensors.backends.pytorch.trace import Value
-from compare_tensors.backends.runtime import is_array
+from compare_tensors.backends.runtime import Values, is_array
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.match.downstream import consequences
 from compare_tensors.match.index import ValueIndex, sketch
@@ -156,7 +157,7 @@ class Recovery:
         """With `value` in the place of `name`: how closely a later node makes something that torch made of it."""
         walk, readers = self.walk, self.network.consumers[name]
         trial = {name: walk.typed(name, value)}
-        for array in consequences(walk.backend, readers, walk.values, trial, FOLLOWED_NODES, walk.pairs):
+        for array in consequences(walk.backend, readers, cast(Values, walk.values), trial, FOLLOWED_NODES, walk.pairs):
             equals = walk.equals(array, value)
             if equals and value not in equals:  # a mere copy would agree with torch whatever had been put in
                 made = next(iter(equals))

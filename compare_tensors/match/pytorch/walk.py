@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from compare_tensors.match.downstream import run_node
 from compare_tensors.match.index import FULL_CHECKS, ValueIndex, sketch
 from compare_tensors.match.pytorch import siblings
 from compare_tensors.match.pytorch.siblings import COUNTERPARTS
+from compare_tensors.match.pytorch.values import WalkValues
 from compare_tensors.model.network import Node
 from compare_tensors.noise.likeness import limit_of_dtype, same_values
 
@@ -30,12 +32,18 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
 
 
+def _cast(value: Value, dtype: np.dtype | None) -> np.ndarray:
+    array = as_onnx_array(value.tensor)
+    with np.errstate(all="ignore"):
+        return array.astype(dtype or array.dtype, copy=False)
+
+
 class PairingWalk:
     def __init__(self, backend: OnnxBackend, trace: TorchTrace, ends: Mapping[str, Value], feeds: Values) -> None:
         self.backend, self.network, self.trace = backend, backend.network, trace
         self.index = index_of(value for value in trace.values if value.call or trace.varies(value))
         self.pairs = dict(ends)
-        self.values = dict(feeds)  # torch's where paired, the model's own elsewhere
+        self.values = WalkValues(feeds)  # torch's where paired, the model's own elsewhere
         self.taken = {value for value in ends.values() if value.call is None}
         self.done: set[Node] = set()
         self.settled: set[Node] = set()  # a tensor made from their output agreed with torch
@@ -99,10 +107,11 @@ class PairingWalk:
 
     def typed(self, name: str, value: Value) -> np.ndarray:
         """Torch's tensor, as the model's nodes take it there."""
-        array, own = as_onnx_array(value.tensor), self.values.get(name)
-        dtype = own.dtype if is_array(own) else self.network.declared(name).dtype  # type: ignore[union-attr]
-        with np.errstate(all="ignore"):
-            return array.astype(dtype or array.dtype, copy=False)
+        return _cast(value, self._dtype(name))
+
+    def _dtype(self, name: str) -> np.dtype | None:
+        own = self.values.get(name)
+        return own.dtype if is_array(own) else self.network.declared(name).dtype  # type: ignore[union-attr]
 
     def _is_ready(self, node: Node) -> bool:
         return all(not name or name in self.values or name in self.network.weights for name in node.reads)
@@ -118,7 +127,7 @@ class PairingWalk:
         self.done.add(node)
         source, is_constant = self.last_pair(node), self.is_constant(node)
         outputs = self._run(node)
-        self.values |= outputs
+        self.values.update(outputs)
         for name in node.outputs:
             self._depths[name] = depth
             if source is not None and not is_constant:
@@ -132,6 +141,8 @@ class PairingWalk:
                 self.pairs.setdefault(name, equals[0])
             if name in self.pairs:
                 self._pair(name, self.pairs[name])
+            else:
+                self.values.put_away(name)
             for reader in self.network.consumers[name]:
                 heapq.heappush(self.waiting, reader.index)
 
@@ -154,7 +165,7 @@ class PairingWalk:
         self.taken.add(value)
         if self.trace.varies(value):
             self._last_pairs[name] = value
-        self.values[name] = self.typed(name, value)
+        self.values.defer(name, partial(_cast, value, self._dtype(name)))
 
     def _settle(self, node: Node) -> None:
         pending = [node]
