@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.core.wording import shortened
 from compare_tensors.locate.members import Members, Outcome, Worker, names_of
+from compare_tensors.match import sets
 from compare_tensors.match.name_map import wants_auto
 from compare_tensors.match.names import Names, family_of, matches_any
 from compare_tensors.match.sets import likely_pairs, pair_sets
@@ -42,11 +43,18 @@ def compare_sets(reference: TensorSet, candidate: TensorSet, labels: tuple[str, 
         outcomes |= _with_causes(work, puzzling, named, options.diagnose)
     unchecked = tuple(outcome for outcome in outcomes.values() if isinstance(outcome, Unchecked))
     notes = *_swaps(members, puzzling), *pairing.notes, *reference.origin.notes, *candidate.origin.notes
+    has_gaps = unchecked or pairing.only_reference or pairing.only_candidate
+    results = tuple(map(members.reopenable, _results(outcomes)))
+    if differing and options.diagnose and not converted:
+        from compare_tensors.locate.ports.two_dumps import with_known_functions
+
+        results = with_known_functions(results, _has_order(reference, candidate))
     comparison = Comparison(
-        tuple(map(members.reopenable, _results(outcomes))),
+        results,
         *labels,
         only_reference=pairing.only_reference,
         only_candidate=pairing.only_candidate,
+        orders=(tuple(sets.in_order(reference)), tuple(sets.in_order(candidate))) if has_gaps else (),
         unchecked=unchecked,
         notes=tuple(dict.fromkeys(notes)),
         named=tuple(result.name for result in named),

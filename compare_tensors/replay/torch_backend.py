@@ -105,8 +105,9 @@ class TorchBackend(Backend):
         """By the export's names for them. A table that it renamed is known by the lookup that reads it."""
         weights, pairs = dict(self.weights), self.pairing.pairs
         for node in self.network.nodes:
-            if node.op_type == "Gather" and (rows := pairs.get(node.outputs[0])) and rows.parents:
-                if (table := rows.parents[0]).call is None and not self.traced.trace.varies(table):
+            rows = pairs.get(node.outputs[0]) if node.op_type == "Gather" else None
+            for table in rows.parents[:1] if rows else ():
+                if table.call is None and not self.traced.trace.varies(table):
                     weights.setdefault(node.reads[0], table.tensor)
         return {name: partial(as_onnx_array, tensor) for name, tensor in weights.items()}
 

@@ -94,6 +94,28 @@ class LostCalls(Finding):
 
 
 @dataclass(frozen=True)
+class MaskedRows(Finding):
+    """Where a query may see no key, the export gives NaN or else the mean of the values; torch gives zeros."""
+
+    cause = Cause.OPERATOR
+    is_nan: bool
+
+
+@dataclass(frozen=True)
+class Parted(Finding):
+    """The first token at which a decoder's logits differ from its export's."""
+
+    cause = "decoding"
+    step: int  # 0 is the prefill
+    is_padded: bool
+    row: int
+    position: int
+    token: int
+    reference_choice: int  # the likeliest next token
+    candidate_choice: int
+
+
+@dataclass(frozen=True)
 class SurplusCalls(Finding):
     """Torch makes more calls than the model has nodes."""
 

@@ -55,17 +55,24 @@ def _arguments(module: torch.nn.Module, example: Example) -> dict[Path, torch.Te
     return {path: leaf for path, leaf in example.leaves(module).items() if isinstance(leaf, torch.Tensor)}
 
 
-def export(module: torch.nn.Module, examples: Sequence[Example]) -> Any:
-    """Traced on the first example. An axis is dynamic where the examples' lengths differ."""
+def export(module: torch.nn.Module, examples: Sequence[Example], flat: bool = False) -> Any:
+    """Traced on the first example. An axis is dynamic where the examples' lengths differ.
+
+    If it is `flat`, or has to be for the exporter's sake, its inputs and outputs are named by their paths.
+    """
     first = examples[0].copied()
     with torch.no_grad():
         returned = module(*first.args, **first.kwargs)
-    if not has_objects((first.args, first.kwargs, returned)):
+    if not flat and not has_objects((first.args, first.kwargs, returned)):
         return _exported(module, examples)
     inputs = [dotted(path) for path in _arguments(module, examples[0])]
-    outputs = [dotted(("output", *path)) for path, each in results(returned) if isinstance(each, torch.Tensor)]
-    flat = [Example((list(_arguments(module, example).values()),)) for example in examples]
-    return _exported(_Flat(module, examples[0]), flat, input_names=inputs, output_names=outputs)
+    outputs = [
+        dotted(path if flat else ("output", *path))
+        for path, each in results(returned)
+        if isinstance(each, torch.Tensor)
+    ]
+    flattened = [Example((list(_arguments(module, example).values()),)) for example in examples]
+    return _exported(_Flat(module, examples[0]), flattened, input_names=inputs, output_names=outputs)
 
 
 def dotted(path: Path) -> str:

@@ -18,6 +18,12 @@ def verify_export(module: Any, args: Any, model: Any, kwargs: Mapping[str, Any] 
     return sides.module_against_model(module, args, model, kwargs, options)
 
 
+def verify_decoder(module: Any, input_ids: Any, model: Any, steps: int, padded: bool, options: Options) -> Comparison:
+    from compare_tensors.locate.pytorch import decoding
+
+    return decoding.verify_decoder(module, input_ids, model, steps, padded, options)
+
+
 def compare_program(reference: Any, candidate: Any, options: Options) -> Comparison:
     """Either side is the path of a .pt2 archive."""
     from compare_tensors.locate.pytorch import sides

@@ -51,7 +51,7 @@ def _named_inputs(network: Network, arrays: Mapping[Path, np.ndarray]) -> dict[s
     bound: dict[str, Path] = {}
     for value in network.model.proto.graph.input:
         original = next((entry.value for entry in value.metadata_props if entry.key == ORIGINAL_NAME), value.name)
-        path = spellings.get(_spelling(original))
+        path = spellings.get(_spelling(original), spellings.get(_spelling(value.name)))
         if (numbered := _BY_POSITION.fullmatch(original)) and int(numbered[1]) < len(paths):
             path = paths[int(numbered[1])]
         if value.name in network.inputs and path is not None and _fits(network.inputs[value.name], arrays[path]):

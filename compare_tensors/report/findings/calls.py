@@ -68,6 +68,25 @@ def _lost_calls(finding: found.LostCalls) -> Worded:
 
 
 @worded.register
+def _masked_rows(finding: found.MaskedRows) -> Worded:
+    exported = "NaN" if finding.is_nan else "the mean of the values"
+    summary = (
+        f"in rows that are fully masked, as those of left padding are, torch gives zeros and the export {exported}"
+    )
+    return _said(finding, summary, exported=exported)
+
+
+@worded.register
+def _parted(finding: found.Parted) -> Worded:
+    when = (f"step {finding.step}" if finding.step else "the prefill") + " of a left-padded batch" * finding.is_padded
+    where = f"position {finding.position} of row {finding.row} (token {finding.token})"
+    ours, theirs = finding.reference_choice, finding.candidate_choice
+    choice = f"both choose {ours} next" if ours == theirs else f"torch chooses {ours} next, and the export {theirs}"
+    params = {key: value for key, value in vars(finding).items() if key not in ("verified", "proof")}
+    return _said(finding, f"they part at {when}, at {where}; {choice}", **params)
+
+
+@worded.register
 def _surplus_calls(finding: found.SurplusCalls) -> Worded:
     return _said(finding, f"since the last shared tensor torch runs {finding.calls}; the export may lack one")
 
