@@ -59,8 +59,8 @@ class Names:
         present = [name for name in outputs if name != logits]
         if "ids" not in inputs or len(past) not in (0, len(present)) or len(present) not in (0, 2 * layers):
             raise UsageError(
-                f"{network.label}: a decoder takes input_ids and gives logits, here with a cache of {2 * layers} tensors "
-                f"or none; it takes {listed(list(network.inputs))} and gives {listed(outputs)}; {OTHERWISE}"
+                f"{network.label}: a decoder takes input_ids and gives logits, here with a cache of {2 * layers} "
+                f"tensors or none; it takes {listed(list(network.inputs))} and gives {listed(outputs)}; {OTHERWISE}"
             )
         return cls(_in_turn(past), _in_turn(present), logits, inputs)
 
@@ -90,7 +90,8 @@ class Step(torch.nn.Module):
                 f"this {type(decoder).__name__} does not return logits and a cache of keys and values, as Hugging "
                 f"Face's causal language models do; {OTHERWISE}"
             )
-        self.new_cache, self.layers = type(cache), len(held) // 2
+        self.new_cache: Any = type(cache)
+        self.layers = len(held) // 2
         self.empty = [tensor[:1, :, :0].clone() for tensor in held]
         self.names = Names.usual(self.layers)
 

@@ -8,6 +8,7 @@ from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.causes.calls import baking
 from compare_tensors.causes.calls.culprit import explained
 from compare_tensors.core.wording import printable
+from compare_tensors.noise.distance import miss
 from compare_tensors.noise.likeness import same_values
 from compare_tensors.replay.torch_backend import TorchBackend
 from compare_tensors.results import Comparison
@@ -17,10 +18,12 @@ from resize_impl.identification import ResizeCause
 THOROUGH = 12  # culprits for which torch's calls are run again
 
 
-def with_culprits(comparison: Comparison, trials: Sequence[TorchBackend], taken: Sequence[TorchBackend]) -> Comparison:
+def with_culprits(
+    comparison: Comparison, trials: Sequence[TorchBackend], taken: Sequence[TorchBackend], hint_sizes: bool
+) -> Comparison:
     graph = comparison.graph
     assert graph is not None
-    finder = _CallFinder(taken)
+    finder = _CallFinder(taken, hint_sizes)
     culprits = {each.nodes: finder.with_causes(each, at < THOROUGH) for at, each in enumerate(graph.culprits)}
     for trial in trials:
         others = [other for other in taken if other is not trial]
@@ -37,8 +40,8 @@ def with_culprits(comparison: Comparison, trials: Sequence[TorchBackend], taken:
 
 
 class _CallFinder:
-    def __init__(self, taken: Sequence[TorchBackend]) -> None:
-        self.taken, self.network = taken, taken[0].network
+    def __init__(self, taken: Sequence[TorchBackend], hint_sizes: bool) -> None:
+        self.taken, self.network, self.hint_sizes = taken, taken[0].network, hint_sizes
         self.by_name = {node.name: node for node in self.network.nodes}
         self.baked_read = cache(lambda trial: baking.baked_read(trial, [each for each in taken if each is not trial]))
         self.notes: list[str] = []
@@ -48,7 +51,8 @@ class _CallFinder:
             return culprit
         paired = [trial for trial in self.taken if name in trial.pairing.pairs]
         right = [trial for trial in paired if len(self.taken) > 1 and _is_right(trial, name)]
-        trial = next((trial for trial in paired if trial not in right), paired[0])
+        wrong = [trial for trial in paired if trial not in right] or paired
+        trial = max(wrong, key=lambda trial: _error(trial, name)) if len(wrong) > 1 else wrong[0]
         nodes = [self.by_name[node] for node in culprit.nodes if node in self.by_name]
         return self._with_baking(explained(culprit, nodes, trial, name, thorough), name, trial, right)
 
@@ -58,7 +62,8 @@ class _CallFinder:
         proved = {finding.cause for finding in culprit.findings if finding.verified}
         if ResizeCause.SIZE_ROUNDING not in proved and (length := baking.baked_length(trial, right, name)):
             return replace(culprit, findings=(length,))
-        sizes = None if proved and culprit.op_type == "Resize" else baking.baked_size(trial, right)
+        may_be_baked = self.hint_sizes and not (proved and culprit.op_type == "Resize")
+        sizes = baking.baked_size(trial, right) if may_be_baked else None
         if sizes and proved:  # the report shows no hint beside a cause
             self.notes.append(
                 f"At {printable(culprit.nodes[0])}, it is right for {sizes.right} but not for {sizes.wrong}: "
@@ -66,6 +71,11 @@ class _CallFinder:
             )
         hints = [hint for hint in (sizes, baking.suspected_read(trial, name)) if hint]
         return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
+
+
+def _error(trial: TorchBackend, name: str) -> float:
+    own = trial.replayed(name)
+    return 0.0 if own is None else miss(own, as_onnx_array(trial.pairing.pairs[name].tensor)).l2
 
 
 def _is_right(trial: TorchBackend, name: str) -> bool:

@@ -33,10 +33,9 @@ MOST_STEPS = 4096
 
 @dataclass(frozen=True)
 class _Turn:
-    """The prefill, which is step 0, or one step."""
+    """The prefill, or one step."""
 
-    step: int
-    is_padded: bool
+    feeds_padding: bool
     example: Example  # with torch's cache
     outcome: TensorResult | Unchecked
     parted: Parted | None = None
@@ -62,8 +61,8 @@ def verify_decoder(module: Any, input_ids: Any, model: Any, steps: int, padded: 
         if padded and all(turn.ok for turn in turns):
             turns += decoding.turns(*_left_padded(ids[0]), steps)
         with preserved(step, parameters=False) as snapshot:
-            comparison = verify(Reference(step, snapshot), _worth_replaying(turns), backend, options)
-    return _with_turns(comparison, turns, steps)
+            comparison = verify(Reference(step, snapshot), _worth_replaying(turns), backend, options, are_steps=True)
+    return _with_turns(comparison, turns, steps, padded)
 
 
 def _checked_ids(input_ids: Any) -> torch.Tensor:
@@ -124,10 +123,11 @@ class _Decoding:
             name = f"{self.names.logits} at {'padded ' * is_padded}{f'step {step}' if step else 'prefill'}"
             inputs = self.step.inputs(ids, mask, ours)
             ours, example = self._run_torch(inputs, name), Example((), inputs)
+            feeds_padding = is_padded and not (step and self.names.past)
             try:
                 theirs = self._run_model(inputs, theirs)
             except RunError as error:
-                yield _Turn(step, is_padded, example, Unchecked(name, f"the model does not run: {error}"))
+                yield _Turn(feeds_padding, example, Unchecked(name, f"the model does not run: {error}"))
                 return
             logits = as_array(ours[self.names.logits]), theirs[self.names.logits]
             result, place = self._judged(*logits, as_array(mask).astype(bool), name)
@@ -136,7 +136,7 @@ class _Decoding:
                 row, position = place
                 choices = [int(each[row, position - ids.shape[1]].argmax()) for each in logits]
                 parted = Parted(step, is_padded, row, position, int(ids[row, position]), *choices)
-            yield _Turn(step, is_padded, example, result, parted)
+            yield _Turn(feeds_padding, example, result, parted)
             if result.differs:
                 return
             ids = torch.cat([ids, ours[self.names.logits][:, -1:].argmax(-1)], 1)
@@ -182,16 +182,16 @@ def _narrow(precision: str) -> str | None:
 
 
 def _worth_replaying(turns: Sequence[_Turn]) -> list[Example]:
-    """The prefill and the last turn, which is the first to fail if one does; then also the step before it.
+    """The prefill and the last turn, which is the first to fail if one does; then also the one before it.
 
-    A padded prefill is left out if it passes, since the rows of its padding may hold anything.
+    One that passes is left out if its new tokens include padding, whose rows may hold anything.
     """
-    last = len(turns) - 1
-    chosen = sorted({0, last if turns[last].ok else max(last - 1, 0), last})
-    return [turns[at].example for at in chosen if not (turns[at].is_padded and turns[at].step == 0 and turns[at].ok)]
+    usable = [turn for turn in turns if not (turn.ok and turn.feeds_padding)]
+    later = usable[1:][-1 if usable[-1].ok else -2 :]
+    return [turn.example for turn in (usable[0], *later)]
 
 
-def _with_turns(comparison: Comparison, turns: Sequence[_Turn], steps: int) -> Comparison:
+def _with_turns(comparison: Comparison, turns: Sequence[_Turn], steps: int, padded: bool) -> Comparison:
     graph = comparison.graph
     assert graph is not None
     results = tuple(turn.outcome for turn in turns if isinstance(turn.outcome, TensorResult))
@@ -199,7 +199,7 @@ def _with_turns(comparison: Comparison, turns: Sequence[_Turn], steps: int) -> C
     culprits = tuple(_as_in_decoder(each) for each in graph.culprits if not _is_only_in_padding(each))
     notes = comparison.notes
     if all(turn.ok for turn in turns):
-        batches = ", for the prompt and for a left-padded batch" if turns[-1].is_padded else ""
+        batches = ", for the prompt and for a left-padded batch" if padded else ""
         notes = (f"The logits agree at the prefill and at {counted(steps, 'step')} after it{batches}.", *notes)
     return replace(
         comparison,

@@ -29,7 +29,10 @@ def verify(
     options: Options,
     label: str = "torch",
     torch_is_reference: bool = True,
+    are_steps: bool = False,
 ) -> Comparison:
+    """Examples that `are_steps` of a decoder differ in size by their nature, and are not the user's to add to."""
+
     def trial_of(reference: Reference, example: Example, first: TorchBackend | None = None) -> TorchBackend:
         return TorchBackend(reference, example, backend, options, torch_is_reference, first, label)
 
@@ -56,8 +59,9 @@ def verify(
     if options.precision is None and model_precision(network) == "int8":
         options = replace(options, precision="int8")  # torch's side is known not to be quantised alike
     comparison = jobs.against(backend, taken, replace(options, inputs=None, names=None), torch_is_reference)
-    comparison = with_culprits(comparison, trials, taken)
-    if comparison.verdict == "match" and not isinstance(reference.module, Program):  # its branches stay in its graph
+    comparison = with_culprits(comparison, trials, taken, hint_sizes=not are_steps)
+    keeps_branches = isinstance(reference.module, Program)
+    if comparison.verdict == "match" and not (keeps_branches or are_steps):
         notes += filter(None, [baking.untested_read(taken)])
     comparison = _with_unread(_with_ends(comparison, taken, notes), first.reference, options)
     comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
@@ -97,7 +101,7 @@ def _with_ends(comparison: Comparison, trials: Sequence[TorchBackend], notes: Se
     notes = [*notes, *_input_notes(trials)]
     moves = (boundary.moved_outputs(trial.network, trial.traced.results, trial.outputs) for trial in trials)
     if moved := next(filter(None, moves), None):
-        notes.append(f"The outputs are in another order, and were paired by their values: {listed(moved)}.")
+        notes.append(f"The outputs are in another order, and were paired by their values: {listed(moved, width=200)}.")
         graph = replace(graph, trap=Trap.OUTPUT_ORDER)
     only_reference, only_candidate = first.roles(*only)
     return replace(
