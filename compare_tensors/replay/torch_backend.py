@@ -1,6 +1,6 @@
 """A torch module as a side: one set of inputs run through it, with its tensors tied to those of its export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TypeVar
@@ -21,6 +21,7 @@ from compare_tensors.core.tensor import ArrayTensor, Box, Origin, Pair, Tensor, 
 from compare_tensors.core.wording import bracketed, listed
 from compare_tensors.match.pytorch import TorchPairs, boundary, pair_tensors
 from compare_tensors.match.pytorch.weights import namesakes
+from compare_tensors.model.network import Node
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
@@ -144,9 +145,13 @@ class TorchBackend(Backend):
             return self.network.weight(name)
         return self.pairing.values[name] if name in self.pairing.values else self.replayed(name)
 
-    def replayed(self, name: str) -> np.ndarray | None:
-        """What the model makes of torch's tensors there; None if it cannot run on them."""
-        nodes, starts = self.network.upstream([name], self.pairing.pairs.__contains__)
+    def replayed(self, name: str, span: Iterable[Node] = ()) -> np.ndarray | None:
+        """What the model makes of torch's tensors there; None if it cannot run on them.
+
+        All of `span` runs, also a node whose output has a pair, as a finite mask does in an infinite one.
+        """
+        inner = {output for node in span for output in node.outputs}
+        nodes, starts = self.network.upstream([name], lambda each: each in self.pairing.pairs and each not in inner)
         values = {start: self.pairing.values[start] for start in starts if start in self.pairing.values}
         with suppress(RunError):
             for node in nodes:

@@ -8,6 +8,7 @@ from compare_tensors.backends.pytorch.nesting import as_onnx_array
 from compare_tensors.causes.calls import baking
 from compare_tensors.causes.calls.culprit import explained
 from compare_tensors.core.wording import printable
+from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
 from compare_tensors.noise.likeness import same_values
 from compare_tensors.replay.torch_backend import TorchBackend
@@ -50,10 +51,10 @@ class _CallFinder:
         if culprit.replay is None or (name := culprit.replay.name) not in self.network.producer:
             return culprit
         paired = [trial for trial in self.taken if name in trial.pairing.pairs]
-        right = [trial for trial in paired if len(self.taken) > 1 and _is_right(trial, name)]
-        wrong = [trial for trial in paired if trial not in right] or paired
-        trial = max(wrong, key=lambda trial: _error(trial, name)) if len(wrong) > 1 else wrong[0]
         nodes = [self.by_name[node] for node in culprit.nodes if node in self.by_name]
+        right = [trial for trial in paired if len(self.taken) > 1 and _is_right(trial, name, nodes)]
+        wrong = [trial for trial in paired if trial not in right] or paired
+        trial = max(wrong, key=lambda trial: _error(trial, name, nodes)) if len(wrong) > 1 else wrong[0]
         return self._with_baking(explained(culprit, nodes, trial, name, thorough), name, trial, right)
 
     def _with_baking(self, culprit: Culprit, name: str, trial: TorchBackend, right: Sequence[TorchBackend]) -> Culprit:
@@ -73,11 +74,11 @@ class _CallFinder:
         return replace(culprit, findings=tuple(sorted((*hints, *culprit.findings), key=lambda each: not each.verified)))
 
 
-def _error(trial: TorchBackend, name: str) -> float:
-    own = trial.replayed(name)
+def _error(trial: TorchBackend, name: str, nodes: Sequence[Node]) -> float:
+    own = trial.replayed(name, nodes)
     return 0.0 if own is None else miss(own, as_onnx_array(trial.pairing.pairs[name].tensor)).l2
 
 
-def _is_right(trial: TorchBackend, name: str) -> bool:
-    own = trial.replayed(name)
+def _is_right(trial: TorchBackend, name: str, nodes: Sequence[Node]) -> bool:
+    own = trial.replayed(name, nodes)
     return own is not None and same_values(as_onnx_array(trial.pairing.pairs[name].tensor), own)

@@ -42,7 +42,7 @@ def explained(culprit: Culprit, nodes: Sequence[Node], trial: TorchBackend, name
         is_open = not is_known or (is_resize and culprit.op_type != "Resize")
         if is_resize and thorough and (told := _resize_findings(trial, nodes[-1], call)):
             findings = told
-        elif is_open and (found := Reruns(trial, name, span).cause(nodes, call, thorough)):
+        elif is_open and (found := Reruns(trial, name, span, nodes).cause(nodes, call, thorough)):
             call, findings = found[0], [found[1], *(each for each in findings if each.verified and not is_resize)]
         findings = _with_surplus(findings, span, nodes)
         findings = _with_cures(findings, call) if thorough and _is_about_as_long(culprit) else findings

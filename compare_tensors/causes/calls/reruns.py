@@ -37,9 +37,9 @@ Arguments = Mapping[str, object]
 
 
 class Reruns:
-    def __init__(self, trial: TorchBackend, name: str, span: Sequence[Value]) -> None:
+    def __init__(self, trial: TorchBackend, name: str, span: Sequence[Value], nodes: Sequence[Node]) -> None:
         self.trial, self.span, self.target = trial, span, trial.pairing.pairs[name]
-        self.exported, inside = trial.replayed(name), set(span)
+        self.exported, inside = trial.replayed(name, nodes), set(span)
         self.starts = dict.fromkeys(parent for value in span for parent in value.parents if parent not in inside)
 
     def cause(self, nodes: Sequence[Node], likeliest: Call, thorough: bool) -> Found:
