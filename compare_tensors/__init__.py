@@ -6,7 +6,17 @@ from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from compare_tensors.api import Report, assert_close, compare, dump, load, record, repair, verify_export
+    from compare_tensors.api import (
+        Report,
+        assert_close,
+        compare,
+        dump,
+        load,
+        record,
+        repair,
+        verify_decoder,
+        verify_export,
+    )
 
 __all__ = [
     "ReadError",
@@ -18,6 +28,7 @@ __all__ = [
     "load",
     "record",
     "repair",
+    "verify_decoder",
     "verify_export",
 ]
 

@@ -25,7 +25,7 @@ from compare_tensors.results import Comparison
 if TYPE_CHECKING:
     from compare_tensors.report.repair import RepairReport
 
-__all__ = ["Report", "assert_close", "compare", "dump", "load", "record", "repair", "verify_export"]
+__all__ = ["Report", "assert_close", "compare", "dump", "load", "record", "repair", "verify_decoder", "verify_export"]
 
 _PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "drift", "diagnose"}
 
@@ -76,6 +76,21 @@ def verify_export(
         if _drives_runtime(parsed, model):
             from compare_tensors.locate.runtimes.pytorch import verify_export as job
         comparison = _along_model(partial(job, module, args, model, kwargs), parsed)
+    return Report(replace(comparison, sources=sources_of(model, None, options)))
+
+
+def verify_decoder(
+    module: Any, input_ids: Any, model: Any = None, *, steps: int = 4, padded: bool = True, **options: Any
+) -> Report:
+    """Compare a Hugging Face decoder with its export at the prefill and at `steps` steps with the cache.
+
+    With `padded`, the same is then done for a left-padded batch. The export is made here if it is not given.
+    """
+    parsed = resolved(Options.parse(**options))
+    with _needing_torch():
+        from compare_tensors.locate import pytorch
+
+        comparison = _along_model(partial(pytorch.verify_decoder, module, input_ids, model, steps, padded), parsed)
     return Report(replace(comparison, sources=sources_of(model, None, options)))
 
 

@@ -17,6 +17,7 @@ MARGIN = Miss(6.0, 16.0)
 HALF_MARGIN = Miss(1.7, 16.0)
 SUM_ERROR = 0.3  # roundings for each square root of the terms, when a sum is kept in one running total
 LONGEST_TOTAL = {"fp16": 1024, "bf16": 64}  # terms; a longer running total stops growing, so no kernel keeps one
+WINOGRAD_ERROR = 5e-5  # of a channel's RMS; MNN's F(6, 3) convolution leaves up to 8e-5 on ResNet-18
 DITHER = (1.0, 1.0371, 0.8913, 1.2243, 0.7591)
 FP16_SUBNORMAL = 2.0**-24
 APPROXIMATION = Miss(1e-5, 3e-4)  # of a runtime's own exp, erf or tanh

@@ -10,6 +10,7 @@ from compare_tensors.model import operators
 from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon, size
 from compare_tensors.replay import quantized
 from compare_tensors.replay.trace import PairedTensor, Trace
+from compare_tensors.results.run_findings import Scope
 
 TWO_ROUNDINGS = 0.75  # epsilons; any node may add as much
 NOISE_PEAK = 4  # times the RMS that rounding is allowed, which no single value of it reaches
@@ -31,11 +32,22 @@ def held(trace: Trace, paired_tensor: PairedTensor, ours: np.ndarray, theirs: np
         allowed = _in_half(trace, paired_tensor) if added.severity > TWO_ROUNDINGS * epsilon(precision) else None
     else:
         allowed = _among_small_values(trace, paired_tensor, ours, theirs) if added.ok else None
-    if allowed is None:
-        return paired_tensor
+    if allowed is None:  # where the run did not round, a cause can be proved that is far slighter than its rounding
+        is_wide = added.ok and not rounds_in(trace, paired_tensor.name)
+        return replace(paired_tensor, precision="fp32") if is_wide else paired_tensor
     tightened = replace(paired_tensor, allowed=min(NOISE_PEAK * allowed, (added.stats.max_abs or 0) / 2))
     result = trace.judge_replay(ours, tightened)
     return paired_tensor if result.ok else replace(tightened, added=replace(result, reopen=None))
+
+
+def rounds_in(trace: Trace, name: str, scope: Scope | None = None) -> bool:
+    """Whether a run that is narrow only for its products or its weights rounds anything in this span."""
+    narrow = trace.other_side.narrow
+    if (scope := scope or (narrow.scope if narrow else Scope.ALL)) is Scope.ALL:
+        return True
+    nodes = trace.span(name)[0]
+    has_weights = scope is Scope.WEIGHTS and any(not trace.network.fixed.isdisjoint(node.reads) for node in nodes)
+    return has_weights or any(node.op_type in operators.HEAVY for node in nodes)
 
 
 def _in_half(trace: Trace, paired_tensor: PairedTensor) -> float | None:

@@ -20,17 +20,14 @@ from compare_tensors.match.index import sketch
 from compare_tensors.match.layout import LayoutAdapter, Reading
 from compare_tensors.match.names import selected
 from compare_tensors.match.other_side import OtherSide
-from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import coarsest, epsilon
 from compare_tensors.options import Options
 from compare_tensors.replay import own_bound, ties
 from compare_tensors.replay.trace import PairedTensor, Trace, precision_at
 from compare_tensors.results import TensorResult, Unchecked
-from compare_tensors.results.run_findings import Scope
 
 KEPT_FOR_PICTURES = 64 << 20  # bytes of intermediates that differ
-ONE_ROUNDING = 0.15  # epsilons; storing a tensor adds more
 TIE_SLACK = 16  # rounding errors
 SHAPE_REASON = "a shape changed before it, and it cannot run on the new one"
 
@@ -222,8 +219,6 @@ class _Walker:
             accumulated = added
         else:
             accumulated = trace.judge_in_passing(reading.comparable(own), theirs, name, self.precision)
-        if self._stayed_wide(name, added):
-            precision = "fp32"
         return PairedTensor(
             name,
             reading.key,
@@ -236,13 +231,6 @@ class _Walker:
             reshaped=own is None or own.shape != reading.values.shape,
             overflow=largest_overflow(accumulated or added, precision) if name not in self.network.masks else None,
         )
-
-    def _stayed_wide(self, name: str, added: TensorResult) -> bool:
-        """In a run that rounds only for its products, a span without one is as fine as float32 and shows as much."""
-        narrow = self.other_side.narrow
-        if narrow is None or narrow.scope is Scope.ALL or added.severity >= ONE_ROUNDING * epsilon(narrow.precision):
-            return False
-        return added.ok and not any(node.op_type in operators.HEAVY for node in self.trace.span(name)[0])
 
     def _is_tie(self, node: Node, name: str, arguments: list[Value], reading: Reading, precision: str) -> bool:
         if node.op_type not in ties.CHOOSERS:

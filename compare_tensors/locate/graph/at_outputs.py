@@ -19,10 +19,11 @@ def judged(job: Job, options: Options) -> Comparison:
     """The nodes are held to their own noise whatever was asked, so a looser limit never finds more."""
     plain = replace(options, drift=True, min_cosine=None, max_relative_l2=None, max_kl=None, mask=None, slice=None)
     comparison = job(replace(plain, atol=None, rtol=None))
-    assert comparison.graph is not None
     has_limit = options.has_budget or options.tolerance_stated
     if not has_limit and options.mask is None and options.slice is None:
         return comparison
+    if comparison.graph is None:  # a .pt2 program, by its outputs alone
+        return job(replace(options, drift=True))
     if not comparison.graph.outputs:
         if options.tolerance_stated and not options.has_budget and options.mask is None and options.slice is None:
             return job(plain)

@@ -52,7 +52,7 @@ def excuse(trace: Trace, paired_tensor: PairedTensor, span: Span) -> Excuse:
 def _is_rounding(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
     stepped = any(_is_stepped(span, node) for node in span.core)
     if is_float(calm) and not (stepped and is_whole(calm)):
-        bound = span.bound(is_lenient=span.precision in HALF_PRECISIONS)
+        bound = span.bound(is_lenient=True)
         if span.before.l2 < math.inf and bound.admits(span.wanted) and passes(~bound.outside(span.wanted)):
             return True
     if not stepped:

@@ -13,6 +13,7 @@ from compare_tensors.noise.distance import HALF_PRECISIONS, miss, stored_precisi
 from compare_tensors.noise.formats import FP16
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.noise.precision import FP32, PRECISIONS
+from compare_tensors.replay.own_bound import rounds_in
 from compare_tensors.replay.simulation import Rounding, simulated
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace
@@ -67,7 +68,7 @@ def find(trace: Trace) -> NarrowArithmetic | None:
     trials = [trial for span in spans for trial in _trials(span)]
     if proofs := [trial for trial in trials if trial.is_proof]:
         best = min(proofs, key=lambda trial: (round(trial.left / trial.error, 2), ROUNDINGS.index(trial.rounding)))
-        precision, scope = best.rounding.precision, best.rounding.scope
+        precision, scope = best.rounding.precision, _widest(trace, best.rounding.scope)
         # TF32 has fp16's digits and float32's range, and is used only for products.
         rival = "tf32" if precision == FP16.name and scope is Scope.PRODUCTS else ""
         return NarrowArithmetic(role, precision, scope, rival, best.tensor, best.error, best.left)
@@ -76,6 +77,14 @@ def find(trace: Trace) -> NarrowArithmetic | None:
         if len(alike) >= MANY:
             return NarrowArithmetic(role, precision, Scope.ALL, verified=False)
     return None
+
+
+def _widest(trace: Trace, scope: Scope) -> Scope:
+    """A runtime gives the tensors that it is asked for before it rounds them, so its products alone mislead."""
+    others = [each for each in _computed(trace) if each.added and not each.added.identical]
+    others = [each for each in others if not rounds_in(trace, each.name, scope)]
+    inexact = sum(map(_is_inexact, others))
+    return Scope.ALL if inexact >= MANY and 2 * inexact > len(others) else scope
 
 
 def _computed(trace: Trace) -> Iterator[PairedTensor]:

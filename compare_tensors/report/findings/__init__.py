@@ -6,7 +6,16 @@ from compare_tensors.results.findings import Finding, Worded
 
 def worded(finding: Finding) -> Worded:
     # On use, since a comparison that matches should not wait for dozens of records to be defined.
-    from compare_tensors.report.findings import calls, nodes, ports, runs, runtimes, tensors_layout, tensors_values  # noqa: F401
+    from compare_tensors.report.findings import (  # noqa: F401
+        calls,
+        checkpoints,
+        nodes,
+        ports,
+        runs,
+        runtimes,
+        tensors_layout,
+        tensors_values,
+    )
 
     return dispatch.worded(finding)
 
