@@ -24,10 +24,10 @@ def failures(said):
     return [(each["cause"], each["params"]["nodes"]) for each in said["findings"]]
 
 
-@pytest.mark.parametrize(("runtime", "most"), [(sound, 2), (limited(sound, 1), 4)])
-def test_a_correct_runtime_matches_in_few_compilations(runtime, most):
+@pytest.mark.parametrize("runtime", [sound, limited(sound, 1)])
+def test_a_correct_runtime_matches_in_few_compilations(runtime):
     said = driven(residual(20), runtime)
-    assert said["verdict"] == "match" and cost(said) <= most
+    assert said["verdict"] == "match" and cost(said) <= 4
     assert said["graph"]["checked"] == said["graph"]["nodes"] == 80
 
 
@@ -48,7 +48,7 @@ def test_a_fault_is_found_wherever_it_lies(at, outputs, is_fusion):
     model, runtime = (residual(8, at, WEAK), fusing) if is_fusion else (residual(8, at), slipping)
     said = driven(model, limited(runtime, outputs))
     assert blamed(said) == [["weak", "act"] if is_fusion else ["odd"]]
-    assert (said["culprits"][0]["findings"][0]["cause"] == "fusion") == is_fusion
+    assert (said["culprits"][0]["findings"][-1]["cause"] == "fusion") == is_fusion
 
 
 def test_a_fusion_is_found_beside_a_plain_fault():
@@ -115,3 +115,12 @@ def test_nodes_that_crash_only_together_are_named_together():
 def test_a_runtime_that_runs_nothing_is_the_users_to_mend():
     with pytest.raises(ct.UsageError, match=r"one Relu \(division by zero"):
         driven(residual(2), lambda model, feeds: 1 / 0)
+
+
+def test_a_fault_that_needs_large_values_is_found_on_random_inputs():
+    def overflowing(model, feeds):
+        with np.errstate(over="ignore"):
+            return {"y": np.log1p(np.exp(feeds["x"]))}
+
+    said = driven(parsed("[soft] y = Softplus(x)", "float[64,64] x", "float[64,64] y"), overflowing)
+    assert blamed(said) == [["soft"]] and "large values" in said["text"]

@@ -72,6 +72,10 @@ class Ncnn(Driver):
         model, log = with_fixed_inputs(job, copy=True), job.folder / "log"
         flags = [f"{key}={int(typed(self.settings[key]))}" for key in CONVERTER_SETTINGS if key in self.settings]
         self.has_half_weights = "fp16=0" not in flags
+        if any(values.dtype.kind != "f" for values in job.feeds.values()):  # its own random ids would be out of range
+            for at, values in enumerate(job.feeds.values()):
+                np.save(job.folder / f"in{at}.npy", values)
+            flags.append("input=" + ",".join(f"in{at}.npy" for at in range(len(job.feeds))))
         with open(log, "wb") as file:
             command = [str(Path(spec.origin).with_name("pnnx")), model.name, *flags]
             status = subprocess.call(command, cwd=job.folder, stdout=file, stderr=file)

@@ -13,37 +13,43 @@ from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
 from compare_tensors.results.runtimes import OnlyTogether
 
-MOST_CUT = 24  # culprits
+MOST_COMPILATIONS = 40  # after which the remaining culprits stand as they are
 NEAR = 2  # nodes before a culprit that are tried before all of them
 SHOWN_FROM = 0.25  # of the error that was seen
 GROSS = 0.1  # relative L2: any error from here on stands for another shape, a NaN or the like
 
 
-def confirm(cutter: Cutter, run: Run, tensors: Tensors, was_exposed: bool) -> None:
-    """Widens the run's faults that need the nodes before them, and drops those that no piece of the model shows."""
+def confirm(cutter: Cutter, run: Run, tensors: Tensors, was_exposed: bool) -> list[Fault]:
+    """Drops the run's faults that no piece of the model shows. Widens, and returns, those that need other nodes."""
     everything = computing(cutter.network, cutter.network.nodes)
-    alone: set[object] = set()  # signatures
-    kept, dropped, budget = [], [], MOST_CUT
+    last = cutter.runner.compilations + MOST_COMPILATIONS
+    needed: dict[object, list[int]] = {}  # for nodes that are alike, the places among those before them that they need
+    kept, dropped, fused = [], [], []
     for fault in run.faults:
         nodes = computing(cutter.network, run.trace.span(fault.tensor)[0])
         signature = tuple(map(cutter.signature, nodes))
-        if signature in alone or not budget or not nodes or nodes == everything or fault.tensor not in cutter.own:
+        is_settled = needed.get(signature) == [] or nodes in ([], everything) or fault.tensor not in cutter.own
+        if is_settled or cutter.runner.compilations >= last:
             kept.append(fault)
             continue
-        budget -= 1
-        together = _Trial(cutter, fault, tensors).smallest(nodes)
+        earlier = cutter.nearest_first(nodes)
+        guess = [earlier[at] for at in needed.get(signature, ()) if at < len(earlier)]
+        together = _Trial(cutter, fault, tensors).smallest(nodes, guess)
         if together is None:
             dropped.append(fault)
-        elif together == nodes:
-            alone.add(signature)
-            kept.append(fault)
-        else:
-            finding = OnlyTogether(cutter.runner.name, named(together))
-            kept.append(replace(fault, nodes=tuple(together), findings=(finding, *fault.findings), narrowed=False))
+            continue
+        needed[signature] = [at for at, node in enumerate(earlier) if node in together]
+        if together != nodes:
+            findings = [each for each in fault.findings if each.verified]
+            findings.append(OnlyTogether(cutter.runner.name, named(together)))
+            fault = replace(fault, nodes=tuple(together), findings=tuple(findings), narrowed=False)
+            fused.append(fault)
+        kept.append(fault)
     run.faults = kept
     if dropped and was_exposed:
         names = listed([printable(fault.tensor) for fault in dropped])
         run.notes.append(f"{cutter.runner.name} gets {names} wrong only while all its tensors are exposed.")
+    return fused
 
 
 def shows(theirs: Values, ours: Values, errors: Mapping[str, float], masks: set[str]) -> bool:
@@ -59,11 +65,13 @@ class _Trial:
         self.cutter, self.fault, self.tensors = cutter, fault, tensors
         self.outcomes: dict[tuple[Node, ...], bool | None] = {}
 
-    def smallest(self, nodes: list[Node]) -> list[Node] | None:
+    def smallest(self, nodes: list[Node], guess: list[Node]) -> list[Node] | None:
         """The nodes that show the fault, or None if not even all those before it do. What cannot be tried stands."""
         cutter = self.cutter
         if self.outcome(nodes) is not False:
             return nodes
+        if guess and self.shows(guessed := sorted((*nodes, *guess))):
+            return guessed
         if near := cutter.with_context(nodes, self.shows, NEAR):
             return near
         prefix = computing(cutter.network, cutter.before([self.fault.tensor]))

@@ -24,7 +24,6 @@ from compare_tensors.match.names import selected
 from compare_tensors.model.network import Declared, Network
 from compare_tensors.noise.distance import miss
 from compare_tensors.options import Options
-from compare_tensors.results import Finding
 from compare_tensors.results.runtimes import OnlyTogether
 
 PLAINLY_FED_RIGHT = 0.05  # the relative L2 error at the outputs, below which no other way of feeding it is tried
@@ -73,9 +72,7 @@ class Converted:
         )
 
 
-def examine(
-    backend: OnnxBackend, converted: Converted, inputs: Values, options: Options, is_reference: bool
-) -> tuple[Run, list[Finding]]:
+def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options: Options, is_reference: bool) -> Run:
     network, runner, contents = backend.network, converted.runner, converted.contents
     keys = dict.fromkeys((*(port.name for port in (*contents.inputs, *contents.outputs)), *contents.inner))
     stated = stated_pairs(options, {**network.inputs, **network.producer}, keys, is_reference)
@@ -97,10 +94,10 @@ def examine(
     label = f"{converted.label} on {runner.label}"
     observed = Observed(label, network, stored({**inner, **inputs, **ended.values}))
     run = examined(backend, observed, replace(options, names=None), is_reference)
-    findings: list[Finding] = [OnlyTogether(runner.name, ())] if hides_fault(run, outputs.values) else []
+    run.findings += [OnlyTogether(runner.name, ())] if hides_fault(run, outputs.values) else []
     judge_untouched(run, outputs.values)
     _account_for_ends(run, converted, fed, outputs)
-    return run, findings
+    return run
 
 
 def _best_run(

@@ -13,6 +13,7 @@ from compare_tensors.locate.graph import conclude, jobs
 from compare_tensors.locate.graph import repro as dump_repro
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.runtimes import converted, repro
+from compare_tensors.locate.runtimes.drawing import most_telling
 from compare_tensors.locate.runtimes.pieces import Cutter
 from compare_tensors.locate.runtimes.search import search
 from compare_tensors.options import Options
@@ -20,18 +21,23 @@ from compare_tensors.results import Comparison, Finding
 from compare_tensors.results.graph import Repro
 from compare_tensors.results.runtimes import RuntimeUse
 
-InputSets = Sequence[tuple[Values, list[str]]]  # each with notes on it
+InputSets = Sequence[tuple[Values, list[str]]]  # each with a note if it is random
+FOR_A_MATCH = 4  # compilations, at most
 
 
 def on_runner(backend: OnnxBackend, runner: Runner, input_sets: InputSets, options: Options) -> Comparison:
     jobs.check_selection(backend.network, options)
     before, outcomes = runner.compilations, []
     for inputs, notes in input_sets:
-        outcomes.append(search(Cutter(backend, runner, inputs), options))
-        outcomes[-1].run.notes += _fallback_notes(runner, outcomes[-1].remarks) + notes
+        outcome = search(Cutter(backend, runner, inputs), options)
+        outcome.run.notes += notes
+        if notes and options.inputs is None:  # they are random
+            outcome = most_telling(outcome, options, FOR_A_MATCH - (runner.compilations - before))
+        outcome.run.notes += _fallback_notes(runner, outcome.remarks)
+        outcomes.append(outcome)
     use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations - before)
     written = None if options.repro is None else repro.write(outcomes, options.repro, options)
-    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    findings = [failure.finding for outcome in outcomes for failure in outcome.failures]
     return _concluded([outcome.run for outcome in outcomes], findings, use, written, options)
 
 
@@ -39,15 +45,14 @@ def on_converted(
     backend: OnnxBackend, file: converted.Converted, input_sets: InputSets, options: Options, is_reference: bool
 ) -> Comparison:
     jobs.check_selection(backend.network, options)
-    runs, findings, runner = [], [], file.runner
+    runs, runner = [], file.runner
     for inputs, notes in input_sets:
-        run, found = converted.examine(backend, file, inputs, options, is_reference)
+        run = converted.examine(backend, file, inputs, options, is_reference)
         run.notes += _fallback_notes(runner, runner.remarks) + notes
         runs.append(run)
-        findings += found
     use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations)
     written = None if options.repro is None else dump_repro.write(runs, options.repro)
-    return _concluded(runs, findings, use, written, options)
+    return _concluded(runs, [], use, written, options)
 
 
 def _concluded(

@@ -1,5 +1,6 @@
 """The tensors that a runtime gave, examined as a dump of the model."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,10 +27,11 @@ class Observed(Backend):
     network: Network
     tensors: Mapping[str, Tensor]
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # tensors that are our own, and why
+    non_tensors: Values = field(default_factory=dict)  # inputs that are text or sequences
 
     def record(self, inputs: Values) -> Recording:
         openers = {name: partial(self.tensors.__getitem__, name) for name in self.tensors}
-        return Recording(TensorSet(openers, ordered=True), stand_ins=self.stand_ins)
+        return Recording(TensorSet(openers, ordered=True), self.non_tensors, self.stand_ins)
 
     def span(self, name: str, stop: Callable[[str], bool]) -> tuple[list[Node], list[str]]:
         return self.network.upstream([name], stop) if self.stand_ins else ([], [])
@@ -68,7 +70,10 @@ def judge_untouched(run: Run, outputs: Values) -> None:
         elif not (is_array(ours) and is_array(theirs)):
             non_tensors.judge_output(run, name, ours, theirs)
         elif name not in run.unchecked and (paired is None or miss(theirs, paired.tensor.array()).peak):
-            run.tensors[name] = trace.judge(ours, ArrayTensor(theirs), name, precision_of(run))
+            result = trace.judge(ours, ArrayTensor(theirs), name, precision_of(run))
+            exposed = run.tensors.get(name)
+            is_excused = exposed and exposed.ok and result.severity <= exposed.severity < math.inf
+            run.tensors[name] = result.passed() if is_excused and not trace.options.tolerance_stated else result
 
 
 def hides_fault(run: Run, outputs: Values) -> bool:

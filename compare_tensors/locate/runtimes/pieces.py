@@ -16,7 +16,7 @@ from compare_tensors.model.network import Network, Node
 from compare_tensors.results.runtimes import Named
 
 Tensors = Mapping[str, Tensor]
-FEW_NODES = 6  # of which each is worth a compilation to be rid of
+FEW_NODES = 10  # of which each is worth a compilation to be rid of
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Cutter:
 
     def with_context(self, nodes: Sequence[Node], shows: Callable[[list[Node]], bool], most: int) -> list[Node] | None:
         """These nodes and the fewest before them with which something `shows`, that does not with them alone."""
-        earlier = self._nearest_first(nodes)[:most]
+        earlier = self.nearest_first(nodes)[:most]
         too_few, enough = 0, min(1, len(earlier))
         while enough > too_few and not shows(sorted((*nodes, *earlier[:enough]))):
             too_few, enough = enough, min(2 * enough, len(earlier))
@@ -105,12 +105,13 @@ class Cutter:
             middle = (too_few + enough) // 2
             too_few, enough = (too_few, middle) if shows(sorted((*nodes, *earlier[:middle]))) else (middle, enough)
         kept = earlier[:enough]
-        for node in kept[:-1] if enough <= FEW_NODES else ():  # a nearer node on another branch may play no part
-            if shows(sorted((*nodes, *(each for each in kept if each is not node)))):
+        for node in sorted(kept) if 1 < enough <= FEW_NODES else ():  # a node on another branch may play no part
+            is_first = all(self.network.producer.get(name) not in kept for name in node.reads)
+            if is_first and shows(sorted((*nodes, *(each for each in kept if each is not node)))):
                 kept.remove(node)
         return sorted((*nodes, *kept))
 
-    def _nearest_first(self, nodes: Sequence[Node]) -> list[Node]:
+    def nearest_first(self, nodes: Sequence[Node]) -> list[Node]:
         network, found, seen = self.network, list(nodes), {*nodes, *self.avoided}
         for node in found:
             for name in network.data(node):

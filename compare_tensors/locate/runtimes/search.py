@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compare_tensors.backends.runtime import is_array
 from compare_tensors.backends.runtimes.driver import RunFailure
 from compare_tensors.core.tensor import Tensor
 from compare_tensors.locate.graph.examine import Run
+from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.locate.runtimes import exposure
 from compare_tensors.locate.runtimes.confirm import confirm
 from compare_tensors.locate.runtimes.failures import Failure, find_failures
@@ -23,7 +25,6 @@ from compare_tensors.locate.runtimes.pieces import Cutter, Tensors, computing
 from compare_tensors.match.names import selected
 from compare_tensors.model.network import Node
 from compare_tensors.options import Options
-from compare_tensors.results import Finding
 from compare_tensors.results.runtimes import OnlyTogether
 
 MOST_ROUNDS = 40  # of narrowing down; one fault takes about the logarithm of the number of nodes
@@ -34,7 +35,6 @@ class Outcome:
     run: Run
     cutter: Cutter
     failures: list[Failure] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # of the whole run
     remarks: dict[str, Any] = field(default_factory=dict)  # the runtime's own, on the untouched run
 
 
@@ -45,17 +45,20 @@ def search(cutter: Cutter, options: Options) -> Outcome:
         outputs = runner.run(model.path or model.proto, cutter.inputs, cutter.like(network.outputs))
     except RunFailure as failure:
         return _around_failures(cutter, failure, options)
-    remarks, findings = runner.remarks, list[Finding]()
+    remarks = runner.remarks
     exposed = _exposed(cutter)
     run = _Narrowing(cutter, exposed or stored(outputs), exposed, options).settled()
     if exposed and hides_fault(run, outputs):
-        untouched = _Narrowing(cutter, stored(outputs), {}, options).settled()
+        narrow = run.trace.other_side.narrow  # which few tensors would not show again
+        at_precision = replace(options, precision=narrow.precision) if narrow else options
+        untouched = _Narrowing(cutter, stored(outputs), {}, at_precision).settled()
         blamed = {node for fault in run.faults for node in fault.nodes}
         hidden = [fault for fault in untouched.faults if blamed.isdisjoint(fault.nodes)]
         run.faults += hidden
-        findings += [] if hidden else [OnlyTogether(runner.name, ())]
+        if not (hidden or untouched.faults or untouched.trace.ties):
+            run.findings.append(OnlyTogether(runner.name, ()))
     judge_untouched(run, outputs)
-    return Outcome(run, cutter, findings=findings, remarks=remarks)
+    return Outcome(run, cutter, remarks=remarks)
 
 
 def _exposed(cutter: Cutter) -> dict[str, Tensor]:
@@ -80,7 +83,7 @@ def _around_failures(cutter: Cutter, failure: RunFailure, options: Options) -> O
     run = _Narrowing(cutter, tensors, tensors, options).settled()
     wanted = [output for output in network.outputs if selected(output, options)]
     run.give_up(run.trace.other_side.label, dict.fromkeys(wanted, f"{name} does not run the whole model"))
-    return Outcome(run, cutter, failures, [each.finding for each in failures])
+    return Outcome(run, cutter, failures)
 
 
 class _Narrowing:
@@ -109,14 +112,30 @@ class _Narrowing:
                 run, is_diagnosed = self._examined(False), False
         if self.options.diagnose and not is_diagnosed and (run.faults or self._is_suspect(run)):
             run = self._examined(True)
-        confirm(self.cutter, run, self.tensors, was_exposed=bool(self.stops))
+        fused = confirm(self.cutter, run, self.tensors, was_exposed=bool(self.stops))
+        if fused and self.options.diagnose:
+            self._explain_together(run, fused)
         return run
+
+    def _explain_together(self, run: Run, fused: list[Fault]) -> None:
+        """A fused kernel has its own formula, which shows only when its nodes are replayed as one span."""
+        inner = {name for fault in fused for node in fault.nodes for name in node.outputs}
+        inner -= {*self.network.outputs, *(fault.tensor for fault in run.faults)}
+        self.tensors = {name: tensor for name, tensor in self.tensors.items() if name not in inner}
+        causes = {fault.tensor: fault.findings for fault in self._examined(True).faults}
+        for at, fault in enumerate(run.faults):
+            found = [each for each in causes.get(fault.tensor, ()) if each.verified]
+            if found and any(fault is each for each in fused):
+                together = (each for each in fault.findings if isinstance(each, OnlyTogether))
+                run.faults[at] = replace(fault, findings=(*found, *together))
 
     def _examined(self, diagnose: bool) -> Run:
         """Looking for causes in long spans is slow, and is left until they are short."""
         label = f"{self.network.label} on {self.cutter.runner.label}"
         options = replace(self.options, names=None, diagnose=diagnose and self.options.diagnose)
-        run = examined(self.cutter.backend, Observed(label, self.network, dict(self.tensors), self.stand_ins), options)
+        others = {name: value for name, value in self.cutter.inputs.items() if not is_array(value)}
+        observed = Observed(label, self.network, dict(self.tensors), self.stand_ins, others)
+        run = examined(self.cutter.backend, observed, options)
         # A runtime that reuses buffers hands back tensors that the next nodes never read.
         if stale := run.trace.other_side.refused & self.tensors.keys() - {*self.network.outputs, *self.cutter.inputs}:
             self.tried |= stale
