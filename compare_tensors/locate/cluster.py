@@ -17,6 +17,7 @@ from compare_tensors.core import progress
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.locate.checkpoints.links import Conversion, aligned
+from compare_tensors.locate.checkpoints.settings import without_extras
 from compare_tensors.locate.members import Members, Outcome, Worker
 from compare_tensors.match.names import Names
 from compare_tensors.options import Options
@@ -144,7 +145,7 @@ def _opened(job: Job) -> Members:
         raise UsageError(f"a worker cannot read {error}; {SHARED}") from None
     assert isinstance(reference, TensorSet) and isinstance(candidate, TensorSet)
     if job.conversion is not None:
-        reference, candidate = aligned(job.conversion, reference, candidate)
+        reference, candidate = aligned(job.conversion, *without_extras(reference, candidate))
     return Members.of(reference, candidate, replace(job.options, scheduler=None))
 
 

@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 
 import compare_tensors as ct
 from compare_tensors.locate import cluster as cluster_module
+from tests.sets.decoders import converted, decoder, write_gguf
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
 
@@ -43,6 +44,13 @@ def test_the_report_equals_the_local_one(run, client, sides):
     assert spread.stdout == local.stdout and not spread.stderr
     assert json.loads(spread.stdout)["tensors"][7]["findings"][0]["cause"] == "axis-order"
     assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 40
+
+
+def test_workers_apply_the_rules_of_a_conversion(client, tmp_path):
+    save_file(weights := decoder(), tmp_path / "hf.safetensors")
+    sides = tmp_path / "hf.safetensors", write_gguf(tmp_path / "model.gguf", converted(weights))
+    spread = ct.compare(*sides, scheduler=client.scheduler.address)
+    assert spread.ok and spread.to_dict() == ct.compare(*sides).to_dict()
 
 
 def test_it_survives_a_stopped_worker(client, sides, tmp_path):

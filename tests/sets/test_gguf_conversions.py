@@ -87,6 +87,26 @@ def test_experts_are_stacked_in_order(path):
         assert ct.compare(weights, path).verdict == verdict
 
 
+def test_gpt2_stores_its_matrices_transposed(path):
+    weight = WEIGHTS["model.layers.0.self_attn.o_proj.weight"]
+    weights = {"h.0.attn.c_proj.weight": weight, "h.0.attn.bias": np.tril(np.ones((1, 1, 4, 4), "f"))}
+    assert ct.compare(weights, write_gguf(path, {"blk.0.attn_output.weight": weight.T}, "gpt2", "Q4_0")).ok
+    report = ct.compare(weights, write_gguf(path, {"blk.0.attn_output.weight": weight}, "gpt2", "Q4_0"))
+    assert "should be transposed" in str(report)
+
+
+def test_falcon_keeps_each_key_and_value_head_with_its_queries(path):
+    q0, q1, q2, q3, k0, k1, v0, v1 = heads = np.random.default_rng(0).standard_normal((8, 16, 32), np.float32)
+    weights = {"transformer.h.0.self_attention.query_key_value.weight": np.vstack([q0, q1, k0, v0, q2, q3, k1, v1])}
+    assert ct.compare(weights, write_gguf(path, {"blk.0.attn_qkv.weight": np.vstack(heads)}, "falcon")).ok
+
+
+def test_roberta_loses_the_positions_of_its_padding(path):
+    weights = {"roberta.embeddings.position_embeddings.weight": (table := WEIGHTS["lm_head.weight"])}
+    assert ct.compare(weights, write_gguf(path, {"position_embd.weight": table[2:]}, "bert")).ok
+    assert not ct.compare(weights, write_gguf(path, {"position_embd.weight": table[:-2]}, "bert")).ok
+
+
 def test_a_lost_layer_is_named(path):
     report = ct.compare(WEIGHTS, write_gguf(path, converted(decoder(layers=2)))).to_dict()
     assert report["verdict"] == "differ" and len(report["only_reference"]) == 9
@@ -96,6 +116,8 @@ def test_the_configuration_is_compared(path, tmp_path):
     (folder := tmp_path / "hf").mkdir()
     save_file(WEIGHTS, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"rope_parameters": {"rope_theta": 1e5}, "num_attention_heads": 4}))
+    (folder / "eval_results.json").write_text('{"loss": 1.5, "epoch": 2}')
+    save_file({"layers.0.attention.wq.weight": WEIGHTS[KEYS]}, folder / "consolidated.safetensors")
     assert ct.compare(folder, write_gguf(path, converted(WEIGHTS), rope_base=1e5)).ok
     report = ct.compare(folder, write_gguf(path, converted(WEIGHTS), rope_base=1e4))
     assert list(exceptions(report)) == ["config.json:rope_theta"]

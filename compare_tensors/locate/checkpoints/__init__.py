@@ -11,7 +11,7 @@ from compare_tensors.locate.checkpoints.by_value import conversion_by_value
 from compare_tensors.locate.checkpoints.exceptions import Exceptions
 from compare_tensors.locate.checkpoints.links import Conversion, aligned, label
 from compare_tensors.locate.checkpoints.llama_cpp import conversion_to
-from compare_tensors.locate.checkpoints.settings import CONFIG, Settings, gguf_path, read_settings
+from compare_tensors.locate.checkpoints.settings import CONFIG, Settings, gguf_path, read_settings, without_extras
 from compare_tensors.locate.members import Outcome
 from compare_tensors.match.name_map import checked_name_map, wants_auto
 from compare_tensors.match.names import Names, family_of, natural, selected
@@ -32,10 +32,11 @@ class Converted:
 
     @classmethod
     def of(cls, reference: TensorSet, candidate: TensorSet, options: Options) -> "Converted | None":
-        sides, stated = (reference, candidate), checked_name_map(options.names, reference, candidate)
+        sides = without_extras(reference, candidate)
+        stated = checked_name_map(options.names, *sides)
         conversion, settings = _by_llama_cpp(sides, stated)
         if wants_auto(options.names) and not (conversion and _accounts_for_a_side(conversion, sides)):
-            conversion, settings = conversion_by_value(reference, candidate, stated), None
+            conversion, settings = conversion_by_value(*sides, stated), None
         if conversion is not None and options.baseline is not None:
             raise UsageError("--baseline is for computed values; leave it out for a converted checkpoint")
         return None if conversion is None else cls(sides, options, conversion, settings)

@@ -78,7 +78,9 @@ def conversion_to(gguf: TensorSet, source: TensorSet, settings: Settings, is_rev
     if made:
         notes.append(f"Left out, as the converter makes them from the configuration: {listed(made)}.")
     left_out = (made, dropped + trimmed) if is_reversed else (dropped + trimmed, made)
-    return Conversion(tuple(links), left_out, settings.architecture, settings.architecture in KNOWN, notes=tuple(notes))
+    lacks_heads = not settings.heads and settings.architecture in f"{_PERMUTED} {_REGROUPED}".split()
+    is_complete = settings.architecture in KNOWN and not lacks_heads
+    return Conversion(tuple(links), left_out, settings.architecture, is_complete, notes=tuple(notes))
 
 
 def _name_map(architecture: str, side: TensorSet) -> Callable[[str], str | None] | None:
@@ -133,8 +135,9 @@ class _Converter:
 
     def _change(self, name: str, shape: Shape) -> Change | None:
         architecture, heads, key_heads = self.settings.architecture, self.settings.heads, self.settings.key_heads
-        if architecture in _PERMUTED.split() and heads and (found := re.search(r"\.([qk])_proj\.(weight|bias)$", name)):
-            return Interleaved(shape[0] // (heads if found[1] == "q" else key_heads))
+        if architecture in _PERMUTED.split() and heads and re.search(r"\.[qk]_proj\.(weight|bias)$", name):
+            queries = self.sources.get(name.replace(".k_proj.", ".q_proj."))  # a key head is as large as theirs
+            return Interleaved(queries[0] // heads if queries else shape[0] // key_heads)
         if architecture in _PLUS_ONE.split() and name.endswith("norm.weight"):
             return PlusOne()
         if architecture in _REGROUPED.split() and heads and ".query_key_value." in name:

@@ -1,18 +1,19 @@
-"""A GGUF file's hyperparameters, beside those of the config.json that lies with the other checkpoint."""
+"""What lies around a checkpoint's tensors: a GGUF file's hyperparameters, and a Hugging Face folder."""
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from compare_tensors.core.tensor import TensorSet
 from compare_tensors.match.index import readable
-from compare_tensors.readers import gguf
+from compare_tensors.readers import gguf, open_side
 
 CONFIG = "config.json"
+WEIGHTS = ("model.safetensors.index.json", "model.safetensors", "pytorch_model.bin.index.json", "pytorch_model.bin")
 LARGEST_CONFIG = 1 << 24  # bytes
 # Those that the converter copies as they are: its key, after the architecture's name, and Hugging Face's.
 _COPIED = {
@@ -62,6 +63,24 @@ class Settings:
     def _count(self, suffix: str) -> int:
         values = self.config.get(_COPIED[suffix]), self.stored.get(f"{self.architecture}.{suffix}")
         return next((value for value in values if isinstance(value, int) and value > 0), 0)
+
+
+def without_extras(first: TensorSet, second: TensorSet) -> tuple[TensorSet, TensorSet]:
+    """A Hugging Face folder may also hold logs, and the same weights in other formats. Two folders stay whole."""
+    is_folder = [side.origin.format == "folder" and gguf_path(side) is None for side in (first, second)]
+    return (first, second) if all(is_folder) else (_weights(first), _weights(second))
+
+
+def _weights(side: TensorSet) -> TensorSet:
+    """Those that transformers would load."""
+    folder = side.origin.path
+    if side.origin.format != "folder" or folder is None or not os.path.isfile(os.path.join(folder, CONFIG)):
+        return side
+    for name in WEIGHTS:
+        if os.path.isfile(path := os.path.join(folder, name)) and isinstance(weights := open_side(path), TensorSet):
+            notes = (*weights.origin.notes, f"{folder}: the weights are those of {name}")
+            return TensorSet(weights.openers, replace(weights.origin, notes=notes))
+    return side
 
 
 def gguf_path(side: TensorSet) -> str | None:
