@@ -17,6 +17,8 @@ REACH = 16  # epsilons; two tensors that are further apart are not the same one
 LEAST_REACH, MOST_REACH = 1e-3, 0.3
 SHORTEST_ROW = 8  # values; the size of a shorter one is mostly chance
 QUIETEST_ROW = 0.05  # of the median row
+MOST_GAIN = 1.5  # epsilons: three constants, each rounded the same way
+LEAST_FOR_GAIN = 256  # values
 MASKED_SHARE = 0.02  # fewer very negative values than this are outliers, and no mask
 
 
@@ -40,6 +42,15 @@ class Rounding:
         level = epsilon(self.precision) * (1 if self.is_coarse else SINGLE_ROUNDINGS) + grain
         level = max(level, APPROXIMATION.l2) if self.is_foreign else level
         return Miss(level, PEAK * level)
+
+    def is_gain(self, values: np.ndarray, wanted: np.ndarray) -> bool:
+        """Half precision leaves room for a gain of a few percent, but rounding has no direction."""
+        if not self.is_coarse or wanted.size < LEAST_FOR_GAIN or wanted.dtype.kind != "f" or has_masks(wanted):
+            return False
+        scale = _row_sizes(wanted)
+        ours, error = (values / scale).ravel(), ((wanted - values) / scale).ravel()
+        along, size = float(error @ ours), float(ours @ ours)
+        return abs(along) > MOST_GAIN * self.step() * size and along**2 > size * float(error @ error) / 2
 
     def shaken(self, values: np.ndarray, seed: int, grain: float = 0.0) -> np.ndarray:
         return values if is_whole(values) else disturbed(values, self.step(grain), 0.0, seed, masks=True)

@@ -1,5 +1,6 @@
 """A module against its port, in words: each fault once, however many layers have it."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from compare_tensors.core.wording import counted, listed, number, share, shorten
 from compare_tensors.report.findings import pattern_text, worded
 from compare_tensors.report.set_text import unchecked_lines
 from compare_tensors.report.tensor_text import aligned, finding_lines, labelled, values_text, with_tolerance
-from compare_tensors.results import Comparison, Finding
+from compare_tensors.results import Comparison, Finding, TensorResult
 from compare_tensors.results.graph import GraphResult, SourceLine
 from compare_tensors.results.ports import PortCulprit, Slipped
 
@@ -42,6 +43,8 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
 
 
 def _headline(comparison: Comparison, graph: GraphResult, groups: Sequence[Group]) -> str:
+    if graph.trap:
+        return graph.trap
     if groups:
         places = sum(map(len, groups))
         layers = {tuple(re.findall(r"\d+", _module(each))) for group in groups for each in group}
@@ -56,7 +59,7 @@ def _headline(comparison: Comparison, graph: GraphResult, groups: Sequence[Group
     if differing := [result for result in comparison.tensors if result.differs]:
         is_whole = graph.checked == graph.nodes and not comparison.unchecked
         return counted(len(differing), "output differs", "outputs differ") + (
-            ", but no single step is at fault" if is_whole else ""
+            ", although no step that both sides have is at fault" if is_whole else ""
         )
     if graph.lacks_output:
         return "the candidate lacks outputs of the reference; common=True allows that"
@@ -153,7 +156,7 @@ def _joined(*cells: str) -> str:
 
 
 def _outputs(comparison: Comparison, graph: GraphResult, everything: bool) -> list[str]:
-    ranked = sorted(comparison.tensors, key=lambda result: (result.ok, -result.severity))
+    ranked = sorted(comparison.tensors, key=lambda result: (result.ok, -_worst_error(result)))
     shown = ranked[: None if everything else FEW]
     text = values_text if graph.culprits else with_tolerance
     texts = [f"{shortened(result.name)}: {text(result)}" for result in shown]
@@ -161,6 +164,11 @@ def _outputs(comparison: Comparison, graph: GraphResult, everything: bool) -> li
         texts.append(f"and {len(rest):,} more, of which {sum(not result.ok for result in rest):,} differ")
     causes = finding_lines(shown[0].findings) if shown and not graph.culprits else []
     return labelled("Output", *texts) + causes
+
+
+def _worst_error(result: TensorResult) -> float:
+    """Not the relative one: a gradient that is nothing but rounding is wholly wrong."""
+    return result.stats.max_abs or 0.0 if result.stats and math.isfinite(result.severity) else math.inf
 
 
 def _coverage(comparison: Comparison, graph: GraphResult) -> str:

@@ -4,7 +4,7 @@ import operator
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -116,8 +116,9 @@ def _same_state(first: Any, second: Any) -> bool:
 
 def _same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
     """NaN is equal to NaN."""
-    if torch.equal(first, second):
-        return True
+    with suppress(NotImplementedError):  # as for float4
+        if torch.equal(first, second):
+            return True
     return first.is_floating_point() and torch.equal(*(each.ravel().view(torch.uint8) for each in (first, second)))
 
 

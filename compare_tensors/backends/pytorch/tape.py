@@ -184,7 +184,9 @@ class Tape(list[Value]):
 
     def _append(self, step: Step, results: Sequence[torch.Tensor]) -> range:
         varies = step.name not in _READS_ONLY_SHAPE and any(self[value].varies for value in step.inputs)
-        varies |= step.is_backward and not step.is_copy  # a gradient may come from constants alone
+        varies |= (
+            step.is_backward and bool(step.inputs) and not step.is_copy
+        )  # a gradient may come from constants alone
         step.outputs = range(len(self), len(self) + len(results))
         for value in step.inputs:
             self[value].readers.append(step)

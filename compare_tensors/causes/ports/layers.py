@@ -68,7 +68,7 @@ def norm(span: Span) -> Iterator[Proposal]:
             yield Proposal(Slip.NORM, step.outputs[0], only(change), _NORM_KERNELS[step.name], found)
     for start, end in span.stretches(operator.eq):
         last = span.tape[end].step
-        if last is None or last.name not in ("mul", "div") or not span.tape[end].shape:
+        if last is None or last.name not in ("mul", "div") or span.tape[end].shape[-1:] < (2,):
             continue
         earlier = (span.tape[value].step for value in span.before(end))
         small = next((each.args[1] for each in earlier if each and _adds_epsilon(span, each)), None)

@@ -14,6 +14,7 @@ from compare_tensors.causes.ports.fitting import fit
 from compare_tensors.causes.ports.span import Proposal, Span
 from compare_tensors.causes.verification import is_verified
 from compare_tensors.core.wording import listed
+from compare_tensors.match.index import is_uniform
 from compare_tensors.noise.distance import NO_MATCH, Miss
 from compare_tensors.noise.ports import row_miss
 from compare_tensors.replay.tape import REFUSALS, Change
@@ -56,7 +57,12 @@ class Trial(NamedTuple):
 @dataclass(frozen=True)
 class Explanation:
     findings: tuple[Slipped, ...]
-    places: tuple[int, ...]  # a value for each finding
+    place: int  # the value at which the first slip is made
+    changes: Sequence[Change]
+
+    @property
+    def is_single(self) -> bool:
+        return all(finding.is_rival for finding in self.findings[1:])
 
 
 @dataclass
@@ -72,13 +78,20 @@ class Search:
 
     def explain(self, known: Sequence[Slipped] = ()) -> Explanation | None:
         """`known` slips, found in an earlier layer, are tried first."""
+        if is_uniform(self.wanted):  # such as all NaN, which too many changes give
+            return None
         if known and (again := self.again(known)):
             return again
         specific = self._bundles(SPECIFIC)
         if found := self._singles(specific) or self._singles(self._bundles(GENERAL)):
             return self._explanation(found, are_rivals=True)
         helping = sorted(
-            (each for each in self._failed if each.miss.l2 < HELPS * self.before.l2), key=lambda t: t.miss.l2
+            (
+                each
+                for each in self._failed
+                if each.miss.l2 < HELPS * self.before.l2 and each.proposals[0].slip is not Slip.CONSTANT
+            ),
+            key=lambda t: t.miss.l2,
         )
         for first in helping[:FIRSTS_TRIED]:
             others = [bundles for bundles in specific if bundles[0][0].slip != first.proposals[0].slip]
@@ -156,7 +169,9 @@ class Search:
                 after=trial.miss.l2,
             )
             findings.append(replace(finding, is_rival=are_rivals and bool(findings)))
-        return Explanation(tuple(findings), tuple(trial.proposals[0].value for trial in trials))
+        return Explanation(
+            tuple(findings), trials[0].proposals[0].value, changes_of(trials[:1] if are_rivals else trials)
+        )
 
 
 def repeated(span: Span, known: Sequence[Slipped]) -> Iterator[list[Trial]]:

@@ -81,10 +81,14 @@ class Span:
         while pending and len(found) < LONGEST_STRETCH:
             step = self.tape[pending.pop(0)].step
             inputs = step.inputs if step and not step.is_product else ()
-            news = [each for each in inputs if self.tape[each].is_activation and each not in found]
+            news = [each for each in inputs if self._is_signal(each) and each not in found]
             found += news
             pending += news
-        return found
+        return [each for each in found if self.tape[each].is_activation]
+
+    def _is_signal(self, value: int) -> bool:
+        about = self.tape[value]
+        return about.is_activation or (about.varies and about.dtype.is_complex)
 
     def stretches(self, fits: Callable[[tuple[int, ...], tuple[int, ...]], bool]) -> Iterator[tuple[int, int]]:
         """Each value, with each of those `before` it whose shape fits."""

@@ -114,12 +114,12 @@ def _is_faithful(ours: Replayed, walk: Walk) -> bool:
         with torch.no_grad(), torch._C._DisableAutocast():
             misses = [
                 row_miss(replayer.array(value), as_numbers(tensor))
-                for value, tensor in ours.taped.values()
-                if value in walk.outputs
+                for name, (value, tensor) in ours.taped.items()
+                if value in walk.outputs and not name.endswith(gradients.SUFFIX)
             ]
     except REFUSALS:
         return False
-    return misses[0].l2 <= walk.rounding.reach() if misses else True
+    return all(each.l2 <= walk.rounding.reach() for each in misses)
 
 
 def _steps(walk: Walk) -> list[Step]:

@@ -70,7 +70,7 @@ def _culprit(fault: Fault, walk: Walk, replay: TensorResult, role: str) -> PortC
     steps = _working_steps(walk.tape, fault.span)
     slips = fault.explanation.findings if fault.explanation else ()
     if fault.explanation:
-        steps = [step for value in fault.explanation.places[:1] if (step := walk.tape[value].step)]
+        steps = _steps(walk.tape, [fault.explanation.place])
     ours = _source(steps[0], steps)
     theirs = _their_source(fault, walk.other, slips[0].slip if slips else None)
     in_candidate, in_reference = (theirs, ours) if role == "candidate" else (ours, theirs)

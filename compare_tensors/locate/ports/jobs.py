@@ -16,6 +16,7 @@ from compare_tensors.backends.pytorch.examples import Example, examples_of
 from compare_tensors.backends.pytorch.nesting import tensors
 from compare_tensors.backends.pytorch.recording import submodule_outputs
 from compare_tensors.backends.pytorch.runnable import Outputs, Runnable, Sequel
+from compare_tensors.backends.pytorch.state import preserved
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import is_path
 from compare_tensors.core.tensor import Tensor, TensorSet
@@ -31,6 +32,7 @@ from compare_tensors.options import MODEL_OPTIONS, Options
 from compare_tensors.readers.memory import as_side
 from compare_tensors.replay.tape import KEPT, Replayer, as_numbers
 from compare_tensors.results import Comparison
+from compare_tensors.results.graph import Trap
 from compare_tensors.results.ports import PortCulprit, Slip, Slipped
 
 _PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -42,6 +44,8 @@ _NOT_FOR_PORTS = (
     "slice",
     "transpose",
     "scheduler",
+    "only",
+    "exclude",
 )
 
 
@@ -158,6 +162,10 @@ def _against_dump(side: Runnable, example: Example, other: Other, label: str, op
 def _two_modules(reference: Runnable, candidate: Runnable, example: Example, options: Options) -> Comparison:
     forward = _Modules(reference, candidate, example, options)
     comparison = _or_without_first_token(forward.follow, example, forward.other, candidate.role)
+    if comparison.verdict == "differ" and (
+        trapped := _in_training(comparison, [reference, candidate], example, options)
+    ):
+        return trapped
     if not options.backward:
         return comparison
     if comparison.verdict == "differ":
@@ -169,6 +177,24 @@ def _two_modules(reference: Runnable, candidate: Runnable, example: Example, opt
     sequels, unpaired = gradients.sequels([reference, candidate], example, names)
     comparison = _Modules(reference, candidate, example, options, sequels).follow(example)
     return replace(comparison, unchecked=(*comparison.unchecked, *unpaired))
+
+
+def _in_training(
+    comparison: Comparison, sides: Sequence[Runnable], example: Example, options: Options
+) -> Comparison | None:
+    """If dropout or a batch's statistics are all that is wrong."""
+    roles = [side.role for side in sides if any(part.training for part in side.module.modules())]
+    if not roles or comparison.graph is None or all(result.ok for result in comparison.tensors):
+        return None
+    with preserved(sides[0].module, parameters=False), preserved(sides[1].module, parameters=False):
+        for side in sides:
+            side.module.eval()
+        ours, theirs = (side.run(example) for side in sides)
+    pairs = outputs.paired(ours, theirs).items()
+    if not all(outputs.compared(name, ours[name], theirs[other], other, options).ok for name, other in pairs):
+        return None
+    graph = replace(comparison.graph, culprits=(), steps=(), trap=Trap.ONLY_TRAINING)
+    return replace(comparison, graph=graph, notes=(f"Call .eval() on the {' and the '.join(roles)}.",))
 
 
 @dataclass
@@ -231,16 +257,18 @@ def _or_without_first_token(
     follow: Callable[[Example], Comparison], example: Example, other: Other, role: str
 ) -> Comparison:
     """A tokenizer that adds no BOS token leaves every tensor one token short, and nothing pairs."""
-    comparison = follow(example)
     given = list(tensors((example.args, example.kwargs)).values())
     length = next((each.shape[-1] for each in given if each.ndim and not each.is_floating_point()), 0)
-    if length < 2 or comparison.graph is None or comparison.graph.checked * 2 > comparison.graph.nodes:
-        return comparison
-    if not any(length - 1 in entry.shape for entry in other.index.entries):
-        return comparison
-    shorter = example.copied({id(each): each[..., 1:] for each in given if each.shape[-1:] == (length,)})
-    again = follow(shorter)
-    if again.graph is None or not again.graph.steps or not all(result.ok for result in again.tensors):
-        return comparison
-    culprit = PortCulprit(nodes=("input",), op_type="Input", findings=(Slipped(slip=Slip.FIRST_TOKEN, role=role),))
-    return replace(again, graph=replace(again.graph, culprits=(culprit, *again.graph.culprits)))
+    shorter, whole = (sum(count in entry.shape[:-1] for entry in other.index.entries) for count in (length - 1, length))
+    if length > 2 and shorter > whole:
+        found = follow(example.copied({id(each): each[..., 1:] for each in given if each.shape[-1:] == (length,)}))
+        if (
+            found.graph
+            and any(not step.culprit for step in found.graph.steps)
+            and all(each.stats for each in found.tensors)
+        ):
+            culprit = PortCulprit(
+                nodes=("input",), op_type="Input", findings=(Slipped(slip=Slip.FIRST_TOKEN, role=role),)
+            )
+            return replace(found, graph=replace(found.graph, culprits=(culprit, *found.graph.culprits)))
+    return follow(example)

@@ -40,7 +40,7 @@ def _distance(ours: torch.Tensor, theirs: torch.Tensor) -> float:
 
 def is_optional(name: str, theirs: Mapping[str, object]) -> bool:
     """A port that returns one tensor, or keeps its cache to itself, does not lack the reference's other outputs."""
-    return len(theirs) == 1 or "past_key_values" in name
+    return len(theirs) == 1 or any(word in name.lower() for word in ("cache", "past_key_values"))
 
 
 def compared(

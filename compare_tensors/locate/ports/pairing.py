@@ -25,6 +25,7 @@ class Pair(NamedTuple):
     partner: Partner
     theirs: np.ndarray  # in our layout
     miss: Miss
+    is_gain: bool
 
 
 class Pairing:
@@ -45,7 +46,7 @@ class Pairing:
 
     def measured(self, value: int, ours: np.ndarray, partner: Partner) -> Pair:
         theirs = partner.read(ours.shape)
-        return Pair(value, partner, theirs, row_miss(ours, theirs))
+        return Pair(value, partner, theirs, row_miss(ours, theirs), self.rounding.is_gain(ours, theirs))
 
     def find(self, value: int, ours: np.ndarray, changes: Sequence[Change] = ()) -> Pair | None:
         if has_masks(ours):
@@ -65,7 +66,7 @@ class Pairing:
     def is_noise(self, pair: Pair, changes: Sequence[Change] = ()) -> bool:
         if is_within(pair.miss, self.rounding.floor(pair.partner.entry.grain)):
             return True
-        return math.isfinite(pair.miss.l2) and is_within(pair.miss, self.bound(pair, changes))
+        return math.isfinite(pair.miss.l2) and not pair.is_gain and is_within(pair.miss, self.bound(pair, changes))
 
     def bound(self, pair: Pair, changes: Sequence[Change] = ()) -> Miss:
         span, grain = self.replayer.span(pair.value), pair.partner.entry.grain

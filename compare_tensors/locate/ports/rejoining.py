@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import torch
 
+from compare_tensors.backends.pytorch.tape import Step
 from compare_tensors.causes.verification import LEAST_GAIN
 from compare_tensors.locate.ports.pairing import Pair, Pairing
 from compare_tensors.match.ports.index import Entry, Partner, ranked
@@ -114,18 +115,16 @@ class Rejoining:
             if value != start and (step := about.step):
                 steps -= not step.is_copy
                 others = (each for each in step.inputs if each not in reached)
-                if not telling.isdisjoint(step.inputs) or any(
-                    self._is_particular(each, step.is_product) for each in others
-                ):
+                if not telling.isdisjoint(step.inputs) or any(self._is_particular(each, step) for each in others):
                     telling.add(value)
             for reader in about.readers:
                 for each in reader.outputs:
                     heapq.heappush(pending, each)
         return list(reached)[1:], {value for value in telling if self.tape[value].is_activation}
 
-    def _is_particular(self, value: int, is_operand: bool) -> bool:
-        if is_operand or self.tape[value].is_activation:
-            return True
+    def _is_particular(self, value: int, reader: Step) -> bool:
+        if reader.is_product or self.tape[value].is_activation:
+            return reader.name != "mul"  # a gate times its sigmoid is among the other side's tensors in any case
         weight = self.tape[self.tape.origin(value)]
         if weight.given is None or not weight.name or not weight.given.numel():
             return False

@@ -7,7 +7,7 @@ import bisect
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -19,9 +19,10 @@ from compare_tensors.locate.ports.pairing import Pair, Pairing
 from compare_tensors.locate.ports.rejoining import ALIKE, Rejoining
 from compare_tensors.match.ports.index import Entry, Partner, ranked
 from compare_tensors.noise.ports import Rounding
-from compare_tensors.replay.tape import REFUSALS, Replayer
+from compare_tensors.replay.tape import REFUSALS, Replayer, as_numbers
 
 PATIENCE = 100  # values without a pair, about a transformer's layer, after which a fault is looked for
+ONE_PART = 3  # matrix products, as in attention; a span with more may well hold several faults
 SEARCHES = 3  # faults after which one that had no cause in an earlier layer is not searched again
 
 
@@ -32,7 +33,6 @@ class Fault:
     span: Sequence[int]  # the values that no pair has vouched for
     their_span: Sequence[int]
     explanation: Explanation | None
-    is_rejoined: bool = True  # or else it is only known to lie somewhere before an output
 
 
 @dataclass
@@ -61,6 +61,7 @@ class Walk:
         self._needed = set(needed)
         self._rejoining = Rejoining(self.pairing, self._needed, self.other.is_ordered)
         self._open: dict[int, None] = {}
+        self._doubtful: set[int] = set()  # values that an unexplained fault may have spoilt
         self._known: dict[object, Fault] = {}  # by their sites
         self._unshared: set[object] = set()  # sites within the span of a fault, which the other side did not have
 
@@ -122,7 +123,25 @@ class Walk:
         self.pairing.take(pair)
 
     def _accept(self, fault: Fault) -> None:
-        self.faults.append(fault)
+        """A value within the span may be read after it too, as a residual is, and must not be blamed again."""
+        span = self.replayer.span(fault.pair.value)
+        inner = set(span)
+        escaping = {
+            value
+            for value in fault.span[:-1]
+            if self.tape[value].is_activation
+            and any(
+                each in self._needed and each not in inner for step in self.tape[value].readers for each in step.outputs
+            )
+        }
+        if fault.explanation:
+            trial = self.replayer.trial(span, fault.explanation.changes) if escaping else ()
+            for value, values in [(value, as_numbers(tensor)) for value, tensor in trial if value in escaping]:
+                self.replayer.take(value, values.copy, values)
+        if fault.explanation or self._doubtful.isdisjoint(span):
+            self.faults.append(fault)
+        if not fault.explanation:
+            self._doubtful |= escaping
         site = self._site(fault.pair.value)
         if fault.explanation or site not in self._known:
             self._known[site] = fault
@@ -153,10 +172,11 @@ class Walk:
         values.sort(key=lambda value: self._site(value) in self._unshared and self._site(value) not in self._known)
         output = self._output(latest, is_last)
         confirmed = self._rejoining.confirmed(values)
-        if confirmed and (fault := self._explained(confirmed)).explanation:
-            return fault
-        if confirmed and self._site(confirmed.value) in self._known:
-            return fault
+        fault = None
+        if confirmed and self._products(self.replayer.span(confirmed.value)) <= ONE_PART:
+            fault = self._explained(confirmed)
+            if self._site(confirmed.value) in self._known or (fault.explanation and fault.explanation.is_single):
+                return fault
         # Where the next span has a fault too, only a cause can show that a guess is right.
         end = confirmed or output
         earlier = sorted(set(values) & set(self.replayer.span(end.value)[:-1])) if end else sorted(values)
@@ -164,12 +184,10 @@ class Walk:
             if not self.pairing.is_noise(guess) and (guessed := self._explained(guess)).explanation:
                 return guessed
         if confirmed or output is None:
-            return fault if confirmed else None
+            return fault or (self._explained(confirmed) if confirmed else None)
         fault = self._explained(output)
-        is_output = self.outputs[output.value] is not None or not output.partner.distance >= ALIKE
-        if fault.explanation or not is_output:
-            return fault if fault.explanation else None
-        return replace(fault, is_rejoined=False)
+        is_output = self.outputs[output.value] is not None or output.partner.distance < ALIKE
+        return fault if fault.explanation or is_output else None
 
     def _output(self, latest: int, is_last: bool) -> Pair | None:
         """An output that does not pair. A dump does not say which tensors are outputs, so it is the likest."""
