@@ -11,6 +11,7 @@ from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.noise import copies
 from compare_tensors.noise.default import DefaultRule, Judgement
+from compare_tensors.noise.negligible import MOST_AT_ONCE, is_negligible
 from compare_tensors.noise.quantized import judge_quantized
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
@@ -79,11 +80,23 @@ def plainly_matches(pair: Pair, options: Options) -> bool:
     """True only where `judge` says match. It takes no statistics, and may say False of a match that needs them."""
     if pair.reference.shape != pair.candidate.shape:
         return False
+    if _settled_at_once(pair, options):
+        return True
     if (tolerance := _fixed_tolerance(pair, options)) is not None:
         return passes(pair, tolerance)
     with np.errstate(all="ignore"):
         rule = DefaultRule(pair, options.precision)
         return passes(pair, _for_ids(pair, options)) if copies.holds_ids(rule) else rule.plainly_matches()
+
+
+def _settled_at_once(pair: Pair, options: Options) -> bool:
+    reference, candidate = pair.reference, pair.candidate
+    if not (type(reference) is type(candidate) is ArrayTensor and reference.values.size <= MOST_AT_ONCE):
+        return False
+    r, c = reference.values, candidate.values
+    if r.dtype == c.dtype and r.tobytes() == c.tobytes():
+        return True
+    return not options.tolerance_stated and is_negligible(r, c, options.precision)
 
 
 def choose_tolerance(pair: Pair, options: Options) -> Tolerance:

@@ -10,8 +10,9 @@ from compare_tensors.core.stats import Stats, measure, passes
 from compare_tensors.core.tensor import Pair
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.noise.error import Excess, MeasuredError
-from compare_tensors.noise.limits import LEAST_BIAS, NoiseLimits, least_spread
+from compare_tensors.noise.limits import NoiseLimits
 from compare_tensors.noise.masks import HUGE
+from compare_tensors.noise.negligible import negligible_terms
 from compare_tensors.noise.precision import FP32, PRECISIONS, Precision, fits, grain, stored_precision, with_digits
 from compare_tensors.noise.sample import PairSample
 from compare_tensors.noise.slices import SliceTotals
@@ -20,7 +21,6 @@ from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 ARITHMETIC = ("fp32", "fp16", "bf16")  # that a run may have used, whatever it stored; TF32 rounds as fp16 does
 GROSS = 0.3  # relative error; beyond the drift of every precision
-NOISE_TAIL = 8  # times the upper quartile of the errors, which normal noise never reaches
 OVER_BASELINE = 2  # times the baseline's error
 FEW_VALUES = 32  # the error of fewer varies too much between two correct runs to be a yardstick
 SHARED_BY_BASELINE = 0.5  # of a structure
@@ -61,16 +61,7 @@ class DefaultRule:
         """A tolerance within which no error has structure that counts; None if the sample is not within it."""
         sample, precision = self.sample, self.precision
         errors = np.abs(sample.error[sample.counted])
-        low, middle, high = sample.size_at(0.25), sample.size_at(0.5), sample.size_at(0.75)
-        tenth_of_spread = 0.1 * (high - low) / middle if middle else 0.0
-        rtol = min(LEAST_BIAS * precision.unit, max(least_spread(precision) / 2, tenth_of_spread, precision.roundoff))
-        atol = min(rtol, LEAST_BIAS * FP32.unit) * low
-        # Where most are equal, the rest may have been rounded the other way.
-        if 2 * np.count_nonzero(errors) < errors.size:
-            rtol = max(rtol, precision.epsilon * (1 + precision.epsilon))
-        if errors.size:
-            quartile = 3 * (errors.size - 1) // 4
-            atol = min(atol, NOISE_TAIL * float(np.partition(errors, quartile)[quartile]))
+        atol, rtol = negligible_terms(precision, sample.sizes, errors)
         tolerance = Tolerance(atol + self._grain, rtol, f"{precision.name} default")
         if (errors > tolerance.atol + rtol * np.abs(sample.reference[sample.counted])).any():
             return None
