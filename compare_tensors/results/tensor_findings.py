@@ -31,6 +31,7 @@ class Passes(Proof):
     before: float | None  # the largest error; None if the shapes differed or it was not finite
     after: float
     is_undone: bool  # or else some step was done to the side that lacked it
+    is_of_all: bool = True  # or else of all but the values that a later finding sets aside
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class TooFewDigits(Finding):
 class TensorFinding(Finding):
     explained: float | None = None  # a hint's share of the squared error
     passes_as: CoarserRun | None = None  # of a hint: the verdict's own, whose flags are known to pass
+    once_padded: "CutShort | None" = None  # the short buffer that has to be filled up before it can be undone
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,7 @@ class Flipped(TensorFinding):
     axes: Shape
     length: int  # of the first of them
     undone_on: Role
+    turn: Literal["clockwise", "anticlockwise"] | None = None  # of the candidate, with the transpose before it
 
 
 @dataclass(frozen=True)
@@ -200,6 +203,7 @@ class Normalisation:
     divides_by_255: bool
     is_reversed: bool  # the statistics are in the order BGR
     side: Role = "candidate"
+    is_on_both: bool = False  # the other side has it too, in the right order
 
 
 @dataclass(frozen=True)
@@ -324,6 +328,15 @@ class OneLevelApart(TensorFinding):
 
 
 @dataclass(frozen=True)
+class WithinALevel(TensorFinding):
+    """This side holds bytes, perhaps normalised, and no value is more than one level from the other side's."""
+
+    cause = Cause.ROUNDING
+    side: Role
+    share: float  # of the values that are nearer to another level
+
+
+@dataclass(frozen=True)
 class WrongDtype(TensorFinding):
     """Bytes of the type `dtype` were read as `read_as`, and give the first `count` values of the shape `shape`."""
 
@@ -352,10 +365,31 @@ class Unwritten(TensorFinding):
 
 
 @dataclass(frozen=True)
+class CutShort(TensorFinding):
+    """This side holds the first `count` values of a buffer of the shape `shape`."""
+
+    cause = Cause.UNWRITTEN
+    side: Role
+    count: int
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Strays(TensorFinding):
+    """A few values that the other findings leave out."""
+
+    cause = "stray"
+    indices: tuple[Shape, ...]
+    nonfinite: int  # of them
+
+
+@dataclass(frozen=True)
 class WrongBorder(TensorFinding):
     cause = Cause.BORDER
     widths: Margins
     share: float  # of the values that lie in it
+    ratio: float | None = None  # of the candidate to the reference at the outermost edges, if that says most
+    is_exact: bool = False  # the ratio
 
 
 @dataclass(frozen=True)
@@ -418,3 +452,4 @@ class ErrorTraits(ErrorPattern):
     relation: Literal["unrelated", "function", "proportional", "independent"] | None = None  # to the value
     ratio: float = 0.0  # of the error to the value, where they are proportional
     trends: tuple[tuple[int, bool], ...] = ()  # axes along which it changes, and whether it grows
+    follows: int | None = None  # the one axis along which its size changes, in any way

@@ -87,7 +87,7 @@ LOOKALIKES = {
     "unwritten: next to nothing is right": (maps, put(maps.ravel(), np.s_[3:], 0).reshape(maps.shape)),
     "unwritten: only zeros agree": (put(maps, 0, 0), maps * 0),
     "border: one value on an edge": (maps, put(maps, (0, 1, 0, 5), 9)),
-    "border: and the middle": (maps, put(framed(maps, 1, other), (0, 1, 9, 9), 9)),
+    "border: and the middle": (maps, put(framed(maps, 1, other), np.s_[0, 1, 8:11, 8:11], 9)),
     "border: nothing inside": (framed(maps * 0, 1, maps), framed(maps * 0, 1, other)),
     "slice: a blob in one channel": (maps, put(maps, np.s_[0, 1, 5:8, 5:8], other[0, 0, :3, :3])),
     "slice: the rest is empty": (put(maps * 0, np.s_[:, 2], maps[:, 2]), put(maps * 0, np.s_[:, 2], other[:, 2])),

@@ -1,5 +1,8 @@
 """Readers against files that torch and Polygraphy wrote."""
 
+import argparse
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -84,3 +87,51 @@ def test_polygraphy(tmp_path):
     assert found == {"y": 1, "iteration1/y": 2, "runner1/y": 3}
     save_json([{"a": X, "b": X.numpy()}], str(tmp_path / "in.json"))
     assert ct.compare(tmp_path / "in.json", {"a": X, "b": X}, exact=True).ok
+
+
+class Config:
+    def __init__(self):
+        self.width = 3
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_training_checkpoint(tmp_path, protocol):
+    weights = torch.nn.Linear(3, 2).state_dict()
+    others = {"t": X.T[1:], "bf": X.bfloat16(), "f8": X.to(torch.float8_e5m2), "p": torch.nn.Parameter(X)}
+    plain = {"model": weights, **others, "best": np.float64(0.3), "history": np.float32([[1, 2], [3, 4]]).T}
+    args = argparse.Namespace(lr=0.1, data=Path("data"), device=torch.device("cpu"))
+    torch.save(plain | {"args": args}, path := tmp_path / "a.pt", pickle_protocol=protocol)
+    assert ct.compare(plain | {"args": {"lr": 0.1}}, path, exact=True).ok
+    torch.save(plain | {"config": Config()}, path, pickle_protocol=protocol)
+    report = ct.compare(path, path).to_dict()
+    assert report["verdict"] == "incomplete" and "Config" in report["unchecked"][0]["reason"]
+
+
+def test_the_old_format_with_a_new_protocol_is_named(tmp_path):
+    torch.save(X, path := tmp_path / "a.bin", pickle_protocol=4, _use_new_zipfile_serialization=False)
+    with pytest.raises(ct.ReadError, match="protocol"):
+        ct.load(path)
+
+
+def test_a_dtensor_opens_with_no_process_group(tmp_path):
+    from torch import distributed
+    from torch.distributed.tensor import DeviceMesh, DTensor, Shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        torch.save({"w": DTensor.from_local(X, DeviceMesh("cpu", [0, 1]), [Shard(0)])}, path := tmp_path / "a.pt")
+    finally:
+        distributed.destroy_process_group()
+    report = ct.compare({"w": X}, path)
+    assert report.ok and "shard" in str(report)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(), (5,), (2, 3, 4), (2, 40, 30)])
+def test_what_torch_prints(tmp_path, dtype, shape):
+    for power in range(-4, 4):
+        values = (torch.randn(shape, generator=torch.Generator().manual_seed(power + 4)) * 10.0**power).to(dtype)
+        (path := tmp_path / "a.txt").write_text(str(values.requires_grad_() * 1))
+        assert ct.compare(values, path).to_dict()["verdict"] != "differ"
+        assert not ct.compare(values * -2, path).ok

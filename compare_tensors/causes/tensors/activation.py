@@ -23,6 +23,9 @@ from compare_tensors.results.tensor_findings import Activated, ActivationName, R
 
 Function = Callable[[np.ndarray], np.ndarray]
 
+_BETTER = 2  # times, in RMS error; noise does not favour one curve over another by so much
+_MUCH_LESS = 0.1  # of a squared error, which an activation that is worth trying leaves
+
 
 @dataclass(frozen=True)
 class _Activation:
@@ -176,7 +179,10 @@ def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float
         result = function(x)
         left = unexplained(result, y)
         # A scale or an offset may follow it, so a straight line is enough.
-        fits = left < 0.1 * before or (left < 0.1 and np.square(result - y).sum() < 0.1 * error_before)
+        is_nearer = left < _MUCH_LESS and np.square(result - y).sum() < _MUCH_LESS * error_before
+        fits = left < _MUCH_LESS * before or is_nearer
+        if name == "tanh" and _is_another_sigmoid(x, y, left):
+            continue
         if fits and (inverse or (cuts_enough(x, y, result) and np.count_nonzero(x < 0) > 1)):
             yield _elementwise(name, function), 1.0
         if inverse and left > 1e-9 and -1 <= y.min() <= y.max() <= 1:
@@ -185,6 +191,13 @@ def _value_by_value(case: Case, role: Role) -> Iterator[tuple[_Activation, float
                 scale = float(dot(x[inside], inner[inside]) / dot(x[inside], x[inside]))
                 if 0 < abs(scale) < math.inf:
                     yield _elementwise(name, function), scale
+
+
+def _is_another_sigmoid(x: np.ndarray, y: np.ndarray, left_by_tanh: float) -> bool:
+    """Near zero these all start as tanh does, and one may pass for it; what fits clearly better is no tanh."""
+    rivals = np.sin(x), np.arctan(x), x / np.sqrt(1 + x * x), np.arcsinh(x)
+    left = rms(np.tanh(x) - y)
+    return any(rms(each - y) < left / _BETTER or unexplained(each, y) < left_by_tanh / _BETTER**2 for each in rivals)
 
 
 def _along_rows(case: Case, role: Role) -> Iterator[tuple[_Activation, float]]:

@@ -122,5 +122,9 @@ def _normalisations() -> tuple[np.ndarray, np.ndarray, list[Normalisation]]:
             std = np.ones(COLOURS) if part == "mean" and not is_of_bytes else std
             known = Normalisation(name, part, unit != 1 and not is_of_bytes, order < 0)
             lines[known, unit] = 1 / std / unit, 0 * mean if part == "std" else -mean / std
+    for name, statistics in _STATISTICS.items():
+        mean, std = map(np.array, statistics)
+        known = Normalisation(name, "mean" if name == "Caffe" else "mean and std", False, True, is_on_both=True)
+        lines[known, 1] = std / std[::-1], (mean - mean[::-1]) / std[::-1]
     scales, offsets = map(np.array, zip(*lines.values(), strict=True))
     return scales, offsets, [known for known, _ in lines]

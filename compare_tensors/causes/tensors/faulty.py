@@ -16,6 +16,12 @@ from compare_tensors.core.tensor import Box, Shape, extent
 Counts = list[np.ndarray]  # for each axis, the mismatches at each index
 
 _LONGEST = 1 << 22  # axis along which mismatches are counted
+# The longer side of an image over the shorter:
+_ABOUT_SQUARE = 2
+_LONGEST_IMAGE = 8  # beyond this it is a sequence
+_CLEARLY = 1.3  # by which one choice of axes must be squarer than another
+_STANDS_OUT = 5  # times the error of the rest
+_SPARSE = 0.02  # of a region's values
 
 
 def mismatches_by_index(case: Case) -> list[np.ndarray] | None:
@@ -65,7 +71,9 @@ def stands_out(sample: Sample, inside: np.ndarray, bits: float = 0.0) -> bool:
     if there.all() or not there.any():
         return False
     inner, outer = rms(errors[there]), rms(errors[~there])
-    return bool(inner > 5 * outer and inner * sizes[~there].mean() >= 5 * outer * sizes[there].mean())
+    return bool(
+        inner > _STANDS_OUT * outer and inner * sizes[~there].mean() >= _STANDS_OUT * outer * sizes[there].mean()
+    )
 
 
 def at_indices(sample: Sample, axis: int, flags: np.ndarray) -> np.ndarray:
@@ -80,18 +88,30 @@ def spatial_axes(shape: Shape) -> Shape:
     """The axes that look like height and width, whether the channels come first or last."""
     rank = len(shape)
     if rank <= 2:
-        return tuple(range(rank)) if max(shape) <= 2 * min(shape) and min(shape) >= 12 else (rank - 1,)
+        return tuple(range(rank)) if max(shape) <= _ABOUT_SQUARE * min(shape) and min(shape) >= 12 else (rank - 1,)
     count = 3 if rank == 5 else 2
     first, last = tuple(range(rank - count, rank)), tuple(range(rank - count - 1, rank - 1))
 
-    def unevenness(axes: Shape) -> float:
-        lengths = [shape[axis] for axis in axes]
-        return max(lengths) / min(lengths)
-
+    if_first, if_last = _unevenness(shape, first), _unevenness(shape, last)
     is_image = min(shape[axis] for axis in last) >= (8 if rank == 3 else 2)
-    if is_image and unevenness(last) * (1.3 if unevenness(last) > 1 else 1) < unevenness(first):
+    if is_image and if_last * (_CLEARLY if if_last > 1 else 1) < if_first:
         return last
-    return first if unevenness(first) <= 8 else (max(first, key=shape.__getitem__),)
+    return first if if_first <= _LONGEST_IMAGE else (max(first, key=shape.__getitem__),)
+
+
+def is_plainly_an_image(shape: Shape) -> bool:
+    """Its spatial axes are about square, and no other choice of them is."""
+    axes = spatial_axes(shape)
+    if len(axes) < 2 or _unevenness(shape, axes) > _ABOUT_SQUARE:
+        return False
+    rival = tuple(axis + (-1 if axes[-1] == len(shape) - 1 else 1) for axis in axes)
+    ours = _unevenness(shape, axes)
+    return min(rival) < 0 or _unevenness(shape, rival) > ours * (_CLEARLY if ours > 1 else 1)
+
+
+def _unevenness(shape: Shape, axes: Shape) -> float:
+    lengths = [shape[axis] for axis in axes]
+    return max(lengths) / min(lengths)
 
 
 def is_no_accident(counts: Counts, region: float, bits: float) -> bool:
@@ -101,6 +121,6 @@ def is_no_accident(counts: Counts, region: float, bits: float) -> bool:
 
 def fills(counts: Counts, axes: Shape, region: float, spanned: Shape) -> bool:
     """The mismatches are not sparse in a region that `axes` bound, and are spread over the others that it spans."""
-    if counts[0].sum() < 0.02 * region * math.prod(map(len, counts)):
+    if counts[0].sum() < _SPARSE * region * math.prod(map(len, counts)):
         return False
     return all(np.count_nonzero(counts[axis]) >= len(counts[axis]) / 2 for axis in spanned if axis not in axes)

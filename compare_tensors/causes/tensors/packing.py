@@ -139,6 +139,14 @@ def packed(case: Case) -> Iterator[Proposal]:
             yield layouts[i].step(case, role)
 
 
+def packed_sizes(shape: Shape) -> list[int]:
+    """Of the buffers that hold images of this shape with their channels padded to whole blocks."""
+    if len(shape) not in (_NCHW - 1, _NCHW) or math.prod(shape[-2:]) == 1:
+        return []
+    channels = shape[-3]
+    return sorted({math.prod(shape) // channels * (channels + -channels % n) for n in _BLOCKS[:3] if channels % n})
+
+
 @lru_cache(maxsize=32)
 def _layouts(shape: Shape, given: Shape) -> list[_Blocked | _Padded | _Skewed]:
     padded = _with_padding(shape, given) if math.prod(given) > math.prod(shape) else ()

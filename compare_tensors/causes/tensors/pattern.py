@@ -13,6 +13,10 @@ from compare_tensors.core.grid import thinned
 from compare_tensors.results.tensor_findings import ConstantSide, ErrorPattern, ErrorTraits, OnlyNonFinite
 
 _DENSE = 0.25  # of the values
+# The error's size at some indices of an axis, over its size at others:
+_MARKED = 2.5
+_FLAT = 1.7  # what chance gives where each index has 32 values
+_STEADY = 0.9  # a rank correlation
 
 
 def describe(case: Case) -> ErrorPattern | None:
@@ -34,7 +38,7 @@ def describe(case: Case) -> ErrorPattern | None:
         return traits
     mean = float(error.mean())
     is_biased = abs(mean) > rms(centred(error)) * max(0.1, 4 / math.sqrt(error.size))
-    traits = replace(traits, bias=mean if is_biased else 0.0, trends=tuple(_trends(sample)))
+    traits = replace(traits, bias=mean if is_biased else 0.0, trends=tuple(_trends(sample)), follows=_followed(sample))
     if traits.is_dense and error.size >= 2 * FEW and 0.99 < sample.bend < 1:
         return replace(traits, relation="unrelated")
     if traits.is_dense and sample.is_curve:
@@ -63,7 +67,19 @@ def _trends(sample: Sample) -> Iterator[tuple[int, bool]]:
         if length >= 4 and sample.error.size >= 128:
             starts = np.arange(min(length, 8) + 1) * length // min(length, 8)
             levels = np.sqrt(np.add.reduceat(sample.energy(axis), starts[:-1]) / (starts[1:] - starts[:-1]))
-            if levels.max() > 2.5 * levels.min():
+            if levels.max() > _MARKED * levels.min():
                 trend = correlation(np.arange(len(levels), dtype=float), levels.argsort().argsort().astype(float))
-                if abs(trend) > 0.9:
+                if abs(trend) > _STEADY:
                     yield axis, trend > 0
+
+
+def _followed(sample: Sample) -> int | None:
+    """The one axis whose index says how large the error is."""
+    contrasts = {}
+    for axis, length in enumerate(sample.shape):
+        if length > 1 and sample.error.size >= 2 * FEW * length:
+            low, high = np.sqrt(np.quantile(sample.energy(axis), (0.1, 0.9)))
+            contrasts[axis] = high / low if low else math.inf if high else 1.0
+    marked = [axis for axis, contrast in contrasts.items() if contrast > _MARKED]
+    is_only = len(marked) == 1 and all(contrasts[axis] < _FLAT for axis in contrasts if axis not in marked)
+    return marked[0] if is_only else None

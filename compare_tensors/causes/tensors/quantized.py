@@ -26,6 +26,7 @@ from compare_tensors.results.tensor_findings import (
 
 _OFF_LATTICE = 0.02  # of a step: what drift may have added after the rounding
 _MOST_CHANNELS = 1 << 16
+_MANY_CHANNELS = 4096  # beyond these, a look at each takes hundreds of megabytes
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,16 @@ class Lattice:
         return cls(step, np.nan_to_num(origin), (gaps > 0).sum(1) + 1)
 
 
-def _rows(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
+def rows_of(sample: Sample, role: Role, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
     def rows(values: np.ndarray) -> np.ndarray:
         values = values if sample.is_plain else np.where(sample.usable, values, np.nan)
         return values.reshape(1, -1) if axis is None else by_index(values, axis)
 
     return rows(sample.of(role)), rows(sample.of(opposite(role)))
+
+
+def _most_channels_move(sample: Sample, axis: int) -> bool:
+    return 2 * by_index(sample.failing, axis).any(1).sum() > sample.shape[axis]
 
 
 def quantized(case: Case) -> Iterator[TensorFinding]:
@@ -84,11 +89,13 @@ def quantized(case: Case) -> Iterator[TensorFinding]:
             source = sample
             if axis is not None:
                 # The grid holds few values of each channel, so a fuller look at some channels decides.
-                if Lattice.through(*(rows[:4, :256] for rows in _rows(sample, role, axis))) is None:
+                if Lattice.through(*(rows[:4, :256] for rows in rows_of(sample, role, axis))) is None:
+                    continue
+                if case.shape[axis] > _MANY_CHANNELS and not _most_channels_move(sample, axis):
                     continue
                 each = min(8192, max(256, 2**20 // case.shape[axis]))
                 source = case.draw(case.mismatches, each, axis)
-            lattice = Lattice.through(*_rows(source, role, axis))
+            lattice = Lattice.through(*rows_of(source, role, axis))
             if lattice and (finding := _verified(case, source, role, axis, lattice)):
                 yield finding
                 return
@@ -127,7 +134,7 @@ def _verified(case: Case, source: Sample, role: Role, axis: int | None, lattice:
 def _quantization(
     source: Sample, role: Role, axis: int | None, step: np.ndarray, origin: np.ndarray, manner: Manner
 ) -> TensorFinding:
-    values = _rows(source, role, axis)[0]
+    values = rows_of(source, role, axis)[0]
     steps, origins = step.reshape(-1, 1), origin.reshape(-1, 1)
     zero = -origins / steps  # the code of zero, if the lowest value has the code 0
     on_zero = np.abs(zero - np.rint(zero)) < 0.05

@@ -11,13 +11,23 @@ import numpy as np
 from compare_tensors.causes.fits import centred, rms, unexplained
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Proposal
+from compare_tensors.causes.tensors.faulty import spatial_axes
 from compare_tensors.causes.tensors.probe import PERFECT
 from compare_tensors.causes.tensors.sample import ROLES, Sample, real
 from compare_tensors.causes.tensors.views import flip, take
 from compare_tensors.core.gather import fits_in_memory
 from compare_tensors.core.grid import by_index, scrambled
 from compare_tensors.core.tensor import ArrayTensor, Shape, Tensor, row_major_strides
-from compare_tensors.results.tensor_findings import Flipped, Interleaved, Permuted, Role, SortedAlong, opposite
+from compare_tensors.results.tensor_findings import (
+    CandidateTransposed,
+    Flipped,
+    Interleaved,
+    Permuted,
+    Role,
+    SortedAlong,
+    TensorFinding,
+    opposite,
+)
 
 _LONGEST = 1 << 19  # axis that is searched for any order
 _LONGEST_CORRELATED = 1024  # the same, with another cause on top
@@ -69,6 +79,16 @@ def _familiar(shape: Shape) -> list[_Order]:
         for groups in sorted({g for n in (2, 3, 4, 8) if shape[axis] % n == 0 for g in (n, shape[axis] // n)})
         if 1 < groups < shape[axis]
     ]
+
+
+def with_quarter_turn(findings: list[TensorFinding], shape: Shape) -> list[TensorFinding]:
+    """Exchanging height and width and then reversing one of them is a turn, and is named so."""
+    plane = spatial_axes(shape) if len(shape) > 1 else ()
+    match findings, plane:
+        case [CandidateTransposed(axes=order) as first, Flipped() as flip, *rest], (rows, columns):
+            if order.index(rows) > order.index(columns) and (rows in flip.axes) != (columns in flip.axes):
+                return [first, replace(flip, turn="clockwise" if rows in flip.axes else "anticlockwise"), *rest]
+    return findings
 
 
 def reversed_axis(case: Case, axis: int, role: Role = "candidate") -> Proposal:

@@ -1,5 +1,6 @@
 """The cause `resized`. Resizing loads a compiler, so a cheap test of likeness comes first."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +12,10 @@ from compare_tensors.causes.fits import correlation
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.channels import arrangements
-from compare_tensors.causes.tensors.sample import ROLES, real
+from compare_tensors.causes.tensors.sample import COLOURS, ROLES, real
 from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats.arithmetic import working_dtype
-from compare_tensors.core.tensor import ArrayTensor, Box, Shape
+from compare_tensors.core.tensor import ArrayTensor, Box, Shape, whole
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.results.tensor_findings import Resized, Role, opposite
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from resize_impl.identification.records import Match
 
 _THOROUGH = 1 << 22  # values up to which a fractional scale is searched for; a search that fails is slow
+_TAIL = 0.01  # of the values, at each end
+_NO_MISFIT = 1e-9  # what float32 leaves; among resizes that are all so close, the commonest is named
 _GRIDS = (
     lambda i, n, m: (i + 0.5) * m / n,
     lambda i, n, m: i * m / n + 0.49,
@@ -37,6 +40,7 @@ _COMMON: tuple[dict[str, object], ...] = (
     {"mode": "nearest", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"},
     {"mode": "cubic", "coordinate_transformation_mode": "half_pixel"},
     {"mode": "cubic", "coordinate_transformation_mode": "align_corners"},
+    {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1},  # Pillow's
 )
 
 
@@ -69,7 +73,7 @@ def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterat
         for role in ROLES
         for i, kwargs in enumerate(_COMMON)
     }
-    role, i = min(misfits, key=lambda key: max(misfits[key], 1e-9))
+    role, i = min(misfits, key=lambda key: max(misfits[key], _NO_MISFIT))
     x, y = (real(plane[np.ix_(*choose_grid(plane.shape))]) for plane in planes.values())
     if not abs(x.mean() - y.mean()) > max(x.std(), y.std()) + 0.5 * (arrays[role].dtype.kind in "iu"):
         reverse = min(misfit for (side, _), misfit in misfits.items() if side != role)
@@ -79,7 +83,48 @@ def _resizes(case: Case, reference: np.ndarray, candidate: np.ndarray) -> Iterat
                 case, side, arrays[opposite(side)], arrays[side], side == role and large.size <= _THOROUGH
             )
     values = _common(arrays[opposite(role)], arrays[role].shape, _COMMON[i])
+    yield from _of_bytes(case, role, values, whole(values.shape))
     yield _step(case, role, values, "onnx", {**_COMMON[i], "sizes": list(values.shape)})
+
+
+def closest_resizes(
+    case: Case, role: Role, axes: Shape, windows: list[tuple[Shape, Box]]
+) -> Iterator[tuple[int, Proposal]]:
+    """Among these shapes, each with a window, and the common resizes: the one whose window is most like this side."""
+    if not windows:
+        return
+    source, wanted = (_native(case.tensor(side).array()) for side in (opposite(role), role))
+    few = tuple(slice(None) if axis in axes else slice(1) for axis in range(source.ndim))
+
+    def misfit(choice: tuple[int, dict[str, object]]) -> float:
+        (shape, box), kwargs = windows[choice[0]], choice[1]
+        plane = _common(source[few], tuple(n if axis in axes else 1 for axis, n in enumerate(shape)), kwargs)
+        return max(_misfit(plane[box], wanted[few], axes), _NO_MISFIT)
+
+    which, kwargs = min(itertools.product(range(len(windows)), _COMMON), key=misfit)
+    shape, box = windows[which]
+    values = _common(source, shape, kwargs)
+    for step in _of_bytes(case, role, values, box):
+        yield which, step
+    yield which, _step(case, role, values, "onnx", {**kwargs, "sizes": list(shape)})
+
+
+def _of_bytes(case: Case, role: Role, common: np.ndarray, box: Box) -> Iterator[Proposal]:
+    """An image library's own resize of bytes, if one is more like this side than the common one in floats is."""
+    import resize_impl
+
+    source, wanted = case.tensor(opposite(role)).array(), case.tensor(role).array()
+    if source.dtype != np.uint8 or source.shape[2:] not in ((), (COLOURS,)) or source.shape[2:] != common.shape[2:]:
+        return
+    size = common.shape[1::-1]
+    calls: list[tuple[str, dict[str, object]]] = []
+    calls += [("pillow", {"size": size, "resample": name}) for name in ("BILINEAR", "BICUBIC", "LANCZOS")]
+    calls += [("opencv", {"dsize": size, "interpolation": name}) for name in ("INTER_LINEAR", "INTER_AREA")]
+    results = [resize_impl.emulate(framework, source, **kwargs) for framework, kwargs in calls]
+    misfits = [_misfit(values[box], wanted, (0, 1)) for values in results]
+    best = int(np.argmin(misfits))
+    if misfits[best] < _misfit(common[box], wanted, (0, 1)):
+        yield _step(case, role, results[best], *calls[best])
 
 
 def _misfit(x: np.ndarray, y: np.ndarray, axes: Shape) -> float:
@@ -90,6 +135,8 @@ def _misfit(x: np.ndarray, y: np.ndarray, axes: Shape) -> float:
 
     def standardised(values: np.ndarray) -> np.ndarray:
         values = np.where(finite, values, 0)
+        low, high = np.quantile(values, (_TAIL, 1 - _TAIL))
+        values = values.clip(2 * low - high, 2 * high - low) if high > low else values  # so that strays do not count
         deviation = values.std(axes, keepdims=True)
         return np.where(deviation > 0, (values - values.mean(axes, keepdims=True)) / deviation, 0).ravel()
 

@@ -8,15 +8,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from compare_tensors.causes.fits import median
+from compare_tensors.causes.fits import least_squares, median, rms
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.probe import PERFECT, PROMISING
+from compare_tensors.causes.tensors.sample import FEW, real
 from compare_tensors.causes.tensors.views import both, replaced, reshape, roll, window
+from compare_tensors.core.gather import gather
 from compare_tensors.core.tensor import Box, Pair, Shape, row_major_strides
 from compare_tensors.results.tensor_findings import Margins, Shifted
 
 _REACH, _REACH_OF_TWO, _REACH_FLAT = 16, 4, 32
+_MOST_PLACES = 2048  # of a crop that are tried; with more, `crops` finds it
+_AS_GOOD, _AS_GOOD_FLAT = 0.05, 0.02  # of a score, by which a second shift may trail the best
+_UNCHANGED = 0.7  # of the median error
+_MENDED = 10  # times the largest error that is left
+_INNER = 0.8  # of the values, those with the smallest errors
+_LEAST_BLEND = 0.1  # of a neighbour; less is no blur that a shift could pass for
+_LEFT_BY_BLEND = 0.75  # of the RMS error; a blur along another axis as well leaves that much
 
 
 def shifted(case: Case) -> Iterator[Proposal]:
@@ -48,11 +57,29 @@ def shifted(case: Case) -> Iterator[Proposal]:
     lead = found[0][1] if found else floor
     for i, _ in found[:1]:
         yield from _wrapped(case, tuple(offsets[i].tolist()), bits)
-    for i, _ in case.probe.best(candidate, len(slides), in_memory, keep=1, floor=max(floor, lead - 0.02)):
-        yield _overlapping(case, (int(slides[i]),), bits, is_flat=True)
+    for i, _ in case.probe.best(candidate, len(slides), in_memory, keep=1, floor=max(floor, lead - _AS_GOOD_FLAT)):
+        step = overlapping(case, (int(slides[i]),), bits, is_flat=True)
+        yield from () if _leaves_a_blur(step.result, slides[i : i + 1]) else (step,)
     for i, score in found:
-        if score > lead - 0.05:
-            yield _overlapping(case, tuple(offsets[i].tolist()), bits)
+        if score > lead - _AS_GOOD:
+            step = overlapping(case, tuple(offsets[i].tolist()), bits)
+            yield from () if case.aligned and _leaves_a_blur(step.result, offsets[i]) else (step,)
+
+
+def _leaves_a_blur(case: Case, offsets: np.ndarray) -> bool:
+    """Whether what the shift leaves is mostly a blend of neighbours. A blur of even width moves by half a step."""
+    sample, points = case.sample, np.ix_(*case.sample.grid)
+    rises = []
+    for axis, step in itertools.product(np.flatnonzero(offsets).tolist(), (-1, 1)):
+        beside = replaced(points, axis, (points[axis] + step).clip(0, case.shape[axis] - 1))
+        rises.append(sample.flat(real(gather(case.pair.reference, beside)) - sample.reference))
+    basis, errors = np.stack(rises, 1), sample.flat(sample.error)
+    # The edges of a blur are wrong in their own way, and would pull the fit.
+    inner = np.abs(errors) <= np.quantile(np.abs(errors), _INNER) if errors.size else errors > 0
+    blend = least_squares(basis[inner], errors[inner]) if inner.sum() >= 2 * FEW else None
+    if blend is None or np.abs(blend).sum() < _LEAST_BLEND:
+        return False
+    return bool(rms(errors[inner] - basis[inner] @ blend) < _LEFT_BY_BLEND * rms(errors[inner]))
 
 
 def _only_cuts_an_edge(chain: Chain) -> bool:
@@ -61,7 +88,7 @@ def _only_cuts_an_edge(chain: Chain) -> bool:
     if not (case.aligned and isinstance(shift, Shifted)):
         return False
     before, after = np.abs(case.sample.error), np.abs(chain.case.sample.error)
-    if not median(after.ravel()) > 0.7 * median(before.ravel()) > 0:
+    if not median(after.ravel()) > _UNCHANGED * median(before.ravel()) > 0:
         return False
     # Where most values are background, both medians are mere drift.
     places, lengths = np.ix_(*case.sample.grid), case.shape
@@ -69,7 +96,7 @@ def _only_cuts_an_edge(chain: Chain) -> bool:
         places, lengths = (np.ravel_multi_index(places, lengths),), (math.prod(lengths),)
     for place, length, offset in zip(places, lengths, shift.offsets, strict=True):
         before = before * ((place >= abs(offset)) & (place < length - abs(offset)))
-    return bool(np.count_nonzero(before > 10 * after.max()) < 4)
+    return bool(np.count_nonzero(before > _MENDED * after.max()) < FEW / 4)
 
 
 @lru_cache(maxsize=32)
@@ -79,7 +106,7 @@ def _offsets(shape: Shape, other: Shape) -> np.ndarray:
         return np.zeros((0, len(shape)), np.intp)
     if shape != other:  # a crop, or padding in front
         ranges = [range(min(0, m - n), max(0, m - n) + 1) for n, m in zip(shape, other, strict=True)]
-        found = list(itertools.product(*ranges)) if math.prod(map(len, ranges)) <= 2048 else []
+        found = list(itertools.product(*ranges)) if math.prod(map(len, ranges)) <= _MOST_PLACES else []
         found = found or [tuple(int((m - n) / 2) for n, m in zip(shape, other, strict=True))]
     else:
 
@@ -111,7 +138,7 @@ def _wrapped(case: Case, offsets: Shape, bits: float) -> Iterator[Proposal]:
         yield Proposal(Shifted(offsets, overlap=None), result, bits, is_lookalike=_only_cuts_an_edge)
 
 
-def _overlapping(case: Case, offsets: Shape, bits: float, is_flat: bool = False) -> Proposal:
+def overlapping(case: Case, offsets: Shape, bits: float, is_flat: bool = False) -> Proposal:
     """Doubtful, since a ramp that is offset is also shifted."""
     pair = both(case.pair, lambda tensor: reshape(tensor, (tensor.size,))) if is_flat else case.pair
     spans = zip(pair.reference.shape, pair.candidate.shape, offsets, strict=True)

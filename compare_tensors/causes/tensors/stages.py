@@ -8,6 +8,7 @@ from compare_tensors.causes.tensors.axes import axis_order, reshaped
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.clip import clipped
+from compare_tensors.causes.tensors.levels import within_a_level
 from compare_tensors.causes.tensors.overflow import overflow
 from compare_tensors.causes.tensors.packing import packed
 from compare_tensors.causes.tensors.precision import precision
@@ -44,7 +45,7 @@ def _if_credible(find: Callable[[Case], Iterator[TensorFinding]]) -> Form:
 
 
 # A chain ends when the ordinary comparison passes, or in one of these.
-FORMS: tuple[Form, ...] = (*map(_if_credible, (precision, quantized, rounding)), regions)
+FORMS: tuple[Form, ...] = (*map(_if_credible, (precision, quantized, rounding)), within_a_level, regions)
 
 
 def extensions(chain: Chain) -> Iterator[Chain]:

@@ -8,13 +8,15 @@ import numpy as np
 
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.faulty import Counts, at_indices, holds, stands_out
-from compare_tensors.causes.tensors.sample import ROLES, Sample, real
-from compare_tensors.causes.tensors.views import both, everywhere, flat_part, replaced, window
+from compare_tensors.causes.tensors.sample import FEW, ROLES, Sample, real
+from compare_tensors.causes.tensors.views import BUDGET, both, everywhere, flat_part, replaced, window
 from compare_tensors.core.gather import gather_flat, read_flat
 from compare_tensors.core.grid import choose_grid
 from compare_tensors.core.stats import passes
 from compare_tensors.core.tensor import Pair, Tensor, whole
 from compare_tensors.results.tensor_findings import Unwritten, opposite
+
+_LEAST_WRITTEN = 0.005  # of the values; with fewer, the buffer was never written at all
 
 
 def unwritten_tail(case: Case) -> Iterator[Unwritten]:
@@ -26,14 +28,8 @@ def unwritten_tail(case: Case) -> Iterator[Unwritten]:
         value = float(last[-1]) + 0.0
         if not holds(last, value).all() or not holds(case.sample.of(role)[case.sample.failing], value).all():
             continue
-        start = size
-        while start:
-            first = max(0, start - (1 << 18))
-            written = np.flatnonzero(~holds(real(read_flat(tensor, first, start)), value))
-            start = first + int(written[-1]) + 1 if written.size else first
-            if written.size:
-                break
-        if start < max(0.005 * size, min(32, size / 4)):
+        start = start_of_tail(tensor, value)
+        if start < max(_LEAST_WRITTEN * size, min(2 * FEW, size / 4)):
             continue
         head = both(case.pair, partial(flat_part, start=0, stop=start))
         tail = _draw(case, both(case.pair, partial(flat_part, start=start, stop=size)))
@@ -42,6 +38,15 @@ def unwritten_tail(case: Case) -> Iterator[Unwritten]:
             continue
         if _draw(case, head).is_telling() and passes(head, case.tolerance):
             yield Unwritten(role, case.shape, None, start, value)
+
+
+def start_of_tail(tensor: Tensor, value: float) -> int:
+    """The place in memory from which it holds nothing but this value."""
+    for stop in range(tensor.size, 0, -BUDGET):
+        first = max(0, stop - BUDGET)
+        if (written := np.flatnonzero(~holds(real(read_flat(tensor, first, stop)), value))).size:
+            return first + int(written[-1]) + 1
+    return 0
 
 
 def unwritten_along(case: Case, counts: Counts) -> Unwritten | None:

@@ -1,5 +1,7 @@
 """What the wordings of all causes between two tensors share, and the error's pattern in words."""
 
+import math
+
 from compare_tensors.core.wording import bracketed, counted, number, share
 from compare_tensors.report.findings.dispatch import worded
 from compare_tensors.results import tensor_findings as found
@@ -20,6 +22,10 @@ def shown(finding: found.TensorFinding, summary: str, fix: str = "", evidence: s
     if finding.explained is not None:
         params["explained"] = finding.explained
     fix = worded(finding.passes_as).fix if finding.passes_as else fix
+    if fix and (short := finding.once_padded):
+        lost = math.prod(short.shape) - short.count
+        padded = f"np.pad({short.side}.ravel().astype(float), (0, {lost}), constant_values=np.nan)"
+        fix = f"{short.side} = {padded}.reshape({short.shape}); {fix}"
     return Worded(str(finding.cause), summary, params, evidence or _proof(finding), fix, verified=finding.verified)
 
 
@@ -31,8 +37,10 @@ def _proof(finding: found.TensorFinding) -> str:
     match finding.proof:
         case found.Passes() if finding.cause is Cause.OVERFLOW:
             return "Every other value passes."
-        case found.Passes(steps, before, after, is_undone):
+        case found.Passes(steps, before, after, is_undone, is_of_all):
             doing = f"{'Undoing' if is_undone else 'Accounting for'} {_pronoun(steps)}"
+            if not is_of_all:
+                return f"With that accounted for, all other values pass, with a largest error of {number(after, 2)}."
             if before is None:
                 return f"{doing} makes the comparison pass, with a largest error of {number(after, 2)}."
             return f"{doing} takes the largest error from {number(before, 2)} to {number(after, 2)}."
@@ -97,5 +105,7 @@ def _pattern(it: found.ErrorPattern) -> Worded:
         if it.relation:
             traits.append(_RELATIONS[it.relation].format(share(it.ratio, 1)))
         traits += [f"{'growing' if grows else 'shrinking'} along axis {axis}" for axis, grows in it.trends]
+        if it.follows is not None and not it.trends:
+            traits.append(f"of a size that follows axis {it.follows} alone")
         text = f"The error is {', '.join(traits)}."
     return Worded(it.cause, text, verified=False)

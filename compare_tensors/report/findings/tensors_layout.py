@@ -1,6 +1,7 @@
 """In words: the right values in other places, and the places where values are wrong."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from compare_tensors.results.findings import Worded
 from compare_tensors.results.tensor_findings import opposite
 
 _IN_A_SENTENCE, _IN_CODE = 8, 32  # the most indices that are spelled out
+_WIDEST_WINDOW = 13  # of a pooling, whose divisor a ratio at the border may be
+_ROLES: tuple[found.Role, found.Role] = ("reference", "candidate")
 _LAYOUTS: dict[Shape, str] = {
     (0, 2, 3, 1): "NHWC for NCHW",
     (0, 3, 1, 2): "NCHW for NHWC",
@@ -81,6 +84,7 @@ def _flipped(it: found.Flipped) -> Worded:
     axis, *more = it.axes
     summary = f"Channels on axis {axis} are reversed (BGR)." if it.length == len("BGR") else f"Axis {axis} is reversed."
     summary = f"Axes {' and '.join(map(str, it.axes))} are reversed." if more else summary
+    summary = f"{summary[:-1]}, which with that order of axes is a quarter turn {it.turn}." if it.turn else summary
     fix = f"{it.undone_on} = np.flip({it.undone_on}, axis={it.axes if more else axis})"
     return shown(it, summary, fix, axis=axis, kind="reversed", axes=it.axes)
 
@@ -145,6 +149,11 @@ def _shifted(it: found.Shifted) -> Worded:
         when = f"{counted(abs(moves[0]), 'place')} {'late' if moves[0] > 0 else 'early'}"
         return shown(it, f"The candidate's values come {when} in memory.", fix, flat_offset=moves[0], wraps=False)
     summary = f"The candidate is {'cropped or padded, and so ' if it.is_cropped else ''}{moved}."
+    cut = [(role, margins) for role, margins in zip(_ROLES, it.overlap, strict=True) if any(map(any, margins))]
+    if it.is_cropped and len(cut) == 1:
+        ((role, margins),) = cut
+        centre = ", the centre" if all(abs(first - last) <= 1 for first, last in margins) else ""
+        summary = f"The {opposite(role)} is cropped: it is {subscript(margins)} of the {role}{centre}."
     return shown(it, summary, fix, offsets=it.offsets, wraps=False)
 
 
@@ -210,6 +219,8 @@ def _resized(it: found.Resized) -> Worded:
         how += ", to within the one level by which OpenCV's builds differ" if it.is_one_level_off else ""
     else:
         words = [value for value in it.kwargs.values() if isinstance(value, str)]
+        words += [f"a = {it.kwargs['cubic_coeff_a']}"] if "cubic_coeff_a" in it.kwargs else []
+        words = words if it.framework == "onnx" else [f"{it.framework}'s {words[0]}"]
         how = f"({', '.join(words)}{', antialiased' if 'antialias' in it.kwargs else ''})"
     source = (view.code(other) if view else other) + (f".astype(np.{it.widened_to})" if it.widened_to else "")
     arguments = "".join(f", {name}={value!r}" for name, value in it.kwargs.items())
@@ -244,9 +255,39 @@ def _border(it: found.WrongBorder) -> Worded:
         " and ".join(f"{end} {n}" for end, n in zip(("first", "last"), ends, strict=True) if n) + f" of axis {axis}"
         for axis, ends in widths.items()
     )
-    summary = f"Only the edges are wrong: the {', and the '.join(edges)}."
+    summary = f"Only the edges are wrong: the {', and the '.join(edges)}{_at_the_edge(it)}."
+    ratio = {} if it.ratio is None else {"ratio": it.ratio}
     evidence = f"The other {share(1 - it.share, 1)} of the values, {subscript(it.widths)}, pass."
-    return shown(it, summary, "", evidence, axes=[*widths], widths=[*widths.values()], width=max(map(max, it.widths)))
+    widest = max(map(max, it.widths))
+    return shown(it, summary, "", evidence, axes=[*widths], widths=[*widths.values()], width=widest, **ratio)
+
+
+def _at_the_edge(it: found.WrongBorder) -> str:
+    if it.ratio is None:
+        return ""
+    where = "there" if max(map(max, it.widths)) == 1 else "outermost"
+    if it.is_exact and not it.ratio:
+        return f"; {where}, the candidate holds zeros"
+    if not it.is_exact:
+        return f"; {where}, the candidate is about {number(it.ratio, 2)} times the reference"
+    fraction = Fraction(it.ratio).limit_denominator(_WIDEST_WINDOW)
+    named = f" ({fraction})" if fraction.denominator > 1 and math.isclose(fraction, it.ratio, rel_tol=1e-3) else ""
+    return f"; {where}, the candidate is {number(it.ratio, 4)}{named} times the reference"
+
+
+@worded.register
+def _cut_short(it: found.CutShort) -> Worded:
+    size = math.prod(it.shape)
+    summary = f"The {it.side} is cut short: it holds the first {it.count:,} of {counted(size, 'value')}."
+    return shown(it, summary, side=it.side, start=it.count, count=size)
+
+
+@worded.register
+def _strays(it: found.Strays) -> Worded:
+    count, places = len(it.indices), listed([bracketed(index) for index in it.indices], 3)
+    what = counted(count, "non-finite value" if it.nonfinite == count else "stray value")
+    summary = f"That leaves out {what}, at {places}."
+    return shown(it, summary, count=count, nonfinite=it.nonfinite, indices=[*map(list, it.indices)])
 
 
 @worded.register

@@ -36,6 +36,9 @@ def _affine(it: found.Affine) -> Worded:
         summary = f"Along axis {it.axes[0]}, the {known.side} is "
         summary += f"{'divided by 255 and ' if known.divides_by_255 else ''}normalised with {known.statistics}'s "
         summary += f"{known.part}{', applied to the channels in reverse order' if known.is_reversed else ''}."
+        if known.is_on_both:
+            summary = f"Both sides are normalised with {known.statistics}'s {known.part}, "
+            summary += "so red and blue got each other's."
     else:
         params |= {"constant": known} if known else {}
         summary = _lines(it) if it.axes else _one_line(it.scale[0], it.offset[0], known)
@@ -219,3 +222,10 @@ def _cut_to_integers(it: found.CutToIntegers) -> Worded:
 def _one_level_apart(it: found.OneLevelApart) -> Worded:
     summary = "No integer is more than one level from the reference's, as when two runs round differently."
     return shown(it, summary, evidence="That would account for all of the error.")
+
+
+@worded.register
+def _within_a_level(it: found.WithinALevel) -> Worded:
+    summary = "What is left is at most one level of a byte, as between two decoders or two ways to round."
+    evidence = f"No value is more than one of the {it.side}'s levels from the {opposite(it.side)}'s."
+    return shown(it, summary, "", evidence, side=it.side, share=float(it.share))
