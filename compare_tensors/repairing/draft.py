@@ -8,10 +8,12 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
+from compare_tensors.backends.runtime import element_type
 from compare_tensors.model import operators
 from compare_tensors.model.model import Model, all_graphs, stored_tensors, subgraphs
 from compare_tensors.model.network import Network
 from compare_tensors.repairing.mixture import Key, Plan, Side
+from compare_tensors.replay.downstream import KeptRun
 
 LARGEST_FILE = 2**31 - 2**26  # bytes of weights; protobuf stops at 2 GiB, and the nodes need room too
 EXTERNAL_FROM = 1024  # bytes; runtimes want the small tensors that hold shapes in the model itself
@@ -54,6 +56,15 @@ class Draft:
 
     def _weights(self, model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, Model]]:
         return ((tensor, self.lenders.get(tensor.name, self.base)) for tensor in stored_tensors(model.graph))
+
+
+def complete_ends(graph: onnx.GraphProto, kept: KeptRun) -> None:
+    """Runtimes do without a name for the graph and a rank for each input and output, but onnx's checker does not."""
+    graph.name = graph.name or "repaired"
+    for value in (*graph.input, *graph.output):
+        if value.name in kept.kinds and not value.type.tensor_type.HasField("shape"):
+            dtype, shape = kept.kinds[value.name]
+            value.type.CopyFrom(helper.make_tensor_type_proto(element_type(dtype), [None] * len(shape)))
 
 
 def data_path(path: Path) -> Path:

@@ -39,8 +39,11 @@ def repair(
         check_output(output, read)
     with trial.staged(output) as staging:
         if candidate is None:
-            raise UsageError("repair needs a candidate model")
-        outcome, model = Job(sides[0], sides[1], options, staging).run()
+            from compare_tensors.repairing.around_runtime import repair_around
+
+            outcome, model = repair_around(sides[0], options, staging)
+        else:
+            outcome, model = Job(sides[0], sides[1], options, staging).run()
         if outcome.ok:
             staging.publish()
     return outcome, model, read

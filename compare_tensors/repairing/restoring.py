@@ -19,7 +19,9 @@ from compare_tensors.results.repair import Point
 Kept = tuple[KeptRun, KeptRun]  # the reference's run and the candidate's, on one set of inputs
 
 ROOM = 1 << 30  # bytes of each model's weights and tensors that stay in memory
-MOST_REPLAYS = 400  # with more lossy nodes than this, neighbours are measured together
+EACH_ALONE = 256  # lossy nodes, up to which each is measured alone whatever that takes
+MEASURING_WORK = 6e11  # multiplications spent on more than that; neighbours are then measured together
+FEWEST_REPLAYS = 64
 IMPROVING_WORK = 2e10  # multiplications spent on runs that try to cheapen a choice
 IMPROVING_TRIES = (4, 100)  # the fewest and the most
 CURVE = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75)  # shares of the cost of restoring everything
@@ -51,7 +53,8 @@ class Restorer:
                     left[spoilt[0]] = left.get(spoilt[0], 0.0) + rest**2
             return sum(powers) / len(powers)
 
-        found = effects({unit: unit.error for unit in self.units}, power, MOST_REPLAYS)
+        replays = EACH_ALONE if len(self.units) <= EACH_ALONE else max(self._runs_in(MEASURING_WORK), FEWEST_REPLAYS)
+        found = effects({unit: unit.error for unit in self.units}, power, replays)
         powers = {unit: effect.power for unit, effect in found.items()}
         return Search(powers, self.costs, self.excess, sorted(left, key=left.__getitem__))
 
@@ -59,8 +62,7 @@ class Restorer:
         if max(self._errors(self._plan(()), self.judge.excess)) <= limit:
             return frozenset()
         fewest, most = IMPROVING_TRIES
-        tries = int(IMPROVING_WORK / sum(kept.work for kept, _ in self.runs))
-        return self.search.cheapest(limit, min(max(tries, fewest), most))
+        return self.search.cheapest(limit, min(max(self._runs_in(IMPROVING_WORK), fewest), most))
 
     def excess(self, chosen: Iterable[Unit]) -> float:
         return max(self._errors(self._plan(chosen), self.judge.excess))
@@ -70,7 +72,9 @@ class Restorer:
 
     def draft(self, chosen: Iterable[Unit]) -> draft.Draft:
         reference, candidate = self._mixer.networks
-        return draft.of_plan(self._plan(chosen), (reference, candidate))
+        made = draft.of_plan(self._plan(chosen), (reference, candidate))
+        draft.complete_ends(made.proto.graph, self.runs[0][1])
+        return made
 
     def curve(self, chosen: frozenset[Unit]) -> tuple[Point, ...]:
         """From that choice on, restoring first what removes the most error for its cost."""
@@ -81,6 +85,9 @@ class Restorer:
         return tuple(
             Point(units.cost_of(each), max(self._errors(self._plan(each), self.judge.relative_l2))) for each in choices
         )
+
+    def _runs_in(self, work: float) -> int:
+        return int(work / sum(kept.work for kept, _ in self.runs))
 
     def _plan(self, chosen: Iterable[Unit]) -> mixture.Plan:
         return self._mixer.restoring({name for unit in self.completed(chosen) for name in unit.tensors})

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, groupby
 from typing import TypeVar
 
 import numpy as np
@@ -137,25 +138,22 @@ def effects(own: Mapping[Item, float], measure: Callable[[Sequence[Item]], float
 
     Where there are more items than replays, neighbours are measured together and the worst groups are halved.
     """
-    singles = [item for item in own if len(own) <= replays or not math.isfinite(own[item])]
-    rest = [] if len(own) <= replays else [item for item in own if math.isfinite(own[item])]
-    length = max(math.ceil(3 * len(rest) / replays), 1)  # a third of the replays survey, and the others narrow down
+    position = {item: at for at, item in enumerate(own)}
     found: dict[Item, Effect] = {}
     groups: list[tuple[float, int, Sequence[Item]]] = []  # a heap, by the largest estimate in each
-    position = {item: at for at, item in enumerate(rest)}
 
     def take(group: Sequence[Item]) -> None:
-        power, total = measure(group), sum(own[item] ** 2 for item in group)
-        for item in group:
-            part = own[item] ** 2 / total if total and len(group) > 1 else 1 / len(group)
+        power, total = measure(group), sum(own[item] * own[item] for item in group)
+        for item in group:  # any one link of a chain that overflows does all the harm
+            part = 1.0 if math.isinf(total) else own[item] ** 2 / total if total else 1 / len(group)
             found[item] = Effect(power * part if part else 0.0, is_measured=len(group) == 1 or not power)
-        if len(group) > 1 and power:
+        if len(group) > 1 and power and math.isfinite(total):
             heapq.heappush(groups, (-max(found[item].power for item in group), position[group[0]], group))
         advance(1)
 
-    survey = [rest[start : start + length] for start in range(0, len(rest), length)]
-    with progress.track("Following each error to the outputs", min(len(own), replays + len(singles))) as advance:
-        for each in (*([item] for item in singles), *survey):
+    survey = [[item] for item in own] if len(own) <= replays else _survey(own, replays // 3 + 1)
+    with progress.track("Following each error to the outputs", min(len(own), replays)) as advance:
+        for each in survey:
             take(each)
         for _ in range((replays - len(survey)) // 2):
             if groups:
@@ -163,6 +161,18 @@ def effects(own: Mapping[Item, float], measure: Callable[[Sequence[Item]], float
                 take(worst[: len(worst) // 2])
                 take(worst[len(worst) // 2 :])
     return {item: found[item] for item in own}
+
+
+def _survey(own: Mapping[Item, float], most: int) -> list[list[Item]]:
+    """At most so many groups of neighbours, and as many again of chains that overflow."""
+    runs = groupby(own, lambda item: math.isfinite(own[item]))
+    chains = [list(run) for is_finite, run in runs if not is_finite]
+    others = [[item] for item in own if math.isfinite(own[item])]
+    groups = []
+    for parts in (chains, others):
+        length = math.ceil(len(parts) / most) or 1
+        groups += [list(chain(*parts[start : start + length])) for start in range(0, len(parts), length)]
+    return groups
 
 
 def shares(powers: Mapping[Item, float]) -> dict[Item, float]:

@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))  # the test suite has the con
 def rows() -> Iterator[Row]:
     import onnx
     from huggingface_hub import hf_hub_download
+
     from tests.repair.converters import error, four_bits, output, quantised
 
     logging.disable(logging.WARNING)
