@@ -71,7 +71,7 @@ def fitted(tensor: Tensor, name: str, wanted: Declared, label: str, strict: bool
     values = tensor.array()
     dtype = wanted.dtype or values.dtype
     if not kind_of(dtype):
-        raise UsageError(f"{subject} holds text, which cannot be given; compare a model that starts after it")
+        raise UsageError(f"{subject} holds text; give it from Python, as inputs={{name: array}}")
     if values.dtype == dtype:
         return np.asarray(values, order="C")
     with np.errstate(all="ignore"):
@@ -133,11 +133,13 @@ def _by_name(
     """One set of inputs for each folder."""
     groups: dict[str, dict[str, Tensor]] = {}
     order, is_whole = list(signature.inputs), all(name in side for name in signature.inputs)
+    # Test data counts from 0, so it goes by number even where the model's own inputs are input_1 and input_2.
+    is_test_data = "input_0" not in wanted and any(key.rpartition("/")[2] == "input_0" for key in side)
     for key in side:
         folder, _, last = key.rpartition("/")
         alias = side.aliases.get(key, last)
         numbered = NUMBERED.fullmatch(last) or NUMBERED.fullmatch(alias)
-        if key in wanted or last in wanted or alias in wanted:
+        if not (is_test_data and numbered) and (key in wanted or last in wanted or alias in wanted):
             name = next(each for each in (key, last, alias) if each in wanted)
             groups.setdefault("" if key in wanted else folder, {})[name] = side[key]
         elif numbered and numbered[1] and int(numbered[1]) < len(order):

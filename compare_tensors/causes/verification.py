@@ -11,6 +11,7 @@ from compare_tensors.noise.distance import Miss, size
 LEAST_GAIN = 3.0  # an error that falls by less was noise to begin with
 MOST_LEFT = 0.5  # relative L2; where noise is wider than that, anything fits
 SIGNIFICANT = 10.0  # standard errors
+WIDE = ("fp32", "fp64")  # precisions
 SAMPLED = 4099  # values that are asked whether they agree by chance
 
 

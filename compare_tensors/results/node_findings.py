@@ -125,6 +125,16 @@ class MaskOverflows(Finding):
 
 
 @dataclass(frozen=True)
+class MaskSizes(Finding):
+    """The two sides mask with other numbers, which matters in the rows that are fully masked."""
+
+    cause = Cause.WEIGHTS
+    role: str
+    ours: float
+    theirs: float
+
+
+@dataclass(frozen=True)
 class OnePassVariance(Finding):
     cause = Cause.ARITHMETIC
     role: str

@@ -138,6 +138,19 @@ def test_a_mask_that_float16_cannot_hold():
         assert blamed(report.to_dict()) == {"narrow": ["overflow"]} and "Fix: Mask with -10000" in str(report)
 
 
+def test_the_size_of_a_mask_matters_only_in_rows_that_are_fully_masked():
+    def attention(lowest):
+        body = """kept = Cast <to=9> (mask) seen = And(kept, causal) m = Where(seen, zero, lowest) t = Add(x, m)
+            [softmax] p = Softmax(t) y = Tanh(p)"""
+        signature = "(float[8,8] x, int64[1,8] mask) => (float[8,8] y)"
+        return net(signature, body, causal=np.tri(8, dtype=bool), zero=np.float32(0), lowest=np.float32(lowest))
+
+    sides, x = (attention(-3e38), attention(-1e4)), normal(8, 8)
+    assert ct.compare(*sides).ok
+    report = ct.compare(*sides, inputs={"x": x, "mask": (np.arange(8) > 2).astype("i8")[None]})
+    assert list(blamed(report.to_dict())) == ["softmax"] and "masks with -10000, not -3e38" in str(report)
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -9,7 +9,7 @@ from compare_tensors.causes.nodes import formulas, parts, variants
 from compare_tensors.causes.nodes.differences import Counterpart, dumped_weights
 from compare_tensors.causes.nodes.half_runs import HalfRuns
 from compare_tensors.causes.nodes.search import Explanation, Search
-from compare_tensors.causes.verification import LEAST_GAIN
+from compare_tensors.causes.verification import LEAST_GAIN, WIDE
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import epsilon, quiet
 from compare_tensors.replay.edits import Edit, Hypothesis
@@ -40,7 +40,7 @@ class Explainer:
         if (other := self.trace.other_side.replayer) is None:
             return False
         counterpart = Counterpart(self.trace, other, paired_tensor.name)
-        if paired_tensor.precision == "fp32":
+        if paired_tensor.precision in WIDE:
             is_likely = [node.op_type for node in counterpart.ours] == ["Add"]  # it may add an epsilon
         else:
             is_likely = counterpart.is_swap

@@ -54,7 +54,7 @@ def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
     rounding = epsilon("fp32") ** 2 * _squared(wanted[np.isfinite(wanted) & (wanted > MASKED)])
     enough = min(2 * least + rounding, first / 2)
     fitting: dict[float, float] = {}
-    for values in _shortened(best):
+    for values in _shortened(best, may_be_epsilon(start)):
         errors = {value: residual(value) for value in values if value != start}
         squares = {value: _squared(error) for value, error in errors.items() if error is not None}
         if fitting := {value: squared for value, squared in squares.items() if squared <= enough}:
@@ -129,10 +129,11 @@ def _damped(residual: Residual, near: float, value: float, least: float, tries: 
     return value, error
 
 
-def _shortened(value: float) -> list[list[float]]:
-    """By their number of digits."""
-    decade = math.copysign(10.0 ** round(math.log10(abs(value))), value) if value else 0.0
-    return [[0.0, float(f"{decade:.1g}")], *([float(f"{value:.{digits}g}")] for digits in range(1, 8))]
+def _shortened(value: float, is_epsilon: bool) -> list[list[float]]:
+    """From the shortest on. Of those in one list, the best fit is meant: a tiny epsilon is as likely as none."""
+    decade = float(f"{math.copysign(10.0 ** round(math.log10(abs(value))), value):.1g}") if value else 0.0
+    shortest = [[0.0, decade]] if is_epsilon else [[0.0], [decade]]
+    return [*shortest, *([float(f"{value:.{digits}g}")] for digits in range(1, 8))]
 
 
 def _squared(values: np.ndarray) -> float:

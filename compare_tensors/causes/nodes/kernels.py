@@ -6,6 +6,7 @@ import numpy as np
 
 from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.fits import scatter, unexplained
+from compare_tensors.causes.verification import WIDE
 from compare_tensors.core.grid import thinned
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
@@ -83,7 +84,7 @@ def _rows(span: Span, node: Node, source: np.ndarray) -> tuple[np.ndarray, np.nd
 def _approximation(span: Span, source: np.ndarray, calm: np.ndarray) -> float | None:
     """The largest error, if it is slight, follows from the input value, and is no straight line through the result."""
     error = span.wanted.astype(np.float64) - calm
-    if span.precision != "fp32" or not (np.abs(error) <= ROUGHEST * np.maximum(np.abs(calm), 1)).all():
+    if span.precision not in WIDE or not (np.abs(error) <= ROUGHEST * np.maximum(np.abs(calm), 1)).all():
         return None
     x, result, some = (thinned(each.ravel(), SAMPLED).astype(np.float64) for each in (source, calm, error))
     is_curve = scatter(x, some) <= PREDICTED < unexplained(result, some)

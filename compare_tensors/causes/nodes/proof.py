@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from compare_tensors.causes.verification import LEAST_GAIN, is_verified
+from compare_tensors.causes.verification import LEAST_GAIN, WIDE, is_verified
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, quiet
 from compare_tensors.noise.propagation import APPROXIMATION, approximation_bound
 from compare_tensors.replay.edits import Edit, Hypothesis
@@ -13,6 +13,7 @@ from compare_tensors.results.findings import Cause
 
 EPSILON_BELOW = 1e-2  # a positive term that is smaller than this is there to keep a divisor from zero
 NEARLY_ALL = 1000  # a fall in the error that no rounding gives
+FITTED_MARGIN = 1.5  # by which a fit must stay under the bound, which is about twice what rounding leaves
 DECADES_BELOW = 0.1  # from here up, a power of ten is as likely to be a scale as an epsilon
 OMISSIONS = (changes.IgnoreAttribute, changes.IgnoreInput, changes.SkipNode, changes.Overflow)
 
@@ -35,7 +36,7 @@ def settles(span: Span, edits: Hypothesis, after: Miss) -> bool:
 def _bounds(span: Span, edits: Hypothesis) -> Iterator[Miss]:
     noise = span.steady_noise(edits)
     if span.precision in HALF_PRECISIONS:  # where noise is wide, a fitted number can bring any error near it
-        allowed = noise.l2 / (2 if any(edit.is_fitted for edit in edits) else 1)
+        allowed = noise.l2 / (FITTED_MARGIN if any(edit.is_fitted for edit in edits) else 1)
         noise = noise._replace(l2=max(allowed, min(span.half_noise, span.before.l2 / 50)))
     yield noise
     if all(_is_round(edit.change.number or 0.0) for edit in edits):
@@ -57,7 +58,7 @@ def _outweighs_noise(span: Span, edits: Hypothesis, after: Miss, subtle: bool) -
     others = [edit for edit in edits if edit.cause is not Cause.ATTRIBUTE]
     if not subtle and after.l2 <= min(span.before.l2 / NEARLY_ALL, APPROXIMATION.l2):
         return not others
-    if span.precision != "fp32":  # an attribute that removes most of the rounding was no rounding
+    if span.precision not in WIDE:  # an attribute that removes most of the rounding was no rounding
         return all(_is_plain_swap(span, edit) or is_telling(edit) for edit in others)
     if all(edit.change.name == "approximate" for edit in edits):  # for small values, a tanh GELU is this near
         return span.before.l2 > quiet("fp32")
@@ -94,7 +95,7 @@ def _is_disguise(span: Span, edit: Edit) -> bool:
         return True
     is_unseen = not edit.inner and not span.given.keys() >= set(span.network.data(edit.node))
     # In half precision one digit is all that any fit has.
-    is_round = float(f"{value:.1g}") == value if span.precision == "fp32" else _is_power(value)
+    is_round = float(f"{value:.1g}") == value if span.precision in WIDE else _is_power(value)
     return _is_epsilon(edit) and is_unseen and not is_round
 
 
@@ -127,7 +128,8 @@ def _is_odd(edit: Edit) -> bool:
     if not isinstance(change.ours, int | float) or not change.ours:
         return not _is_round(value)
     ratio = value / change.ours
-    return ratio < 0 or not (_is_round(value) or _is_round(float(f"{ratio:.5g}")))
+    is_erasing = ratio == 0 and edit.node.op_type in ("Mul", "Div")
+    return ratio < 0 or is_erasing or not (_is_round(value) or _is_round(float(f"{ratio:.5g}")))
 
 
 def _is_round(value: float) -> bool:

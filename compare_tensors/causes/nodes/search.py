@@ -12,7 +12,7 @@ from compare_tensors.causes.nodes.fitting import Knob, fit
 from compare_tensors.causes.nodes.rivals import Explanation
 from compare_tensors.causes.verification import LEAST_GAIN
 from compare_tensors.model.network import Node
-from compare_tensors.noise.distance import Miss, quiet
+from compare_tensors.noise.distance import NO_MATCH, Miss, quiet
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
 from compare_tensors.results.findings import Cause
@@ -49,6 +49,7 @@ class Search:
         """
         self.span, self.subtle, self.is_doubtful, self.refutes = span, subtle, subtle or excused, refutes
         self.limit = span.work + (WORK // 3 if self.is_doubtful else WORK)
+        self._known: Hypothesis = ()
         self._knobs: dict[Edit, Knob] = {}  # of each fitted edit
         self._choices = cache(lambda node: list(variants.choices(span, node, subtle)))
         self.nodes = sorted(span.core, key=lambda node: not any(word in node.op_type for word in LIKELY_FIRST))
@@ -62,6 +63,7 @@ class Search:
 
     def inferred(self, known: Hypothesis = ()) -> Explanation | None:
         """One change; failing that, more on top of those that helped most. `known` was verified elsewhere."""
+        self._known = known
         starts = [Explanation(known, self._miss(known) if known else self.span.before)]
         for width in (*WIDTHS, 0):
             helpful: list[Explanation] = []
@@ -92,12 +94,17 @@ class Search:
 
     def singled_out(self, settled: Sequence[Explanation]) -> Explanation:
         """The likeliest of these and of all that does as well at the same nodes, with the others as its rivals."""
-        first = rivals.likeliest(settled)
+        found, first = list(settled), rivals.likeliest(settled)
+        if self.subtle and len(self.nodes) > 1:  # later nodes can make a gross fault look slight
+            wider = Search(self.span, False, True, self.refutes)
+            wider.limit = self.span.work + RIVALS_WORK
+            known = tuple(edit for edit in first.edits if edit in self._known)
+            trials = (known + more for more in wider._proposals(known, NO_MATCH))
+            found += filter(None, map(self.stated, trials))
         self.limit = self.span.work + SAME_NODES_WORK
         alike: dict[Hashable, list[Node]] = {}
         for node in dict.fromkeys(edit.node for edit in first.edits if not edit.stated):
             alike.setdefault(tuple(edit.change.kind for edit in first.edits if edit.node is node), []).append(node)
-        found = list(settled)
         for nodes in alike.values():
             rest = tuple(edit for edit in first.edits if edit.node not in nodes or edit.stated)
             for more in self._proposals(rest, self.span.before, nodes):
@@ -121,7 +128,7 @@ class Search:
         if not proof.settles(self.span, edits, after):
             return None
         found = self._minimal(edits, after)
-        if not proof.counts(self.span, found.edits, found.after, self.subtle, self.is_doubtful):
+        if found is None or not proof.counts(self.span, found.edits, found.after, self.subtle, self.is_doubtful):
             return None
         return None if self.refutes(tuple(edit for edit in found.edits if not edit.stated)) else found
 
@@ -186,15 +193,15 @@ class Search:
     def _miss(self, edits: Hypothesis) -> Miss:
         return self.span.miss(self.span.replay(edits))
 
-    def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation:
-        for edit in edits if len(edits) > 1 else ():
+    def _minimal(self, edits: Hypothesis, after: Miss) -> Explanation | None:
+        """Without the edits that hardly help. A guess that only just tips the rest under the noise proves nothing."""
+        for edit in edits:
             rest = tuple(other for other in edits if other is not edit)
-            if (
-                rest
-                and (without := self._miss(rest)).l2 <= NEEDLESS * after.l2
-                and proof.settles(self.span, rest, without)
-            ):
-                edits, after = rest, without
+            if rest and (without := self._miss(rest)).l2 <= NEEDLESS * after.l2:
+                if proof.settles(self.span, rest, without):
+                    edits, after = rest, without
+                elif not edit.stated and edit not in self._known:
+                    return None
         return Explanation(edits, after)
 
     def _fitted(self, knob: Knob, applied: Hypothesis) -> Hypothesis:

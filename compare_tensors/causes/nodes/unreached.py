@@ -12,6 +12,7 @@ from compare_tensors.backends.draws import LARGE
 from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
 from compare_tensors.causes.nodes.differences import Counterpart
 from compare_tensors.causes.nodes.weights import FEW, weight_edit
+from compare_tensors.causes.verification import WIDE
 from compare_tensors.model.network import Network, Node
 from compare_tensors.noise.distance import coarsest, miss, size, stored_precision
 from compare_tensors.replay.edits import Edit
@@ -49,7 +50,7 @@ def _of_model(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[Edi
                 and not _is_copy(ours.network, own, theirs.network, key)
             ):
                 yield from _differing(trace, name, node, position, partial(theirs.constant, key))
-        if trace.paired_tensors[name].precision == "fp32":
+        if trace.paired_tensors[name].precision in WIDE:
             yield from counterpart.body_weight_edits(node, twin)
 
 
@@ -87,7 +88,7 @@ def _differing(trace: Trace, name: str, node: Node, position: int, read: Callabl
             return
         precision = coarsest((trace.paired_tensors[name].precision, stored_precision(theirs.dtype)))
         # Shapes and bounds of slices have many spellings, and a converter to half precision clamps constants.
-        may_be_respelled = ours.size <= FEW and (not is_float(ours) or precision != "fp32")
+        may_be_respelled = ours.size <= FEW and (not is_float(ours) or precision not in WIDE)
         if not may_be_respelled and node.reads[position] not in trace.network.masks:
             yield from filter(None, [weight_edit(node, position, ours, theirs, precision, by_element=True)])
 
@@ -96,7 +97,7 @@ def parting_probe(trace: Trace, name: str, counterpart: Counterpart) -> str | No
     """The kind of values on which the two sides' nodes part, if they are fed those directly."""
     span, network = trace.replayable(name), trace.network
     keys = {key: trace.names.get(key, "") for key in counterpart.frontier}
-    if span.baseline is None or span.precision != "fp32" or not all(own in span.given for own in keys.values()):
+    if span.baseline is None or span.precision not in WIDE or not all(own in span.given for own in keys.values()):
         return None
     seen = {key: trace.other_side.tensors[key] for key in keys}
     if any(seen[key].shape != np.shape(span.given[own]) for key, own in keys.items()):

@@ -8,8 +8,10 @@ from compare_tensors.backends import random_inputs
 from compare_tensors.backends.draws import further_draws
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Values, is_array
+from compare_tensors.causes.verification import WIDE
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import listed, printable
+from compare_tensors.locate.graph import masking
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.match import second_model
 from compare_tensors.model.network import Declared
@@ -57,7 +59,7 @@ def most_telling(
     outputs = [first.tensors[name] for name in network.outputs if name in first.tensors]
     if first.faults or first.unchecked or not all(result.ok for result in outputs):
         return first
-    is_wide = all(each.precision in ("fp32", "fp64") for each in trace.paired_tensors.values())
+    is_wide = all(each.precision in WIDE for each in trace.paired_tensors.values())
     draws = list(further_draws(network, given | trace.inputs, given, trace.options, hints, is_wide))
     try:
         sides = load() if draws else None
@@ -71,7 +73,7 @@ def most_telling(
         tried.append(draw.kind)
         if _part(first, found[1], _outputs(sides.theirs, found[0])):
             run = examine(found[0])
-            if run.faults or run.unrunnable == trace.other_side.label:
+            if not all(map(masking.is_only_in_padding, run.faults)) or run.unrunnable == trace.other_side.label:
                 made = random_inputs.spelled_shapes(found[0], given)
                 run.notes.append(
                     f"Inputs are random, from seed {trace.options.seed}, with {draw.kind}: {made}. "

@@ -1,5 +1,7 @@
-"""Faults that no replayed tensor shows: in weights that the inputs do not reach, in nodes that only one model can
-run, and in a mask that float16 cannot hold. A change of structure that the inputs do not exercise gets a note."""
+"""Faults that no replayed tensor shows: in weights that the inputs do not reach, and in nodes that only one model runs.
+
+A change of structure that the inputs do not exercise gets a note.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,17 +9,16 @@ from itertools import islice
 
 import numpy as np
 
-from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes import caveats, unreached
 from compare_tensors.causes.nodes.differences import Counterpart
-from compare_tensors.causes.nodes.half_runs import HalfRuns
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import listed, printable
+from compare_tensors.locate.graph import masking
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.model.network import Network, Node
 from compare_tensors.replay.trace import PairedTensor, Trace
-from compare_tensors.results import Finding, TensorResult
+from compare_tensors.results import Finding
 from compare_tensors.results.node_findings import NotReached, StopsAlike
 
 MOST_PROBED = 16  # kinds of changed spans
@@ -26,7 +27,7 @@ MOST_PROBED = 16  # kinds of changed spans
 def account_for(run: Run, stored: unreached.Weights) -> None:
     """`stored` holds the weights of a side that has no ONNX nodes."""
     trace, other = run.trace, run.trace.other_side.replayer
-    _account_for_masks(run)
+    masking.account_for(run)
     if other is None and not stored:
         return
     blamed = {node for fault in run.faults for node in fault.nodes}
@@ -96,24 +97,6 @@ def _unexercised(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[
 
 def _operators(network: Network, nodes: Sequence[Node]) -> str:
     return listed([printable(node.op_type) for node in nodes if node.outputs[0] not in network.measures]) or "nothing"
-
-
-def _account_for_masks(run: Run) -> None:
-    """A softmax of nothing but minus infinity is rightly NaN, so the fault is with the node that made those."""
-    trace = run.trace
-    results = (
-        (each, each.accumulated) for each in trace.paired_tensors.values() if each.name not in trace.network.masks
-    )
-    each, result = next(((each, result) for each, result in results if _has_stray_nan(result)), (None, None))
-    if each is None or not any(other.precision == "fp16" for other in trace.paired_tensors.values()):
-        return
-    if is_float(theirs := each.values()) and (found := HalfRuns(trace).overflowing_mask(each.name, np.isnan(theirs))):
-        run.faults = [fault for fault in run.faults if fault.tensor != each.name]
-        run.faults.append(_fault(trace, replace(each, added=result), found[:1], found[1]))
-
-
-def _has_stray_nan(result: TensorResult | None) -> bool:
-    return result is not None and result.stats is not None and result.stats.mismatched_nonfinite > 0
 
 
 def _fault(trace: Trace, each: PairedTensor, nodes: Sequence[Node], finding: Finding) -> Fault:

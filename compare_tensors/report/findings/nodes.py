@@ -155,7 +155,7 @@ def _edit_terms(finding: found.Edited) -> _Terms:
     if low == 0 and high < math.inf:  # an epsilon, which people choose by its decade
         decade = 10.0 ** math.floor(math.log10(high))
         return terms._replace(shown=f"about {number(max(decade, change.number or 0))} or less")
-    is_open = high > 2 * abs(change.number or 0) > 0
+    is_open = low > 0 and high > 2 * (change.number or high)
     return terms._replace(shown=f"about {_spelled(terms.theirs)}{' or more' if is_open else ''}")
 
 
@@ -217,6 +217,13 @@ def _mask_overflow(finding: found.MaskOverflows) -> Worded:
     evidence = "Run with the mask in float16, the same values are NaN."
     fix = "" if finding.cure is None else f"Mask with {finding.cure:g}. Run that way, no value is NaN."
     return Worded(finding.cause, summary, {"type": "float16", "lowest": finding.lowest}, evidence, fix)
+
+
+@worded.register
+def _mask_sizes(finding: found.MaskSizes) -> Worded:
+    ours, theirs = finding.ours, finding.theirs
+    phrase = f"masks with {number(theirs)}, not {number(ours)}, which decides the rows that are fully masked"
+    return _sentence(finding, finding.role, "mask", _Terms(phrase, ours, theirs), True)
 
 
 @worded.register

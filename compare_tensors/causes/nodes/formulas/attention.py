@@ -20,7 +20,7 @@ HEADS_RANK = 4  # batch, head, position, feature
 def proposals(site: Site) -> Iterator[Edit]:
     match site.op_type:
         case "Softmax" if site.rank > 1:
-            yield from _masked_rows(site)
+            yield from masked_rows(site) if has_masked_rows(site) else ()
             yield from _causal(site)
         case "Add" | "Where" if (position := mask_position(site.span, site.node)) is not None:
             yield from _other_masks(site, position)
@@ -32,11 +32,14 @@ def proposals(site: Site) -> Iterator[Edit]:
             yield from _grouped_heads(site)
 
 
-def _masked_rows(site: Site) -> Iterator[Edit]:
-    scores, axes = site.operand(0), softmax_axes(site)
-    if not is_float(scores) or not scores.size or not (scores.max(tuple(axes)) <= MASKED).any():
-        return
-    length = math.prod(scores.shape[axis] for axis in axes)
+def has_masked_rows(site: Site) -> bool:
+    scores = site.operand(0)
+    return is_float(scores) and scores.size > 0 and bool((scores.max(tuple(softmax_axes(site))) <= MASKED).any())
+
+
+def masked_rows(site: Site) -> Iterator[Edit]:
+    axes = softmax_axes(site)
+    length = math.prod((site.shape() or ())[axis] for axis in axes)
     fills = {Formula.MASKED_ROWS_ZERO: 0, Formula.MASKED_ROWS_NAN: math.nan, Formula.MASKED_ROWS_UNIFORM: 1 / length}
     for formula, fill in fills.items():
 
