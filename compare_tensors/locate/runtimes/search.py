@@ -112,22 +112,21 @@ class _Narrowing:
                 run, is_diagnosed = self._examined(False), False
         if self.options.diagnose and not is_diagnosed and (run.faults or self._is_suspect(run)):
             run = self._examined(True)
-        fused = confirm(self.cutter, run, self.tensors, was_exposed=bool(self.stops))
-        if fused and self.options.diagnose:
-            self._explain_together(run, fused)
+        if fused := confirm(self.cutter, run, self.tensors, was_exposed=bool(self.stops)):
+            self._judge_together(run, fused)
         return run
 
-    def _explain_together(self, run: Run, fused: list[Fault]) -> None:
-        """A fused kernel has its own formula, which shows only when its nodes are replayed as one span."""
+    def _judge_together(self, run: Run, fused: list[Fault]) -> None:
+        """As one span: a fused kernel has its own formula, and its own rounding, which may be all that is wrong."""
         inner = {name for fault in fused for node in fault.nodes for name in node.outputs}
         inner -= {*self.network.outputs, *(fault.tensor for fault in run.faults)}
         self.tensors = {name: tensor for name, tensor in self.tensors.items() if name not in inner}
-        causes = {fault.tensor: fault.findings for fault in self._examined(True).faults}
-        for at, fault in enumerate(run.faults):
-            found = [each for each in causes.get(fault.tensor, ()) if each.verified]
-            if found and any(fault is each for each in fused):
-                together = (each for each in fault.findings if isinstance(each, OnlyTogether))
-                run.faults[at] = replace(fault, findings=(*found, *together))
+        again = {fault.tensor: fault for fault in self._examined(True).faults}
+        run.faults = [fault for fault in run.faults if not any(fault is each for each in fused)]
+        for fault in (fault for fault in fused if fault.tensor in again):
+            whole = again[fault.tensor]
+            causes = [each for each in whole.findings if each.verified] or fault.findings[:-1]
+            run.faults.append(replace(whole, nodes=fault.nodes, findings=(*causes, fault.findings[-1]), narrowed=False))
 
     def _examined(self, diagnose: bool) -> Run:
         """Looking for causes in long spans is slow, and is left until they are short."""

@@ -33,6 +33,7 @@ def _only_together(finding: OnlyTogether) -> Worded:
     if not finding.nodes:
         summary = f"{finding.runtime} gives other outputs once the inner tensors are exposed, which undoes its fusions"
         return Worded(finding.cause, summary, params, "The outputs that were judged are those of the untouched run.")
-    summary = f"{finding.runtime} goes wrong only when it runs {spelled(finding.nodes)} together, as in a fusion"
-    evidence = f"Cut out together they are wrong, and {finding.nodes[-1][0]} alone is right."
+    operators = listed([op_type for _, op_type in finding.nodes], 8)
+    summary = f"{finding.runtime} goes wrong only when it runs {operators} together, as in a fusion"
+    evidence = f"Cut out together they are wrong, and the last {finding.nodes[-1][1]} alone is right."
     return Worded(finding.cause, summary, params, evidence)
