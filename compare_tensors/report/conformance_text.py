@@ -1,0 +1,237 @@
+"""What `conform` found, as one screen and as JSON."""
+
+import re
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from compare_tensors.core.wording import bracketed, counted, listed, number, printable, shortened
+from compare_tensors.report.data import SCHEMA, plain
+from compare_tensors.report.findings import worded
+from compare_tensors.results import Finding, changes
+from compare_tensors.results.conformance import CaseResult, Conformance, Departure, Symptom, Trait
+from compare_tensors.results.node_findings import Edited, OnePassVariance, ResizedOtherwise
+
+WIDTH = 120
+ROWS_SHOWN = {"differ": 18, "crash": 4, "unsupported": 6}
+NAMES_SHOWN = 16
+_TITLES = {"differ": "Wrong", "crash": "Crashed or hung", "unsupported": "Unsupported"}
+_SYMPTOMS = {
+    Symptom.SHAPE: "another shape",
+    Symptom.NON_FINITE: "NaN or infinity",
+    Symptom.IMPRECISE: "imprecise",
+    Symptom.VALUES: "other values",
+}
+_TRAITS = {
+    Trait.PLAIN: "",
+    Trait.TIES: " on ties",
+    Trait.OFFSET: " on a large offset",
+    Trait.EXPONENTS: " on large inputs",
+    Trait.TINY: " on tiny inputs",
+    Trait.WIDE_INTEGERS: " beyond 32 bits",
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases of one operator that fail in one way."""
+
+    op_type: str
+    verdict: str
+    summary: str
+    verified: bool  # the summary is a cause, and not only what is seen
+    cases: tuple[CaseResult, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class ConformanceReport:
+    conformance: Conformance
+
+    @property
+    def verdict(self) -> str:
+        """ "differ" if a case is wrong, or else "incomplete" if one was not run, or else "match"."""
+        return self.conformance.verdict
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "match"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def text(self, everything: bool = False) -> str:
+        """One screen or, with `everything`, a line for each case that does not match."""
+        return "\n".join(map(printable, _lines(self.conformance, everything)))
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def to_dict(self) -> dict[str, Any]:
+        found = self.conformance
+        rows = [{**vars(group), "cases": [case.name for case in group.cases]} for group in groups(found.cases)]
+        counts = {verdict: sum(case.verdict == verdict for case in found.cases) for verdict in ("match", *_TITLES)}
+        facts = {field.name: getattr(found, field.name) for field in fields(found) if field.repr}
+        facts["options"] = {key: str(value) for key, value in found.options.items()}
+        return plain({"schema": SCHEMA, "verdict": found.verdict, "counts": counts, "groups": rows, **facts})
+
+
+def groups(cases: Iterable[CaseResult]) -> list[Group]:
+    """In the operators' order; of one operator, those with a cause first."""
+    alike = defaultdict(list)
+    for case in cases:
+        if case.verdict != "match":
+            cause = next(filter(_is_cause, case.findings), None)
+            alike[case.op_type, case.verdict, cause is None, _kind(case, cause)].append(case)
+    found = []
+    for (op_type, verdict, is_unexplained, _), members in sorted(alike.items(), key=lambda item: item[0][:3]):
+        found.append(Group(op_type, verdict, _summary(members), not is_unexplained, tuple(members)))
+    return found
+
+
+def _is_cause(finding: Finding) -> bool:
+    """Where the wrong values lie, or what they look like, does not say why."""
+    return finding.verified and not type(finding).__module__.endswith("tensor_findings")
+
+
+def _kind(case: CaseResult, cause: Finding | None) -> object:
+    if cause is None:
+        return case.departure.symptom if case.departure else re.sub(r"\d+", "", _reason(case))
+    if isinstance(cause, Edited):
+        return type(cause.change), cause.change.name, getattr(cause.change, "formula", None)
+    return type(cause), cause.cause
+
+
+def _summary(cases: Sequence[CaseResult]) -> str:
+    first = cases[0]
+    if first.departure is None:
+        return _reason(first)
+    if cause := next(filter(_is_cause, first.findings), None):
+        return _cause(cause)
+    traits = {case.values for case in cases}
+    shared = [
+        f"{name}={_spelled(value)}"
+        for name, value in first.attributes.items()
+        if all(case.attributes.get(name) == value for case in cases)
+    ]
+    return (
+        _SYMPTOMS[first.departure.symptom]
+        + (_TRAITS[first.values] if len(traits) == 1 else "")
+        + (f" ({', '.join(shared)})" if shared else "")
+    )
+
+
+def _spelled(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _reason(case: CaseResult) -> str:
+    return case.reason.replace(case.name, "").strip() or "it gives no reason"
+
+
+def _cause(finding: Finding) -> str:
+    if isinstance(finding, Edited) and isinstance(finding.change, changes.IgnoreAttribute):
+        return f"ignores `{finding.change.name}`"
+    if isinstance(finding, OnePassVariance):
+        return "loses the variance to cancellation, as E[x^2] - E[x]^2 does"
+    summary = worded(finding).summary
+    if isinstance(finding, ResizedOtherwise):
+        return f"{finding.cause}: {summary}"
+    summary = re.sub(r" in the candidate, (.*?) in the reference", r" there, not \1", summary)
+    summary = summary.replace("the reference runs", "the model has")
+    return re.sub(r"^the candidate('s)? ", lambda found: "its " if found[1] else "", summary)
+
+
+def _lines(found: Conformance, everything: bool) -> Iterator[str]:
+    yield from _head(found)
+    grouped = groups(found.cases)
+    for verdict, title in _TITLES.items():
+        if chosen := [group for group in grouped if group.verdict == verdict]:
+            count, operators = sum(len(group.cases) for group in chosen), {group.op_type for group in chosen}
+            yield from ("", f"{title}: {counted(count, 'case')} of {counted(len(operators), 'operator')}")
+            if verdict == "unsupported" and found.model is None and not everything:
+                yield from _unsupported(found, operators)
+            else:
+                yield from _rows(chosen, everything)
+    yield ""
+    for title, entries in (("Unchecked", found.unchecked), ("Left out", found.left_out if everything else ())):
+        by_reason = defaultdict(list)
+        for entry in entries:
+            by_reason[entry.reason].append(entry.name)
+        for reason, names in by_reason.items():
+            yield from _wrapped(f"{title}, as {reason}: {listed(names, len(names) if everything else 3)}.", "")
+    yield from found.notes
+    if found.model is not None:
+        yield "Each node ran alone. To try them together, with the runtime's fusions, leave out the word conform."
+    if grouped and not everything:
+        yield "--all lists each case, --only OPERATOR tries one, and --repro DIR saves those that fail."
+
+
+def _head(found: Conformance) -> Iterator[str]:
+    counts, label = Counter(case.verdict for case in found.cases), f"{found.runtime} {found.version}".strip()
+    cases = counted(len(found.cases), "case") + (f" from {found.model}" if found.model else "")
+    if counts["differ"]:
+        yield f"DIFFER: {label} is wrong in {counts['differ']:,} of {cases}"
+    elif found.verdict == "match":
+        yield f"MATCH: {label} follows the specification in {'all ' if counts['match'] > 1 else ''}{cases}"
+    else:
+        yield f"INCOMPLETE: {label} is right in {counts['match']:,} of {cases}, and wrong in none"
+    words = {"match": "right", "differ": "wrong", "crash": "crashed", "unsupported": "unsupported"}
+    tally = [f"{counts[verdict]:,} {word}" for verdict, word in words.items() if counts[verdict]]  # type: ignore[index]
+    tally += [f"{len(found.left_out):,} more left out"] if found.left_out else []
+    yield f"  {counted(len({case.op_type for case in found.cases}), 'operator')}: {', '.join(tally) or 'no case'}."
+    if found.precision != "fp32":
+        source = "The errors of its sums and products are those of" if found.is_precision_found else "It is said to use"
+        yield f"  {source} {found.precision}, so the cases were judged at that precision."
+
+
+def _rows(chosen: Sequence[Group], everything: bool) -> Iterator[str]:
+    """On one screen, those with a cause and those with the most cases."""
+    ranked = sorted(chosen, key=lambda group: (not group.verified, -len(group.cases)))
+    hidden = [] if everything else ranked[ROWS_SHOWN[chosen[0].verdict] :]
+    shown = [group for group in chosen if not any(group is each for each in hidden)]
+    width = max(len(shortened(group.op_type, 26)) for group in shown)
+    for group in shown:
+        start = f"  {shortened(group.op_type, 26):{width}} {len(group.cases):3}  "
+        nodes = list(dict.fromkeys(name for case in group.cases for name in case.nodes))
+        place = f"  at {listed(nodes, 1, 30)}" if nodes else ""
+        if everything:
+            yield start + group.summary + place
+            yield from (f"      {case.name}: {_detail(case)}" for case in group.cases)
+        else:
+            yield start + _clipped(group.summary, WIDTH - len(start) - len(place)) + place
+    if hidden:
+        names = sorted({group.op_type for group in hidden})
+        yield from _wrapped(
+            f"and {counted(sum(len(each.cases) for each in hidden), 'case')} of {listed(names, NAMES_SHOWN)}"
+        )
+
+
+def _unsupported(found: Conformance, operators: set[str]) -> Iterator[str]:
+    some = {case.op_type for case in found.cases if case.verdict != "unsupported"}
+    for title, names in (("every case of", operators - some), ("some cases of", operators & some)):
+        if names:
+            yield from _wrapped(f"{title} {listed(sorted(names), NAMES_SHOWN // 2)}")
+
+
+def _detail(case: CaseResult) -> str:
+    return _departure(case.departure) if case.departure else _reason(case)
+
+
+def _departure(found: Departure) -> str:
+    output = f"in output {found.output}, " if found.output else ""
+    if found.symptom is Symptom.SHAPE:
+        return f"{output}the shape is {bracketed(found.shape_actual)}, not {bracketed(found.shape_expected)}"
+    actual, expected = (
+        number(each, 6) if isinstance(each, int | float) else repr(each) for each in (found.actual, found.expected)
+    )
+    return f"{output}{counted(found.mismatched, 'value')} wrong; {actual} for {expected} at {bracketed(found.index)}"
+
+
+def _clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _wrapped(text: str, indent: str = "  ") -> list[str]:
+    return textwrap.wrap(text, WIDTH, initial_indent=indent, subsequent_indent=f"{indent}  ", break_on_hyphens=False)
