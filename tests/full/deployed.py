@@ -20,7 +20,7 @@ def resnet18(folder):
         size = weights[f"{conv}.weight"].shape[-1]
         x = node("Conv", conv, x, f"{conv}.weight", kernel_shape=[size] * 2, pads=[size // 2] * 4, strides=[stride] * 2)
         statistics = (f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var"))
-        return node("BatchNormalization", norm, x, *statistics)
+        return node("BatchNormalization", norm, x, *statistics, epsilon=1e-5)
 
     x = node("Relu", "act1", block("image", "conv1", "bn1", 2))
     x = node("MaxPool", "maxpool", x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])

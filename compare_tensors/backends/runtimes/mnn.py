@@ -1,6 +1,8 @@
 """MNN, through its Module API. Settings: `backend`, `precision`, `memory`, `threads`, and the converter's `--flags`."""
 
 import contextlib
+from dataclasses import replace
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -44,16 +46,18 @@ class Mnn(Driver):
             _tools.mnnconvert(["mnnconvert", *arguments])
         if not converted.exists():
             raise Refused("")
-        return self._run(converted, job)
+        kept = expr.load_as_dict(str(converted))  # asking for a tensor that was fused away would fail the load
+        return self._run(converted, replace(job, outputs={n: each for n, each in job.outputs.items() if n in kept}))
 
     def contents(self, path: Path) -> Contents:
         variables = expr.load_as_dict(str(path))
         if not variables:
             raise Refused("")
-        inputs, outputs = expr.get_inputs_and_outputs(variables)
-        ports = [Port(name, _declared(variable)) for name, variable in inputs.items()]
-        inner = [name for name, variable in variables.items() if variable.inputs and name not in outputs]
-        return Contents(tuple(ports), tuple(Port(name, Declared()) for name in outputs), tuple(inner))
+        facts = MNN.nn.load_module_from_file(str(path), [], []).get_info()
+        inputs = map(Port, facts["inputNames"], map(_declared, facts["inputs"]))
+        outputs = (Port(name, Declared()) for name in facts["outputNames"])
+        inner = (name for name in _computed(variables) if name not in facts["outputNames"])
+        return Contents(tuple(inputs), tuple(outputs), tuple(inner))
 
     def run_converted(self, job: Job) -> dict[str, Any]:
         return self._run(job.path, job)
@@ -77,6 +81,17 @@ def _mode(key: str, value: str) -> Any:
     if value.lower() not in known:
         raise UsageError(f"--runtime-option {key} must be one of {', '.join(known)}, not {value!r}")
     return known[value.lower()]
+
+
+def _computed(variables: dict[str, Any]) -> list[str]:
+    """The tensors that depend on the values of an input, in the order in which they are made."""
+    reads = {name: [each.name for each in variable.inputs or ()] for name, variable in variables.items()}
+    inputs = {name for name, variable in variables.items() if variable.op_type == "Input"}
+    found: dict[str, None] = {}
+    for name in TopologicalSorter(reads).static_order():
+        if any(read in found or read in inputs for read in reads.get(name, ())):
+            found |= {} if variables[name].op_type in ("Shape", "Rank", "Size") else {name: None}
+    return list(found)
 
 
 def _declared(variable: Any) -> Declared:

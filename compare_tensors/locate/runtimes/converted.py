@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from compare_tensors.backends.inputs import Signature, given_inputs
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Values, is_array, is_float
@@ -90,7 +92,11 @@ def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options:
     ending = {key: exposed[key] for key in outputs.keys.values()} if is_exposed else {}
     ended = ends.as_model_gives(ours, ending, outputs.keys, converted.turns_images) if is_exposed else outputs
     names = {key: name for name, key in stated.items()}
-    inner = {names.get(key) or _unmistakable(key): exposed[key] for key in contents.inner if _counts(exposed.get(key))}
+    inner = {
+        names.get(key) or _key(network, key, exposed[key], position): exposed[key]
+        for position, key in enumerate(contents.inner)
+        if _counts(exposed.get(key))
+    }
     label = f"{converted.label} on {runner.label}"
     observed = Observed(label, network, stored({**inner, **inputs, **ended.values}))
     run = examined(backend, observed, replace(options, names=None), is_reference)
@@ -114,9 +120,10 @@ def _best_run(
     return min(tried, key=lambda each: each[0])[1:]
 
 
-def _unmistakable(key: str) -> str:
-    """Exporters and converters both number tensors, each in its own way."""
-    return f"blob#{key}" if key.isdecimal() else key
+def _key(network: Network, key: str, values: np.ndarray, position: int) -> str:
+    """Converters number their tensors, and lend a name to its neighbours. Those are left to pair by their values."""
+    is_namesake = key in network.producer and not key.isdecimal() and network.declared(key).admits(values.shape)
+    return key if is_namesake else f"{key} (#{position})"
 
 
 def _counts(values: object) -> bool:
