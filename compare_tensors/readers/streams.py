@@ -1,5 +1,6 @@
 """Standard input and pipes. They can be read only once, so each is copied to a temporary file first."""
 
+import errno
 import os
 import select
 import stat
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
+from compare_tensors.core.files import PathLike
 from compare_tensors.readers import limits
 from compare_tensors.readers.source import Copied, Malformed
 
@@ -35,6 +37,19 @@ def copied(path: str) -> Copied:
         raise Malformed(_EMPTY)
     file.flush()
     return copy
+
+
+def content(path: PathLike) -> bytes:
+    """As `Path.read_bytes`, raising OSError, but it never waits for ever on a pipe, nor reads a device without end."""
+    name = os.fspath(path)
+    try:
+        source = copied(name) if is_stream(name) else None
+    except Malformed as error:
+        raise OSError(errno.EIO, str(error)) from None
+    if source is None and os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name)):
+        raise OSError(errno.EIO, "not a regular file")
+    with open(name if source is None else source.location, "rb") as file:
+        return file.read()
 
 
 def _is_stdin(path: str) -> bool:

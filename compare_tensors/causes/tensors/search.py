@@ -20,6 +20,7 @@ from compare_tensors.results.tensor_findings import CutShort, Packed, Passes, Pe
 
 _LONGEST_CHAIN = 4
 _WIDEST = 6  # chains of one length that are followed further
+_PLACES = (Cause.SLICE, Cause.BORDER)
 _CLOSE = 0.01  # a misfit
 _NARROWEST = 2  # and of the longer ones, which seldom hold
 _STRAIGHT_ENOUGH = 0.5  # a bend: a line accounts for most of the variance
@@ -30,9 +31,9 @@ def search(start: Case) -> list[TensorFinding]:
     tried: list[Chain] = []
     findings = _of_all_values(start, tried)
     # In another layout, the end of a buffer lies in a slice or along an edge.
-    if any(isinstance(each, Permuted) for each in findings) and findings[-1].cause == Cause.SLICE:
+    if any(isinstance(each, Permuted) for each in findings) and findings[-1].cause in _PLACES:
         findings = _but_for_strays(start, tried) or findings  # a slice with a stray in it has no counterpart
-    if not findings or findings[-1].cause in (Cause.SLICE, Cause.BORDER) or _has_values_as_padding(findings[0]):
+    if not findings or findings[-1].cause in _PLACES or _has_values_as_padding(findings[0]):
         findings = _but_for_the_end(start) or findings or _but_for_strays(start, tried)
     return with_quarter_turn(findings, start.shape) or nearest_chain(start, tried)
 
@@ -91,7 +92,7 @@ def _but_for_the_end(start: Case) -> list[TensorFinding]:
             if not rest.steps and rest.case.passes:
                 return [end] if isinstance(end, CutShort) and rest.case.sample.is_telling() else []
             findings = _from([rest], [])
-            if findings and findings[-1].cause not in (Cause.SLICE, Cause.BORDER, Cause.UNWRITTEN):
+            if findings and findings[-1].cause not in (*_PLACES, Cause.UNWRITTEN):
                 first = replace(findings[0], once_padded=end) if isinstance(end, CutShort) else findings[0]
                 return [*_of_the_rest([first, *findings[1:]]), end]
     return []
