@@ -10,6 +10,8 @@ from compare_tensors.locate import single
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
+from compare_tensors.results.findings import Finding
+from compare_tensors.results.tensor_findings import Shifted
 from resize_impl.identification.pair import readings
 
 
@@ -28,3 +30,10 @@ def diagnosed(result: TensorResult, *, has_resize_cause: bool) -> TensorResult:
     """Where no resize cause holds, one of the ordinary ones may: swapped channels, a scale, an unwritten tail."""
     is_open = result.stats is not None and not has_resize_cause
     return single.explain(result, Options(atol=result.tolerance.atol, diagnose=is_open))
+
+
+def preprocessing(x: np.ndarray, y: np.ndarray) -> tuple[Finding, ...]:
+    """The proved steps from a photograph to a model's input, if a crop is among them."""
+    result = single.explain(judge(Pair(ArrayTensor(x), ArrayTensor(y)), Options()), Options())
+    steps = tuple(finding for finding in result.findings if finding.verified)
+    return steps if any(isinstance(step, Shifted) and step.is_cropped for step in steps) else ()

@@ -40,7 +40,10 @@ def check_pair(request: PairRequest) -> Comparison:
             found = _judged_by_atol(found, result.ok, notes)
         found, ordinary, result = _diagnosed(found, result)
         tensors.append(result)
+    elif not (stated or found.ok or found.undone or found.fit) and (ordinary := judging.preprocessing(x, y)):
+        found, notes = replace(found, notes=()), []
     headline = pair_text.verdict_on(stated, found, ordinary) if stated else pair_text.identity(found)
+    headline = "the output is a crop, and more than a resize of the input" if ordinary and not stated else headline
     findings = as_findings(found.findings) + ordinary
     details = {key: value for key, value in found.to_dict().items() if key not in ("verdict", "findings", "notes")}
     shapes = f"{bracketed(x.shape)} to {bracketed(y.shape)} {found.layout}".rstrip()
