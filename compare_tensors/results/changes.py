@@ -197,6 +197,15 @@ class Formula(Enum):
     CENTRED = auto()
     SINGLE_AXIS_SOFTMAX = auto()
     ZERO_OVER_ZERO = auto()
+    FLOOR_REMAINDER = auto()
+    POWER_BY_LOG = auto()
+    POWER_OF_MAGNITUDE = auto()
+    KERAS_HARD_SIGMOID = auto()
+    SIGN_OF_ZERO = auto()
+    # Indices
+    NEGATIVE_CLAMPED = auto()
+    NEGATIVE_GIVES_ZERO = auto()
+    SYMMETRIC_PAD = auto()
     # Pools
     WHOLE_KERNEL_DIVISOR = auto()
     PAD_NOT_COUNTED = auto()
@@ -215,6 +224,8 @@ class Formula(Enum):
     INTEGERS_AS_FLOATS = auto()
     CAST_SATURATES = auto()
     INT16_PAIRS = auto()
+    QUANTIZER_WRAPS = auto()
+    HALF_SUM = auto()
     # Attention
     MASKED_ROWS_ZERO = auto()
     MASKED_ROWS_NAN = auto()

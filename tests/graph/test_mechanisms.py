@@ -52,7 +52,7 @@ def rms(x):
 
 
 POOL = {"kernel_shape": [3, 3], "strides": [2, 2]}
-QUANTIZED = np.float32(0.02), np.uint8(128), SIGNED, np.float32(0.01), np.int8(0), np.float32(0.2), np.uint8(128)
+QUANTIZED = np.float32(0.02), np.uint8(128), np.float32(0.01), np.int8(0), np.float32(0.2), np.uint8(128)
 MECHANISMS = {
     "as from opset 13 on": (one("Softmax", X, opset=11, axis=1), X, lambda x: softmax(x, 1)),
     "as before opset 13": (one("LogSoftmax", X, axis=2), X, lambda x: np.log(softmax(x, (2, 3)))),
@@ -76,11 +76,34 @@ MECHANISMS = {
     "as float32": (one("Add", IDS, np.int64(7)), IDS, lambda x: (x.astype("f4") + np.float32(7)).astype("i8")),
     "saturates the values": (one("Cast", IDS % 600, to=2), IDS % 600, lambda x: x.clip(0, 255).astype("u1")),
     "rounds the quotient down": (one("Div", IDS % 99 - 50, np.int64(7)), IDS % 99 - 50, lambda x: x // 7),
-    "in 16 bits": (one("MatMulInteger", BYTES, SIGNED), BYTES, lambda x: saturated_product(x, SIGNED)),
-    "without VNNI": (
-        one("QLinearMatMul", BYTES, *QUANTIZED),
-        BYTES,
-        lambda x: requantized(saturated_product(x, SIGNED) - 128 * SIGNED.sum(0)),
+    "divisor's sign": (one("Mod", 5 * X, np.float32(3), fmod=1), 5 * X, lambda x: x % np.float32(3)),
+    "negative base": (one("Pow", X, np.float32(2)), X, lambda x: np.exp(2 * np.log(x))),
+    "slope of 0.2": (one("HardSwish", X), X, lambda x: x * np.clip(0.2 * x + 0.5, 0, 1)),
+    "sign of zero": (one("Sign", np.rint(X)), np.rint(X), lambda x: np.where(x < 0, -1, 1).astype("f4")),
+    "negative index for 0": (
+        one("Gather", X, SIGNED[0] % 12 - np.int64(6), axis=1),
+        X,
+        lambda x: x[:, (SIGNED[0] % 12 - 6).clip(0)],
+    ),
+    "zeros for a negative": (
+        one("Gather", X, np.int64([2, -1]), axis=1),
+        X,
+        lambda x: np.stack([x[:, 2], 0 * x[:, 0]], 1),
+    ),
+    "symmetric": (
+        one("Pad", X, np.int64([0, 0, 2, 1] * 2), mode="reflect"),
+        X,
+        lambda x: np.pad(x, [(0, 0), (0, 0), (2, 2), (1, 1)], "symmetric"),
+    ),
+    "does not saturate": (
+        one("QuantizeLinear", X, np.float32(2**-6), np.int8(0)),
+        X,
+        lambda x: np.rint(64 * x).astype("i4").astype("i1"),
+    ),
+    "scale is 0.125": (
+        one("Attention", X, X, X, opset=23),
+        X,
+        lambda x: softmax(x @ x.swapaxes(2, 3) / np.float32(8)) @ x,
     ),
     "halves away from zero": (
         one("Round", np.rint(4 * X) / 2),
@@ -114,6 +137,31 @@ def test_a_mechanism_is_named_and_can_be_written(words):
     cured = repaired(model, dump)
     onnx.checker.check_model(cured, full_check=True)
     np.testing.assert_allclose(session_dump(cured, {"x": x})["node_out"], dump["node_out"], 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("op_type", ["MatMulInteger", "QLinearMatMul", "ConvInteger", "QLinearConv"])
+def test_products_that_saturate(op_type):
+    x, weight, rows, columns = BYTES, SIGNED, BYTES, SIGNED
+    if "Conv" in op_type:
+        x, weight = BYTES.reshape(1, 16, 8, 4), SIGNED.reshape(16, 16, 2, 2)
+        rows, columns = (
+            windows(x, 2, 1, 0, 0).transpose(0, 2, 3, 4, 5, 1).reshape(21, 64),
+            weight.T.swapaxes(0, 1).reshape(64, 16),
+        )
+    results = [saturated_product(rows, columns), rows.astype("i4") @ columns]
+    if is_scaled := op_type.startswith("QLinear"):
+        results = [requantized(each - 128 * columns.sum(0)) for each in results]
+    saturated, exact = (each.T.reshape(1, 16, 7, 3) if "Conv" in op_type else each for each in results)
+    model = one(op_type, x, *([*QUANTIZED[:2], weight, *QUANTIZED[2:]] if is_scaled else [weight]))
+    if np.abs(session_dump(model, {"x": x})["node_out"] - exact.astype("i8")).max() > 1:
+        pytest.skip("onnxruntime itself saturates on this CPU")
+    assert "without VNNI" in said(compared(model, {"x": x, "node_out": saturated}))[0]
+
+
+def test_a_running_sum_in_float16():
+    x = np.abs(normal(4, 4096))
+    y = np.float32([[sum(row.astype("f2"), np.float16(0))] for row in x]) / 4096
+    assert "running sum" in said(compared(one("ReduceMean", x, np.int64([1])), {"x": x, "node_out": y}))[0]
 
 
 def test_repeated_indices_add_up_where_an_old_scatter_overwrites():

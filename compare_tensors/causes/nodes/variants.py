@@ -117,11 +117,22 @@ def dials(span: Span, node: Node) -> Iterator[Dial]:
         for name, value in span.network.attributes(proto).items():
             if isinstance(value, float) and name not in UNFITTED and math.isfinite(value):
                 yield Dial(value, partial(_turned_attribute, node, inner, name, value))
+    if node.op_type == "Attention" and (scale := _default_scale(span, node)):
+        yield Dial(scale, partial(_turned_attribute, node, None, "scale", scale))
     for position, name in enumerate(node.reads if node.op_type in SCALAR_READERS else ()):
         if name in span.network.fixed and math.prod(span.shape(name) or ()) == 1:
             weight = span.operand(node, position)
             if is_float(weight) and np.isfinite(weight).all():
                 yield Dial(operators.short_float(weight.item()), partial(_turned_weight, node, position, weight))
+
+
+def _default_scale(span: Span, node: Node) -> float | None:
+    """Of an Attention that states none."""
+    attributes, queries = span.network.attributes(node.proto), span.shape(node.reads[0])
+    if node.proto.domain or attributes.get("scale") is not None or not queries or not queries[-1]:
+        return None
+    heads = attributes.get("q_num_heads") if len(queries) == 3 else 1
+    return operators.short_float(math.sqrt((heads or 1) / queries[-1]))
 
 
 def sibling_dials(span: Span, node: Node) -> Iterator[tuple[Edit, Dial]]:

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 
-from compare_tensors.causes.nodes.formulas import attention, functions, integers, norms, pools, rotary
+from compare_tensors.causes.nodes.formulas import (
+    attention,
+    functions,
+    indices,
+    integers,
+    norms,
+    pools,
+    quantized,
+    rotary,
+)
 from compare_tensors.causes.nodes.formulas.site import Site
 from compare_tensors.model.network import Node
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.span import Span
 
-PROPOSERS = (functions, norms, pools, integers, attention, rotary)
+PROPOSERS = (functions, norms, pools, integers, quantized, indices, attention, rotary)
 
 
 def alternatives(span: Span, node: Node) -> Iterator[Edit]:

@@ -7,15 +7,16 @@ from functools import partial
 import numpy as np
 
 from compare_tensors.backends.non_finite import FP16_LARGEST
-from compare_tensors.backends.runtime import is_float
+from compare_tensors.backends.runtime import Value, is_float
 from compare_tensors.causes.nodes.formulas.site import Site
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.steps import Term
-from compare_tensors.results.changes import Formula, Setting
+from compare_tensors.results.changes import Formula, Overflow, Setting
 
 GELU_SCALE, GELU_CUBIC, QUICK_GELU = math.sqrt(2 / math.pi), 0.044715, 1.702
 SINGLE_AXIS_OPSET = 13  # before it, a softmax covers all axes from the stated one on
+LONG_SUM = 256  # terms; a shorter sum in float16 is only as far off as float16 is anyway
 EXP_LARGEST = {"fp16": math.log(FP16_LARGEST), "fp32": 88.7}  # arguments
 
 
@@ -34,6 +35,17 @@ def proposals(site: Site) -> Iterator[Edit]:
         case "Round":
             yield site.formula(Formula.HALVES_AWAY_FROM_ZERO, lambda x: x.op("Sign") * (x.op("Abs") + 0.5).op("Floor"))
             yield site.formula(Formula.HALVES_UP, lambda x: (x + 0.5).op("Floor"))
+        case "HardSwish":
+            yield site.formula(Formula.KERAS_HARD_SIGMOID, lambda x: x * x.op("HardSigmoid"))
+        case "Sign":
+            yield site.formula(Formula.SIGN_OF_ZERO, lambda x: (x < 0).where(-1, 1))
+        case "Mod" if is_float(site.operand(0)):
+            yield site.formula(Formula.FLOOR_REMAINDER, lambda a, b: a - (a / b).op("Floor") * b)
+        case "Pow" if is_float(base := site.operand(0)) and (base < 0).any():
+            yield site.formula(Formula.POWER_BY_LOG, lambda x, y: (y.cast(x.writer.dtype) * x.op("Log")).op("Exp"))
+            yield site.formula(Formula.POWER_OF_MAGNITUDE, lambda x, y: x.op("Abs").op("Pow", y))
+        case "ReduceSum" | "ReduceMean" | "GlobalAveragePool" if is_float(site.operand(0)):
+            yield from _half_sum(site)
         case "Softmax" | "LogSoftmax" if site.rank:
             yield from _other_opset(site)
         case "Div" if is_float(divisor := site.operand(1)):
@@ -100,6 +112,21 @@ def _overflowing(site: Site) -> Iterator[Edit]:
     yield site.overflow(Formula.PLAIN_EXP, bodies[site.op_type])
     if site.op_type == "LogSoftmax":
         yield site.overflow(Formula.LOG_OF_SOFTMAX, lambda x: x.op("Softmax", axis=site.attributes["axis"]).op("Log"))
+
+
+def _half_sum(site: Site) -> Iterator[Edit]:
+    """Term by term, in the order of memory. No ONNX node is bound to do that."""
+    source, result = site.shape() or (), site.span.shape(site.node.outputs[0]) or ()
+    stated = site.attributes.get("axes") or site.operand(1)
+    axes = list(range(2 * site.op_type.startswith("Global"), site.rank) if stated is None else stated)
+
+    def summed(arguments: list[Value]) -> np.ndarray:
+        terms = np.moveaxis(arguments[0], axes, range(-len(axes), 0)).reshape(math.prod(result), -1)
+        total = np.cumsum(terms, 1, np.float16)[:, -1].astype(np.float32)
+        return (total / (1 if site.op_type == "ReduceSum" else terms.shape[1])).reshape(result).astype(terms.dtype)
+
+    if math.prod(source) >= LONG_SUM * math.prod(result) > 0:
+        yield Edit(site.node, Overflow(site.op_type, Formula.HALF_SUM), function=summed)
 
 
 def _cubic(x: Term) -> Term:

@@ -1,6 +1,5 @@
-"""Integers in types that are too narrow for them, casts to integers, and a scatter's repeated indices."""
+"""Integers in types that are too narrow for them, and casts to integers."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,17 +10,10 @@ from compare_tensors.causes.nodes.formulas.site import Site
 from compare_tensors.model import operators
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.steps import Term
-from compare_tensors.results.changes import Formula, RoundInCast, UseFormula
+from compare_tensors.results.changes import Formula, RoundInCast
 
-INT32, INT16 = np.iinfo(np.int32), np.iinfo(np.int16)
+INT32 = np.iinfo(np.int32)
 EXACT_IN_FLOAT32 = 2**24
-MOST_PAIRS = 1 << 26  # of products, that are held at once
-REDUCTIONS = {
-    Formula.SCATTER_ADDS: np.add,
-    Formula.SCATTER_MULTIPLIES: np.multiply,
-    Formula.SCATTER_KEEPS_LARGEST: np.maximum,
-    Formula.SCATTER_KEEPS_SMALLEST: np.minimum,
-}
 
 
 def proposals(site: Site) -> Iterator[Edit]:
@@ -32,12 +24,6 @@ def proposals(site: Site) -> Iterator[Edit]:
             yield from _casts(site, result.dtype)
         case "Div" if is_integer:
             yield site.formula(Formula.FLOOR_DIVISION, lambda a, b: (a - a.op("Mod", b)) / b)
-        case "MatMulInteger" | "QLinearMatMul":
-            yield from _saturating_pairs(site)
-        case "Scatter" | "ScatterElements" | "ScatterND" if "reduction" not in site.attributes:
-            for formula, reduction in REDUCTIONS.items():  # which no node of this opset can do
-                function = partial(_scattered, reduction, site.attributes.get("axis"))
-                yield Edit(site.node, UseFormula(site.op_type, formula), function=function)
     if site.op_type not in operators.CONTROL_FLOW and len(site.node.outputs) == 1:
         yield from _narrowed(site, result)
 
@@ -82,46 +68,3 @@ def _narrowed(site: Site, result: Value) -> Iterator[Edit]:
 
 def _is_int64(value: Value) -> bool:
     return is_array(value) and value.dtype == np.int64
-
-
-def _saturating_pairs(site: Site) -> Iterator[Edit]:
-    """x86's VPMADDUBSW adds two products of a uint8 and an int8 in an int16. Zero points are subtracted afterwards."""
-    at = 1 if site.op_type == "MatMulInteger" else 3
-    left, right = site.shape(0) or (), site.shape(at) or ()
-    if min(len(left), len(right)) < 2 or math.prod(left) * right[-1] // 2 > MOST_PAIRS:
-        return
-
-    def lost(a: Term, b: Term) -> Term:
-        rows = a.cast(np.float32).along("Unsqueeze", [len(left)])
-        columns = b.cast(np.float32).along("Unsqueeze", [len(right) - 2])
-        even = np.arange(left[-1] // 2) * 2
-        first, second = (rows.take(each, -2) * columns.take(each, -2) for each in (even, even + 1))
-        low, high = np.array(INT16.min, np.float32), np.array(INT16.max, np.float32)
-        pairs = first + second
-        excess = (pairs.op("Max", low).op("Min", high) - pairs).along("ReduceSum", [-2])
-        return excess.take(np.array(0), -2).cast(np.int32)
-
-    def integer(a: Term, b: Term, *zeros: Term | None) -> Term:
-        return a.op("MatMulInteger", b, *zeros) + lost(a, b)
-
-    def quantized(*inputs: Term) -> Term:
-        a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
-        product = integer(a, b, a_zero, b_zero).cast(np.float32) * (a_scale * b_scale)
-        return product.op("QuantizeLinear", scale, zero)
-
-    yield site.overflow(Formula.INT16_PAIRS, integer if at == 1 else quantized)
-
-
-def _scattered(reduction: np.ufunc, axis: int | None, arguments: list[Value]) -> np.ndarray:
-    data, indices, updates = arguments
-    if axis is None:
-        places = list(np.moveaxis(indices, -1, 0))
-    else:
-        places = list(np.indices(indices.shape, sparse=True))
-        places[axis] = indices
-    result = data.copy()
-    try:
-        reduction.at(result, tuple(places), updates)
-    except (IndexError, TypeError) as error:
-        raise ValueError(error) from error
-    return result
