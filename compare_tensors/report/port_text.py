@@ -105,6 +105,7 @@ def _entry(group: Group, everything: bool) -> list[str]:
     details = [
         f"{'Or' if isinstance(each, Slipped) and each.is_rival else 'And'}: {worded(each).summary}"
         for each in causes[1:]
+        if worded(each).summary != what
     ]
     details += [worded(each).evidence for each in causes[:1]]
     if not causes:

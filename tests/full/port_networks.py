@@ -1,4 +1,4 @@
-"""Small transformers as Hugging Face has them, and one port of them all, written otherwise and with a slip on request."""
+"""Small Hugging Face transformers, and one port of them all, written otherwise and with slips on request."""
 
 import math
 

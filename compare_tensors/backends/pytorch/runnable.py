@@ -1,7 +1,7 @@
 """A module, or a plain function of tensors, as one side of a comparison."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -28,6 +28,7 @@ class Runnable:
         self.call, self.role = call, role
         self.module = _owner(call)
         self.label = getattr(call, "__name__", type(getattr(call, "_orig_mod", call)).__name__)
+        self.last_tokens: Collection[str] = ()  # outputs of which only the last token's row is wanted
         self.unread: dict[str, str] = {}  # outputs that cannot be looked into, and why
 
     @property
@@ -87,6 +88,8 @@ class Runnable:
             name = ".".join(map(str, path)) if path and isinstance(path[0], str) else subscripted(ROOT, path)
             if isinstance(each, Unread):
                 self.unread[name] = each.reason
+            elif name in self.last_tokens:
+                outputs[f"{name}[..., -1, :]"] = each[..., -1, :]
             else:
                 outputs[name] = torch.as_tensor(each)
         return outputs | sequel(outputs, inputs) if sequel else outputs

@@ -143,7 +143,9 @@ class Tape(list[Value]):
         facts = _facts(operator)
         written = _tensors([args[at] if at < len(args) else kwargs.get(name) for at, name in facts.writes])
         overwritten = tuple(map(self.value_of, written))
-        for tensor in written:
+        # In training, batch norm writes to its running statistics, though its schema does not say so.
+        statistics = _tensors(args[3:5]) if operator is aten.native_batch_norm.default and args[5] else []
+        for tensor in written + statistics:
             self._keep_given(tensor)
         result = operator(*args, **kwargs)
         results = _results(result, written)

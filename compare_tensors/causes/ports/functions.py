@@ -9,7 +9,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 HALVES, INTERLEAVED = "halves", "interleaved"
 RMS, CENTRED = "RMS", "mean-centred"
-BASES = (1e2, 1e3, 1e4, 2.5e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)  # of rotary embeddings in use
+BASES = (1e2, 5e2, 1e3, 5e3, 1e4, 2e4, 5e4, 1e5, 1.5e5, 5e5, 1e6, 5e6, 1e7)  # of rotary embeddings, to start a fit from
 EPSILONS = (0.0, 1e-12, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 
 _erf = np.frompyfunc(math.erf, 1, 1)

@@ -69,7 +69,7 @@ class Explanation:
 class Search:
     span: Span
     wanted: np.ndarray
-    bound: Callable[[Sequence[Change]], Miss]  # on the noise of the span, so changed
+    bounds: Callable[[Sequence[Change]], Iterator[Miss]]  # on the noise of the span, so changed
     _work: int = 0
     _failed: list[Trial] = field(default_factory=list)
 
@@ -151,8 +151,7 @@ class Search:
         return None if self._work > MOST_WORK else self.span.replayer.result(self.span.values, changes)
 
     def _is_proof(self, changes: Sequence[Change], after: Miss, fitted: int) -> bool:
-        noise = (self.bound(changes) for _ in range(1))
-        return is_verified(self.wanted, self.before, after, noise, fitted=fitted)
+        return is_verified(self.wanted, self.before, after, self.bounds(changes), fitted=fitted)
 
     def _explanation(self, trials: Sequence[Trial], are_rivals: bool) -> Explanation:
         findings: list[Slipped] = []

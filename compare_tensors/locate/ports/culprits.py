@@ -112,7 +112,7 @@ def _source(step: Step, steps: Sequence[Step]) -> SourceLine:
 def _their_source(fault: Fault, other: Other, slip: Slip | None) -> SourceLine | None:
     if (tape := other.tape) is None:
         return None
-    steps = _working_steps(tape, fault.their_span) or _readers(tape, fault.pair.partner.entry.key)
+    steps = _working_steps(tape, fault.their_span) or _around(tape, fault.pair.partner.entry.key)
     if not steps:
         return None
     module = _source(steps[0], steps).module
@@ -124,8 +124,16 @@ def _their_source(fault: Fault, other: Other, slip: Slip | None) -> SourceLine |
     return _source(likely or steps[0], steps)
 
 
+def _around(tape: Tape, value: int) -> list[Step]:
+    """Where the other side left a step out: the next that it ran, and the one before."""
+    before, after = _steps(tape, [value]), _readers(tape, value)
+    if not any(step.is_backward for step in after):
+        return after + before
+    is_marker = after[0].is_copy  # of a hand-written backward
+    return after if is_marker else before or after
+
+
 def _readers(tape: Tape, value: int) -> list[Step]:
-    """Where the other side left a step out, the next that it ran."""
     for step in tape[value].readers:
         if not step.is_copy or (step.is_backward and step.name == "clone"):
             return [step]

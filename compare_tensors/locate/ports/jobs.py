@@ -151,12 +151,24 @@ def _walked(
 
 def _against_dump(side: Runnable, example: Example, other: Other, label: str, options: Options) -> Comparison:
     ours = _replayed(side, example)
+    if last_tokens := [name for name, each in ours.plain.items() if _has_only_last_token(other, each)]:
+        side.last_tokens = last_tokens
+        ours = _replayed(side, example)
     if ours.failure:
         raise UsageError(
             f"the {side.role} cannot be followed step by step ({ours.failure}); compare its ct.record instead"
         )
     walk = _walked(ours, other, dict.fromkeys(ours.plain), options)
     return concluded(ours, walk, dumped_outputs(ours, walk), label, options)
+
+
+def _has_only_last_token(other: Other, output: torch.Tensor) -> bool:
+    """A decoder that generates text works out the logits of no other."""
+    if output.ndim < 2 or not output.numel() or other.index.of_size(output.numel()):
+        return False
+    return any(
+        entry.shape[-1:] == output.shape[-1:] for entry in other.index.of_size(output.numel() // output.shape[-2])
+    )
 
 
 def _two_modules(reference: Runnable, candidate: Runnable, example: Example, options: Options) -> Comparison:

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 
 from compare_tensors.causes.proof import LEAST_BITS
+from compare_tensors.locate.ports.other import Other
 from compare_tensors.match.ports import layouts
-from compare_tensors.match.ports.index import Entry, LayoutIndex, Partner, ranked
+from compare_tensors.match.ports.index import Entry, Partner, ranked
 from compare_tensors.noise.distance import Miss
 from compare_tensors.noise.ports import Rounding, has_masks, is_within, row_miss
 from compare_tensors.replay.tape import Change, Replayer, as_numbers, conformed
 
 FULL_CHECKS = 4  # of the tensors whose samples fit, how many are compared value by value
 FUSED_TRIED = 4  # of the tensors that come next, how many may hold a projection among their columns
+UNORDERED_TRIED = 16  # and of the wider ones, where it is not known which come next
 _SUMS = ("mean", "sum", "var", "var_mean", "cumsum", "linalg_vector_norm")
 
 
@@ -29,14 +31,13 @@ class Pair(NamedTuple):
 
 
 class Pairing:
-    def __init__(self, replayer: Replayer, index: LayoutIndex, rounding: Rounding, has_views: bool) -> None:
-        """Where the other side `has_views`, the parts of a fused projection are among its tensors already."""
-        self.replayer, self.tape, self.index, self.rounding = replayer, replayer.tape, index, rounding
-        self.has_views = has_views
+    def __init__(self, replayer: Replayer, other: Other, rounding: Rounding) -> None:
+        self.replayer, self.other, self.rounding = replayer, other, rounding
+        self.tape, self.index = replayer.tape, other.index
         self.partners: dict[int, Partner] = {}
         self.used: set[int] = set()  # keys of the other side's
         self.frontier = -1  # the latest of those
-        self.reach = rounding.reach(float(np.median([entry.grain for entry in index.entries] or [0])))
+        self.reach = rounding.reach(float(np.median([entry.grain for entry in self.index.entries] or [0])))
 
     def take(self, pair: Pair) -> None:
         self.partners[pair.value] = pair.partner
@@ -66,21 +67,31 @@ class Pairing:
     def is_noise(self, pair: Pair, changes: Sequence[Change] = ()) -> bool:
         if is_within(pair.miss, self.rounding.floor(pair.partner.entry.grain)):
             return True
-        return math.isfinite(pair.miss.l2) and not pair.is_gain and is_within(pair.miss, self.bound(pair, changes))
+        if pair.is_gain or not math.isfinite(pair.miss.l2):
+            return False
+        return any(is_within(pair.miss, bound) for bound in self.bounds(pair, changes))
 
-    def bound(self, pair: Pair, changes: Sequence[Change] = ()) -> Miss:
+    def bounds(self, pair: Pair, changes: Sequence[Change]) -> Iterator[Miss]:
+        """A change may skip steps, such as working out angles, whose rounding the other side still has."""
+        yield self._bound(pair, changes)
+        if changes:
+            yield self._bound(pair, ())
+
+    def _bound(self, pair: Pair, changes: Sequence[Change]) -> Miss:
         span, grain = self.replayer.span(pair.value), pair.partner.entry.grain
         if pair.theirs.dtype.kind not in "fc":
             return Miss(0.0, 0.0)
 
+        changed = {change.target for change in changes}
+
         def shake(value: int, tensor: torch.Tensor) -> torch.Tensor:
             about, partner = self.tape[value], self.partners.get(value)
-            is_copy = about.step is not None and about.step.is_copy and partner is None
+            is_copy = about.step is not None and about.step.is_copy and partner is None and value not in changed
             is_matrix = not about.varies and about.step is None and tensor.ndim > 1  # its input's shaking serves
             if is_copy or is_matrix or not tensor.is_floating_point():
                 return tensor
-            moved = self.rounding.shaken(as_numbers(tensor), value, partner.entry.grain if partner else 0.0)
-            return conformed(moved, about)
+            text = partner.entry.grain if partner else grain if value in changed else 0.0
+            return conformed(self.rounding.shaken(as_numbers(tensor), value, text), about)
 
         calm = self.replayer.result(span, changes)
         if calm is None:
@@ -101,12 +112,18 @@ class Pairing:
         return any(row_miss(values, partner.read(values.shape)).l2 < pair.miss.l2 for values, partner in partners)
 
     def _fused(self, value: int, ours: np.ndarray) -> Iterator[Partner]:
+        """A tape has the parts of a fused projection among its tensors already."""
         step = self.tape[value].step
-        if self.has_views or step is None or step.name not in ("mm", "addmm"):
+        if self.other.tape is not None or step is None or step.name not in ("mm", "addmm"):
             return
         holding = [entry for entry in self.index.entries if layouts.holds_columns(ours.shape, entry.shape)]
-        latest = [entry for entry in holding if entry.key == self.frontier and entry.shape[-1] > ours.shape[-1]]
-        for entry in latest + self.upcoming(holding)[:FUSED_TRIED]:
+        wider = [entry for entry in holding if entry.shape[-1] > ours.shape[-1]]
+        latest = [entry for entry in wider if entry.key == self.frontier]
+        free = (
+            self.upcoming(holding)[:FUSED_TRIED]
+            + self.upcoming(wider)[: 1 if self.other.is_ordered else UNORDERED_TRIED]
+        )
+        for entry in dict.fromkeys(latest + free):
             if layout := layouts.columns(ours, entry.read()):
                 yield Partner(entry, layout)
 

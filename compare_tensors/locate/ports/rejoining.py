@@ -28,9 +28,9 @@ BEST_GUESSES = 6
 
 
 class Rejoining:
-    def __init__(self, pairing: Pairing, needed: Container[int], is_ordered: bool) -> None:
+    def __init__(self, pairing: Pairing, needed: Container[int]) -> None:
         self.pairing, self.tape, self.replayer = pairing, pairing.tape, pairing.replayer
-        self.needed, self.is_ordered = needed, is_ordered
+        self.needed, self.is_ordered = needed, pairing.other.is_ordered
 
     def confirmed(self, values: Sequence[int]) -> Pair | None:
         """The first of these values for which a guess holds."""

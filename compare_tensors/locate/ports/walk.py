@@ -50,7 +50,7 @@ class Walk:
 
     def __post_init__(self) -> None:
         self.tape = self.replayer.tape
-        self.pairing = Pairing(self.replayer, self.other.index, self.rounding, self.other.tape is not None)
+        self.pairing = Pairing(self.replayer, self.other, self.rounding)
         needed = self.tape.ancestry(list(self.outputs))
         self.order = [
             value
@@ -59,7 +59,7 @@ class Walk:
             and (self.tape[value].is_activation or (value in self.outputs and self.tape[value].varies))
         ]
         self._needed = set(needed)
-        self._rejoining = Rejoining(self.pairing, self._needed, self.other.is_ordered)
+        self._rejoining = Rejoining(self.pairing, self._needed)
         self._open: dict[int, None] = {}
         self._doubtful: set[int] = set()  # values that an unexplained fault may have spoilt
         self._known: dict[object, Fault] = {}  # by their sites
@@ -163,7 +163,7 @@ class Walk:
             changed = self.replayer.result(span.values, changes)
             if changed is not None and (found := self.pairing.find(value, changed, changes)):
                 pair = self.pairing.measured(value, ours, found.partner)
-                explanation = Search(span, pair.theirs, partial(self.pairing.bound, pair)).again(known)
+                explanation = Search(span, pair.theirs, partial(self.pairing.bounds, pair)).again(known)
                 return self._described(pair, explanation) if explanation else None
         return None
 
@@ -209,7 +209,7 @@ class Walk:
             return self._described(pair, None)
         weights = self.other.weights(self.other.span(pair.partner.entry, self.pairing.used))
         span = Span(self.replayer, self.replayer.span(pair.value), weights)
-        search = Search(span, pair.theirs, partial(self.pairing.bound, pair))
+        search = Search(span, pair.theirs, partial(self.pairing.bounds, pair))
         earlier = self._known.get(self._site(pair.value))
         if earlier and earlier.explanation is None and len(self.faults) > SEARCHES:
             return self._described(pair, None)

@@ -78,13 +78,17 @@ def _summary(it: Slipped, model: str) -> str:
         case Slip.WEIGHT_LAYOUT:
             return f"the weight {it.subject} is {found}"
         case Slip.WEIGHT:
-            return f"the weight {found} holds other values than {model}'s {it.subject}"
+            return f"the weight {found} holds other values than {model}'s" + (
+                f" {it.subject}" if it.subject != found else ""
+            )
         case Slip.BIAS:
             return f"the bias {it.subject} is missing" if it.subject.endswith("bias") else f"{it.subject} is not added"
         case Slip.POOLING:
             return f"the pooling takes {found}; {model} takes {expected}"
         case Slip.FIRST_TOKEN:
             return "the first token (BOS or CLS) is missing"
+        case Slip.CONSTANT if it.found == 0 and it.subject == "mul":
+            return f"a term of {model}'s is missing"
         case Slip.CONSTANT:
             return f"a constant is {found} where {model}'s {it.subject} has {expected}"
         case Slip.LEFT_OUT:
