@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import onnx
 
 import resize_impl as ri
 from compare_tensors import readers
-from compare_tensors.backends.runtime import RunError
+from compare_tensors.backends.runtime import RunError, Values
 from compare_tensors.backends.runtimes.onnxruntime import VERSION, OnnxRuntime
 from compare_tensors.core import progress
 from compare_tensors.core.errors import ReadError, UsageError
@@ -41,6 +42,16 @@ Wording = Callable[[Finding], Worded]
 """The report's, since a case's reasons are sentences."""
 
 
+class NotRun(Exception):
+    """A runtime gave no output. The arguments are the cause, such as "crash", and the reason."""
+
+
+@dataclass(frozen=True)
+class Driven:
+    label: str
+    run: Callable[[onnx.ModelProto, Values, np.ndarray], np.ndarray]  # told what output to expect; raises NotRun
+
+
 @dataclass(frozen=True)
 class CaseGrade:
     name: str
@@ -56,13 +67,21 @@ class _Trial:
 
 
 def grade(
-    folder: str, worded: Wording, outputs: str | None = None, onnxruntime: bool = False, provider: str | None = None
+    folder: str,
+    worded: Wording,
+    outputs: str | None = None,
+    onnxruntime: bool = False,
+    provider: str | None = None,
+    driven: Driven | None = None,
 ) -> Comparison:
-    """Outputs are in each case's folder, or in the set `outputs` by case name, or come from the real onnxruntime."""
+    """Outputs are in each case's folder, or in the set `outputs` by case name, or come from onnxruntime or another."""
     calls = read_manifest(folder)
     fetch: Fetch = partial(_saved, folder)
-    if onnxruntime:
-        fetch = partial(_run, folder, OnnxRuntime(provider))
+    if onnxruntime and driven is None:
+        runtime = OnnxRuntime(provider)
+        driven = Driven(f"onnxruntime {VERSION}", lambda model, feeds, _: runtime.load(model)(feeds)["Y"])
+    if driven is not None:
+        fetch = partial(_run, folder, calls, driven)
     elif outputs is not None:
         fetch = partial(_member, _opened_set(outputs))
     trials = []
@@ -81,7 +100,7 @@ def grade(
     return replace(
         _report(grades, tensors, f"Save each output {place}, or in any other format."),
         reference="the specification",
-        candidate=f"onnxruntime {VERSION}" if onnxruntime else outputs or folder,
+        candidate=driven.label if driven else outputs or folder,
         sources=(folder, outputs) if outputs else (folder,),
     )
 
@@ -120,10 +139,10 @@ def _member(outputs: TensorSet, name: str) -> Tensor | None:
     return outputs[found[0]] if found else None
 
 
-def _run(folder: str, runtime: OnnxRuntime, name: str) -> Tensor:
+def _run(folder: str, calls: Mapping[str, Kwargs], driven: Driven, name: str) -> Tensor:
     model = load_model(Path(folder, name, "model.onnx")).proto
     feeds = {value.name: _input(folder, name, at) for at, value in enumerate(model.graph.input)}
-    return ArrayTensor(runtime.load(model)(feeds)["Y"])
+    return ArrayTensor(driven.run(model, feeds, ri.resize(_input(folder, name, 0), **calls[name])))
 
 
 def _input(folder: str, name: str, position: int) -> np.ndarray:
@@ -137,6 +156,8 @@ def _tried(folder: str, name: str, call: Kwargs, fetch: Fetch, is_onnxruntime: b
         x = _input(folder, name, 0)
         expected = ri.resize(x, **call)  # not output_0.pb, which a runner may have written over
         y = values_of(readers.reconcile(ArrayTensor(expected), output)[1], x.dtype)
+    except NotRun as error:
+        return _Trial(CaseGrade(name, "fail", dict([error.args])))
     except RunError as error:
         x = _input(folder, name, 0)
         refusals = [quirk.summary for quirk in quirks(x.shape, x.dtype, call) if quirk.cause is JobCause.REFUSES]
