@@ -11,6 +11,7 @@ import resize_impl as ri
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.files import atomic, check_outputs
 from compare_tensors.core.wording import listed
+from compare_tensors.readers.streams import content
 from compare_tensors.resizing import node, suite
 from compare_tensors.resizing.storing import WRITERS
 from compare_tensors.results import Comparison
@@ -71,7 +72,7 @@ def read_manifest(folder: str) -> dict[str, Kwargs]:
     """Each case's name and call."""
     path = Path(folder, MANIFEST)
     try:
-        calls = json.loads(path.read_bytes())["cases"]
+        calls = json.loads(content(path))["cases"]
         if calls and all(re.fullmatch(r"\w+", name) and isinstance(call, dict) for name, call in calls.items()):
             return calls
     except (FileNotFoundError, NotADirectoryError):

@@ -238,14 +238,15 @@ def test_an_approximate_kernel_is_neither_noise_nor_a_gain():
     assert "imprecise" not in causes(np.tanh(X) * 1.001) + causes(np.tanh(X) + 3e-4 * normal(*X.shape, seed=8))
 
 
-def test_a_fused_gelu_blames_its_pattern():
+@pytest.mark.parametrize("wobble", [0, 1e-5])
+def test_a_fused_gelu_blames_its_pattern(wobble):
     net = Builder(x=2 * X)
     x = net.Add("bias", "x", GAIN)
     gate = net.Add("one", net.Erf("erf", net.Div("root", x, np.float32(2**0.5))), np.float32(1))
     model = net.model(net.Mul("half", net.Mul("gated", x, gate), np.float32(0.5)))
     dump = dumped(model, net.inputs)
     u = dump[x]
-    dump["half_out"] = 0.5 * u * (1 + np.tanh(0.7978845608 * (u + 0.044715 * u**3)))
+    dump["half_out"] = 0.5 * u * (1 + np.tanh(0.7978845608 * (u + 0.044715 * u**3)) + wobble * np.sin(9 * u) / 2)
     report = compared(model, dump)
     assert set(report["culprits"][0]["nodes"]) == {"root", "erf", "one", "gated", "half"}
     assert "tanh approximation of GELU" in said(report)[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from compare_tensors.causes.verification import LEAST_GAIN, WIDE, is_verified
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, quiet
-from compare_tensors.noise.propagation import APPROXIMATION, approximation_bound
+from compare_tensors.noise.propagation import APPROXIMATION, approximation_bound, framework_bound
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
 from compare_tensors.results import changes
@@ -41,6 +41,8 @@ def _bounds(span: Span, edits: Hypothesis) -> Iterator[Miss]:
     yield noise
     if all(_is_round(edit.change.number or 0.0) for edit in edits):
         yield approximation_bound(span.before)
+    if all(edit.change.name == "approximate" for edit in edits):  # who approximates GELU approximates its tanh too
+        yield framework_bound(span.before)._replace(peak=APPROXIMATION.peak)
 
 
 def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful: bool) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from compare_tensors.backends.runtime import Value, is_array, is_float
 from compare_tensors.causes.nodes.parts import LONGEST_PATTERN
+from compare_tensors.core.grid import thinned
 from compare_tensors.core.tensor import Shape
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
@@ -39,6 +40,7 @@ KERNEL_LAYOUTS = (
 )
 SMALLEST_MATRIX, COLOURS = 2 * 2, 3
 ROUNDINGS = 4  # by which two stored copies of one weight may differ
+CHUNK = 1 << 16  # values; a table may be the largest thing in memory
 MOST_SIBLINGS = 4
 FEW = 8  # values, up to which a weight is a constant that can be shown whole
 
@@ -161,13 +163,12 @@ def weight_edit(
     if ours is None:
         return Edit(node, changes.AddWeight(f"input {position}", position, theirs), stated=True)
     with np.errstate(all="ignore"):
-        theirs = np.asarray(theirs, ours.dtype, order="C")
-    name, error = node.reads[position], miss(theirs, ours).l2
-    rounding = ROUNDINGS * epsilon(precision) if is_float(ours) else 0
-    if error <= (0 if by_element else rounding):
-        return None
+        ours, theirs = np.asarray(ours, order="C"), np.asarray(theirs, ours.dtype, order="C")
+    name, rounding = node.reads[position], ROUNDINGS * epsilon(precision) if is_float(ours) else 0
     changed = _beyond(ours, theirs, rounding) if ours.shape == theirs.shape else None
     if by_element and changed is not None and not changed.any():
+        return None
+    if (error := miss(theirs, ours).l2) <= rounding and not by_element:
         return None
     if max(ours.size, theirs.size) <= FEW:
         change: Change = changes.SetConstant(name, _plain_values(ours), _plain_values(theirs), position, theirs)
@@ -183,8 +184,12 @@ def _beyond(ours: np.ndarray, theirs: np.ndarray, rounding: float) -> np.ndarray
     """Where they differ by more than rounding, of each value and of a typical one: converters flush the tiniest."""
     if not rounding:
         return np.asarray(ours != theirs)
-    ours, theirs = (side.astype(f"f{max(side.itemsize, 4)}", copy=False) for side in (ours, theirs))
-    return np.asarray(~np.isclose(theirs, ours, rounding, rounding * size(ours, False) / 2, equal_nan=True))
+    floor, wide = rounding * size(thinned(ours.ravel(), CHUNK), False) / 2, f"f{max(ours.itemsize, 4)}"
+    changed = np.empty(ours.size, bool)
+    for part in (slice(start, start + CHUNK) for start in range(0, ours.size, CHUNK)):
+        own, other = (side.ravel()[part].astype(wide, copy=False) for side in (ours, theirs))
+        changed[part] = ~np.isclose(other, own, rounding, floor, equal_nan=True)
+    return changed.reshape(ours.shape)
 
 
 def _rows(changed: np.ndarray) -> range | None:
