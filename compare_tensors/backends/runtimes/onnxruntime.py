@@ -151,6 +151,8 @@ class OnnxRuntime(Runtime):
 
     def _register_custom_ops(self, settings: onnxruntime.SessionOptions) -> None:
         for library in self.custom_ops:
+            if os.path.exists(library) and not os.path.isfile(library):  # a pipe would block for ever
+                raise UsageError(f"{library}: not a regular file; give the custom-operator library itself")
             try:
                 settings.register_custom_ops_library(os.path.abspath(library))
             except Exception as error:

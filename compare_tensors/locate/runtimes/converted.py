@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from compare_tensors.backends.inputs import Signature, given_inputs
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Values, is_array, is_float
@@ -21,6 +19,7 @@ from compare_tensors.core.wording import listed, printable
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.runtimes import ends
 from compare_tensors.locate.runtimes.observed import Observed, examined, hides_fault, judge_untouched, stored
+from compare_tensors.locate.runtimes.pieces import Tensors
 from compare_tensors.match.dumps import stated_pairs
 from compare_tensors.match.names import selected
 from compare_tensors.model.network import Declared, Network
@@ -76,8 +75,8 @@ class Converted:
 
 def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options: Options, is_reference: bool) -> Run:
     network, runner, contents = backend.network, converted.runner, converted.contents
-    keys = dict.fromkeys((*(port.name for port in (*contents.inputs, *contents.outputs)), *contents.inner))
-    stated = stated_pairs(options, {**network.inputs, **network.producer}, keys, is_reference)
+    known = dict.fromkeys((*(port.name for port in (*contents.inputs, *contents.outputs)), *contents.inner))
+    stated = stated_pairs(options, {**network.inputs, **network.producer}, known, is_reference)
     try:
         ours = backend.untouched(inputs, "none")
     except RunError as error:
@@ -91,15 +90,17 @@ def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options:
     is_exposed = exposed.keys() >= set(outputs.keys.values())
     ending = {key: exposed[key] for key in outputs.keys.values()} if is_exposed else {}
     ended = ends.as_model_gives(ours, ending, outputs.keys, converted.turns_images) if is_exposed else outputs
-    names = {key: name for name, key in stated.items()}
-    inner = {
-        names.get(key) or _key(network, key, exposed[key], position): exposed[key]
-        for position, key in enumerate(contents.inner)
-        if _counts(exposed.get(key))
-    }
-    label = f"{converted.label} on {runner.label}"
-    observed = Observed(label, network, stored({**inner, **inputs, **ended.values}))
-    run = examined(backend, observed, replace(options, names=None), is_reference)
+    inner = {key: exposed[key] for key in contents.inner if _counts(exposed.get(key))}
+    keys = _keys(backend, inputs, inner) | {key: name for name, key in stated.items()}
+
+    def examined_as(keys: dict[str, str]) -> Run:
+        tensors = stored({keys[key]: values for key, values in inner.items()} | inputs | ended.values)
+        observed = Observed(f"{converted.label} on {runner.label}", network, tensors)
+        return examined(backend, observed, replace(options, names=None), is_reference)
+
+    run = examined_as(keys)
+    if misnamed := run.trace.other_side.refused & {key for key in inner if keys[key] == key}:
+        run = examined_as(keys | {key: _unnamed(key, at) for at, key in enumerate(inner) if key in misnamed})
     run.findings += [OnlyTogether(runner.name, ())] if hides_fault(run, outputs.values) else []
     judge_untouched(run, outputs.values)
     _account_for_ends(run, converted, fed, outputs)
@@ -120,10 +121,16 @@ def _best_run(
     return min(tried, key=lambda each: each[0])[1:]
 
 
-def _key(network: Network, key: str, values: np.ndarray, position: int) -> str:
+def _keys(backend: OnnxBackend, inputs: Values, inner: Values) -> dict[str, str]:
     """Converters number their tensors, and lend a name to its neighbours. Those are left to pair by their values."""
-    is_namesake = key in network.producer and not key.isdecimal() and network.declared(key).admits(values.shape)
-    return key if is_namesake else f"{key} (#{position})"
+    namesakes = {key for key in inner if key in backend.network.producer and not key.isdecimal()}
+    own: Tensors = backend.record(inputs).tensors if namesakes else {}
+    trusted = {key for key in namesakes if key in own and own[key].shape == inner[key].shape}
+    return {key: key if key in trusted else _unnamed(key, at) for at, key in enumerate(inner)}
+
+
+def _unnamed(key: str, position: int) -> str:
+    return f"{key} (#{position})"
 
 
 def _counts(values: object) -> bool:
