@@ -8,6 +8,7 @@ from pathlib import Path
 
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.files import PathLike
+from compare_tensors.readers.streams import content
 
 AUTO = "auto"
 MOST_WILDCARDS = 6  # each multiplies the ways in which a name can be tried
@@ -32,7 +33,7 @@ def read_name_map(given: NameMap) -> dict[str, str]:
         return {ours: theirs}
     expected = 'a name map is JSON such as {"reference name": "candidate name"}'
     try:
-        names = json.loads(Path(given).read_bytes())
+        names = json.loads(content(given))
     except OSError as error:
         raise ReadError(f"{given}: {error.strerror}; --names takes REFERENCE=CANDIDATE, a JSON file or auto") from error
     except (ValueError, RecursionError) as error:

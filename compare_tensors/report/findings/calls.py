@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from compare_tensors.core.wording import bracketed, listed, number, printable, shortened
-from compare_tensors.report.findings import checkpoints  # noqa: F401
 from compare_tensors.report.findings.dispatch import worded
 from compare_tensors.results import call_findings as found
 from compare_tensors.results.findings import Finding, Worded
