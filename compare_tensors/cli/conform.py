@@ -1,5 +1,6 @@
 """`compare-tensors conform`: its arguments, and nothing else."""
 
+import sys
 from typing import Any
 
 import click
@@ -38,7 +39,12 @@ def conform(model: str | None, as_json: bool, everything: bool, **given: Any) ->
     With a MODEL, only its nodes are tried: each kind alone, on the model's own values and on hard ones.
     """
     from compare_tensors import api
+    from compare_tensors.report import EXIT_CODES
 
     options = {name: value for name, value in given.items() if value != ()}
-    report: Any = api.conform(model=model, **options | {"dims": parse_dims(given["dims"])})
-    shell.finish(report, as_json, everything=everything)
+    report = api.conform(model=model, **options | {"dims": parse_dims(given["dims"])})
+    if as_json:
+        shell.echo_json(report.to_dict())
+    else:
+        shell.echo(report.text(everything).split("\n"))
+    sys.exit(EXIT_CODES[report.verdict])

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from compare_tensors.cli import shell
+from compare_tensors.cli.compare import parse_dims, runtime_options
 from compare_tensors.cli.resize_arguments import parse_settings
 from compare_tensors.cli.shell import PATH
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import check_outputs
-from compare_tensors.options import parse_integers
+from compare_tensors.options import Options, parse_integers
 from compare_tensors.report import Report
 
 if TYPE_CHECKING:
@@ -171,7 +172,6 @@ def audit(
 
     Exit 1 if one has a hazard: something on which two correct runtimes may disagree.
     """
-    from compare_tensors.cli.compare import parse_dims
     from compare_tensors.resizing import audit as job
 
     check_outputs([heatmap, html], [model])
@@ -191,24 +191,33 @@ def cases(folder: str, constant: bool, disputed: bool, as_json: bool) -> None:
     shell.finish(Report(write_cases(folder, constant, disputed)), as_json)
 
 
-@_command("grade suite/\ngrade suite/ --outputs results.npz\ngrade suite/ --onnxruntime")
+@_command("grade suite/\ngrade suite/ --outputs results.npz\ngrade suite/ --runtime openvino")
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--outputs", type=PATH, metavar="SET", help="A folder or file with an output named for each case.")
 @click.option("--onnxruntime", is_flag=True, help="Run the cases in the installed onnxruntime, and grade that.")
 @click.option("--provider", metavar="NAME", help="Like --onnxruntime, on this provider.")
+@runtime_options
 @shell.json_option
 @shell.all_option
 @shell.picture_options
 def grade(folder: str, outputs: str | None, onnxruntime: bool, provider: str | None, **showing: Any) -> None:
     """Grade a runtime's outputs for the suite in DIR: actual.npy, or any other format, in each case's folder.
 
-    Failures are grouped by cause. A missing output is no pass.
+    With --runtime, the cases are run here. Failures are grouped by cause. A missing output is no pass.
     """
     from compare_tensors.report.findings import worded
     from compare_tensors.resizing import grade as job
 
     onnxruntime |= provider is not None
-    if onnxruntime and outputs is not None:
-        raise UsageError("grade either --outputs or --onnxruntime; leave one out")
+    options = Options.parse(**{name: showing.pop(name) for name in list(showing) if name.startswith("runtime")})
+    given = {"--outputs": outputs is not None, "--onnxruntime": onnxruntime, "--runtime": options.has_runtime}
+    if len(flags := [flag for flag in given if given[flag]]) > 1:
+        raise UsageError(f"grade either {flags[0]} or {flags[1]}; leave one out")
+    if not options.has_runtime and (options.runtime_option or options.runtime_timeout):
+        raise UsageError("--runtime-option and --runtime-timeout need --runtime NAME")
     check_outputs([showing["heatmap"], showing["html"]], [folder, outputs])
+    if options.has_runtime:
+        from compare_tensors.conformance import resize_suite
+
+        shell.finish(Report(resize_suite.grade(folder, worded, options)), **showing)
     shell.finish(Report(job.grade(folder, worded, outputs, onnxruntime, provider)), **showing)

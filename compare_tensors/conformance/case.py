@@ -54,10 +54,23 @@ class Case:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Those that it states, but for tensors and bodies."""
-        stated = {attribute.name for attribute in self.node.attribute}
-        every = operators.attributes(self.node, self.opsets)
-        return {name: value for name, value in every.items() if name in stated and _is_plain(value)}
+        """Those away from their defaults, but for tensors and bodies."""
+        every, defaults = operators.attributes(self.node, self.opsets), self.defaults
+        return {name: value for name, value in every.items() if _is_plain(value) and value != defaults.get(name)}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return operators.attributes(onnx.NodeProto(op_type=self.node.op_type, domain=self.node.domain), self.opsets)
+
+    def is_valid(self) -> bool:
+        """By the types and shapes that its operator admits."""
+        model = self.model({})
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.outputs)
+        try:
+            onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        except onnx.shape_inference.InferenceError:
+            return False
+        return True
 
     def without(self, attribute: str) -> "Case":
         node = onnx.NodeProto()

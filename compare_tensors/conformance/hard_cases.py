@@ -19,12 +19,13 @@ from compare_tensors.results.conformance import Trait
 
 FLOAT, INT64, BOOL = map(np.dtype, ("float32", "int64", "bool"))
 BROADCAST = (5, 1, 19)  # against IMAGE
+ROUNDED_LENGTH = "test_resize_scale_just_under_a_length"  # the specification does not say in which precision
 NEWEST = 23  # the opset of a template, where its operator is that old; runtimes are slow to take up the newest
 
 
 def cases(op_type: str) -> Iterator[Case]:
     if op_type == "Resize":
-        yield from map(_resize, suite.cases(disputed=True))
+        yield from (_resize(each) for each in suite.cases(disputed=True) if each.name != ROUNDED_LENGTH)
         return
     for template in TEMPLATES.get(op_type) or _from_schema(op_type):
         yield from _family(op_type, template)
@@ -44,7 +45,9 @@ def _from_schema(op_type: str) -> Iterator[Template]:
     if schema.deprecated or needs_attribute or not 1 <= schema.min_input <= count or schema.min_output != 1:
         return
     shapes, admitted = (IMAGE, BROADCAST)[:count], schema.inputs[0].types
-    if type_name(FLOAT) in admitted and all(kind.startswith("tensor") for kind in schema.outputs[0].types):
+    if not any(kind.startswith("tensor") for kind in schema.outputs[0].types):
+        return
+    if type_name(FLOAT) in admitted:
         yield Template(shapes)
     elif type_name(BOOL) in admitted:
         yield Template(tuple(Drawn(shape, 0, 2, "bool") for shape in shapes))
@@ -65,36 +68,27 @@ def _family(op_type: str, template: Template) -> Iterator[Case]:
         words = [op_type, template.label, *(f"{name} {value}" for name, value in setting.items())]
         name = "_".join(re.findall(r"[\w.]+", " ".join(["hard", *words]).lower().replace("-", "minus")))
         case = standalone(name, node, arguments, {"": opset})
-        if not setting or _is_valid(case):
+        if not setting or case.is_valid():
             yield case
-            yield from (each for each in values.harder(case) if not setting or each.trait is Trait.TIES)
+            is_base = not setting and (template.varies or op_type not in TEMPLATES)
+            yield from (each for each in values.harder(case) if is_base or each.trait is Trait.TIES)
 
 
 def _settings(schema: Any, template: Template) -> Iterator[dict[str, Any]]:
     """One attribute at a time."""
     defaults = operators.attributes(onnx.NodeProto(op_type=schema.name), {"": schema.since_version})
     for name, attribute in sorted(schema.attributes.items()):
-        if name in NOT_VARIED or (name in template.attributes and name != "axis"):
+        if name in NOT_VARIED or name in template.attributes:
             continue
         if name == "auto_pad" and "pads" in template.attributes:
             continue
-        default = template.attributes.get(name, defaults[name])
+        default = defaults[name]
         choices = MODES.get(schema.name) if name == "mode" else CHOICES.get(name)
         if choices is None and attribute.type == attribute.type.FLOAT and default is not None:
             choices = [round(1.75 * default + 0.25, 2)]
         elif choices is None and attribute.type == attribute.type.INT and default in (0, 1):
             choices = [1 - default]
         yield from ({name: value} for value in choices or () if value != default)
-
-
-def _is_valid(case: Case) -> bool:
-    model = case.model({})
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in case.outputs)
-    try:
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except onnx.shape_inference.InferenceError:
-        return False
-    return True
 
 
 def _drawn(random: np.random.Generator, spec: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import fields, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -15,8 +15,6 @@ import onnx
 
 from compare_tensors.backends.runtime import Runtime, Values
 from compare_tensors.backends.runtimes import open_runner, open_runtime
-from compare_tensors.backends.runtimes.driver import RunFailure
-from compare_tensors.backends.runtimes.runner import Runner
 from compare_tensors.conformance import hard_cases, node_tests, trial
 from compare_tensors.conformance.case import Case
 from compare_tensors.conformance.model_cases import ModelCases
@@ -27,8 +25,8 @@ from compare_tensors.core.files import atomic
 from compare_tensors.core.wording import counted, listed
 from compare_tensors.locate.graph import jobs
 from compare_tensors.locate.graph.repro import check_folder
-from compare_tensors.noise.distance import HALF_PRECISIONS, miss
-from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.model.model import load_model
+from compare_tensors.noise.distance import HALF_PRECISIONS
 from compare_tensors.options import Options
 from compare_tensors.results import Unchecked
 from compare_tensors.results.conformance import CaseResult, Conformance
@@ -36,7 +34,6 @@ from compare_tensors.results.conformance import CaseResult, Conformance
 RUNTIME_OPTIONS = ("runtime", "runtime_option", "runtime_command", "runtime_timeout")
 MODEL_OPTIONS = ("inputs", "dims", "seed", "custom_ops")
 OPTIONS = (*RUNTIME_OPTIONS, *MODEL_OPTIONS, "only", "exclude", "precision", "diagnose", "repro")
-PROBES = ("hard_conv_wide", "hard_gemm", "hard_matmul", "hard_add")  # whose error tells the runtime's precision
 SECONDS = 30  # for a case of the suite, which are all small
 
 Batch = Callable[[], Iterable[Case | Unchecked]]
@@ -47,9 +44,9 @@ def conform(model: Any, options: Options) -> Conformance:
     seconds = options.runtime_timeout or (SECONDS if model is None else None)
     with open_runner(replace(options, runtime_timeout=seconds)) as runner, ExitStack() as stack:
         yardstick = open_runtime(options, "reference")
-        label, batches, notes = _suite(options) if model is None else _of_model(model, options)
+        label, batches, notes = _suite(options, yardstick) if model is None else _of_model(model, options)
         version = runner.version
-        precision = options.precision or _precision(runner, yardstick)
+        precision = options.precision or trial.precision_of(runner, yardstick)
         folder = None if options.repro is None else stack.enter_context(atomic(options.repro))
         if folder is not None:
             folder.mkdir()
@@ -88,18 +85,19 @@ def _check(model: Any, options: Options) -> None:
     check_folder(options.repro)
 
 
-def _suite(options: Options) -> tuple[None, list[Batch], list[str]]:
+def _suite(options: Options, yardstick: Runtime) -> tuple[None, list[Batch], list[str]]:
     op_types = _chosen({schema.name for schema in onnx.defs.get_all_schemas()}, options, "ONNX")
     tests = node_tests.by_operator(op_types)
-    return None, [partial(_of_operator, op_type, tests[op_type]) for op_type in op_types], []
+    return None, [partial(_of_operator, op_type, tests[op_type], yardstick) for op_type in op_types], []
 
 
-def _of_operator(op_type: str, tests: list[Case | Unchecked]) -> list[Case | Unchecked]:
-    return [*tests, *hard_cases.cases(op_type)]
+def _of_operator(op_type: str, tests: list[Case | Unchecked], yardstick: Runtime) -> list[Case | Unchecked]:
+    settled = (node_tests.in_settled_opset(test, yardstick) if isinstance(test, Case) else test for test in tests)
+    return [*settled, *hard_cases.cases(op_type)]
 
 
 def _of_model(model: Any, options: Options) -> tuple[str, list[Batch], list[str]]:
-    backend = jobs.open_model(model, options, "the model")
+    backend = jobs.open_model(load_model(model), options, "reference")
     network = backend.network
     op_types = _chosen({node.op_type for node in network.nodes}, options, network.label)
     (inputs, notes), *more = jobs.input_sets(backend, options)
@@ -133,19 +131,6 @@ def _each(batches: list[Batch]) -> Iterator[Case | Unchecked]:
         for batch in batches:
             yield from batch()
             advance(1)
-
-
-def _precision(runner: Runner, yardstick: Runtime) -> str:
-    """What the errors of a few plain sums and products amount to. A larger error is a fault, and says nothing."""
-    errors = [0.0]
-    probes = (case for op_type in ("Conv", "Gemm", "MatMul", "Add") for case in hard_cases.cases(op_type))
-    for case in (case for case in probes if case.name in PROBES):
-        expected = Oracle(case, yardstick).expected
-        with suppress(RunFailure):
-            actual = trial.outputs_of(runner, case.model(expected), case.feeds, expected)
-            errors += [miss(actual[name], values).l2 for name, values in expected.items()]
-    largest = max(error for error in errors if error <= PRECISIONS["bf16"].kernel)
-    return next(name for name in ("fp32", "fp16", "bf16") if largest <= PRECISIONS[name].kernel)
 
 
 def _save(home: Path, oracle: Oracle, actual: Values) -> None:

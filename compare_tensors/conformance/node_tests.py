@@ -12,7 +12,9 @@ import onnx
 from onnx import numpy_helper
 
 from compare_tensors.backends.randomness import is_random
+from compare_tensors.backends.runtime import Runtime
 from compare_tensors.conformance.case import Case, is_portable, standalone
+from compare_tensors.conformance.oracle import Oracle
 from compare_tensors.core.tolerance import Tolerance
 from compare_tensors.model import operators
 from compare_tensors.model.model import Model
@@ -43,6 +45,17 @@ def _case(test: Any) -> Case | Unchecked:
     opsets = {operators.domain(each.domain): each.version for each in test.model.opset_import}
     tolerance = Tolerance(test.atol, test.rtol)
     return standalone(test.name, graph.node[0], arguments, opsets, stated=stated, tolerance=tolerance)
+
+
+def in_settled_opset(case: Case, yardstick: Runtime) -> Case:
+    """Runtimes refuse onnx's newest opset. An older one will do if onnxruntime gives the stated outputs in it."""
+    newest, op_type = onnx.defs.onnx_opset_version(), case.node.op_type
+    if case.opsets.get("") != newest or not onnx.defs.has(op_type, newest - 1):
+        return case
+    opsets = case.opsets | {"": onnx.defs.get_schema(op_type, newest - 1).since_version}
+    older = standalone(case.name, case.node, case.arguments, opsets, stated=case.stated, tolerance=case.tolerance)
+    oracle = Oracle(older, yardstick)
+    return older if older.is_valid() and oracle.authority is oracle.yardstick else case
 
 
 def _collected(is_wanted: Callable[[str], bool]) -> list[Any]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+import onnx
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Runtime, Values, is_float
@@ -20,6 +21,7 @@ from compare_tensors.model.network import Network
 from compare_tensors.noise.bound import REACH
 from compare_tensors.noise.distance import coarsest, disturbed, size, stored_precision
 from compare_tensors.noise.formats import FORMATS
+from compare_tensors.noise.masks import MASKED
 from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.replay.exact import KEEP_TYPES, LARGE_PRODUCT
 from compare_tensors.results.conformance import Departure, Symptom, Trait
@@ -27,8 +29,12 @@ from compare_tensors.results.conformance import Departure, Symptom, Trait
 DRAWS = 3  # runs on disturbed inputs
 IMPRECISE_BELOW = 0.02  # of a value's size; more is another result, and not the same one with fewer digits
 NUMERICAL = (Trait.OFFSET, Trait.EXPONENTS, Trait.TINY, Trait.WIDE_INTEGERS)
-# The specification lets one rounding error move the result of these by a whole step.
-ROUND_A_PRODUCT = operators.named("QLinearConv QLinearMatMul DynamicQuantizeLinear")
+# One rounding error, or a rule that the specification leaves open, moves their integer results by one.
+ROUND_A_PRODUCT = operators.named("QLinearConv QLinearMatMul DynamicQuantizeLinear Resize")
+EVALUATOR_DECIDES = ("Resize",)  # it runs resize_impl
+# The specification refers to torch, which clamps each cubic tap to the border; the evaluator clamps the position.
+YARDSTICK_DECIDES = ("GridSample",)
+POOLS = operators.named("AveragePool LpPool MaxPool")
 
 
 class NoOracle(Exception):
@@ -43,7 +49,7 @@ class Authority:
         self.backend = OnnxBackend(Network(Model(case.shell, case.name)), runtime)
 
     def run(self, case: Case, arguments: Values | None = None) -> Values | None:
-        node, arguments = case.node, arguments or case.arguments
+        node, arguments = _with_stated_pads(case), arguments or case.arguments
         given = [arguments.get(name) for name in (*node.input, *captured(node))]
         if isinstance(self.runtime, Specification):
             is_large = sum(values.size for values in arguments.values()) > LARGE_PRODUCT
@@ -109,8 +115,10 @@ class Oracle:
                 raise NoOracle("neither onnx's evaluator nor onnxruntime gives tensors for it")
             return usual or _typed(only, dict.fromkeys(only, next(filter(is_float, case.feeds.values()), None)))
         self.expected = _typed(exact, usual)
-        if self.departure(usual, "fp32", self.evaluator) is None or case.node.op_type == "Resize":  # that is our own
+        if self.departure(usual, "fp32", self.evaluator) is None or case.node.op_type in EVALUATOR_DECIDES:
             return self.expected
+        if case.node.op_type in YARDSTICK_DECIDES:
+            return usual
         if case.trait in NUMERICAL and case.plain is not None:  # the formula is right, and float64 has the digits
             Oracle(case.plain, self.yardstick.runtime)
             return self.expected
@@ -125,6 +133,20 @@ class Oracle:
 
     def _is_same(self, ours: Values, theirs: Values) -> bool:
         return self.departure(ours, "fp32", self.evaluator, theirs) is None
+
+
+def _with_stated_pads(case: Case) -> onnx.NodeProto:
+    """Both authorities get some pools' `auto_pad` wrong, so they are given the pads that it stands for."""
+    settings = case.attributes if case.node.op_type in POOLS else {}
+    if not settings.get("auto_pad", "").startswith("SAME"):
+        return case.node
+    lengths, strides = np.array(case.arguments[case.node.input[0]].shape[2:]), np.array(settings.get("strides", 1))
+    reach = (np.array(settings["kernel_shape"]) - 1) * settings.get("dilations", 1) + 1
+    total = np.maximum((-(-lengths // strides) - 1) * strides + reach - lengths, 0)
+    halves = [total // 2, total - total // 2][:: 1 if settings["auto_pad"] == "SAME_UPPER" else -1]
+    node = case.without("auto_pad").without("ceil_mode").node
+    operators.set_attribute(node, "pads", np.concatenate(halves).tolist())
+    return node
 
 
 def _typed(exact: Values, like: Values) -> Values:
@@ -189,5 +211,7 @@ def _float_errors(
         wrong &= np.abs(wanted) <= FORMATS[precision].largest
         if case.stated is not None:  # elsewhere, a value that is not finite is outside the operator's domain
             wrong |= ~finite & (given != wanted) & ~(np.isnan(given) & np.isnan(wanted))
+        if case.node.op_type in operators.ATTENTIONS:
+            wrong &= ~((given <= MASKED) & (wanted <= MASKED))
         share = np.where(np.isfinite(given), np.nan_to_num(error / scale, nan=1, posinf=1), np.inf)
     return np.asarray(wrong), np.asarray(share)

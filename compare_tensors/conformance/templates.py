@@ -182,7 +182,10 @@ _FAMILIES: dict[str, list[Template]] = {
         fixed("uneven", IMAGE, outputs=3, axis=-1, num_outputs=3),
         fixed("sizes", IMAGE, ints(2, 3), outputs=2, axis=1),
     ],
-    "Concat": [node(IMAGE, IMAGE, axis=3)],
+    "Concat": [fixed("channels", IMAGE, (1, 3, 7, 19), axis=1), fixed("last_axis", IMAGE, (1, 5, 7, 2), axis=-1)],
+    "Det": [node((2, 5, 5))],
+    "DFT": [node((1, 19, 2), opset=20)],
+    "EyeLike": [node((5, 7))],
     "Transpose": [fixed("reversed", IMAGE), fixed("channels_last", IMAGE, perm=[0, 2, 3, 1])],
     "Reshape": [fixed("zero_and_minus_one", IMAGE, ints(0, -1, 0))],
     "Expand": [fixed("both_ways", (5, 1, 19), ints(2, 1, 7, 1))],
@@ -213,7 +216,7 @@ CHOICES: dict[str, list[Any]] = {
     "dilations": [[2, 3]],
     "direction": ["reverse"],
     "output_padding": [[1, 2]],
-    "p": [1, 3],
+    "p": [1],
     "padding_mode": ["border", "reflection"],
     "pads": [[1, 0, 0, 1]],
     "reduction": ["add", "mul", "max", "min"],
@@ -226,8 +229,18 @@ CHOICES: dict[str, list[Any]] = {
     "start": [1],
     "end": [-1],
 }
-MODES = {"DepthToSpace": ["CRD"], "Pad": ["reflect", "edge", "wrap"], "RoiAlign": ["max"]}
+MODES = {"DepthToSpace": ["CRD"], "Pad": ["reflect", "edge", "wrap"]}
 # They change which inputs and outputs there are, or only the arithmetic.
 NOT_VARIED = frozenset(
-    {"group", "layout", "momentum", "stash_type", "training_mode", "sorted", "storage_order", "qk_matmul_output_mode"}
+    {
+        "group",
+        "layout",
+        "momentum",
+        "onesided",
+        "stash_type",
+        "training_mode",
+        "sorted",
+        "storage_order",
+        "qk_matmul_output_mode",
+    }
 )

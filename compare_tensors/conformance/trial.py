@@ -1,26 +1,31 @@
 """One case on the runtime, and why it fails."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from compare_tensors.backends.onnx_model import OnnxBackend
-from compare_tensors.backends.runtime import Values
+from compare_tensors.backends.runtime import Runtime, Values
 from compare_tensors.backends.runtimes.driver import Crashed, Refused, RunFailure
 from compare_tensors.backends.runtimes.runner import Runner
+from compare_tensors.conformance import hard_cases
 from compare_tensors.conformance.oracle import Oracle
 from compare_tensors.locate.runtimes.observed import Observed, examined, stored
 from compare_tensors.model import operators
 from compare_tensors.model.model import Model
 from compare_tensors.model.network import Network
 from compare_tensors.noise.distance import miss
+from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.options import Options
 from compare_tensors.results import Finding
 from compare_tensors.results.changes import IgnoreAttribute
-from compare_tensors.results.conformance import CaseResult, Departure
+from compare_tensors.results.conformance import CaseResult, CaseVerdict, Departure
 from compare_tensors.results.node_findings import Edited, Replayed
+
+PROBES = ("hard_conv_wide", "hard_gemm", "hard_matmul", "hard_add")  # whose error tells the runtime's precision
 
 
 def outputs_of(runner: Runner, model: onnx.ModelProto, feeds: Values, like: Values) -> Values:
@@ -35,6 +40,23 @@ def outputs_of(runner: Runner, model: onnx.ModelProto, feeds: Values, like: Valu
     return given
 
 
+def verdict_of(failure: RunFailure) -> CaseVerdict:
+    return "unsupported" if isinstance(failure, Refused) else "crash"
+
+
+def precision_of(runner: Runner, yardstick: Runtime) -> str:
+    """What the errors of a few plain sums and products amount to. A larger error is a fault, and says nothing."""
+    errors = [0.0]
+    probes = (case for op_type in ("Conv", "Gemm", "MatMul", "Add") for case in hard_cases.cases(op_type))
+    for case in (case for case in probes if case.name in PROBES):
+        expected = Oracle(case, yardstick).expected
+        with suppress(RunFailure):
+            actual = outputs_of(runner, case.model(expected), case.feeds, expected)
+            errors += [miss(actual[name], values).l2 for name, values in expected.items()]
+    largest = max(error for error in errors if error <= PRECISIONS["bf16"].kernel)
+    return next(name for name in ("fp32", "fp16", "bf16") if largest <= PRECISIONS[name].kernel)
+
+
 def tried(oracle: Oracle, runner: Runner, precision: str, diagnose: bool) -> tuple[CaseResult, Values]:
     """With the runtime's outputs."""
     case, expected = oracle.case, oracle.expected
@@ -43,8 +65,7 @@ def tried(oracle: Oracle, runner: Runner, precision: str, diagnose: bool) -> tup
     try:
         actual = outputs_of(runner, case.model(expected), case.feeds, expected)
     except RunFailure as failure:
-        verdict = "unsupported" if isinstance(failure, Refused) else "crash"
-        return replace(result, verdict=verdict, reason=str(failure)), {}  # type: ignore[arg-type]
+        return replace(result, verdict=verdict_of(failure), reason=str(failure)), {}
     if (departure := oracle.departure(actual, precision)) is None:
         return result, actual
     findings: list[Finding] = []
@@ -69,7 +90,7 @@ def _ignored(oracle: Oracle, runner: Runner, actual: Values, departure: Departur
         except RunFailure:
             continue
         if _is_identical(again, actual):
-            default = operators.attributes(bare.node, case.opsets).get(attribute)
+            default = case.defaults.get(attribute)
             proof = Replayed(*(_error(actual[name], each[name]) for each in (oracle.expected, specified)))
             yield Edited("candidate", name, IgnoreAttribute(attribute, value, default), proof=proof)
 

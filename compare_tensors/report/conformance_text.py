@@ -12,11 +12,15 @@ from compare_tensors.report.data import SCHEMA, plain
 from compare_tensors.report.findings import worded
 from compare_tensors.results import Finding, changes
 from compare_tensors.results.conformance import CaseResult, Conformance, Departure, Symptom, Trait
+from compare_tensors.results.findings import Cause
 from compare_tensors.results.node_findings import Edited, OnePassVariance, ResizedOtherwise
 
 WIDTH = 120
 ROWS_SHOWN = {"differ": 18, "crash": 4, "unsupported": 6}
+COMMON_OPSETS = range(13, 24)  # a fault in no other is said to be of its opset
 NAMES_SHOWN = 16
+# These say where the error is or what it looks like, and not why.
+_LOOKS = (Cause.AFFINE, Cause.BORDER, Cause.QUANTIZED, Cause.SHIFTED, Cause.SLICE, Cause.UNWRITTEN)
 _TITLES = {"differ": "Wrong", "crash": "Crashed or hung", "unsupported": "Unsupported"}
 _SYMPTOMS = {
     Symptom.SHAPE: "another shape",
@@ -91,8 +95,7 @@ def groups(cases: Iterable[CaseResult]) -> list[Group]:
 
 
 def _is_cause(finding: Finding) -> bool:
-    """Where the wrong values lie, or what they look like, does not say why."""
-    return finding.verified and not type(finding).__module__.endswith("tensor_findings")
+    return finding.verified and finding.cause not in _LOOKS
 
 
 def _kind(case: CaseResult, cause: Finding | None) -> object:
@@ -104,6 +107,12 @@ def _kind(case: CaseResult, cause: Finding | None) -> object:
 
 
 def _summary(cases: Sequence[CaseResult]) -> str:
+    opsets = sorted({case.opset for case in cases})
+    is_rare = cases[0].departure is not None and not any(opset in COMMON_OPSETS for opset in opsets)
+    return _deed(cases) + (f", in opset {', '.join(map(str, opsets))}" if is_rare else "")
+
+
+def _deed(cases: Sequence[CaseResult]) -> str:
     first = cases[0]
     if first.departure is None:
         return _reason(first)
@@ -133,13 +142,16 @@ def _reason(case: CaseResult) -> str:
 def _cause(finding: Finding) -> str:
     if isinstance(finding, Edited) and isinstance(finding.change, changes.IgnoreAttribute):
         return f"ignores `{finding.change.name}`"
+    if isinstance(finding, Edited) and isinstance(finding.change, changes.SkipNode):
+        return "gives its input back"
     if isinstance(finding, OnePassVariance):
         return "loses the variance to cancellation, as E[x^2] - E[x]^2 does"
     summary = worded(finding).summary
     if isinstance(finding, ResizedOtherwise):
         return f"{finding.cause}: {summary}"
     summary = re.sub(r" in the candidate, (.*?) in the reference", r" there, not \1", summary)
-    summary = summary.replace("the reference runs", "the model has")
+    summary = summary.replace("the reference runs", "the model has").replace("the reference", "the right result")
+    summary = summary[0].lower() + summary[1:].removesuffix(".")
     return re.sub(r"^the candidate('s)? ", lambda found: "its " if found[1] else "", summary)
 
 

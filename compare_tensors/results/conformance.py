@@ -48,7 +48,7 @@ class CaseResult:
     op_type: str
     verdict: CaseVerdict
     opset: int
-    attributes: Mapping[str, Any]  # as stated; without tensors and bodies
+    attributes: Mapping[str, Any]  # those away from their defaults; without tensors and bodies
     values: Trait
     nodes: tuple[str, ...] = ()  # those of the user's model that it stands for
     findings: tuple[Finding, ...] = ()
