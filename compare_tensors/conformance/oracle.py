@@ -138,7 +138,7 @@ class Oracle:
 def _with_stated_pads(case: Case) -> onnx.NodeProto:
     """Both authorities get some pools' `auto_pad` wrong, so they are given the pads that it stands for."""
     settings = case.attributes if case.node.op_type in POOLS else {}
-    if not settings.get("auto_pad", "").startswith("SAME"):
+    if not settings.get("auto_pad", "").startswith("SAME") or "kernel_shape" not in settings:
         return case.node
     lengths, strides = np.array(case.arguments[case.node.input[0]].shape[2:]), np.array(settings.get("strides", 1))
     reach = (np.array(settings["kernel_shape"]) - 1) * settings.get("dilations", 1) + 1
