@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from compare_tensors.core import after_fork
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.version import __version__ as __version__
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
         Report,
         assert_close,
         compare,
+        conform,
         dump,
         load,
         record,
@@ -24,6 +26,7 @@ __all__ = [
     "UsageError",
     "assert_close",
     "compare",
+    "conform",
     "dump",
     "load",
     "record",
@@ -37,6 +40,7 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that the commands can set up the process before numpy loads.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    after_fork.prepare()
     from compare_tensors import api
 
     globals()[name] = found = getattr(api, name)

@@ -23,9 +23,21 @@ from compare_tensors.report import Report
 from compare_tensors.results import Comparison
 
 if TYPE_CHECKING:
+    from compare_tensors.report.conformance_text import ConformanceReport
     from compare_tensors.report.repair import RepairReport
 
-__all__ = ["Report", "assert_close", "compare", "dump", "load", "record", "repair", "verify_decoder", "verify_export"]
+__all__ = [
+    "Report",
+    "assert_close",
+    "compare",
+    "conform",
+    "dump",
+    "load",
+    "record",
+    "repair",
+    "verify_decoder",
+    "verify_export",
+]
 
 _PLAIN_OPTIONS = {"atol", "rtol", "exact", "precision", "drift", "diagnose"}
 
@@ -92,6 +104,19 @@ def verify_decoder(
 
         comparison = _along_model(partial(pytorch.verify_decoder, module, input_ids, model, steps, padded), parsed)
     return Report(replace(comparison, sources=sources_of(model, None, options)))
+
+
+def conform(runtime: Any = None, model: Any = None, **options: Any) -> "ConformanceReport":
+    """Try a runtime, by name or as a function, on one node at a time: all of ONNX's operators, or a model's nodes.
+
+    The options are the command's, with underscores: `only=["ArgMax"]`, `runtime_option={...}`.
+    """
+    from compare_tensors.conformance import jobs
+    from compare_tensors.report.conformance_text import ConformanceReport
+
+    parsed = Options.parse(runtime=runtime, **options)
+    check_outputs([parsed.repro], sources_of(model, None, options))
+    return ConformanceReport(jobs.conform(model, parsed))
 
 
 def record(module: Any, folder: PathLike) -> AbstractContextManager[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from compare_tensors.backends.runtime import Value, Values, is_float
+from compare_tensors.core.blocks import boxes
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.model.network import Network, Node
 from compare_tensors.results import TensorResult
@@ -34,7 +35,8 @@ def is_tainted(value: Value, is_mask: bool) -> bool:
     if not is_float(value) or not value.size:
         return False
     with np.errstate(all="ignore"):
-        return not (value < np.inf if is_mask else np.isfinite(value)).all()
+        parts = (value[box] for box in boxes(value.shape))
+        return not all((part < np.inf if is_mask else np.isfinite(part)).all() for part in parts)
 
 
 class NonFiniteSources:

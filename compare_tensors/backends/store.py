@@ -13,6 +13,7 @@ from compare_tensors.core.file_tensor import FileTensor
 from compare_tensors.core.tensor import ArrayTensor, Origin, Tensor
 
 IN_MEMORY = 64 << 20  # bytes
+LARGE = 16 << 20  # bytes; a tensor of this size is always better off in the file
 ALWAYS_IN_MEMORY = 1024  # bytes
 
 
@@ -25,7 +26,7 @@ class Store(Mapping[str, Tensor]):
         self._spill: _Spill | None = None
 
     def add(self, name: str, values: np.ndarray, origin: Origin | None = None) -> Tensor:
-        if values.nbytes <= ALWAYS_IN_MEMORY or self._held + values.nbytes <= IN_MEMORY:
+        if values.nbytes <= ALWAYS_IN_MEMORY or (values.nbytes < LARGE and self._held + values.nbytes <= IN_MEMORY):
             self._held += values.nbytes
             self._tensors[name] = ArrayTensor(values, origin)
             return self._tensors[name]

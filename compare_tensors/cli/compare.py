@@ -13,6 +13,7 @@ from compare_tensors.core.files import check_outputs
 SUBCOMMANDS = {
     "show": "compare_tensors.cli.show:show",
     "dump": "compare_tensors.cli.dump:dump",
+    "conform": "compare_tensors.cli.conform:conform",
     "repair": "compare_tensors.cli.repair:repair",
 }
 EXAMPLES = """\b
@@ -25,6 +26,7 @@ Examples:
   compare-tensors model.onnx dump/                    the same, from the tensors that a run saved
   compare-tensors model.onnx out.npy --inputs in.npy  is this the model's output?
   compare-tensors model.onnx model-fp16.onnx          two models, on seeded random inputs
+  compare-tensors conform --runtime tract             which operators does that runtime get wrong?
   compare-tensors show FILE                           what does a file hold?
   compare-tensors dump model.onnx -o dump/            every intermediate, from onnxruntime
   compare-tensors repair a.onnx int8.onnx -o out.onnx the candidate, changed as little as meets a budget

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 
 from compare_tensors.readers.protobuf import BYTES, VARINT, fields, tag
 from compare_tensors.readers.source import Malformed, Source
+from compare_tensors.readers.streams import content
 
 LARGE = 1 << 18  # bytes
 
@@ -20,7 +21,7 @@ def parsed(path: Path) -> onnx.ModelProto:
     """Raises OSError or DecodeError."""
     is_referable = path.is_file() and path.name.isprintable()  # no pipe, nor a name that a model cannot hold
     if not is_referable or path.stat().st_size < LARGE:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        return onnx.ModelProto.FromString(content(path))
     try:
         return _without_large_weights(Source(str(path)), path.name)
     except Malformed as error:

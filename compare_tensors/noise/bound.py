@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
+from compare_tensors.core.blocks import boxes
 from compare_tensors.noise.distance import Miss, miss, working
 from compare_tensors.noise.masks import MASKED
 
@@ -20,9 +21,24 @@ FEW = 16  # values; the error of so few varies twofold between two correct runs
 class Bound:
     centre: np.ndarray  # the result without that rounding
     limit: Miss
-    spread: np.ndarray  # for each value
+    moved: np.ndarray  # the most that a run moved each value
+    least: float  # relative
     masks: bool
     skip: np.ndarray | None
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """A few runs may by chance hardly move a value, so none gets less than is usual in its quietest line.
+
+        One that no run moved, such as a zero after a Relu, may have been a near thing.
+        """
+        centre = working(self.centre)
+        counted = np.isfinite(centre) & (centre.real > MASKED if self.masks else True)
+        is_moved = counted & (self.moved > 0)
+        spread = np.where(is_moved, self.moved, self.moved.mean(where=is_moved) if is_moved.any() else 0)
+        lines = [spread.mean(axis, keepdims=True) for axis, length in enumerate(spread.shape) if length > 1]
+        usual = reduce(np.minimum, lines) if lines else spread
+        return np.maximum(spread, usual) + self.least * np.where(counted, np.abs(centre), 0)
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Where rounding does not explain these values."""
@@ -48,30 +64,24 @@ def bound_of(
     skip: np.ndarray | None = None,
 ) -> Bound:
     """`margin` times the largest error of the runs, or of `least`. A run that failed or changed shape says nothing."""
-    wide = working(centre)
-    spread, errors = np.zeros(wide.shape, wide.real.dtype), []
+    moved, errors = np.zeros(centre.shape, working(centre.flat[:1]).real.dtype), []
+    for run in runs:
+        if run is not None and run.shape == centre.shape:
+            error = miss(run, centre, masks, skip)
+            if error.l2 == math.inf:  # rounding made or unmade a NaN, which says nothing of the other values
+                error = miss(np.where(np.isfinite(run) & np.isfinite(centre), run, centre), centre, masks, skip)
+            errors.append(error)
+            _note_moves(moved, run, centre)
+        del run  # before the next is made
+    sizes = [max(error.l2, least.l2) for error in errors] or [least.l2]
+    peak = max([least.peak, *(error.peak for error in errors)])
+    # Where few values, or few causes, decide the error, its size is itself a matter of chance.
+    doubt = min(math.sqrt(max(sizes) / min(sizes)) * (1 + math.sqrt(FEW / max(centre.size, 1))), MOST_DOUBT)
+    return Bound(centre, Miss(margin.l2 * doubt * max(sizes), margin.peak * peak), moved, least.l2, masks, skip)
+
+
+def _note_moves(moved: np.ndarray, run: np.ndarray, centre: np.ndarray) -> None:
     with np.errstate(all="ignore"):
-        for run in runs:
-            if run is not None and run.shape == centre.shape:
-                run = np.where(np.isfinite(run) & np.isfinite(wide), working(run), wide)
-                np.fmax(spread, np.abs(run - wide), out=spread)
-                errors.append(miss(run, centre, masks, skip))
-        sizes = [max(error.l2, least.l2) for error in errors] or [least.l2]
-        peak = max([least.peak, *(error.peak for error in errors)])
-        # Where few values, or few causes, decide the error, its size is itself a matter of chance.
-        doubt = min(math.sqrt(max(sizes) / min(sizes)) * (1 + math.sqrt(FEW / max(centre.size, 1))), MOST_DOUBT)
-        limit = Miss(margin.l2 * doubt * max(sizes), margin.peak * peak)
-        return Bound(centre, limit, _filled(spread, wide, least.l2, masks), masks, skip)
-
-
-def _filled(spread: np.ndarray, centre: np.ndarray, least: float, masks: bool) -> np.ndarray:
-    """A few runs may by chance hardly move a value, so none gets less than is usual in its quietest line.
-
-    One that no run moved, such as a zero after a Relu, may have been a near thing.
-    """
-    counted = np.isfinite(centre) & (centre.real > MASKED if masks else True)
-    moved = counted & (spread > 0)
-    spread = np.where(moved, spread, spread[moved].mean() if moved.any() else 0)
-    lines = [spread.mean(axis, keepdims=True) for axis, length in enumerate(spread.shape) if length > 1]
-    usual = reduce(np.minimum, lines) if lines else spread
-    return np.maximum(spread, usual) + least * np.where(counted, np.abs(centre), 0)
+        for box in boxes(centre.shape):
+            distance = np.abs(working(run[box]) - working(centre[box]))
+            moved[box] = np.maximum(moved[box], np.where(np.isfinite(distance), distance, 0))

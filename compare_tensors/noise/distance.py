@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compare_tensors.core.blocks import boxes
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.tensor import Origin
 from compare_tensors.noise.masks import MASKED
@@ -28,33 +29,50 @@ def miss(values: np.ndarray | None, wanted: np.ndarray, masks: bool = False, ski
     """With `masks`, very negative numbers are all equal. Positions in `skip` do not count."""
     if not isinstance(values, np.ndarray) or values.shape != wanted.shape:
         return NO_MATCH
+    errors, sizes, count, peak = 0.0, 0.0, 0, 0.0  # the first two are norms
     with np.errstate(all="ignore"):
-        a, b = working(values).ravel(), working(wanted).ravel()
-        counted = None if skip is None else ~skip.ravel()
-        if masks and b.size and not b.min() > MASKED:
-            unmasked = ~((a <= MASKED) & (b <= MASKED))
-            counted = unmasked if counted is None else counted & unmasked
-        if counted is not None:
-            a, b = a[counted], b[counted]
-        error = np.abs(a - b)
-        peak = float(error.max(initial=0))
-        if not math.isfinite(peak):
-            finite = np.isfinite(a) & np.isfinite(b)
-            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        for box in boxes(wanted.shape):
+            found = _error_and_size(values[box], wanted[box], masks, None if skip is None else skip[box])
+            if found is None:
                 return NO_MATCH
-            b = b[finite].astype(np.result_type(b, np.float64))
-            error = np.abs(a[finite] - b)
-            peak = float(error.max(initial=0))
-        if not peak:
-            return Miss(0.0, 0.0)
-        scale = _rms(np.abs(b)) or _rms(error)
-        return Miss(_rms(error) / scale, peak / scale)
+            error, size = found
+            count, peak = count + error.size, max(peak, float(error.max(initial=0)))
+            errors, sizes = math.hypot(errors, _norm(error)), math.hypot(sizes, _norm(size))
+    if not peak:
+        return Miss(0.0, 0.0)
+    scale = sizes or errors
+    return Miss(errors / scale, peak * math.sqrt(count) / scale)
+
+
+def _error_and_size(
+    values: np.ndarray, wanted: np.ndarray, masks: bool, skip: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Of the positions that count; None if one side alone is not finite somewhere."""
+    a, b = working(values).ravel(), working(wanted).ravel()
+    counted = None if skip is None else ~skip.ravel()
+    if masks and not b.min() > MASKED:
+        unmasked = ~((a <= MASKED) & (b <= MASKED))
+        counted = unmasked if counted is None else counted & unmasked
+    if counted is not None:
+        a, b = a[counted], b[counted]
+    error = np.abs(a - b)
+    if not math.isfinite(error.max(initial=0)):
+        finite = np.isfinite(a) & np.isfinite(b)
+        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+            return None
+        b = b[finite].astype(np.result_type(b, np.float64))
+        error = np.abs(a[finite] - b)
+    return error, np.abs(b)
 
 
 def size(values: np.ndarray, masks: bool) -> float:
     """The RMS to which `miss` relates an error."""
-    wide = working(values)
-    return _rms(np.abs(wide[np.isfinite(wide) & (wide > MASKED if masks else True)]))
+    norm, count = 0.0, 0
+    for box in boxes(values.shape):
+        wide = working(values[box]).ravel()
+        sizes = np.abs(wide[np.isfinite(wide) & (wide > MASKED if masks else True)])
+        norm, count = math.hypot(norm, _norm(sizes)), count + sizes.size
+    return norm / math.sqrt(max(count, 1))
 
 
 def working(values: np.ndarray) -> np.ndarray:
@@ -66,13 +84,13 @@ def working(values: np.ndarray) -> np.ndarray:
     )
 
 
-def _rms(sizes: np.ndarray) -> float:
+def _norm(sizes: np.ndarray) -> float:
     """Of values that are finite and not negative; scaled, so that no square overflows."""
     top = sizes.max(initial=0)
     if not top:
         return 0.0
     scaled = sizes / top
-    return float(top) * math.sqrt(float(np.square(scaled, out=scaled).mean()))
+    return float(top) * math.sqrt(float(np.square(scaled, out=scaled).sum()))
 
 
 def epsilon(precision: str) -> float:
@@ -109,11 +127,15 @@ def disturbed(values: np.ndarray, relative: float, absolute: np.ndarray | float,
 
     Negating both amounts moves every value the opposite way. With `masks`, very negative values stay.
     """
-    pattern = np.resize(np.roll(_pattern(), 97 * seed), values.shape)
+    result, amounts = np.empty_like(values, order="C"), np.broadcast_to(absolute, values.shape)
     with np.errstate(all="ignore"):
-        wide = working(values)
-        moved = np.asarray(wide + pattern * (relative * np.abs(wide) + absolute)).astype(values.dtype)
-        return np.where(np.isfinite(moved) & (values > MASKED if masks else True), moved, values)
+        for at, box in enumerate(boxes(values.shape)):
+            part = np.asarray(values[box])
+            pattern, wide = np.resize(np.roll(_pattern(), 97 * (seed + at)), part.shape), working(part)
+            step = relative * np.abs(wide) + (amounts[box] if np.ndim(absolute) else absolute)
+            moved = np.asarray(wide + pattern * step).astype(values.dtype)
+            result[box] = np.where(np.isfinite(moved) & (part > MASKED if masks else True), moved, part)
+    return result
 
 
 @cache

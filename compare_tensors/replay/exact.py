@@ -17,6 +17,7 @@ KEEP_TYPES = operators.named("Cast CastLike BitCast EyeLike Range Resize")
 BY_CHANNEL = operators.named("AveragePool LpPool MaxPool GridSample")
 # Where the evaluator lacks a form of these, the runtime's own is known to follow the specification.
 WELL_TRODDEN = operators.named("Softmax LogSoftmax Hardmax LSTM GRU RNN")
+LARGE = 1 << 22  # values read; in float64 they would take more memory than all the rest
 LARGE_PRODUCT = 1 << 18  # values read; the runtime's own products are as good as a yardstick needs, and far faster
 
 
@@ -33,7 +34,7 @@ def exactly(span: Span) -> np.ndarray | None:
             return _by_channel(span, proto, own)
         if node.op_type in operators.CONTROL_FLOW:  # the evaluator cannot be stopped
             raise RunError("the specification is not run on a body")
-        keeps_types = node.op_type in KEEP_TYPES or operators.is_quantized(node.op_type)
+        keeps_types = size > LARGE or node.op_type in KEEP_TYPES or operators.is_quantized(node.op_type)
         try:
             return backend.specified.run(proto, own if keeps_types else list(map(_double, arguments)))
         except RunError:

@@ -14,7 +14,7 @@ from compare_tensors.backends.runtime import Value, Values, is_float
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, disturbed, epsilon
-from compare_tensors.noise.propagation import WINOGRAD_ERROR, narrowed, sum_error
+from compare_tensors.noise.propagation import narrowed, sum_error
 from compare_tensors.replay.edits import Hypothesis
 from compare_tensors.results.run_findings import Scope
 
@@ -29,7 +29,7 @@ EXACT_SUMS = ("ReduceMax", "ReduceMin", "GlobalMaxPool")
 class Rounding:
     precision: str
     scope: Scope = Scope.ALL
-    is_lenient: bool = False  # kernels work in the narrow type inside too, and may take shortcuts
+    is_lenient: bool = False  # kernels work in the narrow type inside too
     truncates: bool = False
 
 
@@ -97,10 +97,7 @@ class _Simulation:
             operands[0] = disturbed(operands[0], error, 0.0, seed, False)
         first, *others = backend.run(proto, operands, seconds)
         if is_float(first):
-            absolute: np.ndarray | float
             relative, absolute = (0.0, error) if node.op_type == "LogSoftmax" else (error, 0.0)
-            if self.half is None and self._may_be_winograd(node):
-                absolute = WINOGRAD_ERROR * np.sqrt(np.square(first).mean(tuple(range(2, first.ndim)), keepdims=True))
             first = disturbed(first, relative, absolute, seed + 1, False)
         return [first, *others]
 
@@ -125,16 +122,6 @@ class _Simulation:
         if self.half.is_lenient and name in self.span.arithmetic.saturating:
             return disturbed(values, 0.0, epsilon(self.half.precision) / 4, self.draw, False)
         return values
-
-    def _may_be_winograd(self, node: Node) -> bool:
-        if node.op_type != "Conv" or self.rounding != Rounding("fp32", is_lenient=True):
-            return False
-        attributes, (_, depth, *kernel) = (
-            self.span.network.attributes(node.proto),
-            self.span.shape(node.reads[1]) or (1, 1),
-        )
-        steps = (*(attributes["strides"] or ()), *(attributes["dilations"] or ()))
-        return depth > 1 and max(kernel, default=1) > 1 and all(step == 1 for step in steps)
 
     def _error_inside(self, node: Node) -> float:
         """Relative, from long sums and from coordinates."""

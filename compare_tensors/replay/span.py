@@ -52,7 +52,8 @@ class Span:
         self.work = 0  # values computed so far
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.dtypes: dict[str, np.dtype] = {}
-        self._bounds: dict[tuple[Rounding, int], Bound] = {}
+        self._noise: Miss | None = None
+        self._lenient_noise: Miss | None = None
         self._steady_noise: Miss | None = None
         self._spent = last_uses(nodes)
         self._kept: Values = {}
@@ -116,7 +117,7 @@ class Span:
         if positions is None:
             return self
         span = copy.copy(self)
-        span.skip, span._bounds, span._steady_noise = positions, {}, None
+        span.skip, span._noise, span._lenient_noise, span._steady_noise = positions, None, None, None
         span.before = span.miss(span.baseline)
         return span
 
@@ -138,16 +139,20 @@ class Span:
     def bound(self, is_lenient: bool = False, draws: int = DRAWS) -> Bound:
         """What the run's rounding can do to a float target; leniently, even if all its kernels are narrow inside."""
         rounding = Rounding(self.precision, Scope.ALL if is_lenient else self.scope, is_lenient)
-        if (rounding, draws) not in self._bounds:
-            assert self.centre is not None
-            self._bounds[rounding, draws] = self._bound(self.centre, rounding, draws)
-        return self._bounds[rounding, draws]
+        assert self.centre is not None
+        bound = self._bound(self.centre, rounding, draws)
+        self._lenient_noise = bound.limit if is_lenient and draws == DRAWS else self._lenient_noise
+        return bound
 
     def noise(self) -> Miss:
         """The most that arithmetic alone can put between a replay and the other side."""
         if not is_float(self.baseline):
             return Miss(0.0, 0.0)
-        return self._with_own_rounding(self.bound(draws=self._draws).limit)
+        if self._noise is None:
+            assert self.centre is not None
+            limit = self._bound(self.centre, Rounding(self.precision, self.scope), self._draws).limit
+            self._noise = self._with_own_rounding(limit)
+        return self._noise
 
     def steady_noise(self, edits: Hypothesis) -> Miss:
         """The same, if rounding tips no decision. One that it tips moves the target so far that anything would fit."""
@@ -164,7 +169,9 @@ class Span:
 
     @property
     def half_noise(self) -> float:
-        return self._with_own_rounding(self.bound(is_lenient=True).limit).l2 if is_float(self.baseline) else 0.0
+        if not is_float(self.baseline):
+            return 0.0
+        return self._with_own_rounding(self._lenient_noise or self.bound(is_lenient=True).limit).l2
 
     @cached_property
     def decisions(self) -> set[str]:
@@ -224,9 +231,16 @@ class Span:
         names = {name for node in self.nodes for name in (*node.reads, *node.outputs)}
         exact = (names & self.network.fixed) | (names & self.network.measures) | self.coordinates
         if self.precision in ("fp32", "fp64"):  # both sides took a step from the very same value
-            stepped = [node for node in self.core if node.op_type in operators.STEPPED and "Quant" not in node.op_type]
+            stepped = [node for node in self.core if self._steps_exactly(node)]
             exact |= {name for node in stepped for name in node.reads if name in self.given}
         return exact
+
+    def _steps_exactly(self, node: Node) -> bool:
+        """A quantiser first divides, or multiplies by the reciprocal, which is exact only for a power of two."""
+        if node.op_type == "QuantizeLinear":
+            scale = self.operand(node, 1)
+            return is_float(scale) and bool((np.frexp(scale.astype(np.float32))[0] == 0.5).all())
+        return node.op_type in operators.STEPPED and "Quant" not in node.op_type
 
     def _keep(self, name: str, values: np.ndarray) -> np.ndarray:
         self.shapes[name], self.dtypes[name] = values.shape, values.dtype

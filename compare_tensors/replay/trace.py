@@ -7,6 +7,7 @@ import numpy as np
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import Value, Values, is_float
+from compare_tensors.backends.store import LARGE, Store
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.gather import sampled
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
@@ -75,7 +76,7 @@ class Trace:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.network = self.backend.network
+        self.network, self.spilled = self.backend.network, Store()
         self.network_precision = model_precision(self.network)
         makers = (self.network.producer.get(name) for name in self.other_side.pairs)
         self.shares_integers = any(
@@ -92,6 +93,20 @@ class Trace:
     def judge_in_passing(self, ours: np.ndarray, theirs: Tensor, name: str, precision: str) -> TensorResult:
         """Outputs and culprits are judged again, in full."""
         return self._judge(ours, theirs, name, self._at[precision], brief=True)
+
+    def kept(self, result: TensorResult) -> TensorResult:
+        """With its large values moved out of memory, where a picture can still get them."""
+        if result.reopen is None:
+            return result
+        pair = result.reopen()
+        sides = [
+            self.spilled.add(result.name, side.values, side.origin)
+            if isinstance(side, ArrayTensor) and side.values.nbytes >= LARGE
+            else side
+            for side in (pair.reference, pair.candidate)
+        ]
+        moved = Pair(sides[0], sides[1], pair.mask)
+        return replace(result, reopen=lambda: moved)
 
     def judge_replay(self, ours: np.ndarray, paired_tensor: PairedTensor) -> TensorResult:
         name, precision = paired_tensor.name, paired_tensor.precision

@@ -4,6 +4,7 @@ Where the other side has a tensor, the replay goes on from that; where it has no
 So the error that a tensor shows in replay was added since the last tensors that both sides have.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,10 @@ from compare_tensors.backends.non_finite import NonFiniteSources, largest_overfl
 from compare_tensors.backends.onnx_model import OnnxBackend, last_uses
 from compare_tensors.backends.randomness import RANDOM_REASON, is_random
 from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
+from compare_tensors.backends.store import LARGE
 from compare_tensors.core import progress
 from compare_tensors.core.errors import UsageError
-from compare_tensors.core.tensor import ArrayTensor
+from compare_tensors.core.tensor import ArrayTensor, Pair
 from compare_tensors.core.wording import printable
 from compare_tensors.match.index import sketch
 from compare_tensors.match.layout import LayoutAdapter, Reading
@@ -260,11 +262,19 @@ class _Walker:
         ):
             self.trace.ties[node] = None
 
+    def _on_their_tensor(self, result: TensorResult, reading: Reading) -> Callable[[], Pair] | None:
+        """Their values can be read again, so the copy in memory need not be held."""
+        if result.reopen is None or reading.values.nbytes < LARGE:
+            return result.reopen
+        ours, _ = self.other_side.roles(result.reopen().reference, result.reopen().candidate)
+        pair = Pair(*self.other_side.roles(ours, reading.tensor))
+        return lambda: pair
+
     def _without_spare_values(self, result: TensorResult, reading: Reading) -> TensorResult:
         """Values are kept for pictures only where they are likely to be looked at."""
         result = replace(result, name_candidate=reading.key if reading.key != result.name else None)
         if result.name in self.is_output or result.name in self.trace.options.only:
-            return result
+            return replace(result, reopen=self._on_their_tensor(result, reading))
         if not result.ok and self.kept_bytes + 2 * reading.values.nbytes <= KEPT_FOR_PICTURES:
             self.kept_bytes += 2 * reading.values.nbytes
             return result

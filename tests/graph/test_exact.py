@@ -89,3 +89,11 @@ def test_text_sequences_and_optionals_are_given_and_judged():
         compared(joined, joined, inputs={"x": 3})
     optional = parsed("g (float[2] x) => (float[2] y) {o = Optional(x) y = OptionalGetElement(o)}")
     assert compared(optional, np.float32([1, 2]), inputs=np.float32([1, 2]))["verdict"] == "match"
+
+
+def test_a_quantiser_must_round_exact_halves_to_even():
+    net = Builder(x=np.arange(-20, 20, dtype="f4") / 4)
+    model, x = net.model(net.QuantizeLinear("codes", "x", np.float32(0.5), np.int8(0))), net.inputs["x"]
+    away = (np.sign(x) * np.floor(np.abs(x) * 2 + 0.5)).astype("i1")
+    assert compared(model, np.rint(x * 2).astype("i1"), inputs=x)["verdict"] == "match"
+    assert sides(compared(model, away, inputs=x)) == ["candidate"]

@@ -233,7 +233,7 @@ def test_tensors_beyond_the_memory_limit_go_through_a_file_that_is_removed(monke
     monkeypatch.setattr(store.tempfile, "mkstemp", lambda **given: spilled.append(given) or make(**given))
     model, _ = convnet()
     report = ct.compare(model, changed(model, **CONV_FAULTS))
-    assert blamed(report.to_dict()) == CONV_CAUSES and len(spilled) == 1
+    assert blamed(report.to_dict()) == CONV_CAUSES and spilled
     del report
     __import__("gc").collect()
     assert not list(tmp_path.iterdir())

@@ -96,8 +96,8 @@ def test_nodes_that_a_provider_leaves_to_the_cpu_are_named(monkeypatch):
     monkeypatch.setattr(runtime, "provider_named", lambda name: name or runtime.CPU)
     monkeypatch.setattr(onnxruntime, "InferenceSession", Idle)
     model = parsed("g (float[4] x) => (float[4] y) { y = Relu(x) }")
-    notes = compared(model, model, inputs=X, candidate_provider="IdleExecutionProvider")["notes"]
-    assert notes == ["Node by node, IdleExecutionProvider left Relu in candidate to the CPU."]
+    notes = compared(model, model, inputs=X, reference_provider="IdleExecutionProvider")["notes"]
+    assert notes == ["Node by node, IdleExecutionProvider left Relu in reference to the CPU."]
 
 
 @pytest.mark.parametrize("large", [1, 40, 1000, 1 << 30])

@@ -186,7 +186,7 @@ class _FaultFinder:
         result = paired_tensor.added
         if self.kept_bytes < KEPT_BYTES:
             self.kept_bytes += 2 * span.baseline.nbytes
-            result = self.trace.judge_replay(span.baseline, paired_tensor)
+            result = self.trace.kept(self.trace.judge_replay(span.baseline, paired_tensor))
         return Fault(
             tuple(nodes), paired_tensor.name, tuple(causes), replace(result, findings=tuple(causes)), trace=self.trace
         )

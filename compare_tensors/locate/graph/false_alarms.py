@@ -1,6 +1,5 @@
 """Differences beyond the tolerance that are still no fault of the node."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,12 +11,14 @@ from compare_tensors.backends.runtime import is_array, is_float
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon
-from compare_tensors.noise.propagation import is_whole
+from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.noise.propagation import WINOGRAD, is_whole
 from compare_tensors.replay import ties
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace
 
 NEAR_A_STEP = 8  # rounding errors
+LENIENCE = 30  # times the noise; beyond that and a half precision's error, no lenient bound needs making
 SHAKES = 12  # tries at tipping a decision
 SMOOTH_TYPES = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -50,10 +51,14 @@ def excuse(trace: Trace, paired_tensor: PairedTensor, span: Span) -> Excuse:
 
 
 def _is_rounding(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> bool:
+    is_small = span.before.l2 <= WINOGRAD.l2 and span.before.peak <= WINOGRAD.peak
+    if is_small and span.precision != "fp64" and any(_may_be_winograd(span, node) for node in span.core):
+        return True
     stepped = any(_is_stepped(span, node) for node in span.core)
-    if is_float(calm) and not (stepped and is_whole(calm)):
+    is_near = span.before.l2 <= max(LENIENCE * span.noise().l2, PRECISIONS["fp16"].kernel)
+    if is_near and is_float(calm) and not (stepped and is_whole(calm)):
         bound = span.bound(is_lenient=True)
-        if span.before.l2 < math.inf and bound.admits(span.wanted) and passes(~bound.outside(span.wanted)):
+        if bound.admits(span.wanted) and passes(~bound.outside(span.wanted)):
             return True
     if not stepped:
         return False
@@ -61,6 +66,14 @@ def _is_rounding(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bo
     for other in _tipped(span) if span.target not in span.decisions else ():
         reached = reached | (other.shape == calm.shape and other != calm)  # an id picked so may be any other
     return passes(reached)
+
+
+def _may_be_winograd(span: Span, node: Node) -> bool:
+    if node.op_type != "Conv":
+        return False
+    attributes, (_, depth, *kernel) = span.network.attributes(node.proto), span.shape(node.reads[1]) or (1, 1)
+    steps = (*(attributes["strides"] or ()), *(attributes["dilations"] or ()))
+    return depth > 1 and max(kernel, default=1) > 1 and all(step == 1 for step in steps)
 
 
 def _tie(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> Excuse | None:

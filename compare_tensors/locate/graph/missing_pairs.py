@@ -56,7 +56,8 @@ def _nearest(trace: Trace, taken: Container[str], limit: float) -> dict[str, str
     for name, wanted in trace.unpaired.items():
         if name not in other_side.refused and np.ptp(wanted.values):
             names[wanted.shape].append(name)
-    for shape in () if other_side.has_nodes else names:
+    is_renamed = not other_side.has_nodes and 2 * len(other_side.spare) > len(other_side.tensors)
+    for shape in names if is_renamed else ():  # among named tensors, one without a partner is simply another
         ours = np.array([trace.unpaired[name].values for name in names[shape]])
         scales = np.array([trace.unpaired[name].scale for name in names[shape]])
         for key in [key for key in other_side.index.fitting(shape) if key not in taken][:MOST_STRAYS]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Values, is_array, is_float
+from compare_tensors.backends.store import LARGE, Store
 from compare_tensors.core import native
 from compare_tensors.core.tensor import ArrayTensor, Pair, Tensor
 from compare_tensors.core.wording import listed
@@ -28,17 +29,26 @@ class Whole:
     backend: OnnxBackend
     inputs: Values
     level: str | None  # as stated
-    outputs: Future[Values]
+    outputs: Future[Mapping[str, Tensor]]
 
 
 @contextmanager
 def started(*models: tuple[OnnxBackend, Values, str | None]) -> Iterator[list[Whole]]:
     """Runs each on its inputs at its level, in turn. onnxruntime releases the GIL, so the walk goes on meanwhile."""
     with native.background() as pool:
-        yield [
-            Whole(backend, inputs, level, pool.submit(backend.untouched, inputs, level))
-            for backend, inputs, level in models
-        ]
+        wholes = [Whole(*model, pool.submit(_run_whole, *model)) for model in models]
+        if any(getattr(value, "nbytes", 0) >= LARGE for whole in wholes for value in whole.inputs.values()):
+            wait([whole.outputs for whole in wholes])  # or its tensors and the walk's would be held at once
+        yield wholes
+
+
+def _run_whole(backend: OnnxBackend, inputs: Values, level: str | None) -> Mapping[str, Tensor]:
+    """The outputs that are tensors of numbers."""
+    store = Store()
+    for name, value in backend.untouched(inputs, level).items():
+        if is_array(value):
+            store.add(name, value)
+    return store
 
 
 Outputs = dict[str, Tensor]
@@ -121,7 +131,8 @@ def _cancels(trace: Trace, result: TensorResult) -> bool:
     span = trace.replayable(result.name, through=lambda _: True)
     if span.precision not in ("fp32", "fp64") or not is_float(span.baseline) or span.before.l2 == math.inf:
         return False
-    return span.bound().admits(span.wanted) and not span.bound().outside(span.wanted).any()
+    bound = span.bound()
+    return bound.admits(span.wanted) and not bound.outside(span.wanted).any()
 
 
 def _precision(trace: Trace) -> str:
@@ -171,15 +182,15 @@ def _account_for_failure(run: Run, whole: Whole, error: RunError, troubles: _Tro
         run.notes.append(f"{backend.runtime.name} cannot run {backend.label} as a whole ({error}).")
 
 
-def _unoptimized(whole: Whole) -> Values | None:
+def _unoptimized(whole: Whole) -> Mapping[str, Tensor] | None:
     """None if that is how it ran, or if it fails so too."""
     with suppress(RunError):
-        return None if whole.level == "none" else whole.backend.untouched(whole.inputs, "none")
+        return None if whole.level == "none" else _run_whole(whole.backend, whole.inputs, "none")
     return None
 
 
-def _named(values: Values, keys: Mapping[str, str], stepwise: Outputs) -> Outputs:
-    return stepwise | {name: ArrayTensor(values[key]) for name, key in keys.items() if is_array(values.get(key))}
+def _named(values: Mapping[str, Tensor], keys: Mapping[str, str], stepwise: Outputs) -> Outputs:
+    return stepwise | {name: values[key] for name, key in keys.items() if key in values}
 
 
 def _parted(whole: Whole, outputs: Outputs, stepwise: Outputs) -> list[str]:
