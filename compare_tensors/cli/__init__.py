@@ -23,13 +23,13 @@ def _start(module: str) -> None:
         from compare_tensors.cli.shell import run
         from compare_tensors.core import forking
 
+        forking.allow()
         command = import_module(f"compare_tensors.cli.{module}").main
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     except Exception as error:  # an uncaught one would exit 1, which means "differ"
         os.write(2, f"Error: the installation is broken ({error!r}); install it again\n".encode(errors="replace"))
         raise SystemExit(2) from None
-    forking.allow()
     try:
         run(command)
     finally:

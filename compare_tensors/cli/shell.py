@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 from compare_tensors.core import progress
-from compare_tensors.core.errors import UsageError
+from compare_tensors.core.errors import INTERRUPTED, TROUBLE, UsageError
 from compare_tensors.core.wording import printable
 
 if TYPE_CHECKING:
     from compare_tensors.report import Report
 
-TROUBLE, INTERRUPTED = 2, 130
 ECHO_SECONDS = 1.0  # `timeout` and a closing terminal signal twice, and the second must not break off the clean-up
 COLOURS = {"MATCH": "green", "DIFFER": "red", "INCOMPLETE": "yellow"}
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}

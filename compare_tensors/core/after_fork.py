@@ -4,16 +4,26 @@ import os
 import sys
 import threading
 import time
-from functools import cached_property
+from functools import cache, cached_property
 from types import FrameType
 
 PACKAGES = ("compare_tensors", "resize_impl")
 MOST_SECONDS_FOR_IMPORTS = 30
 
+exclusive = threading.RLock()  # for work on a library's global state, which other threads and a fork wait for
 
+
+@cache
 def prepare() -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_let_imports_finish, after_in_child=_unlock_properties)
+    """For a user's program. A command forks only where it has no other thread."""
+    if not hasattr(os, "register_at_fork"):
+        return
+    # These take locks before a fork, which an import that we wait for may need. The last to register runs first.
+    import concurrent.futures.thread  # noqa: F401
+    import logging  # noqa: F401
+
+    os.register_at_fork(before=exclusive.acquire, after_in_parent=exclusive.release, after_in_child=exclusive.release)
+    os.register_at_fork(before=_let_imports_finish, after_in_child=_unlock_properties)
 
 
 def _let_imports_finish() -> None:

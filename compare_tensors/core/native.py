@@ -8,16 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from compare_tensors.core import forking
+from compare_tensors.core.errors import INTERRUPTED, TROUBLE
 from compare_tensors.core.wording import printable
 
 Result = TypeVar("Result")
 
 CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")
+SECONDS_TO_UNWIND = 3  # after Ctrl-C
 MOST_SECONDS_TO_SETTLE = 20
 IDLE_SECONDS = 0.005  # of CPU time in one second
 _PROCESS = os.getpid()
@@ -57,7 +58,6 @@ def stoppable(call: Callable[[], Result], stop: Callable[[], object]) -> Result:
 @contextmanager
 def doing(work: str) -> Iterator[None]:
     """Say what a crash within the block would interrupt, such as "onnxruntime ran the node up2"."""
-    _catch_crashes()
     thread = threading.get_ident()
     _doing[thread] = work
     try:
@@ -66,12 +66,24 @@ def doing(work: str) -> Iterator[None]:
         _doing.pop(thread, None)
 
 
-@cache
-def _catch_crashes() -> None:
-    """Only in a command's own process."""
-    if forking.is_command() and os.name == "posix":
-        for name in CRASHES:
-            ctypes.CDLL(None).signal(getattr(signal, name), _on_crash)
+def _guard_command() -> None:
+    """For a command's own process, never a user's program."""
+    for name in CRASHES:
+        ctypes.CDLL(None).signal(getattr(signal, name), _on_crash)
+    if threading.current_thread() is threading.main_thread():
+        signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+        threading.Thread(target=_end_if_stuck, args=(signals,), daemon=True).start()
+
+
+def _end_if_stuck(signals: int) -> None:
+    """One kernel can take hours, and nothing stops it halfway."""
+    while os.read(signals, 1)[0] not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        pass
+    time.sleep(SECONDS_TO_UNWIND)
+    _exit_at_once("interrupted", INTERRUPTED)
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int)
@@ -84,24 +96,23 @@ def _on_crash(number: int) -> None:
 
 def _exit_after(crash: signal.Signals) -> None:
     """Memory may be corrupt, so nothing computed from here on could be trusted."""
+    signal.alarm(2 * MOST_SECONDS_TO_SETTLE)  # in case the crash left a lock held
+    if threading.get_ident() == threading.main_thread().ident:
+        work = _doing.get(threading.get_ident())
+    else:
+        _settle()
+        work = " and ".join(_doing.values())
+    what = f"a crash ({crash.name}: {signal.strsignal(crash)})" + (f" while {printable(work)}" if work else "")
+    _exit_at_once(f"{what}, so there is no verdict. Try other inputs, or another version of the runtime.", TROUBLE)
+
+
+def _exit_at_once(message: str, code: int) -> None:
     try:
-        signal.alarm(2 * MOST_SECONDS_TO_SETTLE)  # in case the crash left a lock held
-        if threading.get_ident() == threading.main_thread().ident:
-            work = _doing.get(threading.get_ident())
-        else:
-            _settle()
-            work = " and ".join(_doing.values())
-        during = f" while {printable(work)}" if work else ""
-        message = (
-            f"Error: a crash ({crash.name}: {signal.strsignal(crash)}){during}, so there is no verdict. "
-            "Try other inputs, or another version of the runtime.\n"
-        )
-        os.write(2, message.encode(errors="backslashreplace"))
+        with suppress(OSError):
+            os.write(2, f"Error: {message}\n".encode(errors="backslashreplace"))
+        atexit._run_exitfuncs()  # which remove temporary files
     finally:
-        try:
-            atexit._run_exitfuncs()  # temporary files
-        finally:
-            os._exit(2)
+        os._exit(code)
 
 
 def _settle() -> None:
@@ -111,3 +122,7 @@ def _settle() -> None:
         time.sleep(1)
         if time.process_time() - before < IDLE_SECONDS:
             return
+
+
+if forking.is_command() and os.name == "posix":
+    _guard_command()

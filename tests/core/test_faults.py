@@ -85,6 +85,19 @@ def test_a_signal_ends_an_endless_loop_and_leaves_no_file(tmp_path, number, argu
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["m.onnx", "tmp"]
 
 
+def test_a_signal_ends_a_kernel_that_cannot_be_stopped(tmp_path):
+    save(tmp_path / "m.onnx", "(float[4] x) => (float[4] y) { y = Neg(x) }")
+    lock_twice = (
+        "print(flush=True); lock = ctypes.c_buffer(64); [ctypes.CDLL(None).pthread_mutex_lock(lock) for _ in 'ab']"
+    )
+    process = start(tmp_path, lock_twice, "dump", "m.onnx", "-o", "out")
+    process.stdout.readline()
+    time.sleep(0.2)
+    process.terminate()
+    assert ended(process)[2] == 130
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["m.onnx", "tmp"]
+
+
 def test_under_nohup_a_closed_terminal_changes_nothing(tmp_path):
     save(tmp_path / "m.onnx", "(float[4] x) => (float[4] y) { y = Neg(x) }")
     assert ended(start(tmp_path, "os.kill(os.getpid(), 1)", "m.onnx", "m.onnx", ignored=[signal.SIGHUP]))[2] == 0

@@ -8,6 +8,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+import compare_tensors as ct
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.report import Report
 from compare_tensors.report.heatmap import save_heatmap
@@ -16,6 +17,7 @@ from compare_tensors.results import Comparison
 from compare_tensors.results.resize import ResizeResult, Table
 from tests.pictures import records
 from tests.pictures.cases import AWKWARD, RAMP, changed
+from tests.pictures.encoder import encoder
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -216,3 +218,16 @@ def test_long_text_of_wide_letters_stays_on_the_figure():
     table = Table("W" * 300, (), (("a", "i " * 100 + "W" * 2000),))
     figure = Report(Comparison(resize=ResizeResult("M " * 900, tables=(table,), verdict="differ"))).figure()
     assert max(text.get_window_extent().x1 for text in figure.texts) < figure.bbox.x1
+
+
+def test_a_stray_nan_does_not_hide_a_wrong_column(draw):
+    candidate = RAMP.copy()
+    candidate[2, :, -1], candidate[0, 1, 1] = 0, np.nan
+    _, text = draw(records.lone(RAMP, candidate))
+    assert all(part in text for part in ("Slice [2, :, :]", "Worst finite at [2, 9, 11]", "NaN at [0, 1, 1]"))
+
+
+def test_long_names_keep_their_layers_in_the_terminal_and_the_picture(draw):
+    comparison = ct.compare(encoder(), encoder({2: 0.1, 3: 0.2})).comparison
+    for text, times in (("\n".join(lines(comparison)), 1), (draw(comparison)[1], 2)):
+        assert text.count("layer.3/") >= times <= text.count("layer.2/")

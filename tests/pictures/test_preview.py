@@ -164,3 +164,23 @@ def test_memory_does_not_follow_the_size(shape, monkeypatch):
     tracemalloc.stop()
     assert worst_index(found) == bad
     assert peak < 32e6  # half of one side
+
+
+@given(st.lists(st.sampled_from([0.0, 0.25, 1.0, 3.0, np.nan, "shared"]), min_size=24, max_size=24), st.integers(5, 40))
+def test_each_landmark_is_the_first_of_its_kind_however_the_tensor_is_cut(errors, budget):
+    reference = np.array([np.nan if error == "shared" else 0.0 for error in errors]).reshape(2, 3, 4)
+    candidate = np.array([np.nan if error == "shared" else error for error in errors]).reshape(2, 3, 4)
+    finite = np.nan_to_num(candidate)
+    places = {
+        "worst": (finite == finite.max()) & (finite > 0),
+        "stray": np.isnan(candidate) & ~np.isnan(reference),
+        "shared": np.isnan(reference),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BUDGET", budget)
+        found = look(reference, candidate)
+    expected = {kind: tuple(np.argwhere(where)[0]) for kind, where in places.items() if where.any()}
+    assert {each.kind: each.index for each in found.summary.landmarks} == expected
+    if expected.keys() >= {"worst", "stray"}:
+        first = "stray" if places["stray"].sum() > (finite > 0.5).sum() else "worst"
+        assert found.planes[0].number == expected[first][0]

@@ -2,23 +2,19 @@
 
 import os
 import sys
-import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from compare_tensors.core.after_fork import exclusive
 from compare_tensors.core.files import PathLike, atomic
 from compare_tensors.results import Comparison
 
 if TYPE_CHECKING:
     from compare_tensors.report.heatmap.sheet import ReportFigure
 
-drawing = threading.RLock()  # matplotlib's settings and fonts are shared by all threads
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release)
-
 
 def figure(comparison: Comparison) -> "ReportFigure":
-    with drawing:
+    with exclusive:  # matplotlib's settings and fonts are shared by all threads
         if "matplotlib" not in sys.modules:
             _import_matplotlib()
         from compare_tensors.report.heatmap.comparison import draw

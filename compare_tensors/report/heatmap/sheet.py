@@ -12,8 +12,8 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2D, Bbox
 
+from compare_tensors.core.after_fork import exclusive
 from compare_tensors.core.wording import printable
-from compare_tensors.report.heatmap import drawing
 from compare_tensors.report.visual.palette import LIGHT
 
 DPI = 72  # so that matplotlib's points are pixels
@@ -62,7 +62,7 @@ def own_style() -> AbstractContextManager[None]:
 class ReportFigure(Figure):
     def png(self) -> bytes:
         file = io.BytesIO()
-        with drawing, own_style():
+        with exclusive, own_style():
             FigureCanvasAgg(self).print_png(file, metadata={"Title": self.get_label()})
         return file.getvalue()
 

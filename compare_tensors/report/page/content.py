@@ -41,6 +41,7 @@ def entries(comparison: Comparison) -> tuple[list[Entry], dict[int, int]]:
                 entry["status"] = "culprit"
     by_name = {result.name: positions[id(result)] for result in comparison.tensors}
     culprits = graph.culprits if graph else ()
+    places = {step.node: at for at, step in steps.values()}
     for culprit, title in zip(culprits, titles(culprits), strict=True):
         if culprit.replay is None:
             continue
@@ -48,7 +49,13 @@ def entries(comparison: Comparison) -> tuple[list[Entry], dict[int, int]]:
         if (at := by_name.get(culprit.replay.name)) is not None:
             found[at] |= {"replay": len(found), "cause": _verified(culprit.findings) or found[at]["cause"]}
         name = f"{printable(title)}, replayed on the same inputs"
-        found.append(_entry(culprit.replay, is_told_above=True) | {"name": name, "status": "culprit", "unlisted": True})
+        found.append(
+            _entry(culprit.replay, is_told_above=True) | {"name": name, "status": "culprit", "is_replay": True}
+        )
+        if at is not None:
+            found[-1]["unlisted"] = True
+        else:  # a port keeps no other result of this step
+            found[-1] |= {"step": places.get(culprit.nodes[-1]), "cause": _verified(culprit.findings)}
     return found, positions
 
 

@@ -94,12 +94,13 @@ async function showAddressedView() {
   const named = entries.findIndex((entry) => entry.name === view.tensor);
   const at = named < 0 ? manifest.first : named;
   if (at !== null && (await choose(at)) && viewers.length === 1) viewers[0].restore(view);
+  if (named < 0 && manifest.by_share && table) table.scroller.scrollTop = 0; // the ranking says more than the output's row
   document.body.dataset.ready = "";
   return named >= 0 && named !== manifest.first;
 }
 
 function overviewPoints(chart) {
-  const points = steps ?? entries.map(({ name, status, relative }, at) =>
+  const points = steps ?? entries.filter((entry) => !entry.is_replay).map(({ name, status, relative }, at) =>
     [name, relative ? `${status}; relative L2 ${relative[1]}` : status, at]);
   const flagged = chart.series.find((series) => series.kind === "diamonds")?.x ?? [];
   return {

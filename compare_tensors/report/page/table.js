@@ -23,7 +23,8 @@ const COLUMNS = [
 class Table {
   /** `peek` is for a click on a row, `open` for Enter, `walk` for the arrows, and `changed` for the filter and the order. */
   constructor(entries, { open, peek, walk, changed }) {
-    const position = (entry, at) => [at, String((manifest.steps ? entry.step : at) ?? "")]; // as on the overview
+    let last = -1; // a row that is on no step stays behind the one before it
+    const position = ({ step }, at) => (manifest.steps ? [(last = step ?? last), String(step ?? "")] : [at, String(at)]);
     this.rows = entries.map((entry, at) => ({ ...entry, at, position: position(entry, at) })).filter((row) => !row.unlisted);
     this.columns = COLUMNS.filter(({ key }) => this.rows.some((row) => row[key]));
     Object.assign(this, { walk, changed, body: byId("table").tBodies[0], chosen: null });

@@ -19,6 +19,7 @@ from compare_tensors.results.graph import Step
 from compare_tensors.results.resize import Coordinates
 
 MOST_MARKS = 5
+LEAST_SHARE = 0.001
 MOST_COORDINATES = 400
 LEAST_DECADES = 3  # of a histogram, so that one bar does not fill it
 LABEL_WIDTHS = (56, 44, 34, 26, 18)  # letters
@@ -172,6 +173,8 @@ def share_chart(comparison: Comparison) -> Chart | None:
 
 
 def share_text(step: Step) -> str:
+    if (step.share or 0) < LEAST_SHARE:
+        return f"<{share(LEAST_SHARE, 1)}"
     return f"{'about ' if step.share_estimated else ''}{share(step.share or 0, 1)}"
 
 

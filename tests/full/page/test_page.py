@@ -237,3 +237,11 @@ def test_a_member_says_what_structure_its_error_has(show):
     values = np.random.default_rng(0).standard_normal((64, 64), np.float32)
     page = show(records.named({"same": (values, values), "gained": (values, values * np.float32(1.02))}))
     expect(page.locator("#detail")).to_contain_text("The candidate is 2% too large")
+
+
+def test_a_culprit_that_has_no_other_result_gets_a_row(show):
+    comparison = records.graph(50)
+    page = show(replace(comparison, tensors=comparison.tensors[-1:]))  # as a port keeps only its outputs
+    assert [name.partition(",")[0] for name in names(page)] == ["node30", "node45", "node49_out"]
+    page.locator("#trend .mark", has_text="node45").click()
+    expect(page.locator("tr[aria-current] .name")).to_contain_text("node45")
