@@ -27,6 +27,7 @@ from compare_tensors.options import Options
 from compare_tensors.results import TensorResult
 
 T = TypeVar("T")
+FOLDED_INTO = ("Conv", "ConvTranspose", "Gemm")  # an exporter puts a batch norm in their weights, and keeps the names
 
 
 class TorchBackend(Backend):
@@ -105,7 +106,10 @@ class TorchBackend(Backend):
     def stored_weights(self) -> Mapping[str, Callable[[], np.ndarray]]:
         """By the export's names for them. A table that it renamed is known by the lookup that reads it."""
         weights, pairs = dict(self.weights), self.pairing.pairs
+        has_norms = any(value.is_from("batch_norm") for value in self.traced.trace.values)
         for node in self.network.nodes:
+            if has_norms and node.op_type in FOLDED_INTO:
+                weights = {name: tensor for name, tensor in weights.items() if name not in node.reads}
             rows = pairs.get(node.outputs[0]) if node.op_type == "Gather" else None
             for table in rows.parents[:1] if rows else ():
                 if table.call is None and not self.traced.trace.varies(table):

@@ -82,7 +82,7 @@ def _check_request(module: object, steps: object, options: Options) -> None:
         raise UsageError("the decoder is in training mode; call module.eval() first")
     if not isinstance(steps, int) or not 0 <= steps <= MOST_STEPS:
         raise UsageError(f"steps must be a whole number from 0 to {MOST_STEPS}, not {steps!r}")
-    if options.inputs is not None or options.runtime is not None:
+    if options.inputs is not None or options.has_runtime:
         raise UsageError("verify_decoder makes its own inputs and runs onnxruntime; use verify_export for others")
     repro.check_folder(options.repro)
 
