@@ -6,6 +6,7 @@ import click
 
 from compare_tensors import __version__
 from compare_tensors.cli import shell
+from compare_tensors.cli.help import SectionedCommand
 from compare_tensors.cli.shell import PATH
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import check_outputs
@@ -33,6 +34,17 @@ Examples:
 
 Exit code: 0 match, 1 differ, 2 incomplete or an error.
 """
+SECTIONS = {
+    "atol": "Say what counts as a match",
+    "as_json": "Choose the report",
+    "dtype": "Describe a file that does not describe itself",
+    "transpose": "Compare a part, or another layout",
+    "only": "Compare sets and checkpoints",
+    "inputs": "Run a model",
+    "runtime": "Run it on another runtime",
+    "reference_provider": "Set up onnxruntime",
+    "version": "Other",
+}
 
 runtime_options: Any = shell.with_options(
     click.option("--runtime", metavar="NAME", help="Run it on onnxruntime, openvino, tract, opencv, mnn or ncnn."),
@@ -51,7 +63,7 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
     )
 
 
-@click.command(epilog=EXAMPLES, no_args_is_help=True)
+@click.command(cls=SectionedCommand, sections=SECTIONS, epilog=EXAMPLES, no_args_is_help=True)
 @click.argument("reference", type=PATH, shell_complete=shell.completing(*SUBCOMMANDS))
 @click.argument("candidate", type=PATH, required=False)
 @click.option("--atol", type=float, metavar="X", help="Allow |c - r| <= atol + rtol * |r|. Given one, the other is 0.")
@@ -69,30 +81,30 @@ def _per_side(name: str, metavar: str, text: str, **settings: Any) -> Any:
 @shell.all_option
 @shell.picture_options
 @click.option("--errors", type=PATH, metavar="OUT.npy", help="Save candidate minus reference (.npz for a set).")
+@click.option("--class-axis", type=int, metavar="N", help="Say whether the prediction along this axis changes.")
+@click.option("--diagnose/--no-diagnose", default=True, help="Look for the cause of a difference (the default).")
+@click.option("--repro", type=PATH, metavar="DIR", help="Save a minimal model and its data for each culprit.")
 @shell.describing_options
 @_per_side("dtype", "T", "--dtype for the {} alone.")
 @_per_side("shape", "1,3,4,4", "--shape for the {} alone.")
 @click.option("--transpose", metavar="0,3,1,2", help="Permute the candidate's axes first, as numpy.transpose does.")
 @click.option("--slice", metavar="0,:128", help="Compare only this part of each tensor.")
 @click.option("--mask", type=PATH, metavar="FILE", help="Compare only where this tensor is 1.")
-@click.option("--class-axis", type=int, metavar="N", help="Say whether the prediction along this axis changes.")
 @click.option("--only", multiple=True, metavar="GLOB", help="Compare only these names. Repeatable.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these names out. Repeatable.")
 @click.option("--common", is_flag=True, help="Compare what two sets share, and let the rest pass.")
-@click.option("--names", multiple=True, metavar="R=C|FILE", help="Pair these names, or those in a JSON map.")
+@click.option("--names", multiple=True, metavar="R=C|FILE", help="Pair these names (* is a wildcard), or auto.")
 @click.option("--explain", multiple=True, metavar="GLOB", help="Look for the cause in these members of a set too.")
-@click.option("--diagnose/--no-diagnose", default=True, help="Look for the cause of a difference (the default).")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread two sets over a Dask cluster.")
 @click.option("--inputs", multiple=True, type=PATH, metavar="[NAME=]FILE", help="A model's inputs. Repeatable.")
 @click.option("--graph", type=PATH, metavar="MODEL.onnx", help="The model behind two dumps.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="A dynamic dimension's size in random inputs.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="The seed of random inputs (0).")
+@click.option("--trust", is_flag=True, help="Load a .pt2 even though it could run code.")
 @runtime_options
 @_per_side("provider", "NAME", "The onnxruntime provider that runs the {}.")
 @_per_side("optimization", "LEVEL", "Optimise the {}: none, basic, extended or all.")
 @click.option("--custom-ops", multiple=True, type=PATH, metavar="LIBRARY", help="Load onnxruntime custom operators.")
-@click.option("--trust", is_flag=True, help="Load a .pt2 even though it could run code.")
-@click.option("--repro", type=PATH, metavar="DIR", help="Save a minimal model and its data for each culprit.")
 @click.version_option(__version__, prog_name="compare-tensors")
 def compare(
     reference: str,
@@ -106,7 +118,8 @@ def compare(
 ) -> None:
     """Say whether CANDIDATE agrees with REFERENCE and, if not, where they part and why.
 
-    Each is a tensor file, a set of them (npz, safetensors, JSON, a folder, ...), an ONNX model or a torch .pt2.
+    Each is a tensor file, a set of them (npz, safetensors, JSON, a folder, ...), an ONNX model, a torch .pt2,
+    or a converted model (.tflite, .xml, .param, .mnn, .ort).
     """
     from compare_tensors import api
 

@@ -177,7 +177,7 @@ def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) 
     causes, replay = list(map(worded, _causes(first))), first.replay
     what = causes[0].summary if causes else f"unexplained: {summary(replay)}" if replay else "unexplained"
     kind = first.op_type if first.span == 1 else f"({first.span:,} nodes)"
-    details = [f"Also: {finding.summary}" for finding in causes[1:]] + _likewise(group, cuts)
+    details = [f"Also: {finding.summary}" for finding in causes[1:]] + _likewise(group)
     if source := first.source:
         place = f"{source.file}:{source.line}" if source.line else source.file
         details.append("  ".join(filter(None, [source.module, place, source.call])))
@@ -207,9 +207,11 @@ def _next_steps(culprit: Culprit, everything: bool) -> Iterator[str]:
         yield f"To {purpose}, dump {', '.join(culprit.dump_next)} as well."
 
 
-def _likewise(group: Sequence[Culprit], cuts: Mapping[str, str]) -> list[str]:
+def _likewise(group: Sequence[Culprit]) -> list[str]:
     more = counted(len(group) - 1, "more node" if group[0].span == 1 else "more span")
-    return [f"Likewise in {more}: {listed([_title(each, cuts) for each in group[1:]], FEW)}"] if group[1:] else []
+    where = ": " if group[0].span == 1 else ", ending at "
+    names = [each.nodes[0 if each.span == 1 else -1] for each in group[1:]]
+    return [f"Likewise in {more}{where}{listed(names, FEW, NAME_WIDTH)}"] if names else []
 
 
 def _title(culprit: Culprit, cuts: Mapping[str, str]) -> str:
@@ -225,8 +227,7 @@ def _fitted(groups: Sequence[Sequence[Culprit]], room: int | None) -> list[str]:
     if room is None or sum(map(len, entries)) <= room:
         return [line for entry in entries for line in entry]
     brief = [
-        [entry[0], *(f"    {line}" for line in _likewise(group, cuts))]
-        for entry, group in zip(entries, groups, strict=True)
+        [entry[0], *(f"    {line}" for line in _likewise(group))] for entry, group in zip(entries, groups, strict=True)
     ]
     shown: list[str] = []
     for at, entry in enumerate(brief):
@@ -252,7 +253,7 @@ def _output_lines(outputs: Sequence[TensorResult], graph: GraphResult, everythin
     if rest := ranked[len(shown) :]:
         texts.append(f"and {len(rest):,} more, of which {sum(not result.ok for result in rest):,} differ")
     found = labelled("Output", *texts)
-    found += finding_lines(shown[0].findings) if shown and not graph.has_run_fault else []
+    found += finding_lines(shown[0].findings) if shown and not graph.has_fault else []
     for result in shown:
         if result.prediction:
             first, *more = prediction_text(result.prediction).splitlines()

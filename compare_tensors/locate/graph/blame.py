@@ -43,7 +43,13 @@ def find_faults(trace: Trace, only: Container[str] | None = None) -> list[Fault]
             advance(1)
         for name in [name for name in faults if faults[name] and finder.explainer.has_learnt_about(name)]:
             faults[name] = list(finder.faults_at(trace.paired_tensors[name])) or faults[name]
-    return merged([fault for found in faults.values() for fault in found])
+    every = [fault for found in faults.values() for fault in found]
+    explained = {name for fault in every for name in fault.also}  # a pattern's cause covers its inner nodes
+    return merged([each for each in every if not _is_inside(each, explained)])
+
+
+def _is_inside(fault: Fault, names: set[str]) -> bool:
+    return bool(fault.nodes) and not fault.narrowed and names.issuperset(node.name for node in fault.nodes)
 
 
 def _folded(edits: Hypothesis) -> list[Edit]:

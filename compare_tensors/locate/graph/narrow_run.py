@@ -8,7 +8,6 @@ import numpy as np
 
 from compare_tensors.backends.runtime import Runtime, is_float
 from compare_tensors.causes.verification import SIGNIFICANT
-from compare_tensors.model import operators
 from compare_tensors.noise.distance import HALF_PRECISIONS, miss, stored_precision, working
 from compare_tensors.noise.formats import FP16
 from compare_tensors.noise.masks import MASKED
@@ -72,7 +71,8 @@ def find(trace: Trace) -> NarrowArithmetic | None:
         # TF32 has fp16's digits and float32's range, and is used only for products.
         rival = "tf32" if precision == FP16.name and scope is Scope.PRODUCTS else ""
         return NarrowArithmetic(role, precision, scope, rival, best.tensor, best.error, best.left)
-    for precision in ("fp16", "bf16"):
+    products = [each for each in _computed(trace) if each.added and _has_product(trace, each)] if trials else []
+    for precision in ("fp16", "bf16") if 2 * sum(map(_is_inexact, products)) > len(products) else ():
         alike = {trial.tensor for trial in trials if trial.has_size and trial.rounding == Rounding(precision)}
         if len(alike) >= MANY:
             return NarrowArithmetic(role, precision, Scope.ALL, verified=False)
@@ -95,6 +95,10 @@ def _is_inexact(each: PairedTensor) -> bool:
     return each.added is not None and each.added.severity > AUDIBLE
 
 
+def _has_product(trace: Trace, each: PairedTensor) -> bool:
+    return rounds_in(trace, each.name, Scope.PRODUCTS)
+
+
 def _suspects(trace: Trace) -> Sequence[PairedTensor]:
     """Some from all along the graph; those with a product first, since every such run rounds those."""
     computed = [each for each in _computed(trace) if each.precision == "fp32" and each.accumulated and each.added]
@@ -105,8 +109,7 @@ def _suspects(trace: Trace) -> Sequence[PairedTensor]:
         return []  # then its nodes and weights say how it computes
     most = PRECISIONS["bf16"].network
     inexact = [each for each in computed if each.added and AUDIBLE < each.added.severity <= most]
-    products = [each for each in inexact if any(node.op_type in operators.HEAVY for node in trace.span(each.name)[0])]
-    chosen = products or inexact
+    chosen = [each for each in inexact if _has_product(trace, each)] or inexact
     return chosen[:: max(1, len(chosen) // TRIED)][:TRIED]
 
 
