@@ -45,6 +45,12 @@ TEXTS = (
     "Title\na;b\n1,5;-2,25\n\n0,125;nan;\n",
     '# note\n"1.5",2.000000\n3,4e-3 # more\n',
     "0\t1\n1.5\t 2.5\t\r\n-inf\t4\t\r\n",
+    "x: tensor([[1.5000, -2.0000,  ...,  nan],\n ...,\n [1e-3, 2., ..., 7.]], size=(9, 9), dtype=torch.float16)",
+    "{'a': [array([1.+2.j, 3.j]), np.float32(1)], 'b': <tf.Tensor: shape=(), dtype=int32, numpy=1>, 'c': 0.5}",
+    "[[1.5 -2. ... 0.]\n [1 2 ... 3]], shape=[2, 5]\n[True]\nTensor[[1], u8]",
+    "Tensor { cpuData: Float32Array(6) [ 1.5, 2n, ... 4 more items ], dims: [ 2, 3 ] }",
+    "#define N 3\nconst int8_t x[2][N] = {{0xff, 010, 1}, {1, 2, 3}}; /* y */ float y[] = {0x1p2f, .5F};",
+    "ggml_debug: x = (f32) ADD(a{9, 1, 1, 1}, }) = {9, 1, 1, 1}\n[\n[\n[1.5000, ..., 2.0000],\n],\n]\nsum = 9.500000\n",
 )
 
 
@@ -85,8 +91,8 @@ def try_one(folder: Path, data: bytes) -> None:
         readers.model_kind(path)
         side = readers.open_side(path)
         if isinstance(side, Tensor):
-            readers.reconcile(ArrayTensor(X), side)
-            readers.reconcile(side, side)
+            readers.comparable(ArrayTensor(X), side)
+            readers.comparable(side, side)
         found = contents.survey(str(path), side, Options())
         contents.lines(found)
     except ReadError as error:
