@@ -133,7 +133,7 @@ class Arrays(Mapping[str, np.ndarray]):
         self.tensors = tensors
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return _array(self.tensors[name])
+        return _array(self.tensors.openers[name]())
 
     def __contains__(self, name: object) -> bool:
         return name in self.tensors
@@ -150,7 +150,7 @@ class Arrays(Mapping[str, np.ndarray]):
 
 def _array(tensor: Tensor) -> np.ndarray:
     try:
-        values = settle(tensor).array()
+        values = (settle(tensor) if tensor.origin.raw else tensor).array()
         flags = values.flags
         return values if flags.writeable and flags.aligned else values.copy("K")
     except MemoryError:

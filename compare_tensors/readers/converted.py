@@ -2,6 +2,7 @@
 
 import os
 
+from compare_tensors.core.errors import ReadError
 from compare_tensors.core.files import is_path
 
 HEAD = 256  # bytes
@@ -16,6 +17,9 @@ def runtime_of(side: object) -> str | None:
     with open(side, "rb") as file:
         head = file.read(HEAD)
     suffix = os.path.splitext(side)[1].lower()
+    weights = os.path.splitext(side)[0] + ".bin"
+    if suffix in (".xml", ".param") and os.path.exists(weights) and not os.path.isfile(weights):
+        raise ReadError(f"{weights}: not a regular file; put the model's weights there")  # a pipe would block
     if suffix == ".xml" and b"<net" in head:
         return "openvino"
     return IDENTIFIERS.get(head[4:8]) or SUFFIXES.get(suffix)

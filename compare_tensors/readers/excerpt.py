@@ -163,7 +163,9 @@ def _cutouts(shown: Tensor, theirs: Tensor, excerpt: Excerpt, other: Tensor) -> 
     whole = f" of {sizes[0]:,} ({share(shown.size, sizes[0])})" if sizes else ", and not how many there are"
     has_sums = all(side.total is not None for side in (excerpt, other) if isinstance(side, Excerpt))
     compared = "those and the sum of all were compared" if has_sums else "the rest were not compared"
-    note = f"it shows only {counted(math.prod(shown.shape), 'value')}{whole}; {compared}, and indices count those shown"
+    note = (
+        f"it shows only {counted(math.prod(shown.shape), 'value')}{whole}; {compared}, and indices count those shown."
+    )
     shown, theirs = reconciled(shown.noting(note, shaped=True), theirs.noting(shaped=True))
     return Cutout(shown, excerpt), Cutout(theirs, other)
 

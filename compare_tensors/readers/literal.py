@@ -88,7 +88,7 @@ def tensor_of(literal: Literal, origin: Origin, dtype: np.dtype | None = None, s
     significant, decimals = printed_rounding(literal.words) if kind_of(values.dtype) in "fc" else (None, None)
     origin = replace(origin, typed=dtype is not None, significant=significant, decimals=decimals)
     if digits := _few_digits(significant, decimals):
-        origin = replace(origin, notes=(*origin.notes, f"printed to {digits}, so finer errors pass"))
+        origin = replace(origin, notes=(*origin.notes, f"printed to {digits}, so finer errors pass."))
     axes = literal.axes if shape is None else with_lengths(literal.axes, checked_shape(shape))
     if any(ends.is_cut for ends in axes):
         return Excerpt(ArrayTensor(values, origin), axes, shape)

@@ -1,8 +1,9 @@
 """An ONNX TensorProto, or a model's initializers. Plain values are read in place; onnx decodes the rest."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import NoReturn
 
@@ -11,7 +12,7 @@ import numpy as np
 from compare_tensors.core.dtypes import parse_dtype
 from compare_tensors.core.tensor import ArrayTensor, Origin, Shape, Tensor
 from compare_tensors.readers import limits
-from compare_tensors.readers.protobuf import BYTES, VARINT, Field, fields, packed_integers, tag
+from compare_tensors.readers.protobuf import BYTES, VARINT, Field, fields, packed_integers, tag, varint_of
 from compare_tensors.readers.source import (
     Found,
     Malformed,
@@ -39,6 +40,9 @@ _WHOLE_BYTES |= {12: "u32", 13: "u64", 14: "complex64", 15: "complex128", 16: "b
 # float_data and double_data, packed, are the same bytes as raw_data.
 _PLAIN_LISTS = {1: tag(4, BYTES), 14: tag(4, BYTES), 11: tag(10, BYTES), 15: tag(10, BYTES)}
 _PACKED_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
+# Dims, the element type, and the length of a short name.
+_PLAIN_START = re.compile(rb"((?:\x08[\x80-\xff]{0,4}[\0-\x7f]){0,8}\x10[\0-\x7f])\x42([\0-\x7f])")
+_PLAIN_HEAD_BYTES = 256
 _FIELDS_SEEN = 256  # a longer message has a field for each value, and is left to onnx
 
 
@@ -90,10 +94,39 @@ def _initializers(source: Source, model: list[Field], origin: Origin) -> Iterato
     found = list(islice(inside, limits.TENSORS + 1))
     check_count(len(found))
     for key, length, start in found:
+        if key == _INITIALIZER and (plain := _plain(source, start, length, origin)):
+            yield plain
+            continue
         if key == _SPARSE_INITIALIZER:
             length, start = _parts(source, start, length).get(_SPARSE_VALUES, (0, 0))
         proto = Proto(source, start, length, origin, islice(fields(source, start, start + length), _FIELDS_SEEN))
         yield proto.stored_name, proto if key == _INITIALIZER else _refuse_sparse
+
+
+def _plain(source: Source, start: int, length: int, origin: Origin) -> tuple[str, Opener] | None:
+    """The name and opener of an initializer that is laid out as exporters write it, for a third of the work."""
+    head = source.read(start, min(length, _PLAIN_HEAD_BYTES))
+    if not (found := _PLAIN_START.match(head)):
+        return None
+    stop = found.end() + found[2][0]
+    if (layout := _plain_layout(found[1])) is None or not head.startswith(layout[2], stop):
+        return None
+    shape, dtype, mark, size = layout
+    if stop + len(mark) + size != length:
+        return None
+    opener = partial(stored, source, start + length - size, size, shape, dtype, origin)
+    return head[found.end() : stop].decode(errors="replace"), opener
+
+
+@lru_cache(256)
+def _plain_layout(start: bytes) -> tuple[Shape, np.dtype, bytes, int] | None:
+    """From the fields before the name: the shape, the dtype, the bytes that must open the values, and their size."""
+    *lengths, code = list(packed_integers(start))[1::2]
+    if code not in _WHOLE_BYTES or 0 in lengths:
+        return None
+    dtype = parse_dtype(_WHOLE_BYTES[code])
+    size = math.prod(lengths) * dtype.itemsize
+    return tuple(lengths), dtype, bytes([_RAW_DATA]) + varint_of(size), size
 
 
 def _refuse_sparse() -> NoReturn:

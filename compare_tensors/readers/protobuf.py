@@ -27,6 +27,8 @@ def fields(source: Source, start: int, stop: int) -> Iterator[Field]:
                 raise Malformed(_DAMAGED) from None
             if key | value < 128 and key & 5 == 0:  # the usual case: a byte each
                 used += 2
+            elif key & 135 == BYTES and used + 2 < len(window) and window[used + 2] < 128 <= value:  # a small message
+                value, used = value & 127 | window[used + 2] << 7, used + 3
             else:
                 key, used = _varint(window, used)
                 if key & 7 not in (VARINT, BYTES, *_FIXED_BYTES):
@@ -46,6 +48,11 @@ def packed_integers(data: bytes) -> Iterator[int]:
     while used < len(data):
         value, used = _varint(data, used)
         yield value
+
+
+def varint_of(value: int) -> bytes:
+    groups = [value >> shift & 127 for shift in range(0, max(1, value.bit_length()), 7)]
+    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
 
 
 def _varint(data: bytes, start: int) -> tuple[int, int]:

@@ -239,7 +239,8 @@ def check_bytes(held: int, shape: Sequence[int], dtype: np.dtype) -> None:
 
 def stored(source: Source, offset: int, length: int, shape: Shape, dtype: np.dtype, origin: Origin) -> Tensor:
     """The tensor that lies in these bytes of the file, which must all be there and fit the (checked) shape."""
-    check_bytes(length if offset + length <= source.size else max(0, source.size - offset), shape, dtype)
+    if length != math.prod(shape) * dtype.itemsize or offset + length > source.size:
+        check_bytes(min(length, max(0, source.size - offset)), shape, dtype)
     if length > SMALL_BYTES:
         return source.tensor(offset, shape, dtype, origin)
     return ArrayTensor(np.ndarray(shape, dtype, source.read(offset, length)), origin)

@@ -15,7 +15,7 @@ _OPENS_VALUES = re.compile(
 _NOT_JSON = re.compile(rb"[\w.\]] +[-+\d\[]|[\d.\]]\s*\n\s*[-+\d\[]|\.\.\.|\xe2\x80\xa6|\d[.nj][\s,\]]|,\s*\]|\w\(|\w:")
 _C_ARRAY = re.compile(rb"(?:\]|[>\]]\s*+\w++)[\w ()]{0,80}+\s*+=\s*+(?:new \w+ *\[\] *)?\{|\w\[\w*\]\s*+\{\s*+[-\d{]")
 _GGML_NODE = re.compile(rb"\}\)\s++=\s++\{\d++(?:,\s*+\d++){3}\}")
-_COMMENT = re.compile(rb"(?m)^\s*(?:#|//|%).*")
+_COMMENT = re.compile(rb"(?m)^[ \t]*+(?:#|//|%).*")
 _ROW = re.compile(rb'[\s,;"|]*+(?:[-+]?(?:[\d.]++(?:[eE][-+]?\d+)?|nan|inf)(?:[\s,;"|]++|$))++')
 _UNUSUAL = bytes(set(range(256)) - set(b"_.,:=+-[](){} \t\r\n") - {c for c in range(128) if chr(c).isalnum()})
 _MOST_UNUSUAL = 0.1  # of the bytes of a printout; bright pixels are printable too, but a fifth of them are such

@@ -60,6 +60,12 @@ def test_a_pipe_in_a_folder_is_unchecked(pipe):
     assert ct.compare(pipe.parent, pipe.parent).to_dict()["verdict"] == "incomplete"
 
 
+def test_a_pipe_in_place_of_a_converted_models_weights(saved, tmp_path):
+    os.mkfifo(tmp_path / "net.bin")
+    with pytest.raises(ct.ReadError, match=r"net\.bin: not a regular file"):
+        ct.compare(X, saved("7767517\n", "net.param"))
+
+
 def test_refusals(monkeypatch, refused):
     paste(monkeypatch, b"")
     refused("-", "nothing came")

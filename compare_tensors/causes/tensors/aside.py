@@ -41,10 +41,13 @@ def closest(chains: list[Chain]) -> list[Chain]:
 
 def strays_in(case: Case) -> Iterator[np.ndarray]:
     """Flags for a few values that are not finite, or are far more wrong than the rest, or are wrong alone."""
+    sample, stats = case.sample, case.stats
+    bulk = np.quantile(np.abs(sample.error), 1 - _MOST_STRAY_SHARE)
+    if not (stats.mismatched_nonfinite or (stats.max_abs or 0) > _STANDS_OUT * bulk or sample.failing_share < 1 / 2):
+        return  # as for any noise, which this spares several passes
     reference, candidate = (side.array() for side in (case.pair.reference, case.pair.candidate))
     wrong = ~case.tolerance.allows(reference, candidate) & _counted(case)
-    errors, sample = np.abs(real(candidate) - real(reference)), case.sample
-    bulk = np.quantile(np.abs(sample.error), 1 - _MOST_STRAY_SHARE)
+    errors = np.abs(real(candidate) - real(reference))
     nonfinite = wrong & ~np.isfinite(errors)
     most, counts = min(_MOST_STRAYS, _MOST_STRAY_SHARE * wrong.size), {0}
     far_out = errors > _STANDS_OUT * np.maximum(bulk, case.tolerance.atol)
@@ -95,7 +98,7 @@ def shortened(case: Case) -> Iterator[tuple[Case, CutShort | Unwritten]]:
         return
     for role in ROLES:
         tensor, other = case.tensor(role), case.tensor(opposite(role))
-        if not _LEAST_HEAD * other.size <= tensor.size or not np.isfinite(real(tensor.array())).all():
+        if not _LEAST_HEAD * other.size <= tensor.size or not np.isfinite(tensor.array()).all():
             continue
         value = float(real(gather_flat(tensor, np.array([tensor.size - 1])))[0]) + 0.0
         start = start_of_tail(tensor, value)
