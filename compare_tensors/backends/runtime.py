@@ -40,6 +40,7 @@ class Runtime(ABC):
 
     name: ClassVar[str]
     operator_advice: ClassVar[str] = ""  # follows the news that it lacks an operator
+    is_on_device = False  # then it may compile, which needs shapes, and only its whole run is what its users get
 
     @classmethod
     def configured(cls, options: Options, role: str) -> Self:

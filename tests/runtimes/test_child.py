@@ -144,3 +144,9 @@ def test_bad_requests_are_refused(options, words, monkeypatch):
     monkeypatch.setitem(runtimes.RUNTIMES, "absent", runtimes.Library("", ("no_such_package",)))
     with pytest.raises(ct.UsageError, match=words):
         ct.compare(MODEL, **options)
+
+
+def test_a_provider_that_takes_no_node_is_no_match():
+    """This provider is in every CPU build, and runs none of the standard operators."""
+    report = ct.compare(MODEL, MODEL, candidate_provider="azure", inputs=X)
+    assert report.verdict == "incomplete" and "left 1 node to the CPU: Neg" in str(report)

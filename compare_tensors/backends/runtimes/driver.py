@@ -83,7 +83,7 @@ class Driver(ABC):
         return self.run(job)
 
     def remarks(self) -> dict[str, Any]:
-        """What the runtime says of the last run: its "precision", that of its "weights", its "fallback" operators."""
+        """Of the last run: its "precision", the operators in "fallback" to the CPU, and if the device "is_idle"."""
         return {}
 
     def check_settings(self, known: Collection[str]) -> None:

@@ -38,7 +38,6 @@ class Ncnn(Driver):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.check_settings([*CONVERTER_SETTINGS, *(name for name in dir(ncnn.Option) if not name.startswith("_"))])
-        self.has_half_weights = False
 
     def run(self, job: Job) -> dict[str, Any]:
         param = self._converted(job)
@@ -63,15 +62,11 @@ class Ncnn(Driver):
     def run_converted(self, job: Job) -> dict[str, Any]:
         return self._run(job.path, job.feeds, job.outputs, keeps_all=len(job.outputs) > 1)
 
-    def remarks(self) -> dict[str, Any]:
-        return {"weights": "fp16" if self.has_half_weights else None}
-
     def _converted(self, job: Job) -> Path:
         spec = find_spec("pnnx")  # importing it would import torch
         assert spec is not None and spec.origin is not None
         model, log = with_fixed_inputs(job, copy=True), job.folder / "log"
         flags = [f"{key}={int(typed(self.settings[key]))}" for key in CONVERTER_SETTINGS if key in self.settings]
-        self.has_half_weights = "fp16=0" not in flags
         if any(values.dtype.kind != "f" for values in job.feeds.values()):  # its own random ids would be out of range
             for at, values in enumerate(job.feeds.values()):
                 np.save(job.folder / f"in{at}.npy", values)

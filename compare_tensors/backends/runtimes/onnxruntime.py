@@ -45,6 +45,7 @@ class OnnxRuntime(Runtime):
     def __init__(self, provider: str | None = None, custom_ops: Sequence[str] = ()) -> None:
         """The provider is as users spell it: cpu, cuda, CoreMLExecutionProvider. `custom_ops` are libraries."""
         self.provider, self.custom_ops = provider_named(provider), custom_ops
+        self.is_on_device = self.provider != CPU
         self.provider_options: dict[str, str] = {}
         self._left_to_cpu: set[str] = set()  # operators
         self._blocked: set[str] = set()  # tensors
@@ -71,8 +72,8 @@ class OnnxRuntime(Runtime):
 
     def load_as_users_do(
         self, path: Path, optimization: str, entries: Mapping[str, str]
-    ) -> tuple["_Session", list[str]]:
-        """With onnxruntime's own defaults. Also gives the operator of each node that the provider left to the CPU."""
+    ) -> tuple["_Session", list[tuple[str, str]]]:
+        """With onnxruntime's own defaults. Off the CPU, also gives the provider and the operator of each node."""
         settings = onnxruntime.SessionOptions()
         settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[optimization])
         settings.log_severity_level = _FATAL_ONLY
@@ -81,7 +82,7 @@ class OnnxRuntime(Runtime):
             settings.add_session_config_entry(key, value)
         inner = self._session(path, None, settings)
         parts = inner.get_provider_graph_assignment_info() if self.provider != CPU else []
-        return _Session(inner), [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
+        return _Session(inner), [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
 
     def save_optimized(self, model: Model, optimization: str, path: Path) -> bool:
         settings = self._settings(optimization, 1)

@@ -31,10 +31,10 @@ class OnnxRuntimeDriver(Driver):
             self.version = f"{VERSION} ({self.runtime.provider})"
         elif key := next(iter(self.runtime.provider_options), None):
             raise UsageError(f"the CPU provider takes no --runtime-option {printable(key)}; add provider=NAME")
-        self.fallback: list[str] = []
+        self.placed: list[tuple[str, str]] = []
 
     def run(self, job: Job) -> dict[str, Any]:
-        session, self.fallback = self.runtime.load_as_users_do(job.path, self.optimization, self.entries)
+        session, self.placed = self.runtime.load_as_users_do(job.path, self.optimization, self.entries)
         return session(job.feeds)
 
     def contents(self, path: Path) -> Contents:
@@ -42,7 +42,8 @@ class OnnxRuntimeDriver(Driver):
         return Contents(tuple(map(_port, inputs)), tuple(map(_port, outputs)))
 
     def remarks(self) -> dict[str, Any]:
-        return {"fallback": self.fallback}
+        fallback = [op_type for provider, op_type in self.placed if provider == CPU]
+        return {"fallback": fallback, "is_idle": 0 < len(fallback) == len(self.placed)}
 
 
 def _port(port: Any) -> Port:

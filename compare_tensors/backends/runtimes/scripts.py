@@ -60,6 +60,9 @@ import tract
 model = tract.onnx().load("model.onnx").into_model()
 if "transform" in settings:
     model.transform(settings["transform"])
+    for name, fact in zip(list(feeds), model.input_facts()):
+        if str(fact).lower().endswith("f16"):
+            feeds[name] = feeds[name].astype(np.float16)
 if "runtime" in settings:
     runnable = tract.runtime_for_name(settings["runtime"]).prepare(model)
 else:

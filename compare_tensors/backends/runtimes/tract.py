@@ -20,6 +20,8 @@ class Tract(Driver):
         model = loaded.into_model()
         if "transform" in self.settings:
             model.transform(self.settings["transform"])
+            halved = [str(fact).lower().endswith("f16") for fact in model.input_facts()]
+            feeds = [values.astype("f2") if is_half else values for values, is_half in zip(feeds, halved, strict=True)]
         if "runtime" in self.settings:
             runnable = tract.runtime_for_name(self.settings["runtime"]).prepare(model)
         else:

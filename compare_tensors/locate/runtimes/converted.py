@@ -148,7 +148,8 @@ def _account_for_ends(run: Run, converted: Converted, fed: ends.Mapped, outputs:
     run.lacks_output = bool(run.only_model or run.only_other) and not options.common
     for name in run.only_model:
         run.unchecked.pop(name, None)
-    run.notes[:] = [note for note in run.notes if not note.startswith("Paired by their values")]
+    notes = (note for note in run.notes if not note.startswith("Paired by their values"))
+    run.notes = [note.replace(" in the dump", f" in {converted.label}") for note in notes]
     if turned := [*fed.turned, *outputs.turned]:
         run.notes.append(f"{converted.label} holds the channels of {listed(turned)} on another axis, which was undone.")
     for mapped, how in ((fed, "order"), (outputs, "values")):

@@ -18,7 +18,7 @@ MOST_FAILURES = 8
 MOST_CONTEXT = 16  # nodes
 HINTS = 2  # nodes that the runtime's message names, which are tried before any halving
 # Once a runtime has hung, a part of the model gets this many times as long as the slowest run that ended, or at least:
-PATIENCE, LEAST_SECONDS = 20, 10.0
+PATIENCE, LEAST_SECONDS = 20, 5.0
 TRIVIAL = '<ir_version: 8, opset_import: ["": 13]> g (float[1,2,4,4] x) => (float[1,2,4,4] y) { y = Relu(x) }'
 
 
@@ -53,6 +53,8 @@ class _FailureFinder:
         self.slowest = 0.0
         self.has_hung = isinstance(failure, Hung)
         self.outcomes: dict[tuple[Node, ...], RunFailure | None] = {}
+        if self.has_hung:  # too slow to be tried again
+            self.outcomes[tuple(self.prefix(len(self.live)))] = failure
 
     def check_runtime(self) -> None:
         """A command with a typing error fails on anything, which is no node's fault."""
@@ -60,8 +62,9 @@ class _FailureFinder:
         try:
             runner.run(onnx.parser.parse_model(TRIVIAL), {"x": np.ones((1, 2, 4, 4), np.float32)})
         except RunFailure as error:
-            is_alike = str(error) == str(self.failure)  # or it may only lack Relu
-            if isinstance(error, Hung) or (is_alike and self.fails(self.prefix(1))):
+            others = [[node] for node in (*self.live[:1], *self.live[-1:])]  # it may only lack Relu
+            is_telling = len(self.live) > 1 or str(error) == str(self.failure)
+            if isinstance(error, Hung) or (is_telling and all(map(self.fails, others))):
                 raise UsageError(
                     f"{printable(runner.name)} does not even run a model of one Relu ({printable(str(error))}); "
                     "mend that first"

@@ -33,7 +33,7 @@ def on_runner(backend: OnnxBackend, runner: Runner, input_sets: InputSets, optio
         outcome.run.notes += notes
         if notes and options.inputs is None:  # they are random
             outcome = most_telling(outcome, options, FOR_A_MATCH - (runner.compilations - before))
-        outcome.run.notes += _fallback_notes(runner, outcome.remarks)
+        _account_for_fallback(outcome.run, runner, outcome.remarks)
         outcomes.append(outcome)
     use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations - before)
     written = None if options.repro is None else repro.write(outcomes, options.repro, options)
@@ -48,7 +48,8 @@ def on_converted(
     runs, runner = [], file.runner
     for inputs, notes in input_sets:
         run = converted.examine(backend, file, inputs, options, is_reference)
-        run.notes += _fallback_notes(runner, runner.remarks) + notes
+        run.notes += notes
+        _account_for_fallback(run, runner, runner.remarks)
         runs.append(run)
     use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations)
     written = None if options.repro is None else dump_repro.write(runs, options.repro)
@@ -70,7 +71,9 @@ def _concluded(
     return replace(comparison, graph=graph, findings=(*dict.fromkeys(findings), *comparison.findings))
 
 
-def _fallback_notes(runner: Runner, remarks: dict[str, Any]) -> list[str]:
-    left = Counter(remarks.get("fallback", ()))
-    kinds = listed([printable(op_type) for op_type, _ in left.most_common()])
-    return [f"{runner.label} left {counted(left.total(), 'node')} to the CPU: {kinds}."] if left else []
+def _account_for_fallback(run: Run, runner: Runner, remarks: dict[str, Any]) -> None:
+    if left := Counter(remarks.get("fallback", ())):
+        kinds = listed([printable(op_type) for op_type, _ in left.most_common()])
+        run.notes.append(f"{runner.label} left {counted(left.total(), 'node')} to the CPU: {kinds}.")
+    if remarks.get("is_idle"):
+        run.unchecked["the provider"] = "it took none of the nodes, so only the CPU was compared"

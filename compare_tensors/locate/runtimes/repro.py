@@ -1,6 +1,7 @@
 """For each culprit, a bug report that a runtime's maintainers can run: the smallest model that fails, and a script."""
 
 import math
+import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -162,12 +163,16 @@ def _cropped(piece: Piece, crop: Crop) -> Piece:
     return Piece(model, feeds, piece.like)
 
 
+def _unquoted(command: str) -> str:
+    return re.sub(r"'(\{\w+\})'", r"\1", command)
+
+
 def _again(options: Options) -> str:
     if callable(options.runtime):
         return 'compare_tensors.compare("model.onnx", runtime=your_function, inputs="inputs.npz")'
     words = ["compare-tensors", "model.onnx", "--inputs", "inputs.npz"]
     if (command := options.runtime_command) is not None:
-        return shlex.join([*words, "--runtime-command", shlex.join(scripts.anywhere(command))])
+        return shlex.join([*words, "--runtime-command", _unquoted(shlex.join(scripts.anywhere(command)))])
     words += ["--runtime", options.runtime or "onnxruntime"]
     for flag in ("candidate_provider", "candidate_optimization", "precision", "atol", "rtol"):
         if (value := getattr(options, flag)) is not None:
