@@ -111,5 +111,6 @@ def fits(values: np.ndarray, precision: Precision) -> bool:
     return all_whole(np.frexp(values.real)[0] / precision.roundoff)
 
 
+@np.errstate(invalid="ignore")
 def all_whole(values: np.ndarray) -> bool:
     return not (np.abs(values - np.rint(values)) > 0).any()

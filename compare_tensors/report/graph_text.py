@@ -119,10 +119,10 @@ def _no_culprit(comparison: Comparison, graph: GraphResult, differing: Sequence[
         return ", and none of the nodes that could be checked is at fault"
     if graph.ties:
         return f", but no node is at fault: a tie is broken the other way at {listed(graph.ties, 2)}"
-    if graph.precision != "int8" and _is_sparse(graph) and any((step.added or 0) > SMALL for step in graph.steps):
-        return ", and the tensors given cannot tell a fault from rounding; dump more of them"
     if any(finding.cause is Cause.DRIFT for finding in comparison.findings):
         return ", but no single node is at fault" + (": small errors add up" if graph.nodes > 1 else "")
+    if _is_sparse(graph) and any((step.added or 0) > SMALL for step in graph.steps):
+        return ", and the tensors given cannot tell a fault from rounding; dump more of them"
     if any(finding.verified for result in differing for finding in result.findings):
         return ", but no single node is at fault"
     return ", and that is unexplained: no node adds more than rounding"

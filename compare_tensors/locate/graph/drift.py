@@ -13,6 +13,7 @@ from compare_tensors.replay.trace import Trace
 from compare_tensors.results import TensorResult
 from compare_tensors.results.run_findings import Drift
 
+LARGE = 0.1  # relative L2
 SLACK = 4.0  # times; real errors lean one way more than random ones do
 
 
@@ -24,6 +25,9 @@ def account(run: Run) -> None:
     is_explained = run.faults or trace.ties or trace.left_out or any(each.verified for each in run.findings)
     if not differing or is_explained or run.unchecked:
         return
+    spans = (each for each in trace.paired_tensors.values() if each.added and each.added.severity > LARGE)
+    if any(len(trace.span(each.name)[0]) > 1 and not trace.other_side.has_nodes for each in spans):
+        return  # so much error in several nodes may be anything
     simulated = _simulated(trace)
     if all(result.severity <= SLACK * simulated.get(result.name, 0.0) for result in differing):
         worst = max(differing, key=lambda result: result.severity)
