@@ -241,6 +241,7 @@ class Formula(Enum):
     ROTARY_HALVES = auto()
     ROTARY_BACKWARDS = auto()
     ROTARY_LEFT_OUT = auto()
+    GATE_AND_UP = auto()
 
 
 @dataclass(frozen=True, eq=False)

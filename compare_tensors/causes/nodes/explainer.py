@@ -1,10 +1,14 @@
 """The searches of one run: which are worth making, and what each learns from the others."""
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from compare_tensors.backends.runtime import is_array
 from compare_tensors.causes.nodes import formulas, parts, variants
 from compare_tensors.causes.nodes.differences import Counterpart, dumped_weights
 from compare_tensors.causes.nodes.half_runs import HalfRuns
@@ -20,6 +24,7 @@ SLIGHT = 1e-3  # relative L2; below it only causes that can be slight, such as a
 FEW_ROUNDINGS = 4  # what counts as slight in half precision
 QUANTIZATION_NOISE = 0.02  # relative L2
 PATIENCE = 12  # fruitless searches at one operator, after which its other nodes are only named
+PARTING = ("Slice", "Split", "Neg", "Concat")
 WITNESSES = 4  # other tensors on which an explanation is tried
 
 
@@ -59,8 +64,8 @@ class Explainer:
         op_type = span.core[-1].op_type
         if found is None and self.fruitless[op_type] < PATIENCE and (is_open or not _is_quiet(span)):
             found = search.inferred(known)
-            if found is None and (fused := _fused(self.trace, span, is_slight)):
-                return fused
+            if found is None and (wider := _fused(self.trace, span, is_slight) or _past_movers(self.trace, span)):
+                return wider
             self.fruitless[op_type] += gross and found is None and op_type != "Resize"
         return found and search.completed(found)
 
@@ -90,12 +95,8 @@ def _fused(trace: Trace, span: Span, is_slight: bool) -> Explanation | None:
     """A runtime may show a pattern's inner tensors from its plain nodes, and make the last with one fused kernel."""
     nodes = parts.fusable(trace.network, span.core[-1])
     inner = {name for node in nodes[1:] for name in node.outputs}
-    starts = trace.span(span.target, inner.__contains__)[1]
-    if inner.isdisjoint(span.given) or not all(name in trace.paired_tensors or name in trace.inputs for name in starts):
-        return None
-    wide = trace.replayable(span.target, inner.__contains__)
-    if wide.before.l2 > LEAST_GAIN * span.before.l2:  # most of its error is that of a fault among the inner nodes
-        return None
+    if (wide := _widened(trace, span, inner)) is None or wide.before.l2 > LEAST_GAIN * span.before.l2:
+        return None  # most of the wider span's error is that of a fault among the inner nodes
     edits = (
         replace(edit, pattern=edit.pattern or parts.enclosing(trace.network, nodes, node), is_fused=not edit.pattern)
         for node in nodes
@@ -106,12 +107,39 @@ def _fused(trace: Trace, span: Span, is_slight: bool) -> Explanation | None:
     return Search(wide, subtle=is_slight).first((edit,) for edit in edits)
 
 
+def _past_movers(trace: Trace, span: Span) -> Explanation | None:
+    """Where a pattern is built another way, its slices are other tensors, even if they were paired."""
+    producer, paired = trace.network.producer, trace.paired_tensors
+    inner, pending = set[str](), list(span.given)
+    while pending:
+        if (node := producer.get(name := pending.pop())) and node.op_type in PARTING and name not in inner:
+            inner.add(name)
+            pending += trace.network.data(node)
+    if not any(name in paired and paired[name].exceeds_tolerance for name in inner):
+        return None
+    if (wide := _widened(trace, span, inner)) is None:
+        return None
+    edits = (edit for node in wide.core for edit in formulas.alternatives(wide, node) if edit.reads)
+    return Search(wide, subtle=False).first((edit,) for edit in edits)
+
+
+def _widened(trace: Trace, span: Span, inner: set[str]) -> Span | None:
+    """The span from before these tensors, if it starts at any of them."""
+    starts = trace.span(span.target, inner.__contains__)[1]
+    if inner.isdisjoint(span.given) or not all(name in trace.paired_tensors or name in trace.inputs for name in starts):
+        return None
+    return trace.replayable(span.target, inner.__contains__)
+
+
 def _is_quiet(span: Span) -> bool:
     return span.before.l2 <= quiet(span.precision) or (len(span.core) > 1 and span.is_quiet)
 
 
 def _is_refuted(trace: Trace, span: Span, edits: Hypothesis) -> bool:
     """Whether the edited nodes also feed a tensor that is right without the edits, and wrong with them."""
+    is_copy = any(is_array(values) and np.array_equal(span.wanted, values) for values in span.given.values())
+    if is_copy and span.before.l2 <= SLIGHT and _is_its_input(trace, span, edits):
+        return True
     witnesses: dict[str, None] = {}
     pending, visited = [edit.node for edit in edits], set()
     while pending and len(witnesses) < WITNESSES:
@@ -125,3 +153,16 @@ def _is_refuted(trace: Trace, span: Span, edits: Hypothesis) -> bool:
         other.before.l2 <= other.noise().l2 < other.miss(other.replay(edits)).l2 / 2
         for other in map(trace.replayable, witnesses)
     )
+
+
+def _is_its_input(trace: Trace, span: Span, edits: Hypothesis) -> bool:
+    """A tensor that equals the span's input may be just that, wrongly paired. Then the edits harm what follows."""
+    later = [span.target]
+    for name in later:
+        for made in (made for node in trace.network.consumers[name] for made in node.outputs):
+            if made in trace.paired_tensors:
+                wide = _widened(trace, trace.replayable(made), {span.target})
+                return wide is not None and wide.before.l2 < wide.miss(wide.replay(edits)).l2 < math.inf
+            if len(later) < WITNESSES:
+                later.append(made)
+    return False

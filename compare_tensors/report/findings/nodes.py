@@ -83,6 +83,7 @@ _FORMULAS = {  # the operator that it amounts to, if another, and what it does
     Formula.ROTARY_INTERLEAVED: ("", "has the rotary pairs interleaved; the other side splits each head in halves"),
     Formula.ROTARY_HALVES: ("", "splits each head in halves for the rotary pairs; the other side interleaves them"),
     Formula.ROTARY_BACKWARDS: ("", "turns the rotary pairs the other way"),
+    Formula.GATE_AND_UP: ("", "has the gate and up projections swapped"),
     Formula.ROTARY_LEFT_OUT: ("", "leaves out the rotary embedding"),
 }
 _RECURRENT_INPUTS = {4: "sequence lengths", 5: "initial hidden state", 6: "initial cell state", 7: "peepholes"}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from compare_tensors.causes.nodes.formulas import (
     attention,
     functions,
+    gating,
     indices,
     integers,
     norms,
@@ -17,7 +18,7 @@ from compare_tensors.model.network import Node
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.span import Span
 
-PROPOSERS = (functions, norms, pools, integers, quantized, indices, attention, rotary)
+PROPOSERS = (functions, norms, pools, integers, quantized, indices, attention, rotary, gating)
 
 
 def alternatives(span: Span, node: Node) -> Iterator[Edit]:
