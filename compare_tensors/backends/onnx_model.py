@@ -179,7 +179,8 @@ class OnnxBackend(Backend):
             *[attribute.SerializeToString() for attribute in proto.attribute],
             tuple(map(_type_key, arguments)),
             tuple(map(bool, proto.output)),
-            op_type in self._shaped and tuple(getattr(value, "shape", None) for value in arguments),
+            (op_type in self._shaped or self.runtime.is_on_device)
+            and tuple(getattr(value, "shape", None) for value in arguments),
         )
         sessions = self._sessions[threaded]
         if (session := sessions.get(key)) is None:
@@ -210,7 +211,7 @@ class OnnxBackend(Backend):
         given = [name if value is not None else "" for name, value in zip(_names(proto), arguments, strict=True)]
         node.input[:] = given[: len(proto.input)]
         node.output[:] = [name and f"<output {position}>" for position, name in enumerate(proto.output)]
-        shaped = proto.op_type in self._shaped
+        shaped = proto.op_type in self._shaped or self.runtime.is_on_device
         model.graph.input.extend(
             value_info(name, value, shaped) for name, value in zip(given, arguments, strict=True) if name
         )

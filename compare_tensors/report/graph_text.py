@@ -35,7 +35,12 @@ def lines(comparison: Comparison, everything: bool = False) -> list[str]:
     results = {result.name: result for result in comparison.tensors}
     outputs = [results[name] for name in graph.outputs]
     headline = _headline(comparison, graph, outputs)
-    rest = _run_lines(comparison, headline) + _output_lines(outputs, graph, everything) + _ranking(graph)
+    rest = (
+        _side_lines(graph.culprits)
+        + _run_lines(comparison, headline)
+        + _output_lines(outputs, graph, everything)
+        + _ranking(graph)
+    )
     rest += labelled("Checked", _coverage(comparison, graph)) + unchecked_lines(comparison, everything)
     for role, names in (("reference", comparison.only_reference), ("candidate", comparison.only_candidate)):
         if names:
@@ -182,7 +187,10 @@ def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) 
         place = f"{source.file}:{source.line}" if source.line else source.file
         details.append("  ".join(filter(None, [source.module, place, source.call])))
     details += dict.fromkeys(finding.evidence for finding in causes)
-    details.append(_side_text(first))
+    if first.wrong_side is WrongSide.DISPUTED:
+        details.append(
+            "Neither side is plainly wrong: with ceil_mode, runtimes and opsets disagree on the last window."
+        )
     if not causes:
         details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]]
         details.append(pattern_text(replay.pattern) if replay else "")
@@ -191,12 +199,11 @@ def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) 
     return [f"{_title(first, cuts)}  {kind}  {what}", *(f"    {detail}" for detail in details if detail)]
 
 
-def _side_text(culprit: Culprit) -> str:
-    if culprit.wrong_side is WrongSide.DISPUTED:
-        return "Neither side is plainly wrong: with ceil_mode, runtimes and opsets disagree on the last window."
-    if culprit.is_replay_right:
-        return f"The {culprit.wrong_side} departs from the model as the specification has it, in float64."
-    return ""
+def _side_lines(culprits: Sequence[Culprit]) -> list[str]:
+    """Where the specification bears onnxruntime out. Where it does not, the culprit itself says so."""
+    decided = [culprit for culprit in culprits if culprit.is_replay_right]
+    where = "" if len(decided) == len(culprits) else f" at {listed([each.nodes[-1] for each in decided], FEW)}"
+    return labelled("Wrong", f"the {decided[0].wrong_side}{where}, by the specification in float64") if decided else []
 
 
 def _next_steps(culprit: Culprit, everything: bool) -> Iterator[str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, normal
+from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, normal, transformer
 
 LAYERS = 5
 WEIGHTS = [normal(48, 48, seed=10 + at) / 5 for at in range(LAYERS)]
@@ -161,3 +161,12 @@ def test_a_quantised_node_is_held_to_its_own_step(scale, names, tmp_path):
 
     quantize_dynamic(changed(network(), dense1_w1=lambda values: values * scale), tmp_path / "int8.onnx")
     assert list(blamed(compared(network(), tmp_path / "int8.onnx", inputs=X))) == names
+
+
+def test_a_variance_is_not_paired_with_its_sum_with_epsilon():
+    model, inputs = transformer(layers=1)
+    tensors = dumped(model, inputs)
+    kept = ["embed_out", "embed_norm_eps_out", "embed_norm_div_out", model.graph.output[0].name]
+    assert (
+        compared(model, {f"b{at}": tensors[name] for at, name in enumerate(kept)}, inputs=inputs)["verdict"] == "match"
+    )

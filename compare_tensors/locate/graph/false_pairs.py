@@ -8,6 +8,7 @@ import numpy as np
 from compare_tensors.causes.nodes.differences import Counterpart
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network, Node
+from compare_tensors.noise.distance import quiet
 from compare_tensors.noise.likeness import CLEARLY_NEARER, SAME_IN_FP32, pairing_limit
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace
@@ -26,7 +27,7 @@ def find(trace: Trace) -> set[str]:
         for paired_tensor in trace.paired_tensors.values()
         if paired_tensor.exceeds_tolerance or _is_stuck(paired_tensor)
     ]
-    false: set[str] = set()
+    false = {each.name for each in trace.paired_tensors.values() if _was_taken_early(trace, each)}
     for position, paired_tensor in enumerate(suspects[:MOST_SUSPECTS]):
         is_thorough = position < ALWAYS_SEARCHED or _has_shrunk(paired_tensor)
         undone = _undone_at(trace, paired_tensor, is_thorough) or (
@@ -34,6 +35,14 @@ def find(trace: Trace) -> set[str]:
         )
         false |= undone or _made_later(trace, paired_tensor)
     return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
+
+
+def _was_taken_early(trace: Trace, paired_tensor: PairedTensor) -> bool:
+    """Values alone may pair a tensor with the next one, where a node does as little as adding an epsilon."""
+    added, is_by_values = paired_tensor.added, trace.other_side.pairs.get(paired_tensor.name) != paired_tensor.key
+    if not is_by_values or added is None or not added.ok or paired_tensor.precision != "fp32":
+        return False
+    return added.severity > quiet("fp32") and is_absorbed(trace, paired_tensor)
 
 
 def _without_effect(trace: Trace, suspects: Sequence[PairedTensor]) -> set[str]:

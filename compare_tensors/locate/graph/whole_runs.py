@@ -167,7 +167,7 @@ def _outputs(
             f"Run whole (optimisation {whole.level or 'all'}), {label} gives other values of {listed(parted)} "
             f"than it does node by node: {why}."
         )
-    return outputs, bool(parted) or whole.level is not None
+    return outputs, bool(parted) or whole.level is not None or whole.backend.runtime.is_on_device
 
 
 def _account_for_failure(run: Run, whole: Whole, error: RunError, troubles: _Troubles, is_candidate: bool) -> None:
