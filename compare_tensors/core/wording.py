@@ -42,8 +42,12 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, width: int = 60) -> str:
-    """Keep both ends of a long text. Names that stand together go through `cut_apart`."""
-    return text if len(text) <= width else f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
+    """Keep both ends of a long text, or a layer's number. Names that stand together go through `cut_apart`."""
+    if len(text) <= width:
+        return text
+    if re.fullmatch(r"\S+", text) and re.search(r"[a-z][/._]\d+[/.][A-Za-z]", text):
+        return cut_apart([text], width)[text]
+    return f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
 
 
 def cut_apart(names: Iterable[str], width: int = 60) -> dict[str, str]:

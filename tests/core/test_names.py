@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compare_tensors.core.wording import cut_apart, listed
+from compare_tensors.core.wording import cut_apart, listed, shortened
 
 NORMS = [f"/bert/encoder/layer.{layer}/attention/output/LayerNorm/LayerNormalization" for layer in (2, 3)]
 PARTS = st.sampled_from(["encoder/", "layer.1/", "layer.2/", "attention.", "LayerNormalization_", "x" * 70, "\n"])
@@ -16,6 +16,7 @@ def test_layers_keep_their_numbers():
         assert [re.findall(r"layer\.\d", cut) for cut in cut_apart(NORMS, width).values()] == [["layer.2"], ["layer.3"]]
         assert max(map(len, cut_apart(NORMS, width).values())) <= width
         assert "layer.3" in listed(NORMS[1:], width=width)
+        assert "layer.3" in shortened(NORMS[1], width)
 
 
 def test_a_name_without_separators_is_cut_too():
