@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -33,10 +33,13 @@ class Draft:
             _load(tensor, owner)
         return model
 
+    def detached(self) -> "Draft":
+        """No longer in need of the files that it was made from, unless it is too large for that."""
+        return replace(self, proto=self.whole()) if self._bytes() < LARGEST_FILE else self
+
     def write(self, path: Path) -> list[Path]:
         """The files made, with the model last. Weights go beside it if they are many, or if the base's were."""
-        size = sum(_size(tensor, owner) for tensor, owner in self._weights(self.proto))
-        if size < LARGEST_FILE and not data_files(self.base):
+        if self._bytes() < LARGEST_FILE and not data_files(self.base):
             path.write_bytes(self.whole().SerializeToString())
             return [path]
         model, data = copy.deepcopy(self.proto), data_path(path)
@@ -53,6 +56,9 @@ class Draft:
                     tensor.external_data.add(key=key, value=str(value))
         path.write_bytes(model.SerializeToString())
         return [data, path]
+
+    def _bytes(self) -> int:
+        return sum(_size(tensor, owner) for tensor, owner in self._weights(self.proto))
 
     def _weights(self, model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, Model]]:
         return ((tensor, self.lenders.get(tensor.name, self.base)) for tensor in stored_tensors(model.graph))

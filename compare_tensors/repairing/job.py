@@ -10,7 +10,7 @@ from compare_tensors.core.wording import listed, number, printable
 from compare_tensors.locate.graph import jobs
 from compare_tensors.match import second_model
 from compare_tensors.options import Options
-from compare_tensors.repairing import faults, judging, preparing, recipes, trial, units
+from compare_tensors.repairing import faults, forms, judging, preparing, recipes, trial, units
 from compare_tensors.repairing.alignment import SAME
 from compare_tensors.repairing.draft import Draft
 from compare_tensors.repairing.restoring import Kept, Restorer, kept_runs, outputs_of
@@ -56,16 +56,19 @@ class Job:
             ok = all(result.ok for results in self.after for result in results.values())
         else:
             chosen, remaining = self._without_culprits()
-            ok = not remaining and all(result.severity < math.inf for each in self.after for result in each.values())
+            results = [result for each in self.after for result in each.values()]
+            ok = not remaining and all(each.severity < math.inf if self.precision else each.ok for each in results)
         return self._outcome(ok, chosen, remaining), self.draft
 
     def _align(self) -> None:
         """Faults are looked for only where they may be, since that takes longer than all the rest."""
         try:
             self._restore_into(self.candidate)
-            self.before = [self.judge.results(outputs_of(ours), outputs_of(theirs)) for ours, theirs in self.kept]
+            self.before = [
+                self.judge.results(outputs_of(ours), outputs_of(theirs), self.precision) for ours, theirs in self.kept
+            ]
             is_met = self.options.has_budget and all(each.ok for results in self.before for each in results.values())
-            if is_met or not any(map(_may_be_faulty, self.restorer.units)):
+            if is_met or not any(map(self._may_be_faulty, self.restorer.units)):
                 return
         except UsageError as error:
             if not isinstance(error.__cause__, RunError):
@@ -73,18 +76,34 @@ class Job:
         self.candidate, made = faults.corrected(self.reference, self.candidate, self.their_sets[:1], self.options)
         if made or not any(self.before):
             self._restore_into(self.candidate)
-        forms, producer = self.restorer.alignment.forms, self.reference.network.producer
-        self.corrected = tuple(
-            replace(each, node=producer[forms[name].tensor].name)
-            if name in forms and forms[name].tensor in producer
-            else each
-            for name, each in made.items()
-        )
+        self.corrected = tuple(replace(each, node=self._reference_name(name, each.node)) for name, each in made.items())
+
+    def _reference_name(self, tensor: str, otherwise: str) -> str:
+        """Of the node that stands for the maker of this tensor of the candidate."""
+        form = self.restorer.alignment.forms.get(tensor)
+        node = self.reference.network.producer.get(form.tensor) if form else None
+        return node.name if node else otherwise
+
+    def _may_be_faulty(self, unit: Unit) -> bool:
+        """Whether it has other attributes, or an error that neither rounding, an overflow nor a mask accounts for."""
+        ours, theirs = self.reference.network, self.candidate.network
+        node, other = unit.main, theirs.producer[self.restorer.alignment.roots[unit.tensors[0]]]
+        if node.op_type == other.op_type != "Cast" and node.proto.attribute != other.proto.attribute:
+            attributes = ours.attributes(node.proto), theirs.attributes(other.proto)
+            if any(
+                isinstance(value, int | float | str | list) and value != attributes[1].get(name)
+                for name, value in attributes[0].items()
+            ):
+                return True
+        is_large = unit.precision != "int8" and SAME[unit.precision] < unit.error < math.inf
+        return is_large and ours.masks.isdisjoint(unit.tensors)
 
     def _restore_into(self, candidate: OnnxBackend) -> None:
         self.kept: list[Kept] = list(zip(self.right, kept_runs(candidate, self.their_sets), strict=True))
         self.restorer = Restorer(self.kept[0], self.ends, self.judge)
         self.restorer.choose_on(self.kept[at] for at in self.chosen_on[1:])
+        coarsest = forms.coarsest("fp32", *(unit.precision for unit in self.restorer.units))
+        self.precision = None if coarsest == "fp32" else coarsest
 
     def _within_budget(self) -> frozenset[Unit]:
         restorer, limit, rounds = self.restorer, 1.0, 0
@@ -136,7 +155,9 @@ class Job:
                 f"{self.candidate.label}: its repair does not run ({error}); check that the candidate does"
             ) from error
         pairs = [(outputs_of(kept), ways) for kept, ways in zip(self.right, runs, strict=True)]
-        self.after = [judging.worst(self.judge.results(right, got) for got in ways) for right, ways in pairs]
+        self.after = [
+            judging.worst(self.judge.results(right, got, self.precision) for got in ways) for right, ways in pairs
+        ]
         return [max(self.judge.excess(right, got) for got in ways) for right, ways in pairs]
 
     def _outcome(self, ok: bool, chosen: frozenset[Unit], remaining: tuple[Culprit, ...]) -> Repair:
@@ -165,11 +186,6 @@ class Job:
             recipes=recipes.recipes(self.candidate.network, restored) if ok else (),
             notes=tuple(self.notes),
         )
-
-
-def _may_be_faulty(unit: Unit) -> bool:
-    """Rounding alone does not give such an error. Overflow gives an infinite one, and no edit cures that."""
-    return unit.precision == "fp32" or SAME[unit.precision] < unit.error < math.inf
 
 
 def _restored(unit: Unit, share: float) -> Restored:

@@ -48,7 +48,7 @@ class Judge:
         found = {}
         for name, ours, theirs in self._pairs(right, got):
             pair = Pair(ArrayTensor(ours), ArrayTensor(theirs))
-            result = judge(pair, replace(self.options, drift=True, precision=precision or self.options.precision), name)
+            result = judge(pair, replace(self.options, drift=True, precision=self.options.precision or precision), name)
             axis = self.options.class_axis
             axis = scores.class_axis(self.reference, name, ours.shape) if axis is None else axis
             found[name] = with_prediction(within_budgets(result, pair, self.options), axis)

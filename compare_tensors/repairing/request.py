@@ -46,7 +46,7 @@ def repair(
             outcome, model = Job(sides[0], sides[1], options, staging).run()
         if outcome.ok:
             staging.publish()
-    return outcome, model, read
+    return outcome, model.detached() if output is None else model, read
 
 
 def check_output(output: PathLike, sources: Sequence[PathLike]) -> None:

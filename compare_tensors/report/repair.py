@@ -37,7 +37,7 @@ class RepairReport:
 
     @cached_property
     def model(self) -> onnx.ModelProto:
-        """With all its weights, which are read now. If the repair failed, the nearest that it came."""
+        """With all its weights. If the repair failed, the nearest that it came."""
         return self.draft.whole()
 
     def save(self, path: PathLike) -> None:

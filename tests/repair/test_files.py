@@ -103,3 +103,10 @@ def test_an_output_without_a_rank_is_given_one_for_the_checker(tmp_path):
     model, lossy, inputs = saved(tmp_path)
     lossy.graph.output[0].type.tensor_type.ClearField("shape")
     onnx.checker.check_model(ct.repair(model, lossy, inputs=inputs, max_relative_l2=0.01).model)
+
+
+def test_the_result_outlives_the_files_that_it_was_made_from(tmp_path):
+    model, _, inputs = saved(tmp_path)
+    result = ct.repair(tmp_path / "a/m.onnx", tmp_path / "b/m.onnx", inputs=inputs, max_relative_l2=0.01)
+    (tmp_path / "a/m.onnx").unlink()
+    assert error(output(model, inputs), output(result.model, inputs)) < 0.01

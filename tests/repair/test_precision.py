@@ -194,3 +194,18 @@ def test_a_fault_in_a_half_precision_model_is_corrected_in_half_precision():
     result = ct.repair(model, changed(half(model), leak={"alpha": 0.5}), inputs=inputs, max_relative_l2=0.005)
     assert result.ok and result.nodes == ("leak",) and operators(result.model) == operators(half(model))
     assert "0.1 in the reference" in str(result)
+
+
+def test_a_bias_that_the_quantiser_adds_apart_stays_with_its_conv_before_a_residual_add():
+    net = Builder(x=normal(1, 8, 9, 9))
+    model = net.model(net.Add("skip", net.conv("conv", "x", 8, 8), "x"))
+    result = ct.repair(model, quantised(model, net.inputs, "dynamic"), inputs=net.inputs, max_relative_l2=1e-5)
+    assert result.nodes == ("conv",)
+
+
+def test_a_fault_in_a_quantised_model_is_corrected_and_the_node_stays_quantised():
+    model, lossy, inputs = pair("convnet", "QDQ")
+    faulty = changed(lossy, leak={"alpha": 0.6})
+    budget = 1.1 * error(output(model, inputs), output(lossy, inputs))
+    result = ct.repair(model, faulty, inputs=inputs, max_relative_l2=budget)
+    assert result.nodes == ("leak",) and operators(result.model) == operators(lossy)
