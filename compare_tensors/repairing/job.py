@@ -11,7 +11,6 @@ from compare_tensors.locate.graph import jobs
 from compare_tensors.match import second_model
 from compare_tensors.options import Options
 from compare_tensors.repairing import faults, forms, judging, preparing, recipes, trial, units
-from compare_tensors.repairing.alignment import SAME
 from compare_tensors.repairing.draft import Draft
 from compare_tensors.repairing.restoring import Kept, Restorer, kept_runs, outputs_of
 from compare_tensors.repairing.units import Unit
@@ -68,7 +67,7 @@ class Job:
                 self.judge.results(outputs_of(ours), outputs_of(theirs), self.precision) for ours, theirs in self.kept
             ]
             is_met = self.options.has_budget and all(each.ok for results in self.before for each in results.values())
-            if is_met or not any(map(self._may_be_faulty, self.restorer.units)):
+            if is_met or not any(faults.may_be_faulty(unit, self.restorer) for unit in self.restorer.units):
                 return
         except UsageError as error:
             if not isinstance(error.__cause__, RunError):
@@ -83,20 +82,6 @@ class Job:
         form = self.restorer.alignment.forms.get(tensor)
         node = self.reference.network.producer.get(form.tensor) if form else None
         return node.name if node else otherwise
-
-    def _may_be_faulty(self, unit: Unit) -> bool:
-        """Whether it has other attributes, or an error that neither rounding, an overflow nor a mask accounts for."""
-        ours, theirs = self.reference.network, self.candidate.network
-        node, other = unit.main, theirs.producer[self.restorer.alignment.roots[unit.tensors[0]]]
-        if node.op_type == other.op_type != "Cast" and node.proto.attribute != other.proto.attribute:
-            attributes = ours.attributes(node.proto), theirs.attributes(other.proto)
-            if any(
-                isinstance(value, int | float | str | list) and value != attributes[1].get(name)
-                for name, value in attributes[0].items()
-            ):
-                return True
-        is_large = unit.precision != "int8" and SAME[unit.precision] < unit.error < math.inf
-        return is_large and ours.masks.isdisjoint(unit.tensors)
 
     def _restore_into(self, candidate: OnnxBackend) -> None:
         self.kept: list[Kept] = list(zip(self.right, kept_runs(candidate, self.their_sets), strict=True))

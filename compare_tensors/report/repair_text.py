@@ -13,6 +13,10 @@ from compare_tensors.results.repair import Cost, Outputs, Repair, Rewrite, Rewri
 
 OUTPUTS, NODES = 3, 8  # that one screen shows
 _BUDGETS = {Measure.RELATIVE_L2: "relative L2 at most", Measure.COSINE: "cosine at least", Measure.KL: "KL at most"}
+# onnxruntime's plain function of this name casts to float16 between two blocked nodes, so a chain still overflows.
+_CONVERTERS = {
+    "convert_float_to_float16": "convert_float_to_float16 of onnxconverter-common, or of onnxruntime's OnnxModel"
+}
 _FORMS = {
     Rewrite.STATED_DEFAULTS: "with its defaults stated",
     Rewrite.FUNCTION_BODY: "as its function body",
@@ -43,9 +47,8 @@ def lines(repair: Repair, output: PathLike | None, everything: bool = False) -> 
     body += _listing("Not cured", [(listed(each.nodes, 2), each.op_type, "") for each in repair.remaining], everything)
     body += _curve_lines(repair)
     for recipe in repair.recipes:
-        body += labelled(
-            "Converter", f"the same nodes, for {recipe.converter}:", f"{recipe.argument}={list(recipe.nodes)}"
-        )
+        converter = _CONVERTERS.get(recipe.converter, recipe.converter)
+        body += labelled("Converter", f"the same nodes, for {converter}:", f"{recipe.argument}={list(recipe.nodes)}")
     body += labelled("Note", *repair.notes)
     return [printable(line) for line in (_headline(repair, output), *(f"  {line}" for line in body))]
 
