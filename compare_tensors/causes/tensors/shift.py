@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from compare_tensors.causes.fits import least_squares, median, rms
+from compare_tensors.causes.fits import centred, least_squares, median, rms, unexplained
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain, Proposal
 from compare_tensors.causes.tensors.probe import PERFECT, PROMISING
@@ -73,13 +73,17 @@ def _leaves_a_blur(case: Case, offsets: np.ndarray) -> bool:
     for axis, step in itertools.product(np.flatnonzero(offsets).tolist(), (-1, 1)):
         beside = replaced(points, axis, (points[axis] + step).clip(0, case.shape[axis] - 1))
         rises.append(sample.flat(real(gather(case.pair.reference, beside)) - sample.reference))
-    basis, errors = np.stack(rises, 1), sample.flat(sample.error)
-    # The edges of a blur are wrong in their own way, and would pull the fit.
-    inner = np.abs(errors) <= np.quantile(np.abs(errors), _INNER) if errors.size else errors > 0
-    blend = least_squares(basis[inner], errors[inner]) if inner.sum() >= 2 * FEW else None
-    if blend is None or np.abs(blend).sum() < _LEAST_BLEND:
+    values, errors = sample.flat(sample.reference), sample.flat(sample.error)
+    if errors.size < 2 * FEW:
         return False
-    return bool(rms(errors[inner] - basis[inner] @ blend) < _LEFT_BY_BLEND * rms(errors[inner]))
+    # The edges of a blur are wrong in their own way, and would pull the fit.
+    inner = np.abs(errors) <= np.quantile(np.abs(errors), _INNER)
+    basis, errors = np.stack([*rises, values, np.ones(values.size)], 1)[inner], errors[inner]
+    blend = least_squares(basis, errors)
+    if blend is None or np.abs(blend[: len(rises)]).sum() < _LEAST_BLEND * abs(1 + blend[len(rises)]):
+        return False
+    left_by_a_line = rms(centred(errors)) * math.sqrt(unexplained(values[inner], errors))
+    return bool(rms(errors - basis @ blend) < _LEFT_BY_BLEND * left_by_a_line)
 
 
 def _only_cuts_an_edge(chain: Chain) -> bool:
