@@ -201,6 +201,8 @@ class Formula(Enum):
     POWER_BY_LOG = auto()
     POWER_OF_MAGNITUDE = auto()
     KERAS_HARD_SIGMOID = auto()
+    UNSCALED_CELU = auto()
+    LP_MEAN = auto()
     SIGN_OF_ZERO = auto()
     # Indices
     NEGATIVE_CLAMPED = auto()

@@ -142,6 +142,13 @@ class OnePassVariance(Finding):
 
 
 @dataclass(frozen=True)
+class ExpOutOfRange(Finding):
+    cause = Cause.OVERFLOW
+    role: str
+    is_underflow: bool
+
+
+@dataclass(frozen=True)
 class ApproximateKernel(Finding):
     cause = Cause.PRECISION
     role: str

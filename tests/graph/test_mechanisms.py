@@ -79,6 +79,8 @@ MECHANISMS = {
     "divisor's sign": (one("Mod", 5 * X, np.float32(3), fmod=1), 5 * X, lambda x: x % np.float32(3)),
     "negative base": (one("Pow", X, np.float32(2)), X, lambda x: np.exp(2 * np.log(x))),
     "slope of 0.2": (one("HardSwish", X), X, lambda x: x * np.clip(0.2 * x + 0.5, 0, 1)),
+    "factor alpha": (one("Celu", X, alpha=2.0), X, lambda x: np.where(x > 0, x, np.expm1(x / 2))),
+    "number of values": (one("GlobalLpPool", X), X, lambda x: np.sqrt((x * x).sum((2, 3), keepdims=True)) / 64),
     "sign of zero": (one("Sign", np.rint(X)), np.rint(X), lambda x: np.where(x < 0, -1, 1).astype("f4")),
     "negative index for 0": (
         one("Gather", X, SIGNED[0] % 12 - np.int64(6), axis=1),
@@ -220,6 +222,17 @@ def test_a_variance_in_one_pass(offset):
     results = one_pass(x, -1) * GAIN, (one_pass(x, (2, 3)) + 1) * gain[:, None, None]
     for model, y in zip(models, results, strict=True):
         assert "cancellation" in said(compared(model, {"x": x, "node_out": y}))[0]
+
+
+def test_an_exp_that_gives_up_early():
+    x = np.linspace(-120, 120, 999, dtype="f4")
+
+    def causes(limit):
+        return str(
+            said(compared(one("Softplus", x), {"x": x, "node_out": np.where(x > limit, np.inf, np.logaddexp(0, x))}))
+        )
+
+    assert "takes exp" in causes(87.5) and "takes exp" not in causes(40)
 
 
 def test_rows_with_other_gains_are_no_cancellation():

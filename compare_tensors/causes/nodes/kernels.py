@@ -11,11 +11,12 @@ from compare_tensors.core.grid import thinned
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import epsilon
+from compare_tensors.noise.propagation import APPROXIMATION
 from compare_tensors.replay.span import Span
 from compare_tensors.results.findings import Finding
-from compare_tensors.results.node_findings import ApproximateKernel, OnePassVariance
+from compare_tensors.results.node_findings import ApproximateKernel, ExpOutOfRange, OnePassVariance
 
-NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
+NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", "MeanVarianceNormalization")
 SHORTEST_ROW = 8  # values; two numbers are fitted to each row
 FEWEST_ROWS = 2
 CANCELLING = 100  # the least E[x^2] over the variance, from which a variance in one pass loses much
@@ -23,6 +24,8 @@ LEFT_IN_ROWS = 0.01  # of the error, once each row has its own mean and variance
 TRANSCENDENTAL = operators.named("Exp Log Sqrt Reciprocal Sigmoid Tanh Erf Gelu Softplus Mish Elu Selu Celu Sin Cos")
 ROUGHEST = 2e-3  # relative to the result, or to one; the nearest other activations are ten times as far apart
 PREDICTED = 0.1  # the share of the error's variance that the input value may leave unexplained
+EXPONENTS = {"Softplus": 1, "Mish": 1, "Sigmoid": 1, "Tanh": 2, "LogSoftmax": -1}  # times the input; or the result
+EXP_EDGE = (85, 105)  # exp overflows at 88.7, is subnormal from -87.3, and is zero from -104
 SAMPLED = 1 << 16  # values
 
 
@@ -36,9 +39,22 @@ def explain(span: Span, role: str) -> list[Finding]:
     with np.errstate(all="ignore"):
         if node.op_type in NORMS and (ratio := _cancellation(span, node, source.astype(np.float64))):
             return [OnePassVariance(role, ratio)]
+        if _leaves_range(span, node, source, calm):
+            return [ExpOutOfRange(role, is_underflow=node.op_type == "LogSoftmax")]
         if node.op_type in TRANSCENDENTAL and (largest := _approximation(span, source, calm)):
             return [ApproximateKernel(role, node.op_type, largest)]
     return []
+
+
+def _leaves_range(span: Span, node: Node, source: np.ndarray, calm: np.ndarray) -> bool:
+    """Whether it is wrong just where an exp inside would leave float32. Kernels differ in where exactly that is."""
+    if node.op_type not in EXPONENTS:
+        return False
+    exponent = EXPONENTS[node.op_type] * (calm if node.op_type == "LogSoftmax" else source)
+    is_wrong, is_lost = ~np.isclose(span.wanted, calm, *APPROXIMATION[::-1]), ~np.isfinite(span.wanted)
+    return bool(
+        is_lost.any() and exponent[is_wrong].min(initial=np.inf) > EXP_EDGE[0] and is_lost[exponent > EXP_EDGE[1]].all()
+    )
 
 
 def _cancellation(span: Span, node: Node, source: np.ndarray) -> float | None:
@@ -47,7 +63,7 @@ def _cancellation(span: Span, node: Node, source: np.ndarray) -> float | None:
     if x.shape[1] < SHORTEST_ROW or len(x) < FEWEST_ROWS:
         return None
     centred, squares = x - x.mean(1, keepdims=True), (x * x).mean(1)
-    variance = (centred * centred).mean(1) + span.network.attributes(node.proto)["epsilon"]
+    variance = (centred * centred).mean(1) + (span.network.attributes(node.proto).get("epsilon") or 0.0)
     # A sum of n terms in order is off by about sqrt(n) roundings; the mean's error counts twice in its square.
     reach = 3 * math.sqrt(x.shape[1]) * epsilon(span.precision) * squares
     is_lost = ~np.isfinite(normal).all(1)  # the variance came out negative
@@ -70,6 +86,11 @@ def _cancellation(span: Span, node: Node, source: np.ndarray) -> float | None:
 def _rows(span: Span, node: Node, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The input, and the other side's output without the gain and bias, with a row for each variance."""
     attributes = span.network.attributes(node.proto)
+    if node.op_type == "MeanVarianceNormalization":
+        axes = attributes["axes"]
+        count = source.size // math.prod(source.shape[axis] for axis in axes)
+        x, y = (np.moveaxis(each, axes, range(-len(axes), 0)).reshape(count, -1) for each in (source, span.wanted))
+        return x, y.astype(np.float64)
     gain, bias = span.operand(node, 1), span.operand(node, 2)
     bias = np.zeros_like(gain) if bias is None else bias
     if node.op_type == "LayerNormalization":

@@ -49,6 +49,8 @@ _FORMULAS = {  # the operator that it amounts to, if another, and what it does
     Formula.POWER_BY_LOG: ("", "takes the power as exp(y log x), which is NaN for a negative base"),
     Formula.POWER_OF_MAGNITUDE: ("", "drops the sign of a negative base"),
     Formula.KERAS_HARD_SIGMOID: ("", "uses HardSigmoid's default slope of 0.2, not 1/6"),
+    Formula.UNSCALED_CELU: ("", "leaves out the factor alpha before exp(x / alpha) - 1"),
+    Formula.LP_MEAN: ("", "divides by the number of values"),
     Formula.SIGN_OF_ZERO: ("", "takes the sign of zero for 1"),
     Formula.NEGATIVE_CLAMPED: ("", "takes a negative index for 0, and does not count it from the end"),
     Formula.NEGATIVE_GIVES_ZERO: ("", "gives zeros for a negative index, and does not count it from the end"),
@@ -245,6 +247,13 @@ def _one_pass(finding: found.OnePassVariance) -> Worded:
     )
     evidence = "Each row is right but for its variance, which is off by as much as rounding E[x^2] can make it."
     return Worded(finding.cause, summary, {"mechanism": "one-pass variance", "ratio": finding.ratio}, evidence)
+
+
+@worded.register
+def _exp(finding: found.ExpOutOfRange) -> Worded:
+    phrase = _FORMULAS[Formula.LOG_OF_SOFTMAX if finding.is_underflow else Formula.PLAIN_EXP][1]
+    evidence = "It is wrong just where that exp leaves the range of float32."
+    return Worded(finding.cause, f"the {finding.role} {phrase}", {"mechanism": "exp out of range"}, evidence)
 
 
 @worded.register

@@ -37,6 +37,9 @@ def proposals(site: Site) -> Iterator[Edit]:
             yield site.formula(Formula.HALVES_UP, lambda x: (x + 0.5).op("Floor"))
         case "HardSwish":
             yield site.formula(Formula.KERAS_HARD_SIGMOID, lambda x: x * x.op("HardSigmoid"))
+        case "Celu":
+            alpha = site.attributes["alpha"]
+            yield site.formula(Formula.UNSCALED_CELU, lambda x: (x < 0).where((x / alpha).op("Elu"), x))
         case "Sign":
             yield site.formula(Formula.SIGN_OF_ZERO, lambda x: (x < 0).where(-1, 1))
         case "Mod" if is_float(site.operand(0)):

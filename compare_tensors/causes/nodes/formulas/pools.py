@@ -1,5 +1,6 @@
 """What a pool makes of its padding, also where a Pad before it has been folded in."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from compare_tensors.causes.nodes.formulas.site import Site
@@ -11,6 +12,9 @@ from compare_tensors.results.changes import Formula
 
 
 def proposals(site: Site) -> Iterator[Edit]:
+    if site.op_type == "GlobalLpPool" and (values := math.prod((site.shape() or ())[2:])):
+        for divisor in (values, values ** (1 / site.attributes["p"])):  # after the root, or before it
+            yield site.formula(Formula.LP_MEAN, lambda x, by=divisor: x.writer.like(site.node.proto, x) / by)
     if site.op_type not in ("AveragePool", "MaxPool") or site.attributes["auto_pad"] != "NOTSET":
         return
     count, is_max = site.rank - 2, site.op_type == "MaxPool"
