@@ -124,3 +124,15 @@ def test_a_fault_that_needs_large_values_is_found_on_random_inputs():
 
     said = driven(parsed("[soft] y = Softplus(x)", "float[64,64] x", "float[64,64] y"), overflowing)
     assert blamed(said) == [["soft"]] and "large values" in said["text"]
+
+
+def test_a_node_that_fails_only_on_what_a_fault_hands_it_is_not_blamed():
+    def runtime(model, feeds):
+        values = dict(feeds)
+        steps = {"Tanh": lambda x: 1e3 * x, "Softplus": lambda x: np.log1p(np.exp(x)), "Neg": np.negative}
+        for node in model.graph.node:
+            with np.errstate(over="ignore"):
+                values[node.output[0]] = steps[node.op_type](values[node.input[0]])
+        return {output.name: values[output.name] for output in model.graph.output}
+
+    assert blamed(driven(parsed("[odd] h = Tanh(x) [soft] s = Softplus(h) [end] y = Neg(s)"), runtime)) == [["odd"]]

@@ -16,6 +16,7 @@ from compare_tensors.results.runtimes import OnlyTogether
 MOST_COMPILATIONS = 40  # after which the remaining culprits stand as they are
 NEAR = 2  # nodes before a culprit that are tried before all of them
 SHOWN_FROM = 0.25  # of the error that was seen
+NONSENSE = 10.0  # relative L2; another shape or a stray NaN is infinite
 GROSS = 0.1  # relative L2: any error from here on stands for another shape, a NaN or the like
 
 
@@ -24,6 +25,7 @@ def confirm(cutter: Cutter, run: Run, tensors: Tensors, was_exposed: bool) -> li
     everything = computing(cutter.network, cutter.network.nodes)
     last = cutter.runner.compilations + MOST_COMPILATIONS
     needed: dict[object, list[int]] = {}  # for nodes that are alike, the places among those before them that they need
+    blamed = {node for fault in run.faults for node in fault.nodes}
     kept, dropped, fused = [], [], []
     for fault in run.faults:
         nodes = computing(cutter.network, run.trace.span(fault.tensor)[0])
@@ -32,11 +34,12 @@ def confirm(cutter: Cutter, run: Run, tensors: Tensors, was_exposed: bool) -> li
         if is_settled or cutter.runner.compilations >= last:
             kept.append(fault)
             continue
-        earlier = cutter.nearest_first(nodes)
+        earlier = cutter.nearest_first(nodes, barred=blamed)  # whose errors would pass for this one's
         guess = [earlier[at] for at in needed.get(signature, ()) if at < len(earlier)]
-        together = _Trial(cutter, fault, tensors).smallest(nodes, guess)
+        is_misfed = _is_fed_nonsense(run, fault)
+        together = _Trial(cutter, fault, {} if is_misfed else tensors).smallest(nodes, earlier, guess)
         if together is None:
-            dropped.append(fault)
+            dropped += [] if is_misfed else [fault]
             continue
         needed[signature] = [at for at, node in enumerate(earlier) if node in together]
         if together != nodes:
@@ -52,6 +55,12 @@ def confirm(cutter: Cutter, run: Run, tensors: Tensors, was_exposed: bool) -> li
     return fused
 
 
+def _is_fed_nonsense(run: Run, fault: Fault) -> bool:
+    """An earlier fault can hand a node values that the model never makes. It is then tried on the model's own."""
+    inputs = (run.tensors.get(name) for name in run.trace.span(fault.tensor)[1])
+    return any(each is not None and each.severity > NONSENSE for each in inputs)
+
+
 def shows(theirs: Values, ours: Values, errors: Mapping[str, float], masks: set[str]) -> bool:
     """Whether the outputs of a piece have about the errors that were seen in the whole."""
     return all(
@@ -65,19 +74,19 @@ class _Trial:
         self.cutter, self.fault, self.tensors = cutter, fault, tensors
         self.outcomes: dict[tuple[Node, ...], bool | None] = {}
 
-    def smallest(self, nodes: list[Node], guess: list[Node]) -> list[Node] | None:
+    def smallest(self, nodes: list[Node], earlier: list[Node], guess: list[Node]) -> list[Node] | None:
         """The nodes that show the fault, or None if not even all those before it do. What cannot be tried stands."""
         cutter = self.cutter
         if self.outcome(nodes) is not False:
             return nodes
         if guess and self.shows(guessed := sorted((*nodes, *guess))):
             return guessed
-        if near := cutter.with_context(nodes, self.shows, NEAR):
+        if near := cutter.with_context(nodes, earlier[:NEAR], self.shows):
             return near
-        prefix = computing(cutter.network, cutter.before([self.fault.tensor]))
+        prefix = sorted((*nodes, *earlier))
         if self.outcome(prefix) is False:
             return None
-        return cutter.with_context(nodes, self.shows, len(cutter.network.nodes)) or prefix
+        return cutter.with_context(nodes, earlier, self.shows) or prefix
 
     def shows(self, nodes: list[Node]) -> bool:
         return bool(self.outcome(nodes))

@@ -107,7 +107,8 @@ class _FailureFinder:
             middle = (self.passed + failing) // 2
             self.passed, failing = (self.passed, middle) if self.fails(self.prefix(middle)) else (middle, failing)
         nodes = [self.live[failing - 1]]
-        found = nodes if self.fails(nodes) else self.cutter.with_context(nodes, self.fails, MOST_CONTEXT)
+        earlier = self.cutter.nearest_first(nodes)[:MOST_CONTEXT]
+        found = nodes if self.fails(nodes) else self.cutter.with_context(nodes, earlier, self.fails)
         return found if found and self.fails(found) else None
 
     def avoid(self, nodes: list[Node]) -> None:
@@ -121,6 +122,7 @@ class _FailureFinder:
 
     def described(self, failure: RunFailure, nodes: list[Node], alike: list[Node]) -> Failure:
         names = tuple(node.name for node in alike)
+        nodes = sorted({*nodes, *computing(self.network, self.cutter.completed(nodes))})
         return Failure(
             DoesNotRun(self.cutter.runner.name, failure.kind, str(failure), named(nodes), names), tuple(nodes)
         )

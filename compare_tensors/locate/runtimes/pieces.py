@@ -58,12 +58,14 @@ class Cutter:
         """What the runtime that replays makes of it. Raises RunError."""
         return self.backend.runtime.load(piece.model)(piece.feeds)
 
-    def cut(self, nodes: Collection[Node], outputs: Sequence[str], given: Tensors | None = None) -> Piece:
+    def completed(self, nodes: Collection[Node]) -> list[Node]:
         """With the nodes that make their weights, and any that make a sequence for them."""
-        network, given = self.network, given or {}
-        made = {name for node in nodes for name in node.outputs}
-        whole = network.upstream(made, lambda name: name in self.own and name not in network.fixed)[0]
-        made.update(name for node in whole for name in node.outputs)
+        made = [name for node in nodes for name in node.outputs]
+        return self.network.upstream(made, lambda name: name in self.own and name not in self.network.fixed)[0]
+
+    def cut(self, nodes: Collection[Node], outputs: Sequence[str], given: Tensors | None = None) -> Piece:
+        network, given, whole = self.network, given or {}, self.completed(nodes)
+        made = {name for node in whole for name in node.outputs}
         model = network.model.empty_copy("piece")
         graph, feeds = model.graph, {}
         graph.node.extend(node.proto for node in whole)
@@ -93,9 +95,10 @@ class Cutter:
         made = [name for node in sorted(nodes) if read.isdisjoint(node.outputs) for name in node.outputs]
         return list(filter(self.is_observable, made)) or [name for name in made if name in self.own]
 
-    def with_context(self, nodes: Sequence[Node], shows: Callable[[list[Node]], bool], most: int) -> list[Node] | None:
-        """These nodes and the fewest before them with which something `shows`, that does not with them alone."""
-        earlier = self.nearest_first(nodes)[:most]
+    def with_context(
+        self, nodes: Sequence[Node], earlier: Sequence[Node], shows: Callable[[list[Node]], bool]
+    ) -> list[Node] | None:
+        """These nodes and the fewest of the `earlier` with which something `shows`, that does not with them alone."""
         too_few, enough = 0, min(1, len(earlier))
         while enough > too_few and not shows(sorted((*nodes, *earlier[:enough]))):
             too_few, enough = enough, min(2 * enough, len(earlier))
@@ -104,15 +107,16 @@ class Cutter:
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
             too_few, enough = (too_few, middle) if shows(sorted((*nodes, *earlier[:middle]))) else (middle, enough)
-        kept = earlier[:enough]
+        kept = list(earlier[:enough])
         for node in sorted(kept) if 1 < enough <= FEW_NODES else ():  # a node on another branch may play no part
             is_first = all(self.network.producer.get(name) not in kept for name in node.reads)
             if is_first and shows(sorted((*nodes, *(each for each in kept if each is not node)))):
                 kept.remove(node)
         return sorted((*nodes, *kept))
 
-    def nearest_first(self, nodes: Sequence[Node]) -> list[Node]:
-        network, found, seen = self.network, list(nodes), {*nodes, *self.avoided}
+    def nearest_first(self, nodes: Sequence[Node], barred: Collection[Node] = ()) -> list[Node]:
+        """The nodes before these, back to the inputs or the `barred`."""
+        network, found, seen = self.network, list(nodes), {*nodes, *barred, *self.avoided}
         for node in found:
             for name in network.data(node):
                 if (maker := network.producer.get(name)) is not None and maker not in seen:

@@ -95,7 +95,7 @@ class _Narrowing:
 
     def __init__(self, cutter: Cutter, tensors: Tensors, stops: Tensors, options: Options) -> None:
         self.cutter, self.network, self.options, self.stops = cutter, cutter.network, options, dict(stops)
-        reason = f"{cutter.runner.name} does not run it"
+        reason = f"it was left out of what {cutter.runner.name} ran"
         self.stand_ins = {name: reason for node in cutter.avoided for name in node.outputs if name in cutter.own}
         ours = {name: cutter.own[name] for name in (*cutter.inputs, *self.stand_ins) if name in cutter.own}
         self.tensors = {**ours, **tensors}
