@@ -8,6 +8,7 @@ from compare_tensors.backends.runtime import Value, Values, is_float
 from compare_tensors.core.blocks import boxes
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.model.network import Network, Node
+from compare_tensors.noise.masks import HUGE
 from compare_tensors.results import TensorResult
 
 FP16_LARGEST = 65504.0
@@ -22,7 +23,7 @@ def largest_overflow(result: TensorResult, precision: str) -> float | None:
     with np.errstate(all="ignore"):
         sides = [side.array().astype(np.float32) for side in (pair.reference, pair.candidate)]
         for wide, narrow in (sides, sides[::-1]):
-            beyond = np.isfinite(wide) & (np.abs(wide) > FP16_LARGEST * 1.002) & (wide > -1e30)
+            beyond = np.isfinite(wide) & (np.abs(wide) > FP16_LARGEST * 1.002) & (np.abs(wide) < HUGE)
             fits = (np.abs(narrow[np.isfinite(narrow)]) <= FP16_LARGEST).all()
             is_half = precision == "fp16" or np.array_equal(np.isinf(narrow), ~(np.abs(wide) < 65520))
             if beyond.any() and fits and is_half and not np.isfinite(narrow[beyond]).any():

@@ -170,3 +170,11 @@ def test_a_variance_is_not_paired_with_its_sum_with_epsilon():
     assert (
         compared(model, {f"b{at}": tensors[name] for at, name in enumerate(kept)}, inputs=inputs)["verdict"] == "match"
     )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_slight_gains_of_a_few_channels_are_not_taken_for_rounded_weights(seed):
+    gains, x = 1 + normal(3, 1, seed=seed) / 9, normal(3, 400)
+    net = Builder(x=x)
+    off = x * gains * (1 + 2e-3 * normal(3, 1, seed=100 + seed))
+    assert not causes(compared(net.model(net.Mul("scale", "x", gains)), off, inputs=x))

@@ -8,6 +8,8 @@ import numpy as np
 
 from compare_tensors.backends.runtime import Runtime, is_float
 from compare_tensors.causes.verification import SIGNIFICANT
+from compare_tensors.model import operators
+from compare_tensors.noise.bound import FEW
 from compare_tensors.noise.distance import HALF_PRECISIONS, miss, stored_precision, working
 from compare_tensors.noise.formats import FP16
 from compare_tensors.noise.masks import MASKED
@@ -22,6 +24,7 @@ TRIED = 6  # spans
 AUDIBLE = 2e-5  # relative L2; no half precision leaves less in a product
 LEAST_SHARE = 0.5  # of the cosine that the same rounding gives, when other roundings come on top of it
 SAME_SIZE = 4.0  # times, between an error and its simulation
+REPRODUCED = 30.0  # times less error, which even one weight does not give by chance
 MANY = 4  # spans, whose errors are not all of one precision's size by chance
 ROUNDINGS = (
     *(Rounding(precision, scope) for precision in ("fp16", "bf16") for scope in Scope),
@@ -37,6 +40,7 @@ class _Trial:
     simulated: float  # of the simulation,
     left: float  # and between the two
     count: int
+    has_product: bool
 
     @property
     def cosine(self) -> float:
@@ -49,6 +53,8 @@ class _Trial:
     @property
     def is_proof(self) -> bool:
         """Rounding errors are as good as random, so only the same rounding gives an error that points the same way."""
+        if not self.has_product:  # then a few weights may decide the whole error, and point that way by chance
+            return REPRODUCED * self.left <= self.error and self.count >= FEW
         unexplained = math.sqrt(max(1 - self.cosine**2, 1e-12))
         is_significant = self.cosine * math.sqrt(self.count - 1) > SIGNIFICANT * unexplained
         return self.has_size and self.cosine >= LEAST_SHARE and is_significant and self.left < self.error
@@ -123,8 +129,9 @@ def _trials(span: Span) -> Iterator[_Trial]:
     assert span.baseline is not None
     masks, wanted = span.target in span.network.masks, working(span.wanted)
     count = np.unique((wanted - working(span.baseline))[np.isfinite(wanted) & (wanted > MASKED)][:4096]).size
+    has_product = any(node.op_type in operators.HEAVY for node in span.core)
     for rounding in ROUNDINGS:
         rounded = simulated(span, rounding)
         moved = miss(span.baseline, rounded, masks).l2 if rounded is not None else math.inf
         if AUDIBLE / SAME_SIZE < moved < math.inf:
-            yield _Trial(rounding, span.target, span.before.l2, moved, span.miss(rounded).l2, count)
+            yield _Trial(rounding, span.target, span.before.l2, moved, span.miss(rounded).l2, count, has_product)
