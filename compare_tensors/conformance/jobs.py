@@ -34,14 +34,15 @@ from compare_tensors.results.conformance import CaseResult, Conformance
 RUNTIME_OPTIONS = ("runtime", "runtime_option", "runtime_command", "runtime_timeout")
 MODEL_OPTIONS = ("inputs", "dims", "seed", "custom_ops")
 OPTIONS = (*RUNTIME_OPTIONS, *MODEL_OPTIONS, "only", "exclude", "precision", "diagnose", "repro")
-SECONDS = 30  # for a case of the suite, which are all small
+SECONDS = 10  # for a case of the suite, which are all small, on a runtime that has only its CPU to prepare
 
 Batch = Callable[[], Iterable[Case | Unchecked]]
 
 
 def conform(model: Any, options: Options) -> Conformance:
     _check(model, options)
-    seconds = options.runtime_timeout or (SECONDS if model is None else None)
+    is_quick = model is None and isinstance(options.runtime, str) and not options.runtime_option
+    seconds = options.runtime_timeout or (SECONDS if is_quick else None)
     with open_runner(replace(options, runtime_timeout=seconds)) as runner, ExitStack() as stack:
         yardstick = open_runtime(options, "reference")
         label, batches, notes = _suite(options, yardstick) if model is None else _of_model(model, options)

@@ -34,6 +34,7 @@ ROUND_A_PRODUCT = operators.named("QLinearConv QLinearMatMul DynamicQuantizeLine
 EVALUATOR_DECIDES = ("Resize",)  # it runs resize_impl
 # The specification refers to torch, which clamps each cubic tap to the border; the evaluator clamps the position.
 YARDSTICK_DECIDES = ("GridSample",)
+DIVIDE_FIRST = ("QuantizeLinear",)  # the quotient is rounded before the step, so a near tie may go either way
 POOLS = operators.named("AveragePool LpPool MaxPool")
 
 
@@ -97,8 +98,12 @@ class Oracle:
         case = self.case
         floats = {name: values for name, values in case.arguments.items() if is_float(values) and values.size}
         moves = [{name: _rounded(values, precision) for name, values in floats.items()}]
-        if case.node.op_type not in operators.STEPPED:
-            roundoff = PRECISIONS[precision].epsilon
+        roundoff = PRECISIONS[precision].epsilon
+        if case.node.op_type in DIVIDE_FIRST and case.trait is not Trait.TIES and case.stated is None:
+            dividend = {name: x for name, x in floats.items() if name == case.node.input[0]}
+            for amount in (4 * roundoff, -4 * roundoff):
+                moves.append({name: disturbed(x, amount, 0.0, 0, False) for name, x in dividend.items()})
+        elif case.node.op_type not in operators.STEPPED:
             for seed in range(DRAWS):
                 each = enumerate(floats.items())
                 moves.append({name: disturbed(x, roundoff, 0.0, seed + DRAWS * at, False) for at, (name, x) in each})
@@ -173,7 +178,7 @@ def _departure(case: Case, actual: Values, expected: Values, precision: str, nea
         if is_float(wanted) and given.dtype.kind != "O":
             wrong, excess = _float_errors(case, given.astype(np.float64), wanted.astype(np.float64), precision, others)
         else:
-            wrong = np.logical_and.reduce([given != each for each in (wanted, *others[:1])])
+            wrong = np.logical_and.reduce([given != each for each in (wanted, *others)])
             if case.node.op_type in ROUND_A_PRODUCT and given.dtype.kind != "O":
                 wrong &= np.abs(given.astype(np.float64) - wanted) > 1
             excess = np.where(wrong, 1.0, 0.0)

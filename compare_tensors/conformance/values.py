@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from compare_tensors.conformance.case import Case
 from compare_tensors.model import operators
@@ -51,10 +52,18 @@ def harder(case: Case, with_plain: bool = False) -> Iterator[Case]:
         for name, values in case.feeds.items():
             is_divisor = op_type in DIVIDERS and name == case.node.input[1]
             if _applies(trait, op_type, values.dtype) and not is_divisor:
-                fed[name] = np.asarray(_drawn(trait, random, values), values.dtype)
+                drawn = _drawn(trait, random, values)
+                fed[name] = np.asarray(np.abs(drawn) if _makes_unsigned(case) else drawn, values.dtype)
         if fed:
             name = f"{case.name}_{'random' if trait is Trait.PLAIN else trait}"
             yield replace(case, name=name, arguments=case.arguments | fed, trait=trait, plain=case)
+
+
+def _makes_unsigned(case: Case) -> bool:
+    """What a cast makes of a negative float is then undefined."""
+    if case.node.op_type == "CastLike":
+        return case.arguments[case.node.input[1]].dtype.kind == "u"
+    return case.node.op_type == "Cast" and "UINT" in onnx.TensorProto.DataType.Name(case.attributes["to"])
 
 
 def _traits(op_type: str, with_plain: bool) -> list[Trait]:

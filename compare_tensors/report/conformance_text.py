@@ -16,11 +16,21 @@ from compare_tensors.results.findings import Cause
 from compare_tensors.results.node_findings import Edited, OnePassVariance, ResizedOtherwise
 
 WIDTH = 120
-ROWS_SHOWN = {"differ": 18, "crash": 4, "unsupported": 6}
+ROWS_SHOWN = {"differ": 22, "crash": 3, "unsupported": 6}
 COMMON_OPSETS = range(13, 24)  # a fault in no other is said to be of its opset
+LABEL_WIDTH = 26
 NAMES_SHOWN = 16
 # These say where the error is or what it looks like, and not why.
-_LOOKS = (Cause.AFFINE, Cause.BORDER, Cause.QUANTIZED, Cause.SHIFTED, Cause.SLICE, Cause.UNWRITTEN)
+_LOOKS = (
+    Cause.AFFINE,
+    Cause.BORDER,
+    Cause.QUANTIZED,
+    Cause.REORDERED,
+    Cause.RESIZED,
+    Cause.SHIFTED,
+    Cause.SLICE,
+    Cause.UNWRITTEN,
+)
 _TITLES = {"differ": "Wrong", "crash": "Crashed or hung", "unsupported": "Unsupported"}
 _SYMPTOMS = {
     Symptom.SHAPE: "another shape",
@@ -86,7 +96,7 @@ def groups(cases: Iterable[CaseResult]) -> list[Group]:
     alike = defaultdict(list)
     for case in cases:
         if case.verdict != "match":
-            cause = next(filter(_is_cause, case.findings), None)
+            cause = _cause_of(case)
             alike[case.op_type, case.verdict, cause is None, _kind(case, cause)].append(case)
     found = []
     for (op_type, verdict, is_unexplained, _), members in sorted(alike.items(), key=lambda item: item[0][:3]):
@@ -94,8 +104,11 @@ def groups(cases: Iterable[CaseResult]) -> list[Group]:
     return found
 
 
-def _is_cause(finding: Finding) -> bool:
-    return finding.verified and finding.cause not in _LOOKS
+def _cause_of(case: CaseResult) -> Finding | None:
+    """Verified findings may hold only together, so one that says no more than how the error looks spoils them all."""
+    verified = [finding for finding in case.findings if finding.verified]
+    is_look = any(finding.cause in _LOOKS and not isinstance(finding, Edited) for finding in verified)
+    return verified[0] if verified and not is_look else None
 
 
 def _kind(case: CaseResult, cause: Finding | None) -> object:
@@ -107,17 +120,20 @@ def _kind(case: CaseResult, cause: Finding | None) -> object:
 
 
 def _summary(cases: Sequence[CaseResult]) -> str:
-    opsets = sorted({case.opset for case in cases})
-    is_rare = cases[0].departure is not None and not any(opset in COMMON_OPSETS for opset in opsets)
-    return _deed(cases) + (f", in opset {', '.join(map(str, opsets))}" if is_rare else "")
+    opsets = ", ".join(map(str, sorted({case.opset for case in cases})))
+    return _deed(cases) + (f", in opset {opsets}" if cases[0].departure and _is_rare(cases) else "")
+
+
+def _is_rare(cases: Sequence[CaseResult]) -> bool:
+    return not any(case.nodes or case.opset in COMMON_OPSETS for case in cases)
 
 
 def _deed(cases: Sequence[CaseResult]) -> str:
     first = cases[0]
     if first.departure is None:
         return _reason(first)
-    if cause := next(filter(_is_cause, first.findings), None):
-        return _cause(cause)
+    if cause := _cause_of(first):
+        return _in_brief(cause)
     traits = {case.values for case in cases}
     shared = [
         f"{name}={_spelled(value)}"
@@ -139,7 +155,7 @@ def _reason(case: CaseResult) -> str:
     return case.reason.replace(case.name, "").strip() or "it gives no reason"
 
 
-def _cause(finding: Finding) -> str:
+def _in_brief(finding: Finding) -> str:
     if isinstance(finding, Edited) and isinstance(finding.change, changes.IgnoreAttribute):
         return f"ignores `{finding.change.name}`"
     if isinstance(finding, Edited) and isinstance(finding.change, changes.SkipNode):
@@ -162,10 +178,12 @@ def _lines(found: Conformance, everything: bool) -> Iterator[str]:
         if chosen := [group for group in grouped if group.verdict == verdict]:
             count, operators = sum(len(group.cases) for group in chosen), {group.op_type for group in chosen}
             yield from ("", f"{title}: {counted(count, 'case')} of {counted(len(operators), 'operator')}")
-            if verdict == "unsupported" and found.model is None and not everything:
+            if everything:
+                yield from _every_case(chosen)
+            elif verdict == "unsupported" and found.model is None and len(operators) > ROWS_SHOWN[verdict]:
                 yield from _unsupported(found, operators)
             else:
-                yield from _rows(chosen, everything)
+                yield from _rows(chosen, found.model is not None)
     yield ""
     for title, entries in (("Unchecked", found.unchecked), ("Left out", found.left_out if everything else ())):
         by_reason = defaultdict(list)
@@ -198,26 +216,53 @@ def _head(found: Conformance) -> Iterator[str]:
         yield f"  {source} {found.precision}, so the cases were judged at that precision."
 
 
-def _rows(chosen: Sequence[Group], everything: bool) -> Iterator[str]:
-    """On one screen, those with a cause and those with the most cases."""
-    ranked = sorted(chosen, key=lambda group: (not group.verified, -len(group.cases)))
-    hidden = [] if everything else ranked[ROWS_SHOWN[chosen[0].verdict] :]
-    shown = [group for group in chosen if not any(group is each for each in hidden)]
-    width = max(len(shortened(group.op_type, 26)) for group in shown)
-    for group in shown:
-        start = f"  {shortened(group.op_type, 26):{width}} {len(group.cases):3}  "
-        nodes = list(dict.fromkeys(name for case in group.cases for name in case.nodes))
-        place = f"  at {listed(nodes, 1, 30)}" if nodes else ""
-        if everything:
-            yield start + group.summary + place
-            yield from (f"      {case.name}: {_detail(case)}" for case in group.cases)
-        else:
-            yield start + _clipped(group.summary, WIDTH - len(start) - len(place)) + place
-    if hidden:
-        names = sorted({group.op_type for group in hidden})
-        yield from _wrapped(
-            f"and {counted(sum(len(each.cases) for each in hidden), 'case')} of {listed(names, NAMES_SHOWN)}"
-        )
+def _every_case(chosen: Sequence[Group]) -> Iterator[str]:
+    for group in chosen:
+        yield f"  {group.op_type}: {group.summary}{_place([group])}"
+        yield from (f"    {case.name}: {_detail(case)}" for case in group.cases)
+
+
+def _rows(chosen: Sequence[Group], has_model: bool) -> Iterator[str]:
+    """A row for each operator, or for all that fail in the same way. Those that models are likeliest to meet stay."""
+    by_operator, rows = defaultdict(list), defaultdict(list)
+    for group in sorted(chosen, key=_rank):
+        by_operator[group.op_type].append(group)
+    for op_type, members in by_operator.items():
+        rows[_joined(members, is_brief=not has_model), op_type if has_model else ""] += members
+    ranked, most = list(rows.items()), ROWS_SHOWN[chosen[0].verdict]
+    shown = {_label(members): (text, members) for (text, _), members in ranked[:most]}
+    width = max(map(len, shown))
+    for label, (text, members) in sorted(shown.items()):
+        start, place = f"  {label:{width}} {sum(len(group.cases) for group in members):3}  ", _place(members)
+        yield start + _clipped(text, WIDTH - len(start) - len(place)) + place
+    if hidden := [group for _, members in ranked[most:] for group in members]:
+        names = listed(sorted({group.op_type for group in hidden}), NAMES_SHOWN)
+        yield from _wrapped(f"and {counted(sum(len(group.cases) for group in hidden), 'case')} of {names}")
+
+
+def _rank(group: Group) -> tuple[bool, bool, int]:
+    return _is_rare(group.cases), not group.verified, -len(group.cases)
+
+
+def _joined(members: Sequence[Group], is_brief: bool) -> str:
+    """Of a crash, the signal is enough for an overview."""
+    texts = [
+        each.summary.partition(":")[0] if is_brief and each.verdict == "crash" else each.summary for each in members
+    ]
+    ignored = [text.removeprefix("ignores ") for text in texts if re.fullmatch(r"ignores `\w+`", text)]
+    others = [text for text in texts if text.removeprefix("ignores ") not in ignored]
+    return "; ".join(dict.fromkeys([f"ignores {', '.join(ignored)}", *others] if ignored else others))
+
+
+def _label(members: Sequence[Group]) -> str:
+    names = sorted({shortened(group.op_type, LABEL_WIDTH) for group in members})
+    choices = (listed(names, count) for count in range(len(names), 0, -1))
+    return next((label for label in choices if len(label) <= LABEL_WIDTH), listed(names, 1))
+
+
+def _place(members: Sequence[Group]) -> str:
+    nodes = list(dict.fromkeys(name for group in members for case in group.cases for name in case.nodes))
+    return f", at {listed(nodes, 1, 30)}" if nodes else ""
 
 
 def _unsupported(found: Conformance, operators: set[str]) -> Iterator[str]:

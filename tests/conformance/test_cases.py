@@ -49,6 +49,15 @@ def test_same_padding_is_that_of_the_specification(length, kernel, stride, dilat
     assert Oracle(case, OnnxRuntime()).expected["y"].ravel().tolist() == expected
 
 
+def test_a_quotient_near_a_tie_may_round_either_way():
+    scale, node = np.float32(0.37), onnx.helper.make_node("QuantizeLinear", ["x", "scale"], ["y"])
+    x = (np.arange(200, dtype=np.float32) + 0.5) * scale
+    oracle = Oracle(standalone("c", node, {"x": x, "scale": np.array(scale)}, {"": 17}), OnnxRuntime())
+    by_reciprocal = np.rint(x * (1 / scale)).astype(np.uint8)
+    assert (by_reciprocal != oracle.expected["y"]).any() and oracle.departure({"y": by_reciprocal}, "fp32") is None
+    assert oracle.departure({"y": by_reciprocal + 1}, "fp32")
+
+
 def test_a_large_value_does_not_hide_a_small_one():
     x = np.array([80, 0, 1, 2, -1], np.float32)
     oracle = Oracle(standalone("c", onnx.helper.make_node("Exp", ["x"], ["y"]), {"x": x}, {"": 17}), OnnxRuntime())
