@@ -25,6 +25,7 @@ _HAS_SUFFIX = re.compile(r"[\d.][_fFiunUlL]|[xX]")
 class Literal:
     words: list[str]  # in row-major order
     axes: tuple[Ends, ...]
+    is_padded: bool = False  # its library is known to print trailing zeros
 
     @property
     def shape(self) -> Shape:
@@ -85,7 +86,8 @@ def _collect(group: Group, words: list[str]) -> tuple[Ends, ...]:
 def tensor_of(literal: Literal, origin: Origin, dtype: np.dtype | None = None, shape: Shape | None = None) -> Tensor:
     """`dtype` and `shape` are what the text around the values states."""
     values = _values(literal.words, dtype).reshape(literal.shape)
-    significant, decimals = printed_rounding(literal.words) if kind_of(values.dtype) in "fc" else (None, None)
+    is_inexact = kind_of(values.dtype) in "fc"
+    significant, decimals = printed_rounding(literal.words, literal.is_padded) if is_inexact else (None, None)
     origin = replace(origin, typed=dtype is not None, significant=significant, decimals=decimals)
     if digits := _few_digits(significant, decimals):
         origin = replace(origin, notes=(*origin.notes, f"printed to {digits}, so finer errors pass."))

@@ -34,7 +34,7 @@ _REWRITES = [
         (r"\b(?:np|numpy)\.(?:float|u?int|bool)\d*_?\(([^()\n]{1,40})\)|\bnp\.(True|False)_", r"\1\2"),
         (r"\b(?:vec|array)!\[", "["),
         (r"\bTensor\[(\[[\d, ]{0,200}\]) *, *(\w+)[^\]\n]{0,40}\]", r", shape=\1, dtype=\2"),  # candle's last line
-        (r"\bTensor\[(?!dims)([^\[\];]*+); *(\w+)[^\]\n]{0,40}\]", r"tensor([\1], dtype=\2)"),  # and its short form
+        (r"\bTensor\[(?!dims)([^\[\];]*+); *(\w+)[^\]\n]{0,40}\]", r"array([\1], dtype=\2)"),  # and its short form
         (r",\s*+buffer: ArrayBuffer\(\d+\)[^\]\n]{0,200}", ""),  # a browser's console
     )
 ]
@@ -216,7 +216,7 @@ def _tensor(value: Group | Numbers, origin: Origin) -> Tensor:
             dtype = None
         data = (item.value for item in value.items if item.key in _DATA_KEYS)
         value = next((each for each in data if isinstance(each, Group | Numbers)), None) or _refuse_valueless()
-    literal = literal_of(value)
+    literal = replace(literal_of(value), is_padded=is_torch)
     if isinstance(value, Group) and value.head:  # a JavaScript typed array
         dtype = _dtype(value.head.removeprefix("Big").removesuffix("Clamped"))
         origin = replace(origin, shaped=shape is not None)

@@ -32,15 +32,18 @@ def evident_rounding(text: Text, start: int, stop: int, point: bytes = b".") -> 
     return _common_length(found) if found else (None, None)
 
 
-def printed_rounding(words: list[str]) -> tuple[int | None, int | None]:
-    """As `evident_rounding`, for a library's printout, which is rounded unless all its numbers are short."""
+def printed_rounding(words: list[str], is_padded: bool = False) -> tuple[int | None, int | None]:
+    """As `evident_rounding`, for a library's printout, which is rounded unless all its numbers are short.
+
+    A library that `is_padded` prints all its digits, zeros too, so even a short number is rounded.
+    """
     sample = " ".join(words[:: max(1, len(words) // _WORDS_SAMPLED)]).encode()
     found = set(_FRACTION.findall(sample))
     if not found:
         return None, None
     decimals = [len(fraction) - int(exponent or 0) for _, fraction, exponent in found]
     significant = [len((whole + fraction).lstrip(b"0")) for whole, fraction, _ in found]
-    is_padded = any(fraction[1:].endswith(b"0") for _, fraction, _ in found)
+    is_padded = is_padded or any(fraction[1:].endswith(b"0") for _, fraction, _ in found)
     if not is_padded and max(significant) < _FEWEST_DIGITS and max(decimals) < _FEWEST_DIGITS:
         return None, None
     if all(exponent for _, _, exponent in found) or _share_of_longest(significant) > _share_of_longest(decimals):

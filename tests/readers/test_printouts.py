@@ -160,6 +160,12 @@ def test_few_decimals_are_rounding_only_where_the_errors_look_like_it(tmp_path, 
         assert verdict(wrong, path) == "differ"
 
 
+def test_torch_pads_its_numbers_and_numpy_does_not(saved):
+    values = np.float32([0.153, -0.581, 0.021])
+    assert verdict(values, saved("tensor([ 0.15, -0.58,  0.02])", "a.txt")) == "match"
+    assert verdict(values, saved("array([ 0.15, -0.58,  0.02], dtype=float32)", "b.txt")) == "differ"
+
+
 def test_too_few_digits_decide_nothing(tmp_path):
     np.savetxt(path := tmp_path / "a.txt", X * 3e-5, "%.4f")
     report = ct.compare(X * 3e-5, path)
