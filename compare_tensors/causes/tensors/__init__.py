@@ -21,6 +21,7 @@ from compare_tensors.results.tensor_findings import CoarserRun, Flipped, OtherSu
 
 __all__ = ["diagnose"]
 
+_MOST_HELD_WEIGHTS = 1 << 22  # values; a comparison of checkpoints stays under 300 MiB
 _BY_VALUE = {Cause.RESHAPED, Cause.AFFINE, Cause.ACTIVATION, Cause.PRECISION, Cause.OVERFLOW, Cause.QUANTIZED}
 
 
@@ -48,9 +49,10 @@ def _within_a_printout(result: TensorResult) -> TensorResult:
 def _diagnosed(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
     if min(pair.reference.size, pair.candidate.size) <= 1:
         return replace(result, findings=(*too_small_to_search(pair, options), *result.findings))
-    pair = both(pair, held)
     is_computed = result.noise is not None and result.noise.yardstick not in (Yardstick.COPY, Yardstick.BLOCK)
     noise = result.noise if is_computed else None
+    if is_computed or result.noise is None or pair.reference.size <= _MOST_HELD_WEIGHTS:
+        pair = both(pair, held)
     case = Case(pair, result.tolerance, options, result.stats, witnesses_of(result.stats), noise)
     with np.errstate(all="ignore"):
         findings = search(case)
