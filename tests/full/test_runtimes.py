@@ -125,6 +125,46 @@ def test_what_a_converter_lost_is_found_in_a_tflite():
     assert culprit["nodes"] == ["up"] and culprit["findings"][0]["verified"]
 
 
+def quantized_tflite(path):
+    """y = sigmoid(a - b) in int8, channels last, with its inputs nameless and in the other order."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    def made(kind, **fields):
+        record = getattr(schema, f"{kind}T")()
+        vars(record).update(fields)
+        return record
+
+    steps = {"arg0": (1 / 32, 0), "arg1": (1 / 32, 3), "difference": (1 / 16, 0), "result": (1 / 256, -128)}
+    tensors = [
+        made("Tensor", name=name, shape=[1, 6, 6, 6], type=schema.TensorType.INT8, quantization=quantization)
+        for name, (scale, zero) in steps.items()
+        for quantization in [made("QuantizationParameters", scale=[scale], zeroPoint=[zero])]
+    ]
+    codes = [schema.BuiltinOperator.SUB, schema.BuiltinOperator.LOGISTIC]
+    operators = [made("Operator", inputs=[1, 0], outputs=[2]), made("Operator", opcodeIndex=1, inputs=[2], outputs=[3])]
+    model = made(
+        "Model",
+        version=3,
+        buffers=[made("Buffer")],
+        operatorCodes=[made("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code) for code in codes],
+        subgraphs=[made("SubGraph", tensors=tensors, inputs=[0, 1], outputs=[3], operators=operators)],
+    )
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    path.write_bytes(builder.Output())
+    return path
+
+
+@pytest.mark.parametrize(("activation", "verdict"), [("Sigmoid", "match"), ("Tanh", "differ")])
+def test_quantised_and_reordered_inputs_are_mapped(activation, verdict, tmp_path):
+    kind = "float[1,6,6,6]"
+    model = parsed(f"[sub] d = Sub(a, b) [act] y = {activation}(d)", f"{kind} a, {kind} b", f"{kind} y")
+    report = ct.compare(model, quantized_tflite(tmp_path / "q.tflite"))
+    assert report.verdict == verdict, str(report)
+    assert verdict == "differ" or "b = arg0, a = arg1" in str(report)
+
+
 def test_two_converted_files_are_compared_by_their_outputs():
     x = np.random.default_rng(0).standard_normal((1, 12, 16, 3), "f4")
     assert ct.compare(FILES / "gated17.tflite", FILES / "gated18.tflite", inputs=x).verdict == "differ"
@@ -164,3 +204,8 @@ def test_a_module_is_followed_from_its_line_to_the_runtime(is_saved, tmp_path):
         report = ct.compare(Net().eval(), runtime="tract", inputs=(x,))
     (culprit,) = report.to_dict()["culprits"]
     assert culprit["op_type"] == "Celu" and Path(culprit["source"]["file"]).name == Path(__file__).name
+
+
+def test_integers_that_ncnn_only_moves_are_read_as_integers():
+    model = parsed("y = Transpose <perm = [0, 2, 1]> (x)", "int64[1,4,5] x", "int64[1,5,4] y")
+    assert ct.compare(model, runtime="ncnn", inputs=np.arange(-3, 17).reshape(1, 4, 5)).ok

@@ -81,6 +81,8 @@ def test_how_a_command_ends_tells_a_refusal_from_a_crash(tmp_path):
             ("echo no such operator; exit 3", Refused, "exit code 3: no such operator"),
             ("kill -SEGV $$", Crashed, "SIGSEGV"),
             ("exit 139", Crashed, "139"),
+            ("echo Converted; kill -SEGV $$", Crashed, "SIGSEGV$"),
+            ("echo panicked at a.rs; echo no such axis; echo aborting; kill -ABRT $$", Crashed, "no such axis$"),
             ("true", Refused, "wrote no output_0"),
             ('echo abc > "$2/output_0.bin"', Refused, "output_0.bin"),
         ):

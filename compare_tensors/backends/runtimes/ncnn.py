@@ -67,10 +67,6 @@ class Ncnn(Driver):
         assert spec is not None and spec.origin is not None
         model, log = with_fixed_inputs(job, copy=True), job.folder / "log"
         flags = [f"{key}={int(typed(self.settings[key]))}" for key in CONVERTER_SETTINGS if key in self.settings]
-        if any(values.dtype.kind != "f" for values in job.feeds.values()):  # its own random ids would be out of range
-            for at, values in enumerate(job.feeds.values()):
-                np.save(job.folder / f"in{at}.npy", values)
-            flags.append("input=" + ",".join(f"in{at}.npy" for at in range(len(job.feeds))))
         with open(log, "wb") as file:
             command = [str(Path(spec.origin).with_name("pnnx")), model.name, *flags]
             status = subprocess.call(command, cwd=job.folder, stdout=file, stderr=file)
@@ -107,10 +103,17 @@ class Ncnn(Driver):
                 status, blob = extractor.extract(name)
                 if status == 0 and not blob.empty():
                     axis = int(axes.get(name, 0 if blob.n > 1 else NO_BATCH))
-                    given[name] = restored(np.array(blob.numpy(batch_index=axis)), expected)
+                    given[name] = restored(_as_meant(np.array(blob.numpy(batch_index=axis)), expected), expected)
         if not given:
             raise Refused("")
         return given
+
+
+def _as_meant(values: np.ndarray, expected: Declared) -> np.ndarray:
+    """A blob has no type: a layer that only moves integers leaves their bits, and one that computes leaves floats."""
+    is_integer = expected.dtype is not None and expected.dtype.kind in "iu" and values.dtype == np.float32
+    with np.errstate(invalid="ignore"):
+        return values.view(np.int32) if is_integer and (values != np.rint(values)).any() else values
 
 
 def _batch_axis(values: np.ndarray) -> int:

@@ -37,6 +37,8 @@ _FATAL_ONLY = 4
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _IMAGE_RANK = 4
 
+onnxruntime.set_default_logger_severity(_FATAL_ONLY)  # some kernels warn through it, once a session
+
 
 class OnnxRuntime(Runtime):
     name = "onnxruntime"

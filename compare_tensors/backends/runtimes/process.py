@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -22,7 +23,8 @@ START = f"""import json, sys
 sys.path[:], arguments = json.loads(sys.argv.pop())
 from {child.__name__} import main
 main(*arguments)"""
-LOG_TAIL = 2000  # bytes
+LOG_TAIL = 1 << 14  # bytes
+COMPLAINT = re.compile(r"error|fail|assert|abort|invalid|corrupt|what\(\)|free\(\)|not ", re.IGNORECASE)
 
 
 class Process:
@@ -70,7 +72,7 @@ class Process:
             self.end()
             raise Crashed(ending(self._status or 0, self._log)) from None
         if isinstance(answer, RunFailure) and not str(answer):
-            raise type(answer)(last_words(self._log, 2) or "it gives no reason")
+            raise type(answer)(child.condensed(" ".join(_last_lines(self._log)[-2:])) or "it gives no reason")
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -115,12 +117,16 @@ def ending(status: int, log: Path) -> str:
     how = f"exit code {status}"
     with suppress(ValueError):
         how = signal.Signals(-status).name
-    words = last_words(log)
+    lines = _last_lines(log)
+    if panics := [at for at, line in enumerate(lines) if "panicked at" in line]:  # Rust's reason follows
+        lines = lines[: panics[0] + 2]
+    elif status < 0:  # a signal comes unannounced, perhaps after a line on something else
+        lines = [line for line in lines[-1:] if COMPLAINT.search(line)]
+    words = child.condensed("".join(lines[-1:]))
     return f"{how}: {words}" if words else how
 
 
-def last_words(log: Path, lines: int = 1) -> str:
+def _last_lines(log: Path) -> list[str]:
     with open(log, "rb") as file:
         file.seek(max(0, log.stat().st_size - LOG_TAIL))
-        text = file.read().decode(errors="replace")
-    return child.condensed(" ".join([line for line in text.splitlines() if line.strip()][-lines:]))
+        return [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]

@@ -116,10 +116,6 @@ import ncnn
 
 pnnx = os.path.join(os.path.dirname(importlib.util.find_spec("pnnx").origin), "pnnx")
 flags = [f"{key}={int(settings.pop(key))}" for key in ("fp16", "optlevel") if key in settings]
-if any(values.dtype.kind != "f" for values in feeds.values()):
-    for at, values in enumerate(feeds.values()):
-        np.save(f"in{at}.npy", values)
-    flags.append("input=" + ",".join(f"in{at}.npy" for at in range(len(feeds))))
 subprocess.run([pnnx, "model.onnx", *flags], check=True, capture_output=True)
 with open("model_ncnn.py") as file:
     axes = {blob: int(axis) for blob, axis in re.findall(r"(\\w+)\\.numpy\\((?:\\), )?batch_index=(\\d+)", file.read())}

@@ -48,7 +48,8 @@ def examined(backend: OnnxBackend, observed: Observed, options: Options, is_refe
 
 
 def precision_of(run: Run) -> str:
-    return coarsest(each.precision for each in run.trace.paired_tensors.values())
+    """A quantised model is exact node by node, but a rounding error can tip its values by whole steps."""
+    return coarsest((run.trace.network_precision, *(each.precision for each in run.trace.paired_tensors.values())))
 
 
 def rounding_limit(run: Run) -> float:

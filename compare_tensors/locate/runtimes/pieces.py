@@ -127,8 +127,13 @@ class Cutter:
     def signature(self, node: Node) -> object:
         """The same for nodes that a runtime would treat alike."""
         attributes = tuple(attribute.SerializeToString() for attribute in node.proto.attribute)
-        reads = (self.own.get(name) for name in node.reads)
-        return node.proto.domain, node.op_type, attributes, tuple(each and (each.dtype, each.shape) for each in reads)
+        return node.proto.domain, node.op_type, attributes, tuple(map(self._kind, node.reads))
+
+    def _kind(self, name: str) -> object:
+        if (weight := self.network.weights.get(name)) is not None:
+            is_setting = weight.data_type == onnx.TensorProto.INT64 and len(weight.dims) <= 1  # axes, pads, a shape
+            return weight.data_type, tuple(weight.dims), is_setting and self.network.weight(name).tobytes()
+        return (self.own[name].dtype, self.own[name].shape) if name in self.own else None
 
 
 def ranked(name: str, values: np.ndarray) -> onnx.ValueInfoProto:
