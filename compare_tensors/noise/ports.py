@@ -15,6 +15,7 @@ SINGLE_ROUNDINGS = 8  # epsilons that a few float32 kernels in a row come to; ha
 PEAK = 64  # the largest error over the typical one, where a row has an outlier
 REACH = 16  # epsilons; two tensors that are further apart are not the same one
 LEAST_REACH, MOST_REACH = 1e-3, 0.3
+SAMPLED = 1024  # values
 SHORTEST_ROW = 8  # values; the size of a shorter one is mostly chance
 QUIETEST_ROW = 0.05  # of the median row
 MOST_GAIN = 1.5  # epsilons: three constants, each rounded the same way
@@ -89,14 +90,18 @@ def is_within(found: Miss, bound: Miss) -> bool:
 def has_masks(values: np.ndarray) -> bool:
     if values.dtype.kind != "f" or not values.size or not values.min() <= MASKED:
         return False
-    return bool(MASKED_SHARE < (thinned(values.ravel(), 1024) <= MASKED).mean() < 1 - MASKED_SHARE)
+    return bool(MASKED_SHARE < (thinned(values.ravel(), SAMPLED) <= MASKED).mean() < 1 - MASKED_SHARE)
 
 
 def _row_sizes(values: np.ndarray) -> np.ndarray | float:
-    if values.dtype.kind != "f" or values.ndim < 2 or values.shape[-1] < SHORTEST_ROW or has_masks(values):
+    """Where rows are short, as those of a variance are, each value above the typical one is its own measure."""
+    if values.dtype.kind != "f" or values.ndim < 2 or not values.size or has_masks(values):
         return 1.0
-    sizes = np.sqrt(np.einsum("...i,...i", values, values))[..., None]
-    least = QUIETEST_ROW * float(np.median(sizes)) if sizes.size else 0.0
+    if values.shape[-1] < SHORTEST_ROW:
+        sizes, share = np.abs(values), 1.0
+    else:
+        sizes, share = np.sqrt(np.einsum("...i,...i", values, values))[..., None], QUIETEST_ROW
+    least = share * float(np.median(thinned(sizes.ravel(), SAMPLED)))
     return np.maximum(sizes, least) if least > 0 and math.isfinite(sizes.max()) else 1.0
 
 

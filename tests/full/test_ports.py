@@ -107,6 +107,23 @@ def test_an_unknown_fault_is_placed_and_gets_no_slip():
     assert not any("slip" in params for culprit in found for params in causes(culprit))
 
 
+def test_a_massive_first_token_does_not_vouch_for_the_others():
+    """The variances of the rows agree in L2, since that of the first is all that counts."""
+    first, second, x = nn.Linear(16, 16), nn.Linear(16, 16), torch.randn(24, 16)
+    massive = torch.zeros(24, 16)
+    massive[0] = 1e5
+
+    def net(slip):
+        def function(x):
+            y = first(x.roll(slip, 1)) + massive
+            return second(y * y.square().mean(-1, keepdim=True).rsqrt())
+
+        return function
+
+    (culprit,) = culprits(net(0), net(1), inputs=x)
+    assert culprit["nodes"] == ["roll"]
+
+
 def test_a_slip_is_found_in_bfloat16_and_in_a_dump_of_blocks_alone(tmp_path):
     model = original("llama")
     dump = ct.load(recorded(Port(model, "interleaved"), tmp_path / "port"))

@@ -5,7 +5,7 @@ A guess is right if the module, given that tensor in place of its own, goes on t
 
 import heapq
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 import torch
@@ -23,18 +23,20 @@ NEARBY = 32  # of the other side's tensors of one size, those that are considere
 MOST_ALIKE = 2  # of those, how many are tried for their likeness
 NEXT = 4  # and how many for coming next, since a gross fault leaves no likeness
 MOST_VALUES = 160  # that are guessed at
+SPARSE = 60  # values for each of the other side's tensors, from which the next of those is never near
 ALIKE = 1.0  # relative L2; unrelated tensors are 1.4 apart
 BEST_GUESSES = 6
 
 
 class Rejoining:
-    def __init__(self, pairing: Pairing, needed: Container[int]) -> None:
+    def __init__(self, pairing: Pairing, needed: Collection[int]) -> None:
         self.pairing, self.tape, self.replayer = pairing, pairing.tape, pairing.replayer
         self.needed, self.is_ordered = needed, pairing.other.is_ordered
 
     def confirmed(self, values: Sequence[int]) -> Pair | None:
         """The first of these values for which a guess holds."""
-        for value in values[:MOST_VALUES]:
+        is_sparse = len(self.needed) > SPARSE * len(self.pairing.index.entries)
+        for value in () if is_sparse else values[:MOST_VALUES]:
             for guess in self._guesses(value):
                 if self._leads_on(guess, NEAR):
                     return guess

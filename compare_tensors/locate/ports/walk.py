@@ -61,6 +61,7 @@ class Walk:
         self._needed = set(needed)
         self._rejoining = Rejoining(self.pairing, self._needed)
         self._open: dict[int, None] = {}
+        self._refuted: set[tuple[int, int]] = set()  # guesses that no cause bore out
         self._doubtful: set[int] = set()  # values that an unexplained fault may have spoilt
         self._known: dict[object, Fault] = {}  # by their sites
         self._unshared: set[object] = set()  # sites within the span of a fault, which the other side did not have
@@ -145,6 +146,7 @@ class Walk:
         site = self._site(fault.pair.value)
         if fault.explanation or site not in self._known:
             self._known[site] = fault
+        self._refuted.clear()
         self._unshared |= set(map(self._site, fault.span[:-1]))
         self._take(fault.pair)
 
@@ -181,6 +183,10 @@ class Walk:
         end = confirmed or output
         earlier = sorted(set(values) & set(self.replayer.span(end.value)[:-1])) if end else sorted(values)
         for guess in self._rejoining.likeliest(earlier) if self.diagnose else ():
+            key = guess.value, guess.partner.entry.key
+            if key in self._refuted or (confirmed and guess.partner.entry is confirmed.partner.entry):
+                continue
+            self._refuted.add(key)
             if not self.pairing.is_noise(guess) and (guessed := self._explained(guess)).explanation:
                 return guessed
         if confirmed or output is None:
