@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -137,6 +138,15 @@ def test_printouts_that_show_different_amounts(saved):
     assert verdict(longer, saved(repr(X), "b.txt")) == "match"
     head = saved(f"Float32Array(1200) [ {X[0, 0]}, {X[0, 1]}, ... 1198 more items ]", "c.txt")
     assert (verdict(X, head), verdict(X[1:], head)) == ("match", "differ")
+
+
+def test_a_models_output_against_a_printout(saved):
+    header = '<ir_version: 9, opset_import: ["": 17]> g (float[40,30] x) => (float[40,30] y)'
+    model, path = onnx.parser.parse_model(header + "{y = Tanh(x)}"), saved(str(np.tanh(X)), "a.txt")
+    assert (verdict(model, path, inputs=X), verdict(path, model, inputs=X * 2)) == ("match", "differ")
+    assert verdict(model, path, inputs=X * 1.01, max_relative_l2=0.1) == "match"
+    with pytest.raises(ct.UsageError, match="--inputs"):
+        ct.compare(model, path)
 
 
 def test_the_ends_of_an_axis_are_no_border(saved):

@@ -30,12 +30,14 @@ from compare_tensors.locate.graph import (
     whole_runs,
 )
 from compare_tensors.locate.graph.examine import Run, examine
+from compare_tensors.locate.sides import compare_sides
 from compare_tensors.match import dumps, second_model, sequences
 from compare_tensors.match.names import matches_some, selected
 from compare_tensors.model.model import load_model
 from compare_tensors.model.network import Declared, Network
 from compare_tensors.options import Options
 from compare_tensors.readers.memory import as_side
+from compare_tensors.readers.source import Partial
 from compare_tensors.results import Comparison
 
 ROLES = ("reference", "candidate")
@@ -63,9 +65,22 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
     if others and not given:
         return against(backend, [DumpBackend(labels[at], TensorSet({}), others)], options, not at)
     dump = readers.open_side(given if is_path(given) else as_side(given), dtype, shape)
+    if isinstance(dump, Partial):
+        return _at_an_output(backend, dump, at, (labels[0], labels[1]), options)
     dump = dump if options.transpose is None else dumps.transposed(dump, options.transpose)
     opened = replace(dumps.opened_dump(backend.network, dump, labels[at]), non_tensors=others)
     return against(backend, [opened], options, not at)
+
+
+def _at_an_output(
+    backend: OnnxBackend, shown: Partial, at: int, labels: tuple[str, str], options: Options
+) -> Comparison:
+    """A printout with `...` is too little to replay a node on, so it is compared as with any other tensor."""
+    given = _given(backend.network, options)
+    if len(given) != 1 or not backend.network.inputs.keys() <= given[0].keys():
+        raise UsageError(f"{labels[at]}: a printout holds no inputs; give the one set that it came from with --inputs")
+    outputs = as_side(backend.untouched(given[0], None))
+    return compare_sides(outputs, shown, labels, options) if at else compare_sides(shown, outputs, labels, options)
 
 
 def _two_dumps(reference: Any, candidate: Any, labels: tuple[str, str], options: Options) -> Comparison:
