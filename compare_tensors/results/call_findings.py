@@ -94,14 +94,6 @@ class LostCalls(Finding):
 
 
 @dataclass(frozen=True)
-class MaskedRows(Finding):
-    """Where a query may see no key, the export gives NaN or else the mean of the values; torch gives zeros."""
-
-    cause = Cause.OPERATOR
-    is_nan: bool
-
-
-@dataclass(frozen=True)
 class Parted(Finding):
     """The first token at which a decoder's logits differ from its export's."""
 

@@ -22,7 +22,6 @@ from compare_tensors.results.call_findings import (
     ExportedInTraining,
     LostArgument,
     LostCalls,
-    MaskedRows,
     OtherCheckpoint,
     Rerun,
     StepFromSizes,
@@ -44,7 +43,6 @@ class Reruns:
 
     def cause(self, nodes: Sequence[Node], likeliest: Call, thorough: bool) -> Found:
         found = self.other_weights(nodes) or self.other_folded_weights(nodes) or self.in_training(nodes)
-        found = found or self.masked_rows()
         return found or (self.lost_argument(likeliest) or self.lost_calls() if thorough else None)
 
     def lost_argument(self, likeliest: Call) -> Found:
@@ -78,16 +76,6 @@ class Reruns:
             if self.trial.traced.trace.varies(earlier) and not value.is_from("upsample_")
         )
         return itertools.islice(fitting, MOST_RERUNS)
-
-    def masked_rows(self) -> Found:
-        """torch's attention gives zeros where a query may see no key; a plain softmax does not."""
-        for value in self.span:
-            if value.call and not value.place and (masked := _fully_masked(value.call)):
-                for is_nan in (False, True):
-                    filled = torch.where(masked[0], torch.nan if is_nan else masked[1], value.tensor)
-                    if proof := self._proof({value: filled}):
-                        return value.call, MaskedRows(is_nan, proof=proof)
-        return None
 
     def in_training(self, nodes: Sequence[Node]) -> Found:
         if not any(each.name == "training_mode" and each.i for node in nodes for each in node.proto.attribute):
@@ -154,20 +142,6 @@ class Reruns:
         own, result = as_onnx_array(self.target.tensor), as_onnx_array(fresh[self.target])
         before, after = miss(self.exported, own), miss(self.exported, result)
         return _verified(self.exported, before, after) if same_values(result, self.exported) else None
-
-
-def _fully_masked(call: Call) -> tuple[torch.Tensor, torch.Tensor | float] | None:
-    """Those rows of the call's result, and what they would hold with every key weighted alike."""
-    if call.name != "_safe_softmax" and "scaled_dot_product" not in call.name:
-        return None
-    given = call.arguments()
-    mask = given.get("self", given.get("attn_mask", given.get("attn_bias")))
-    if mask is None or not (rows := mask.isneginf().all(-1, keepdim=True)).any():
-        return None
-    if "value" not in given:
-        return rows, 1 / mask.shape[-1]
-    groups = given["query"].shape[-3] // given["value"].shape[-3]
-    return rows, given["value"].mean(-2, keepdim=True).repeat_interleave(groups, -3)
 
 
 def _verified(wanted: np.ndarray, before: Miss, after: Miss) -> Rerun | None:

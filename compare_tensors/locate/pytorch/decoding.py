@@ -19,14 +19,16 @@ from compare_tensors.causes.calls import traps
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor, Pair
 from compare_tensors.core.wording import counted
-from compare_tensors.locate.graph import jobs, repro
+from compare_tensors.locate.graph import jobs, masking, repro
 from compare_tensors.locate.pytorch.verify import verify
 from compare_tensors.model.precision import model_precision
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, TensorResult, Unchecked
-from compare_tensors.results.call_findings import MaskedRows, Parted
+from compare_tensors.results.call_findings import Parted
+from compare_tensors.results.changes import UseFormula
 from compare_tensors.results.graph import Culprit
+from compare_tensors.results.node_findings import Edited
 
 MOST_STEPS = 4096
 
@@ -213,7 +215,9 @@ def _with_turns(comparison: Comparison, turns: Sequence[_Turn], steps: int, padd
 
 def _is_only_in_padding(culprit: Culprit) -> bool:
     """Rows that are fully masked are those of the padding. A NaN there spreads, and any other value does not."""
-    return any(isinstance(finding, MaskedRows) and not finding.is_nan for finding in culprit.findings)
+    changes = (each.change for each in culprit.findings if isinstance(each, Edited))
+    is_named = any(isinstance(change, UseFormula) and change.formula in masking.FINITE_ROWS for change in changes)
+    return is_named and culprit.replay is not None and culprit.replay.severity < np.inf
 
 
 def _as_in_decoder(culprit: Culprit) -> Culprit:

@@ -67,15 +67,6 @@ def _lost_calls(finding: found.LostCalls) -> Worded:
 
 
 @worded.register
-def _masked_rows(finding: found.MaskedRows) -> Worded:
-    exported = "NaN" if finding.is_nan else "the mean of the values"
-    summary = (
-        f"in rows that are fully masked, as those of left padding are, torch gives zeros and the export {exported}"
-    )
-    return _said(finding, summary, exported=exported)
-
-
-@worded.register
 def _parted(finding: found.Parted) -> Worded:
     when = (f"step {finding.step}" if finding.step else "the prefill") + " of a left-padded batch" * finding.is_padded
     where = f"position {finding.position} of row {finding.row} (token {finding.token})"
