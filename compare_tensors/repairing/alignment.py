@@ -42,7 +42,9 @@ class Alignment:
         self._precision: dict[str, str] = {}  # the coarsest since those
         self._by_name = {node.name: node for node in self._ours.nodes}
         self._sample = cache(lambda name: _sample(reference.value(name)))
-        self._outputs = {self._computed(ends[name]): name for name in self._ours.outputs if name in ends}
+        self._outputs = {
+            _computed(candidate, ends[name]): _computed(reference, name) for name in self._ours.outputs if name in ends
+        }
         for name in self._ours.inputs:
             if name in ends and is_array(value := candidate.value(ends[name])):
                 self._values[ends[name]] = value
@@ -192,15 +194,6 @@ class Alignment:
         grid = forms.grid_of(self._theirs, quantizer) if quantizer else None
         return grid.dequantized(grid.quantized(values)) if grid else values
 
-    def _computed(self, name: str) -> str:
-        """The tensor of the candidate that this one is converted from."""
-        while (node := self._theirs.producer.get(name)) and forms.is_conversion(self._theirs, node):
-            is_number = node.op_type != "Cast" or is_float(self._candidate.value(node.reads[0]))
-            if not ((is_number and is_float(self._candidate.value(name))) or node.op_type == "QuantizeLinear"):
-                break
-            name = node.reads[0]
-        return name
-
     def _arguments(self, node: Node) -> list[Value]:
         return [self._values[name] if name in self._values else self._candidate.value(name) for name in node.reads]
 
@@ -209,6 +202,17 @@ class Alignment:
 
     def _is_float(self, name: str) -> bool:
         return kind_of(self._reference.kinds[name][0]) == "f"
+
+
+def _computed(kept: KeptRun, name: str) -> str:
+    """The tensor that this float one is converted from."""
+    if not is_float(kept.value(name)):
+        return name
+    while (node := kept.network.producer.get(name)) and forms.is_conversion(kept.network, node):
+        if node.op_type == "Cast" and not is_float(kept.value(node.reads[0])):
+            break
+        name = node.reads[0]
+    return name
 
 
 def _sample(values: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ MODELS = {"MiniLM": minilm, "ResNet-50": resnet, "SmolLM2": smollm2}
 BUDGETS = {
     "MiniLM": {"fp16": 0.001, "int8": 0.1, "4 bits": 0.1},
     "ResNet-50": {"fp16": 0.0005, "int8": 0.02, "4 bits": 0.1},
-    "SmolLM2": {"fp16": 0.01, "int8": 0.2, "4 bits": 0.2},
+    "SmolLM2": {"fp16": 0.01, "int8": 0.2, "4 bits": 0.1},
 }
 
 

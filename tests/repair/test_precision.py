@@ -209,3 +209,10 @@ def test_a_fault_in_a_quantised_model_is_corrected_and_the_node_stays_quantised(
     budget = 1.1 * error(output(model, inputs), output(lossy, inputs))
     result = ct.repair(model, faulty, inputs=inputs, max_relative_l2=budget)
     assert result.nodes == ("leak",) and operators(result.model) == operators(lossy)
+
+
+def test_an_output_that_is_a_copy_of_an_inner_tensor_does_not_end_the_pairing():
+    net = Builder(x=normal(4, 64))
+    inner = net.Tanh("inner", "x")
+    model = net.model(net.MatMul("dense", net.Sin("wave", inner), net.normal(64, 8)), net.Identity("copy", inner))
+    assert ct.repair(model, renamed(four_bits(model)), inputs=net.inputs, max_relative_l2=1e-5).nodes == ("dense",)
