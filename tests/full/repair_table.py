@@ -72,7 +72,7 @@ def row(name, kind, report):
         f"{count} {op_type}"
         for op_type, count in Counter(each["op_type"] for each in report["restored"]).most_common(4)
     )
-    shares = (f"{100 * cost[key] / whole[key]:.2g}%" for key in ("bytes", "multiplications"))
+    shares = (f"{round(100 * cost[key] / whole[key], 3):.2g}%" for key in ("bytes", "multiplications"))
     cells = name, kind, BUDGETS[name][kind], before, after, f"{cost['nodes']} of {whole['nodes']}", *shares, kinds
     return f"| {' | '.join(map(str, cells))} |"
 
