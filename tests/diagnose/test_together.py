@@ -113,3 +113,10 @@ def test_a_blur_of_even_width_is_no_shift():
     x = normalised(PHOTO)
     blurred = (x + np.pad(x, [(0, 0)] * 3 + [(1, 0)])[..., :-1]) / 2
     assert "shifted" not in [finding.cause for finding in diagnosed(x, blurred).findings]
+
+
+def test_an_infinity_that_was_clamped_to_float32_is_no_fp16_overflow():
+    clamped = put(MAPS, np.s_[..., 3], np.finfo("f4").min)
+    assert "overflow" not in causes(diagnosed(put(MAPS, np.s_[..., 3], -np.inf), clamped))
+    with np.errstate(over="ignore"):
+        assert "overflow" in causes(diagnosed(clamped, clamped.astype("f2")))

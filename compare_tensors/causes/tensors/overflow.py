@@ -16,6 +16,9 @@ from compare_tensors.core.stats.arithmetic import working_dtype
 from compare_tensors.noise.formats import FORMATS
 from compare_tensors.results.tensor_findings import Overflowed, OverflowKind, Role, opposite
 
+_NEARLY = 0.999  # of a limit
+_BEYOND = 1.08  # times a limit; up to half of fp8's last step, a value still rounds down to it
+
 
 @dataclass(frozen=True)
 class _Range:
@@ -30,7 +33,7 @@ class _Range:
             span = self.high - self.low + 1
             return ((true < self.low) | (true > self.high)) & (np.abs((true - self.low) % span + self.low - stored) < 1)
         # Drift can take a value at the very limit either way.
-        beyond = (true < self.low * 0.999) | (true > self.high * 0.999)
+        beyond = (true < self.low * _NEARLY) | (true > self.high * _NEARLY)
         if how == "saturates":
             return beyond & (stored == np.where(true > 0, self.high, self.low))
         return beyond & np.isfinite(true) & (np.isnan(stored) | (stored == np.copysign(np.inf, true)))
@@ -63,7 +66,7 @@ def overflow(case: Case) -> Iterator[Proposal]:
         for limits in _RANGES:
             if limits.low <= lowest <= highest <= limits.high or not limits.low <= least <= most <= limits.high:
                 continue
-            outside = np.isfinite(true) & ((true > limits.high * 1.08) | (true < limits.low * 1.08))
+            outside = np.isfinite(true) & ((true > limits.high * _BEYOND) | (true < limits.low * _BEYOND))
             kinds: tuple[OverflowKind, ...] = "saturates", "wraps" if limits.integral else "non-finite"
             for how in kinds:
                 found = limits.overflowed(how, true, stored)
@@ -81,7 +84,9 @@ def _telling(limits: _Range, how: OverflowKind, true: np.ndarray, stored: np.nda
         return True
     # A stray infinity at the largest value would fit some small type or other; fp8 must show in the rest too.
     form = FORMATS[limits.name]
-    return form.precision != "fp8" or bool(form.holds(stored).all())
+    # So must any type, if the other side holds float32's limit: a runtime may have clamped an infinity to that.
+    is_clamped = (np.abs(true[np.isinf(stored)]) == np.finfo(np.float32).max).all() and np.isinf(stored).any()
+    return not (form.precision == "fp8" or is_clamped) or bool(form.holds(stored).all())
 
 
 def _step(case: Case, role: Role, limits: _Range, how: OverflowKind) -> Proposal:
