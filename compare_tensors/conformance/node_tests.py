@@ -21,6 +21,12 @@ from compare_tensors.model.model import Model
 from compare_tensors.results import Unchecked
 
 NOT_PORTABLE = "it takes or gives a sequence, an optional or a type that numpy lacks"
+DISPUTED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "its divisor counts where a window overhangs the end, which onnxruntime and three other runtimes leave out"
+    ),
+    "test_roialign_mode_max": "its outputs are those of onnxruntime, which warns that they are incorrect",
+}
 
 
 def by_operator(op_types: Collection[str]) -> dict[str, list[Case | Unchecked]]:
@@ -34,6 +40,8 @@ def by_operator(op_types: Collection[str]) -> dict[str, list[Case | Unchecked]]:
 
 
 def _case(test: Any) -> Case | Unchecked:
+    if test.name in DISPUTED:
+        return Unchecked(test.name, DISPUTED[test.name])
     graph, (inputs, outputs) = test.model.graph, test.data_sets[0]
     arguments = {value.name: _array(each) for value, each in zip(graph.input, inputs, strict=True)}
     stated = {value.name: _array(each) for value, each in zip(graph.output, outputs, strict=True)}

@@ -74,7 +74,8 @@ class Oracle:
     @cached_property
     def authority(self) -> Authority | None:
         """One that gives the expected outputs, and so can say what other inputs or attributes would give."""
-        for authority in (self.yardstick, self.evaluator):
+        is_evaluator_first = self.case.node.op_type in EVALUATOR_DECIDES
+        for authority in (self.evaluator, self.yardstick) if is_evaluator_first else (self.yardstick, self.evaluator):
             outputs = authority.run(self.case)
             if outputs is not None and self.departure(outputs, "fp32", self.evaluator) is None:
                 return authority

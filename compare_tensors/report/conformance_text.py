@@ -14,23 +14,15 @@ from compare_tensors.results import Finding, changes
 from compare_tensors.results.conformance import CaseResult, Conformance, Departure, Symptom, Trait
 from compare_tensors.results.findings import Cause
 from compare_tensors.results.node_findings import Edited, OnePassVariance, ResizedOtherwise
+from compare_tensors.results.tensor_findings import TensorFinding
 
 WIDTH = 120
 ROWS_SHOWN = {"differ": 22, "crash": 3, "unsupported": 6}
 COMMON_OPSETS = range(13, 24)  # a fault in no other is said to be of its opset
 LABEL_WIDTH = 26
 NAMES_SHOWN = 16
-# These say where the error is or what it looks like, and not why.
-_LOOKS = (
-    Cause.AFFINE,
-    Cause.BORDER,
-    Cause.QUANTIZED,
-    Cause.REORDERED,
-    Cause.RESIZED,
-    Cause.SHIFTED,
-    Cause.SLICE,
-    Cause.UNWRITTEN,
-)
+# Other findings on an output alone say where the error is or what it looks like, and not why.
+_TELLING = (Cause.AXIS_ORDER, Cause.PRECISION, Cause.RESHAPED, Cause.ROUNDING, Cause.WRONG_DTYPE)
 _TITLES = {"differ": "Wrong", "crash": "Crashed or hung", "unsupported": "Unsupported"}
 _SYMPTOMS = {
     Symptom.SHAPE: "another shape",
@@ -105,10 +97,11 @@ def groups(cases: Iterable[CaseResult]) -> list[Group]:
 
 
 def _cause_of(case: CaseResult) -> Finding | None:
-    """Verified findings may hold only together, so one that says no more than how the error looks spoils them all."""
+    """Findings on the output alone may hold only together, so one that is a mere look spoils the others."""
     verified = [finding for finding in case.findings if finding.verified]
-    is_look = any(finding.cause in _LOOKS and not isinstance(finding, Edited) for finding in verified)
-    return verified[0] if verified and not is_look else None
+    if verified and isinstance(verified[0], TensorFinding) and any(each.cause not in _TELLING for each in verified):
+        return None
+    return next(iter(verified), None)
 
 
 def _kind(case: CaseResult, cause: Finding | None) -> object:
@@ -224,7 +217,8 @@ def _every_case(chosen: Sequence[Group]) -> Iterator[str]:
 
 def _rows(chosen: Sequence[Group], has_model: bool) -> Iterator[str]:
     """A row for each operator, or for all that fail in the same way. Those that models are likeliest to meet stay."""
-    by_operator, rows = defaultdict(list), defaultdict(list)
+    by_operator = defaultdict(list)
+    rows: dict[tuple[str, str], list[Group]] = defaultdict(list)
     for group in sorted(chosen, key=_rank):
         by_operator[group.op_type].append(group)
     for op_type, members in by_operator.items():

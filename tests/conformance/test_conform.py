@@ -135,7 +135,9 @@ def test_a_model_is_tried_on_values_that_its_inputs_do_not_reach(conform):
         mean = x.mean(-1, keepdims=True)
         return scale * (x - mean) / np.sqrt((x * x).mean(-1, keepdims=True) - mean * mean + np.float32(1e-5))
 
-    (case,) = failures(conform(replacing("LayerNormalization", one_pass), parsed("y = LayerNormalization(x, ones)")))
+    said = conform(replacing("LayerNormalization", one_pass), parsed("y = LayerNormalization(x, ones)"))
+    (case,) = failures(said)
+    assert "loses the variance" in said["text"]
     assert case["values"] == "offset" and case["findings"][0]["params"]["mechanism"] == "one-pass variance"
 
 
