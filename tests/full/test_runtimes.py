@@ -162,7 +162,7 @@ def test_quantised_and_reordered_inputs_are_mapped(activation, verdict, tmp_path
     model = parsed(f"[sub] d = Sub(a, b) [act] y = {activation}(d)", f"{kind} a, {kind} b", f"{kind} y")
     report = ct.compare(model, quantized_tflite(tmp_path / "q.tflite"))
     assert report.verdict == verdict, str(report)
-    assert verdict == "differ" or "b = arg0, a = arg1" in str(report)
+    assert "b = arg0, a = arg1" in str(report) and not report.to_dict()["findings"]
 
 
 def test_two_converted_files_are_compared_by_their_outputs():

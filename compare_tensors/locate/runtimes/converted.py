@@ -101,7 +101,7 @@ def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options:
     run = examined_as(keys)
     if misnamed := run.trace.other_side.refused & {key for key in inner if keys[key] == key}:
         run = examined_as(keys | {key: _unnamed(key, at) for at, key in enumerate(inner) if key in misnamed})
-    run.findings += [OnlyTogether(runner.name, ())] if hides_fault(run, outputs.values) else []
+    run.findings += [OnlyTogether(runner.name, ())] if hides_fault(run, outputs.values, stored(ended.values)) else []
     judge_untouched(run, outputs.values)
     _account_for_ends(run, converted, fed, outputs)
     return run

@@ -15,7 +15,7 @@ from compare_tensors.core.wording import bracketed, listed, printable
 from compare_tensors.model.network import Declared
 from compare_tensors.noise.distance import miss
 
-MOST_WAYS = 8  # of feeding it, each of which costs a run
+MOST_WAYS = 12  # of feeding it, each of which costs a run
 MOST_PERMUTED = 4  # inputs
 Axes = tuple[int, ...]
 
@@ -55,15 +55,16 @@ def ways_to_feed(
         raise UsageError(f"{label} has more inputs than the model: {listed(list(map(printable, declared)))}")
 
     def ways() -> Iterator[Mapped]:
-        for order in permutations(names, len(keys)) if len(names) <= MOST_PERMUTED else [names[: len(keys)]]:
+        """A converter treats all images alike, so where several layouts fit, all inputs take the same."""
+        orders = list(permutations(names, len(keys))) if len(names) <= MOST_PERMUTED else [tuple(names[: len(keys)])]
+        for prefers_turned, order in product((turns_images, not turns_images), orders):
             paired = pairs | dict(zip(order, keys, strict=True))
-            choices = [_layouts(inputs[name], declared[key], turns_images) for name, key in paired.items()]
-            for chosen in product(*choices):
-                fed = {
-                    key: restored(values, declared[key])
-                    for key, (_, values) in zip(paired.values(), chosen, strict=True)
-                }
-                turned = [name for name, (is_turned, _) in zip(paired, chosen, strict=True) if is_turned]
+            choices = {name: _layouts(inputs[name], declared[key], turns_images) for name, key in paired.items()}
+            has_choice = any(len(each) > 1 for each in choices.values())
+            if all(choices.values()) and (has_choice or prefers_turned == turns_images):
+                chosen = {name: each[min(prefers_turned, len(each) - 1)] for name, each in choices.items()}
+                fed = {key: restored(chosen[name][1], declared[key]) for name, key in paired.items()}
+                turned = [name for name in paired if chosen[name][0]]
                 yield Mapped({key: fed[key] for key in declared}, paired, turned, len(names) > 1 and bool(keys))
 
     if found := list(islice(ways(), MOST_WAYS)):

@@ -77,17 +77,14 @@ def judge_untouched(run: Run, outputs: Values) -> None:
             run.tensors[name] = result.passed() if is_excused and not trace.options.tolerance_stated else result
 
 
-def hides_fault(run: Run, outputs: Values) -> bool:
+def hides_fault(run: Run, outputs: Values, while_exposed: Mapping[str, Tensor]) -> bool:
     """Whether the untouched run has an error that the exposed one does not account for."""
     trace, limit = run.trace, rounding_limit(run)
     for name, theirs in outputs.items():
         ours: Value = trace.outputs.get(name)
-        paired = trace.paired_tensors.get(name)
         if not (is_array(ours) and is_array(theirs)) or name in run.unchecked or not selected(name, trace.options):
             continue
-        if paired is None:
-            return True
-        exposed = paired.tensor.array()
+        exposed = while_exposed[name].array() if name in while_exposed else ours
         rounding = 0.0 if run.faults else PARTED * miss(exposed, ours).l2
         if miss(theirs, ours).l2 > limit and miss(theirs, exposed).l2 >= max(limit, rounding):
             return True

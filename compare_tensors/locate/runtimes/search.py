@@ -48,7 +48,7 @@ def search(cutter: Cutter, options: Options) -> Outcome:
     remarks = runner.remarks
     exposed = _exposed(cutter)
     run = _Narrowing(cutter, exposed or stored(outputs), exposed, options).settled()
-    if exposed and hides_fault(run, outputs):
+    if exposed and hides_fault(run, outputs, exposed):
         narrow = run.trace.other_side.narrow  # which few tensors would not show again
         at_precision = replace(options, precision=narrow.precision) if narrow else options
         untouched = _Narrowing(cutter, stored(outputs), {}, at_precision).settled()
