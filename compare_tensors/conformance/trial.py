@@ -13,17 +13,18 @@ from compare_tensors.backends.runtimes.driver import Crashed, Refused, RunFailur
 from compare_tensors.backends.runtimes.runner import Runner
 from compare_tensors.conformance import hard_cases
 from compare_tensors.conformance.oracle import Oracle
+from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.runtimes.observed import Observed, examined, stored
 from compare_tensors.model import operators
 from compare_tensors.model.model import Model
 from compare_tensors.model.network import Network
-from compare_tensors.noise.distance import miss
-from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.noise.distance import coarsest, miss
 from compare_tensors.options import Options
 from compare_tensors.results import Finding
 from compare_tensors.results.changes import IgnoreAttribute
 from compare_tensors.results.conformance import CaseResult, CaseVerdict, Departure
 from compare_tensors.results.node_findings import Edited, Replayed
+from compare_tensors.results.run_findings import NarrowArithmetic
 
 PROBES = ("hard_conv_wide", "hard_gemm", "hard_matmul", "hard_add")  # whose error tells the runtime's precision
 
@@ -45,16 +46,17 @@ def verdict_of(failure: RunFailure) -> CaseVerdict:
 
 
 def precision_of(runner: Runner, yardstick: Runtime) -> str:
-    """What the errors of a few plain sums and products amount to. A larger error is a fault, and says nothing."""
-    errors = [0.0]
+    """The coarsest whose rounding gives the errors of a plain sum or product. An error of that size proves nothing."""
+    found = []
     probes = (case for op_type in ("Conv", "Gemm", "MatMul", "Add") for case in hard_cases.cases(op_type))
     for case in (case for case in probes if case.name in PROBES):
-        expected = Oracle(case, yardstick).expected
+        oracle = Oracle(case, yardstick)
         with suppress(RunFailure):
-            actual = outputs_of(runner, case.model(expected), case.feeds, expected)
-            errors += [miss(actual[name], values).l2 for name, values in expected.items()]
-    largest = max(error for error in errors if error <= PRECISIONS["bf16"].kernel)
-    return next(name for name in ("fp32", "fp16", "bf16") if largest <= PRECISIONS[name].kernel)
+            actual = outputs_of(runner, case.model(oracle.expected), case.feeds, oracle.expected)
+            if oracle.departure(actual, "fp32") is not None:
+                findings = _examined(oracle, actual, Options(diagnose=False)).findings
+                found += [each.precision for each in findings if isinstance(each, NarrowArithmetic) and each.verified]
+    return coarsest(found)
 
 
 def tried(oracle: Oracle, runner: Runner, precision: str, diagnose: bool) -> tuple[CaseResult, Values]:
@@ -96,14 +98,17 @@ def _ignored(oracle: Oracle, runner: Runner, actual: Values, departure: Departur
 
 
 def _causes(oracle: Oracle, actual: Values, precision: str) -> list[Finding]:
-    """The search that any culprit gets, on a runtime that has this case right."""
+    run = _examined(oracle, actual, Options(precision=None if precision == "fp32" else precision))
+    return [finding for fault in run.faults[:1] for finding in fault.findings]
+
+
+def _examined(oracle: Oracle, actual: Values, options: Options) -> Run:
+    """As any dump is, by a runtime that has this case right."""
     case = oracle.case
     assert oracle.authority is not None
     network = Network(Model(case.model(oracle.expected), case.name))
     observed = Observed("the runtime", network, stored(case.feeds | actual))
-    options = Options(precision=None if precision == "fp32" else precision)
-    run = examined(OnnxBackend(network, oracle.authority.runtime), observed, options)
-    return [finding for fault in run.faults[:1] for finding in fault.findings]
+    return examined(OnnxBackend(network, oracle.authority.runtime), observed, options)
 
 
 def _is_identical(ours: Values, theirs: Values) -> bool:

@@ -205,7 +205,7 @@ def _head(found: Conformance) -> Iterator[str]:
     tally += [f"{len(found.left_out):,} more left out"] if found.left_out else []
     yield f"  {counted(len({case.op_type for case in found.cases}), 'operator')}: {', '.join(tally) or 'no case'}."
     if found.precision != "fp32":
-        source = "The errors of its sums and products are those of" if found.is_precision_found else "It is said to use"
+        source = "Its sums or products are rounded to" if found.is_precision_found else "It is said to use"
         yield f"  {source} {found.precision}, so the cases were judged at that precision."
 
 

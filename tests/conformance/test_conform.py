@@ -124,6 +124,14 @@ def test_a_narrow_runtime_is_judged_at_its_precision(conform):
     assert failures(conform(in_bf16(sound), only="Tan", precision="fp32", diagnose=False))
 
 
+def test_a_slight_fault_is_not_taken_for_a_precision(conform):
+    said = conform(
+        replacing("MatMul", lambda a, b: np.asarray(a @ b * 1.005)),
+        parsed("y = MatMul(x, w)", "float[1,8,64] x, float[64,64] w"),
+    )
+    assert said["precision"] == "fp32" and said["verdict"] == "differ"
+
+
 def test_a_model_is_asked_only_about_its_own_attributes(conform):
     assert conform(slipping, parsed("t = Celu(x) y = Neg(t)"))["verdict"] == "match"
     said = conform(slipping, parsed("[a] s = Celu <alpha = 2.0> (x) [b] t = Celu <alpha = 2.0> (s) y = Celu(t)"))
