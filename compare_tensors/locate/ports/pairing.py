@@ -50,7 +50,8 @@ class Pairing:
         return Pair(value, partner, theirs, row_miss(ours, theirs), self.rounding.is_gain(ours, theirs))
 
     def find(self, value: int, ours: np.ndarray, changes: Sequence[Change] = ()) -> Pair | None:
-        if has_masks(ours):
+        is_statistic = ours.shape[-1:] == (1,)  # in half precision, a row's variance hardly shows a fault in it
+        if has_masks(ours) or (is_statistic and self.rounding.is_coarse):
             return None
         free = [each for each in self.index.near(ours, self.reach) if each.entry.key not in self.used]
         for partners in (free[:FULL_CHECKS], self._fused(value, ours)):
@@ -90,6 +91,8 @@ class Pairing:
             is_matrix = not about.varies and about.step is None and tensor.ndim > 1  # its input's shaking serves
             if is_copy or is_matrix or not tensor.is_floating_point():
                 return tensor
+            if not about.varies and self._is_wide_table(value):
+                return conformed(Rounding("fp32").shaken(as_numbers(tensor), value), about)
             text = partner.entry.grain if partner else grain if value in changed else 0.0
             return conformed(self.rounding.shaken(as_numbers(tensor), value, text), about)
 
@@ -110,6 +113,12 @@ class Pairing:
         arrays = (self.replayer.array(value) for value in later)
         partners = ((values, ranked(values, [pair.partner.entry])[0]) for values in arrays)
         return any(row_miss(values, partner.read(values.shape)).l2 < pair.miss.l2 for values, partner in partners)
+
+    def _is_wide_table(self, value: int) -> bool:
+        """Even a port in half precision works out its rotary angles in float32, and rounds only the result."""
+        about = self.tape[value]
+        is_result = any(self.tape[each].varies for step in about.readers for each in step.outputs)
+        return about.step is not None and about.dtype.itemsize >= 4 and not is_result
 
     def _fused(self, value: int, ours: np.ndarray) -> Iterator[Partner]:
         """A tape has the parts of a fused projection among its tensors already."""
