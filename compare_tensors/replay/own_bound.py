@@ -8,6 +8,7 @@ from compare_tensors.backends.runtime import is_float
 from compare_tensors.core.grid import thinned
 from compare_tensors.model import operators
 from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon, size
+from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay import quantized
 from compare_tensors.replay.trace import PairedTensor, Trace
 from compare_tensors.results.run_findings import Scope
@@ -17,8 +18,11 @@ NOISE_PEAK = 4  # times the RMS that rounding is allowed, which no single value 
 WRONG = 0.01  # of a value's own size
 FEWEST_WRONG = 4  # values
 SAMPLED = 4099  # values
-PRODUCTS = operators.named("Conv ConvTranspose Einsum Gemm MatMul")
-LINEAR = PRODUCTS | operators.MOVERS | operators.named("Add Mul Relu")
+# Every runtime gives each result of these to within its own rounding, or that of the terms of its sum.
+ACCURATE = operators.MOVERS | operators.named(
+    "Abs Add Conv ConvTranspose Div Einsum Exp Gemm LeakyRelu MatMul Mul Neg Reciprocal ReduceMean ReduceSum Relu "
+    "Sqrt Sub"
+)
 
 
 def held(trace: Trace, paired_tensor: PairedTensor, ours: np.ndarray, theirs: np.ndarray) -> PairedTensor:
@@ -63,13 +67,15 @@ def _in_half(trace: Trace, paired_tensor: PairedTensor) -> float | None:
 def _among_small_values(
     trace: Trace, paired_tensor: PairedTensor, ours: np.ndarray, theirs: np.ndarray
 ) -> float | None:
-    """Beside large values, small ones look like zeros to the default rule, but not to a product's bound."""
-    if trace.network.producer[paired_tensor.name].op_type not in PRODUCTS or ours.dtype.kind != "f":
+    """Beside large values, small ones look like zeros to the default rule, but not to their own bound."""
+    if trace.network.producer[paired_tensor.name].op_type not in ACCURATE or ours.dtype.kind != "f":
+        return None
+    if paired_tensor.name in trace.network.masks and (ours <= MASKED).any():
         return None
     if _wrong(thinned(ours.ravel(), SAMPLED), thinned(theirs.ravel(), SAMPLED)).sum() < FEWEST_WRONG:
         return None
     span = trace.replayable(paired_tensor.name)
-    if span.baseline is None or any(node.op_type not in LINEAR for node in span.core):
+    if span.baseline is None or any(node.op_type not in ACCURATE for node in span.core):
         return None
     wrong = span.bound().outside(theirs) & _wrong(ours, theirs)
     return float(np.median(np.abs(theirs - ours)[wrong])) / NOISE_PEAK**2 if wrong.sum() >= FEWEST_WRONG else None

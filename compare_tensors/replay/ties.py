@@ -8,9 +8,14 @@ from compare_tensors.core.wording import printable
 from compare_tensors.model.network import Node
 
 CHOOSERS = ("ArgMax", "ArgMin", "TopK", "Hardmax", "MaxPool")
-# The specification says which of equal values these take. It does for TopK too, but torch and others promise nothing.
-SPECIFIED = ("ArgMax", "ArgMin", "Hardmax")
 RANKERS = ("ArgMax", "ArgMin", "TopK")
+
+
+def is_specified(node: Node, attributes: Mapping[str, int], is_torch: bool) -> bool:
+    """Whether the specification says which of equal values it takes. torch's own topk promises nothing."""
+    if node.op_type == "TopK":
+        return bool(attributes.get("sorted", 1)) and not is_torch
+    return node.op_type in ("ArgMax", "ArgMin", "Hardmax")
 
 
 def note(node: Node) -> str:

@@ -20,7 +20,7 @@ from compare_tensors.model.precision import is_double, model_precision, precisio
 from compare_tensors.noise import judge
 from compare_tensors.noise.distance import coarsest, stored_precision
 from compare_tensors.noise.masks import HUGE, MASKED
-from compare_tensors.noise.precision import PRECISIONS
+from compare_tensors.noise.precision import FP32, PRECISIONS
 from compare_tensors.noise.precision import stored_precision as precision_of_values
 from compare_tensors.options import Options
 from compare_tensors.replay.span import Span
@@ -118,7 +118,8 @@ class Trace:
     def replay_options(self, paired_tensor: PairedTensor) -> Options:
         if paired_tensor.allowed is None:
             return self.options
-        return replace(self._at[paired_tensor.precision], atol=paired_tensor.allowed, rtol=0.0)
+        rtol = FP32.rtol if paired_tensor.precision == "fp32" else 0.0  # there, `allowed` is for the small values
+        return replace(self._at[paired_tensor.precision], atol=paired_tensor.allowed, rtol=rtol)
 
     def _judge(
         self, ours: np.ndarray, theirs: Tensor, name: str, options: Options, brief: bool = False
@@ -149,11 +150,18 @@ class Trace:
         origins = {each.name: each.tensor.origin for each in seen}
         wanted = paired_tensor.values()
         wanted = paired_tensor.tensor.array() if is_float(wanted) else wanted
-        if self.is_double and precision == "fp32" and all(map(_is_double, seen)):
-            precision = "fp64"
+        if self.is_double and precision == "fp32" and self.options.precision in (None, "fp64"):
+            is_exact = all(map(holds_doubles, seen)) and not any(map(self._has_short_number, nodes))
+            precision = "fp64" if is_exact else precision
         narrow = self.other_side.narrow
         scope = narrow.scope if narrow and narrow.precision == precision else Scope.ALL
         return Span(self.backend, nodes, given, name, wanted, precision, origins, scope)
+
+    def _has_short_number(self, node: Node) -> bool:
+        """An attribute is a float32 even in a float64 model, where the other side may have all of its digits."""
+        numbers = (each for each in self.network.attributes(node.proto).values() if isinstance(each, float))
+        is_computed_with = node.op_type in self.backend.by_specification  # onnx's evaluator does that in float32
+        return any(is_computed_with or float(np.float32(number)) != number for number in numbers)
 
     def cover(self, name: str) -> None:
         """Marks the nodes that this tensor vouches for. Shape reads no values, so it vouches for none before it."""
@@ -173,7 +181,7 @@ class Trace:
         return self.paired_tensors[name].values() if name in self.paired_tensors else self.inputs[name]
 
 
-def _is_double(paired_tensor: PairedTensor) -> bool:
+def holds_doubles(paired_tensor: PairedTensor) -> bool:
     tensor = paired_tensor.tensor
     return kind_of(tensor.dtype) != "f" or precision_of_values(tensor, sampled(tensor)).name == "fp64"
 

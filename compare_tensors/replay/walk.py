@@ -245,7 +245,7 @@ class _Walker:
         exact = precision == "fp32" and (
             node.reads[0] in self.trace.paired_tensors or node.reads[0] in self.trace.inputs
         )
-        if exact and node.op_type in ties.SPECIFIED:
+        if exact and ties.is_specified(node, attributes, self.other_side.backend.is_source):
             return False
         slack = 0.0 if exact else TIE_SLACK * epsilon(precision)
         return ties.is_tie(node, attributes, name, arguments[0], self.replayed[name], reading.values, slack)

@@ -188,9 +188,9 @@ def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) 
         details.append("  ".join(filter(None, [source.module, place, source.call])))
     details += dict.fromkeys(finding.evidence for finding in causes)
     if first.wrong_side is WrongSide.DISPUTED:
-        details.append(
-            "Neither side is plainly wrong: with ceil_mode, runtimes and opsets disagree on the last window."
-        )
+        is_pool = first.op_type.endswith("Pool")
+        what = "the last window under ceil_mode" if is_pool else "which of two updates to one index stays"
+        details.append(f"Neither side is plainly wrong: runtimes and specifications differ on {what}.")
     if not causes:
         details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]]
         details.append(pattern_text(replay.pattern) if replay else "")

@@ -97,3 +97,34 @@ def test_a_quantiser_must_round_exact_halves_to_even():
     away = (np.sign(x) * np.floor(np.abs(x) * 2 + 0.5)).astype("i1")
     assert compared(model, np.rint(x * 2).astype("i1"), inputs=x)["verdict"] == "match"
     assert sides(compared(model, away, inputs=x)) == ["candidate"]
+
+
+def test_a_sorted_top_k_takes_the_first_of_equal_values():
+    net = Builder(x=np.float32([[1, 7, 7, 3]]))
+    model = net.model(net.TopK("top", "x", np.int64([2]), outputs=2)[1])
+    assert sides(compared(model, np.int64([[2, 1]]), inputs=net.inputs)) == ["candidate"]
+
+
+def test_which_update_a_scatter_keeps_is_disputed():
+    net = Builder(x=np.zeros(4, "f4"), updates=np.float32([5, 6, 7]))
+    model = net.model(net.ScatterElements("put", "x", np.int64([1, 1, 3]), "updates"))
+    assert sides(compared(model, np.float32([0, 5, 0, 7]), inputs=net.inputs)) == ["disputed"]
+    assert sides(compared(model, np.float32([0, 11, 0, 7]), inputs=net.inputs)) == ["candidate"]
+
+
+def test_small_results_of_an_elementwise_node_may_not_be_flushed():
+    net = Builder(x=6 * normal(6, 40))
+    model, exact = net.model(net.Exp("exp", "x")), np.exp(net.inputs["x"])
+    assert compared(model, exact, inputs=net.inputs)["verdict"] == "match"
+    assert sides(compared(model, np.where(exact < 1e-3, 0, exact), inputs=net.inputs)) == ["candidate"]
+
+
+def test_float32_inside_a_float64_run_is_found_but_an_attribute_may_have_more_digits():
+    net = Builder(x=np.random.default_rng(0).standard_normal((6, 40)))
+    model, x = net.model(net.Tanh("act", "x")), net.inputs["x"]
+    single = np.tanh(x).astype("f4").astype("f8")
+    assert [each["params"]["precision"] for each in compared(model, single, inputs=x)["findings"]] == ["fp32"]
+    assert compared(model, single, inputs=x, precision="fp32")["verdict"] == "match"
+    net = Builder(x=x)
+    leaky = net.model(net.LeakyRelu("act", "x", alpha=0.1))
+    assert compared(leaky, np.where(x > 0, x, 0.1 * x), inputs=x)["verdict"] == "match"

@@ -47,7 +47,7 @@ def test_masks_do_not_pass_for_noise():
 
 def test_a_tie_may_be_broken_either_way_unless_the_specification_fixes_it():
     net = Builder(x=np.float32([[1, 7, 7, 3], [5, 2, 0, 5]]))
-    _, top = net.TopK("top", "x", np.int64([2]), outputs=2)
+    _, top = net.TopK("top", "x", np.int64([2]), outputs=2, sorted=0)
     model = net.model(net.ArgMax("best", "x", axis=1, keepdims=0), top)
     other = {
         "best_out": np.int64([1, 0]),

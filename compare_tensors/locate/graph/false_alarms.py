@@ -45,7 +45,7 @@ def excuse(trace: Trace, paired_tensor: PairedTensor, span: Span) -> Excuse:
     if (ignored := _reach_of_non_finite(span, calm)) is not None and passes(ignored):
         return Excuse(True, ignored)
     span = span.ignoring(ignored)
-    if tie := _tie(span, calm, passes):
+    if tie := _tie(span, calm, passes, trace.other_side.backend.is_source):
         return tie
     return Excuse(is_default and paired_tensor.precision != "int8" and _is_rounding(span, calm, passes), ignored)
 
@@ -76,14 +76,15 @@ def _may_be_winograd(span: Span, node: Node) -> bool:
     return depth > 1 and max(kernel, default=1) > 1 and all(step == 1 for step in steps)
 
 
-def _tie(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool]) -> Excuse | None:
+def _tie(span: Span, calm: np.ndarray, passes: Callable[[np.ndarray], bool], is_torch: bool) -> Excuse | None:
     """If it differs only where a choice among equals, which the other side does not show, decides the value."""
     reached = np.zeros(calm.shape, bool) if span.skip is None else span.skip
     tied, is_met = [], False
     for node in span.core:
         if node.op_type not in ties.RANKERS or (name := node.outputs[-1]) == span.target:
             continue
-        if node.op_type in ties.SPECIFIED and node.reads[0] in span.given and span.precision == "fp32":
+        is_exact = node.reads[0] in span.given and span.precision == "fp32"
+        if is_exact and ties.is_specified(node, span.network.attributes(node.proto), is_torch):
             continue
         source, chosen = span.value(node.reads[0]), span.value(name)
         if source is None or chosen is None or not chosen.size:

@@ -17,7 +17,7 @@ from compare_tensors.noise.precision import FP32, PRECISIONS
 from compare_tensors.replay.own_bound import rounds_in
 from compare_tensors.replay.simulation import Rounding, simulated
 from compare_tensors.replay.span import Span
-from compare_tensors.replay.trace import PairedTensor, Trace
+from compare_tensors.replay.trace import PairedTensor, Trace, holds_doubles
 from compare_tensors.results.run_findings import NarrowArithmetic, Scope
 
 TRIED = 6  # spans
@@ -69,6 +69,8 @@ def find(trace: Trace) -> NarrowArithmetic | None:
         is_widened = all(stored_precision(each.tensor.dtype) != stored for each in trace.paired_tensors.values())
         is_shown = is_widened and not trace.other_side.has_nodes and any(map(_is_inexact, _computed(trace)))
         return NarrowArithmetic(role, stored, Scope.ALL) if is_shown else None
+    if trace.is_double and _is_single(trace):
+        return NarrowArithmetic(role, "fp32", Scope.ALL)
     spans = [trace.replayable(each.name) for each in _suspects(trace)]
     trials = [trial for span in spans for trial in _trials(span)]
     if proofs := [trial for trial in trials if trial.is_proof]:
@@ -83,6 +85,13 @@ def find(trace: Trace) -> NarrowArithmetic | None:
         if len(alike) >= MANY:
             return NarrowArithmetic(role, precision, Scope.ALL, verified=False)
     return None
+
+
+def _is_single(trace: Trace) -> bool:
+    """Whether the float64 tensors that a side has computed for a float64 model all hold float32 values."""
+    inexact = [each for each in _computed(trace) if each.added and each.added.severity > PRECISIONS["fp64"].network]
+    stored = [each for each in inexact if each.tensor.dtype == np.float64 and each.tensor.origin.typed]
+    return bool(stored) and not any(map(holds_doubles, stored)) and sum(each.tensor.size for each in stored) >= FEW
 
 
 def _widest(trace: Trace, scope: Scope) -> Scope:

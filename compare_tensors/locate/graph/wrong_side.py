@@ -14,6 +14,7 @@ from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import miss
 from compare_tensors.noise.likeness import SAME_IN_ANY_PRECISION
+from compare_tensors.noise.precision import FP32
 from compare_tensors.replay.exact import exactly
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
@@ -21,6 +22,7 @@ from compare_tensors.results.graph import WrongSide
 from compare_tensors.results.run_findings import ReplayIsWrong
 
 WORK = 200_000_000  # values computed for all of a run's faults; later ones are left undecided
+SCATTERS = ("ScatterElements", "ScatterND")
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
@@ -40,14 +42,18 @@ def _decided(fault: Fault, trace: Trace, span: Span) -> Fault:
     ours, theirs = other_side.roles(WrongSide.REFERENCE, WrongSide.CANDIDATE)
     # A torch module or a second model says itself what is meant, so the candidate is what departs from it.
     departing = WrongSide.CANDIDATE if other_side.backend.is_source else theirs
-    if len(fault.nodes) == 1 and _is_disputed(span, fault.nodes[0]) and not other_side.has_nodes:
+    is_open = len(fault.nodes) == 1 and (
+        _is_disputed(span, fault.nodes[0]) or (_writes_twice(span, fault.nodes[0]) and not other_side.backend.is_source)
+    )
+    if is_open and not other_side.has_nodes:
         return replace(fault, wrong_side=WrongSide.DISPUTED)
     exact = exactly(span)
     if not is_array(exact):
         return replace(fault, wrong_side=departing) if other_side.has_nodes or departing is not theirs else fault
     assert exact is not None
     masks = span.target in span.network.masks
-    our_error, their_error = (miss(side, exact, masks).l2 for side in (span.baseline, span.wanted))
+    skip = _agreeing(span) if trace.paired_tensors[fault.tensor].allowed and span.precision == "fp32" else None
+    our_error, their_error = (_error(side, exact, masks, skip) for side in (span.baseline, span.wanted))
     if _is_clearly_nearer(our_error, their_error):
         is_dump = not other_side.has_nodes and not other_side.backend.is_source
         return replace(fault, wrong_side=departing, is_replay_right=is_dump)
@@ -62,6 +68,18 @@ def _decided(fault: Fault, trace: Trace, span: Span) -> Fault:
     others = fault.findings if other_side.is_reference else ()
     ranked = sorted((*others, finding), key=lambda each: not each.verified)
     return replace(fault, wrong_side=ours, findings=tuple(ranked))
+
+
+def _agreeing(span: Span) -> np.ndarray:
+    """Where the fault is among small values, the rounding of the large ones would drown it."""
+    assert span.baseline is not None
+    return np.isclose(span.baseline, span.wanted, rtol=FP32.rtol, atol=0)
+
+
+def _error(values: np.ndarray | None, exact: np.ndarray, masks: bool, skip: np.ndarray | None) -> float:
+    """In relative L2. Large integers that float64 cannot tell apart are still not equal."""
+    error = miss(values, exact, masks, skip).l2
+    return error or (2.0**-64 if exact.dtype.kind in "iu" and not np.array_equal(np.asarray(values), exact) else 0.0)
 
 
 def _ignores_an_attribute(span: Span, nodes: Sequence[Node], exact: np.ndarray) -> bool:
@@ -95,6 +113,18 @@ def _is_disputed(span: Span, node: Node) -> bool:
         return theirs.shape == (*source[:2], *_with_every_window(source[2:], attributes))
     inner: Any = (..., *[slice(-1)] * (ours.ndim - 2))
     return node.op_type != "MaxPool" and not span.bound().outside(theirs)[inner].any()
+
+
+def _writes_twice(span: Span, node: Node) -> bool:
+    """Whether a scatter without a reduction has an index twice, and the other side kept another update."""
+    attributes = span.network.attributes(node.proto)
+    if node.op_type not in SCATTERS or attributes.get("reduction", "none") != "none" or node.outputs[0] != span.target:
+        return False
+    updates = span.operand(node, 2)
+    if updates is None or span.baseline is None or span.baseline.shape != span.wanted.shape:
+        return False
+    lost = updates[~np.isin(updates, span.baseline)]  # onnxruntime wrote over them
+    return bool(np.isin(span.wanted[span.wanted != span.baseline], lost).all())
 
 
 def _with_every_window(lengths: Sequence[int], attributes: dict) -> list[int]:
