@@ -176,8 +176,9 @@ class LayoutAdapter:
         if not self._may_be_channels_last(name) or (is_ambiguous and not self.channels_last):
             return False
         error = miss(like, tensor.transposed(CHANNELS_FIRST).array()).l2
-        is_nearer = CLEARLY_NEARER * error < min(miss(like, tensor.array()).l2, 1.0)
-        return is_nearer or (self.channels_last and error > FITS_NO_LAYOUT)
+        as_it_is = miss(like, tensor.array()).l2
+        is_nearer = CLEARLY_NEARER * error < min(as_it_is, 1.0)
+        return is_nearer or (self.channels_last and min(error, as_it_is) > FITS_NO_LAYOUT)
 
 
 def is_channels_last(other_side: OtherSide, stored: Shape, shape: Shape) -> bool:

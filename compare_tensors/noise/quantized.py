@@ -19,6 +19,7 @@ from compare_tensors.results.noise import Form, Noise, Structure, Yardstick
 
 SMALLEST_STEP = 2.0**-17  # a block's scale is an fp16, and multiplies codes of up to 128
 UNRELATED = 0.9  # relative L2; the steps of a one-bit type are so wide that they would allow any values
+ANY_ERROR = 1e30  # finite, or the pass judges every value again in float64
 SHRINKING = 1.5  # times the squared relative L2: the gain that rounding to so few levels makes
 CLIPPED = 0.75  # of a block's largest size: what an importance matrix may take from a value that it does not need
 
@@ -80,7 +81,7 @@ def judge_quantized(pair: Pair) -> Judgement:
     name = max(schemes, key=_allowance).name
     step, rms, worst, most_gain = np.sum([_allowance(scheme) for scheme in schemes], axis=0).tolist()
     errors = _BlockErrors(sides[0], max(scheme.block for scheme in schemes), SMALLEST_STEP / step)
-    stats = measure(pair, Tolerance(math.inf, 0.0), errors)
+    stats = measure(pair, Tolerance(ANY_ERROR, 0.0), errors)
     mean_share = math.sqrt(errors.squares / max(stats.finite, 1))
     level, size = stats.relative_l2 or 0.0, stats.reference_rms or 0.0
     structure, atol = None, min(errors.worst_error / 2, stats.rmse or 0.0)
