@@ -209,6 +209,21 @@ def test_a_fitted_epsilon_claims_no_more_than_the_values_hold(spread, epsilon):
         assert "or less" in finding["summary"] if low == 0 else "1e-6 in the candidate" in finding["summary"]
 
 
+def test_a_slope_does_not_stand_in_for_the_weights_after_it():
+    net, weight = Builder(x=X), normal(8, 8) / 3
+    model = net.model(net.MatMul("product", net.HardSigmoid("act", "x"), weight))
+    y = (np.clip(0.2 * X + 0.5, 0, 1) @ (1.03 * weight)).astype("f2")
+    (culprit,) = compared(model, {"x": X, "product_out": y})["culprits"]
+    assert "product" in culprit["nodes"]
+
+
+def test_antialias_is_no_cause_where_nothing_shrinks():
+    sizes, scales = np.int64([3, 6, 8, 16]), np.float32([1, 1, 1.1, 2])
+    y = dumped(one("Resize", X, "", "", sizes, mode="linear"), {"x": X})
+    model = one("Resize", X, "", scales, mode="linear")
+    assert "antialias" not in str(said(compared(model, y)))
+
+
 def one_pass(x, axes):
     mean, square = (values.mean(axes, keepdims=True, dtype="f4") for values in (x, x * x))
     with np.errstate(all="ignore"):

@@ -97,10 +97,21 @@ def _is_disguise(span: Span, edit: Edit) -> bool:
         return False
     if edit.node.op_type == "Div" and value == 0:
         return True
+    if span.precision in HALF_PRECISIONS and len(span.core) > 1 and edit.cause is Cause.ATTRIBUTE:
+        return not _is_customary(edit)  # a slope can stand in for a gain at any node near it
     is_unseen = not edit.inner and not span.given.keys() >= set(span.network.data(edit.node))
     # In half precision one digit is all that any fit has.
     is_round = float(f"{value:.1g}") == value if span.precision in WIDE else _is_power(value)
     return _is_epsilon(edit) and is_unseen and not is_round
+
+
+def _is_customary(edit: Edit) -> bool:
+    """Whether the values allow a number that people choose: a power of ten for an epsilon, else one digit or 1/n."""
+    value = edit.change.number or 0.0
+    if _is_epsilon(edit):
+        return _is_power(value)
+    low, high = (isinstance(edit.change, Setting) and edit.change.allowed) or (value, value)
+    return float(f"{value:.1g}") == value or any(low <= 1 / parts <= high for parts in range(2, 9))
 
 
 def _is_plain_swap(span: Span, edit: Edit) -> bool:

@@ -170,6 +170,8 @@ def _attribute_choices(span: Span, proto: onnx.NodeProto, subtle: bool) -> Itera
     for name, ours in sorted(attributes.items()):
         if subtle and name != "approximate" and proto.op_type not in operators.SAMPLERS:
             continue
+        if name == "antialias" and not _may_shrink(span, proto):  # onnxruntime would then only take another path
+            continue
         also: dict[str, Plain] = {}
         if name == "pads" and proto.op_type != "Pad":
             kernel = attributes.get("kernel_shape") or (span.shape(proto.input[1]) or ())[2:]
@@ -183,6 +185,11 @@ def _attribute_choices(span: Span, proto: onnx.NodeProto, subtle: bool) -> Itera
             elif theirs != ours:
                 yield SetAttribute(name, ours, theirs, also)
     yield from () if subtle else _undilated(attributes.get("dilations") or [], attributes.get("pads") or [])
+
+
+def _may_shrink(span: Span, proto: onnx.NodeProto) -> bool:
+    source, result = span.shape(proto.input[0]), span.shape(proto.output[0])
+    return source is None or result is None or any(new < old for new, old in zip(result, source, strict=False))
 
 
 def ignored(span: Span, proto: onnx.NodeProto) -> Iterator[changes.IgnoreAttribute]:
