@@ -224,10 +224,10 @@ def _rows(chosen: Sequence[Group], has_model: bool) -> Iterator[str]:
     for op_type, members in by_operator.items():
         rows[_joined(members, is_brief=not has_model), op_type if has_model else ""] += members
     ranked, most = list(rows.items()), ROWS_SHOWN[chosen[0].verdict]
-    shown = {_label(members): (text, members) for (text, _), members in ranked[:most]}
-    width = max(map(len, shown))
-    for label, (text, members) in sorted(shown.items()):
-        start, place = f"  {label:{width}} {sum(len(group.cases) for group in members):3}  ", _place(members)
+    shown = sorted(_row(text, members) for (text, _), members in ranked[:most])
+    width = max(len(label) for label, *_ in shown)
+    for label, count, text, place in shown:
+        start = f"  {label:{width}} {count:3}  "
         yield start + _clipped(text, WIDTH - len(start) - len(place)) + place
     if hidden := [group for _, members in ranked[most:] for group in members]:
         names = listed(sorted({group.op_type for group in hidden}), NAMES_SHOWN)
@@ -248,10 +248,12 @@ def _joined(members: Sequence[Group], is_brief: bool) -> str:
     return "; ".join(dict.fromkeys([f"ignores {', '.join(ignored)}", *others] if ignored else others))
 
 
-def _label(members: Sequence[Group]) -> str:
+def _row(text: str, members: Sequence[Group]) -> tuple[str, int, str, str]:
+    """Its label, its number of cases, its text and its nodes. Names too many for a label follow the text."""
     names = sorted({shortened(group.op_type, LABEL_WIDTH) for group in members})
-    choices = (listed(names, count) for count in range(len(names), 0, -1))
-    return next((label for label in choices if len(label) <= LABEL_WIDTH), listed(names, 1))
+    if len(label := ", ".join(names)) > LABEL_WIDTH:
+        label, text = counted(len(names), "operator"), f"{text}: {label}"
+    return label, sum(len(group.cases) for group in members), text, _place(members)
 
 
 def _place(members: Sequence[Group]) -> str:
