@@ -9,6 +9,7 @@ import numpy as np
 from compare_tensors.backends.non_finite import FP16_LARGEST
 from compare_tensors.backends.runtime import Value, is_float
 from compare_tensors.causes.nodes.formulas.site import Site
+from compare_tensors.causes.verification import WIDE
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.steps import Term
@@ -128,7 +129,8 @@ def _half_sum(site: Site) -> Iterator[Edit]:
         total = np.cumsum(terms, 1, np.float16)[:, -1].astype(np.float32)
         return (total / (1 if site.op_type == "ReduceSum" else terms.shape[1])).reshape(result).astype(terms.dtype)
 
-    if math.prod(source) >= LONG_SUM * math.prod(result) > 0:
+    span, is_long = site.span, math.prod(source) >= LONG_SUM * math.prod(result) > 0
+    if is_long and (span.precision in WIDE or span.before.l2 > span.half_noise):  # a half-precision run may sum so
         yield Edit(site.node, Overflow(site.op_type, Formula.HALF_SUM), function=summed)
 
 
