@@ -40,7 +40,7 @@ def further_draws(
     signed = {name for name in floats if not random_inputs.must_be_positive(network, name)}
     kinds: list[tuple[str, set[str], Callable[[np.ndarray], Value]]] = [
         ("padding on the left", masks, _left_padded),
-        ("negative regions", signed, _with_negative_region),
+        ("negative regions", signed if has_any_range else set(), _with_negative_region),
         ("ties", signed, lambda values: np.rint(2 * values) / 2),
         ("large values", floats if has_any_range else set(), lambda values: LARGE * values),
     ]

@@ -87,6 +87,16 @@ def test_a_stated_tolerance_leaves_an_unreached_weight_to_a_note():
     assert report.ok and "1 node would be named" in str(report)
 
 
+def test_a_table_that_lost_its_last_rows():
+    sides = (net(LOOKUP, "y = Gather(e, x)", e=table) for table in (TABLE, TABLE[:990]))
+    assert blamed(compared(*sides, inputs=np.arange(8)[None])) == {"y": ["weights"]}
+
+
+def test_two_spellings_of_no_bound():
+    highs = np.float32(np.inf), np.finfo("f4").max
+    assert ct.compare(*(net(ROWS, "y = Clip(x, low, high)", low=np.float32(0), high=high) for high in highs)).ok
+
+
 def test_weights_that_make_up_for_each_other_are_no_fault():
     first, second, scale = normal(64, 64), normal(64, 64, seed=2), np.ones(64, "f4")
     scale[::2] = 4

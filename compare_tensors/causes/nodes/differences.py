@@ -100,7 +100,8 @@ class Counterpart:
             yield tuple(self._operator_edit(node, twin) for node, twin in places if node.op_type != twin.op_type)
         opsets = self.trace.network.opsets.get(""), self.other.network.opsets.get("")
         for node, twin in self.matched[:MOST_REVERSIONED]:  # an operator whose meaning changed with the opset
-            if opsets[0] != opsets[1] and not node.proto.domain:
+            is_alike = node.op_type not in operators.HEAVY and all(edit.node is not node for edit in rest)
+            if opsets[0] != opsets[1] and not node.proto.domain and is_alike:  # or it would bring other weights along
                 yield (self._operator_edit(node, twin, opsets),)
 
     def extra_nodes(self, span: Span) -> Span | None:

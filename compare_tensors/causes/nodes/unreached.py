@@ -15,6 +15,7 @@ from compare_tensors.causes.nodes.weights import FEW, weight_edit
 from compare_tensors.causes.verification import WIDE
 from compare_tensors.model.network import Network, Node
 from compare_tensors.noise.distance import coarsest, miss, size, stored_precision
+from compare_tensors.noise.masks import HUGE
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import Trace
@@ -84,13 +85,21 @@ def _is_copy(network: Network, name: str, other: Network, key: str) -> bool:
 def _differing(trace: Trace, name: str, node: Node, position: int, read: Callable[[], Value]) -> Iterator[Edit]:
     with suppress(RunError):
         ours, theirs = trace.backend.constant(node.reads[position]), read()
-        if not is_array(ours) or not is_array(theirs) or ours.shape != theirs.shape:
+        if not is_array(ours) or not is_array(theirs):
+            return
+        is_table = node.op_type == "Gather" and position == 0 and ours.shape[1:] == theirs.shape[1:] != ()
+        if (ours.shape != theirs.shape and not is_table) or _are_unbounded(ours, theirs):
             return
         precision = coarsest((trace.paired_tensors[name].precision, stored_precision(theirs.dtype)))
         # Shapes and bounds of slices have many spellings, and a converter to half precision clamps constants.
         may_be_respelled = ours.size <= FEW and (not is_float(ours) or precision not in WIDE)
         if not may_be_respelled and node.reads[position] not in trace.network.masks:
             yield from filter(None, [weight_edit(node, position, ours, theirs, precision, by_element=True)])
+
+
+def _are_unbounded(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Infinity and the largest float both stand for no bound."""
+    return ours.size == theirs.size == 1 and any(sign * ours.item() > HUGE < sign * theirs.item() for sign in (1, -1))
 
 
 def parting_probe(trace: Trace, name: str, counterpart: Counterpart) -> str | None:
