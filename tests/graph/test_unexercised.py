@@ -129,6 +129,11 @@ def test_with_given_inputs_an_unexercised_change_gets_a_note(fault, words):
     assert report.ok and f"not if fed {words}" in str(report)
 
 
+def test_a_slice_that_ends_at_a_baked_length_gets_a_note():
+    sides = (net(ROWS, "y = Slice(x, start, end)", start=[0], end=[end]) for end in (2**63 - 1, 64))
+    assert "the end of a Slice" in str(ct.compare(*sides))
+
+
 def test_a_length_that_only_the_candidate_fixes_gets_a_note():
     report = ct.compare(net(ROWS, "y = Relu(x)"), net(ROWS.replace("N", "1"), "y = Relu(x)"))
     assert "takes only the length 1 on axis 0 of x" in str(report)

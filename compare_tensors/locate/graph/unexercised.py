@@ -89,10 +89,21 @@ def _unexercised(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[
         if sides[0] == sides[1] and (settings := unreached.other_settings(trace, counterpart)):
             change = f"the two models differ in {printable(listed(settings))}"
         yield f"To make {printable(name)}, {change}. They agree on these inputs, but not if fed {kind} there."
+    elif limits := _limits(trace, counterpart):
+        yield f"To make {printable(name)}, the two models differ in {listed(limits)}, with no effect on these inputs."
     elif inner := next((edit for edit in counterpart.attribute_edits() if edit.inner), None):
         assert inner.inner is not None
         place = f"{printable(inner.inner.name)}, in the body of {printable(inner.node.name)}"
         yield f"The two models differ at {place}, which has no effect on these inputs."
+
+
+def _limits(trace: Trace, counterpart: Counterpart) -> list[str]:
+    """Settings that may lie beyond any probe: a real number, or the end of a Slice where lengths are free."""
+    found = [printable(edit.change.name) for edit in counterpart.attribute_edits() if edit.change.number is not None]
+    is_free = any(each.lengths is None for each in trace.network.inputs.values())
+    if is_free and "input 2 of Slice" in unreached.other_settings(trace, counterpart):
+        found.append("the end of a Slice")
+    return found
 
 
 def _operators(network: Network, nodes: Sequence[Node]) -> str:
