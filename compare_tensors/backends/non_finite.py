@@ -14,7 +14,7 @@ from compare_tensors.results import TensorResult
 FP16_LARGEST = 65504.0
 
 
-def largest_overflow(result: TensorResult, precision: str) -> float | None:
+def largest_overflow(result: TensorResult, precision: str, is_mask: bool = False) -> float | None:
     """The largest value of the finite side, if the other is not finite wherever that exceeds float16."""
     stats = result.stats
     if stats is None or not stats.mismatched_nonfinite or result.reopen is None:
@@ -24,8 +24,10 @@ def largest_overflow(result: TensorResult, precision: str) -> float | None:
         sides = [side.array().astype(np.float32) for side in (pair.reference, pair.candidate)]
         for wide, narrow in (sides, sides[::-1]):
             beyond = np.isfinite(wide) & (np.abs(wide) > FP16_LARGEST * 1.002) & (np.abs(wide) < HUGE)
+            beyond &= wide > 0 if is_mask else True  # minus infinity masks as well as any number
             fits = (np.abs(narrow[np.isfinite(narrow)]) <= FP16_LARGEST).all()
-            is_half = precision == "fp16" or np.array_equal(np.isinf(narrow), ~(np.abs(wide) < 65520))
+            is_cut_there = np.isfinite(narrow).any() and np.array_equal(np.isinf(narrow), ~(np.abs(wide) < 65520))
+            is_half = precision == "fp16" or is_cut_there
             if beyond.any() and fits and is_half and not np.isfinite(narrow[beyond]).any():
                 return float(np.abs(wide[beyond]).max())
     return None

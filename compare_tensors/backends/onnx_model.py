@@ -98,20 +98,23 @@ class OnnxBackend(Backend):
     def _narrowed(self, proto: onnx.NodeProto, arguments: Sequence[Value], error: RunError) -> list[Value] | None:
         return self._in_float32(proto, arguments, "float64") if error.lacks_kernel else None
 
+    def _is_own(self, proto: onnx.NodeProto) -> bool:
+        node = self.network.producer.get(next(filter(None, proto.output), ""))
+        return node is not None and node.proto is proto
+
     def _in_float32(self, proto: onnx.NodeProto, arguments: Sequence[Value], dtype: str) -> list[Value] | None:
         lacking = [value.dtype for value in arguments if _dtype_name(value) == dtype]
         if not lacking:
             return None
         fed = [value.astype(np.float32) if _dtype_name(value) == dtype else value for value in arguments]
         outputs = self._run(proto, fed, None)
-        self.narrowed.add(proto.op_type)
+        if self._is_own(proto):
+            self.narrowed.add(proto.op_type)
         return [value.astype(lacking[0]) if _dtype_name(value) == "float32" else value for value in outputs]
 
     def _by_specification(self, proto: onnx.NodeProto, arguments: Sequence[Value], _: RunError) -> list[Value] | None:
         """Only for the yardstick. An edited node that is refused is most likely invalid, so it is not tried."""
-        node = self.network.producer.get(next(filter(None, proto.output), ""))
-        is_own = node is not None and node.proto is proto
-        if self.runtime.name != YARDSTICK or not (is_own or proto.op_type in self.by_specification):
+        if self.runtime.name != YARDSTICK or not (self._is_own(proto) or proto.op_type in self.by_specification):
             return None
         outputs = self.specified.run(proto, arguments)
         self.by_specification.add(proto.op_type)

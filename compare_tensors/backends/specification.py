@@ -89,6 +89,9 @@ def _outdated(node: onnx.NodeProto, opset: int) -> bool:
     if node.op_type in ("LSTM", "GRU", "RNN"):
         stated = {attribute.name for attribute in node.attribute}
         return bool(stated & {"clip", "activations", "input_forget"}) or any(node.input[4:5])
+    if node.op_type == "GridSample":  # it clamps the position, where torch, which is cited, clamps each cubic tap
+        texts = {attribute.s for attribute in node.attribute}
+        return b"border" in texts and bool(texts & {b"cubic", b"bicubic"})
     if node.op_type in ("Softmax", "LogSoftmax", "Hardmax"):
         return opset < 13
     return node.op_type == "Upsample" or (node.op_type == "Resize" and opset < 11)

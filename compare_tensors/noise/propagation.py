@@ -14,7 +14,7 @@ from compare_tensors.noise.masks import HUGE
 
 # Times the error of a simulated run. In float32 a runtime's own exp or tanh is off by several roundings.
 MARGIN = Miss(6.0, 16.0)
-HALF_MARGIN = Miss(1.7, 16.0)
+HALF_MARGIN = Miss(1.7, 6.0)
 SUM_ERROR = 0.3  # roundings for each square root of the terms, when a sum is kept in one running total
 LONGEST_TOTAL = {"fp16": 1024, "bf16": 64}  # terms; a longer running total stops growing, so no kernel keeps one
 WINOGRAD = Miss(3e-4, 1e-2)  # MNN's F(6, 3) leaves up to 1.2e-4 and 3.6e-3 on ResNet-18, mostly in corners of tiles
@@ -52,6 +52,11 @@ class Arithmetic:
         """The error below which no simulated run is believed."""
         step, piled = epsilon(self.precision), self.growth * epsilon("fp64" if self.precision == "fp64" else "fp32")
         return Miss(max(step, piled) / 2, max(step, 2 * piled))
+
+    @property
+    def least_gain(self) -> float:
+        """The gain that rounding a few constants may give. In float32, approximations give more than any rounding."""
+        return 2 * epsilon(self.precision) if self.precision in HALF_PRECISIONS else math.inf
 
     def one_rounding(self, bound: Miss) -> float:
         """The relative L2 of rounding every value once."""

@@ -16,7 +16,7 @@ from compare_tensors.replay.span import Span
 KEEP_TYPES = operators.named("Cast CastLike BitCast EyeLike Range Resize")
 BY_CHANNEL = operators.named("AveragePool LpPool MaxPool GridSample")
 # Where the evaluator lacks a form of these, the runtime's own is known to follow the specification.
-WELL_TRODDEN = operators.named("Softmax LogSoftmax Hardmax LSTM GRU RNN")
+WELL_TRODDEN = operators.named("Softmax LogSoftmax Hardmax LSTM GRU RNN GridSample")
 LARGE = 1 << 22  # values read; in float64 they would take more memory than all the rest
 LARGE_PRODUCT = 1 << 18  # values read; the runtime's own products are as good as a yardstick needs, and far faster
 

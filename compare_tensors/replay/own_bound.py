@@ -7,9 +7,11 @@ import numpy as np
 from compare_tensors.backends.runtime import is_float
 from compare_tensors.core.grid import thinned
 from compare_tensors.model import operators
+from compare_tensors.noise.bound import Bound
 from compare_tensors.noise.distance import HALF_PRECISIONS, epsilon, size
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay import quantized
+from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace
 from compare_tensors.results.run_findings import Scope
 
@@ -57,11 +59,17 @@ def rounds_in(trace: Trace, name: str, scope: Scope | None = None) -> bool:
 def _in_half(trace: Trace, paired_tensor: PairedTensor) -> float | None:
     """The RMS error that rounding explains, if the span has more; else None."""
     span = trace.replayable(paired_tensor.name)
-    if not is_float(span.baseline) or span.bound(draws=1).admits(span.wanted):
+    if not is_float(span.baseline) or _admits(span.bound(draws=1), span):
         return None
-    if (bound := span.bound(is_lenient=True)).admits(span.wanted):
+    if _admits(bound := span.bound(is_lenient=True), span):
         return None
     return min(bound.limit.l2, span.before.l2) * size(span.wanted, paired_tensor.name in trace.network.masks)
+
+
+def _admits(bound: Bound, span: Span) -> bool:
+    """A decision that rounding tips moves single values by any amount."""
+    may_jump = any(node.op_type in operators.STEPPED and node.op_type != "Cast" for node in span.core)
+    return bound.admits(span.wanted) and (may_jump or span.before.peak <= bound.limit.peak)
 
 
 def _among_small_values(

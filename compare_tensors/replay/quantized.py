@@ -7,6 +7,7 @@ from compare_tensors.model import operators
 from compare_tensors.model.network import Node
 from compare_tensors.noise.distance import size, working
 from compare_tensors.noise.masks import MASKED
+from compare_tensors.noise.quantized import SHRINKING
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace
 from compare_tensors.results.noise import Form
@@ -14,6 +15,7 @@ from compare_tensors.results.noise import Form
 LEAST_FAULT = 0.03  # relative L2
 OVER_STEPS = 3.0  # times what rounding to the nearest step does; GPTQ and its like stay under twice
 ROUNDING_PER_FLIP = 6**-0.5  # rounding has a variance of 1/12 of a step squared; flipping half the last bits, 1/2
+STANDARD_ERRORS = 5.0
 BOTH_NIBBLES = 0x11
 
 
@@ -34,7 +36,18 @@ def allowed_error(trace: Trace, paired_tensor: PairedTensor) -> float | None:
     is_gain = added.noise is not None and added.noise.structure is not None and added.noise.structure.form is Form.GAIN
     if size(error, False) > OVER_STEPS * steps or (is_gain and gain > steps):
         return steps
-    return None
+    return steps if gain / scale > _gain_of_rounding(span, steps / scale) else None
+
+
+def _gain_of_rounding(span: Span, error: float) -> float:
+    """The most that rounding a product's weights gives: few levels shrink them, and each column is off by chance."""
+    assert span.baseline is not None
+    if span.baseline.ndim < 2 or not any(node.op_type in operators.HEAVY for node in span.core):
+        return np.inf
+    axis = 1 if any("Conv" in node.op_type for node in span.core) else -1
+    powers = np.square(np.moveaxis(working(span.baseline), axis, 0).reshape(span.baseline.shape[axis], -1)).sum(1)
+    columns = powers.sum() ** 2 / np.square(powers).sum()  # how many carry the tensor
+    return max(LEAST_FAULT, SHRINKING * error**2 + STANDARD_ERRORS * error / float(np.sqrt(columns)))
 
 
 def _from_steps(trace: Trace, paired_tensor: PairedTensor) -> float | None:

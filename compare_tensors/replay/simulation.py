@@ -108,6 +108,8 @@ class _Simulation:
         is_weight = name in self.span.network.fixed and name not in self.span.coordinates
         if self.half.scope is Scope.PRODUCTS:
             is_narrow = is_factor
+        elif self.half.scope is Scope.ACTIVATIONS:
+            is_narrow = is_factor and not is_weight
         elif self.half.scope is Scope.WEIGHTS:
             is_narrow = is_weight
         else:  # the others were rounded when they were stored, and a table is as soon as it is read

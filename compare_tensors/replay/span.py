@@ -42,11 +42,11 @@ class Span:
         wanted: np.ndarray,
         precision: str = "fp32",
         origins: Mapping[str, Origin] | None = None,
-        scope: Scope = Scope.ALL,
+        rounding: Rounding | None = None,
     ) -> None:
         self.backend, self.network = backend, backend.network
         self.nodes, self.given, self.target, self.wanted = nodes, given, target, wanted
-        self.precision, self.origins, self.scope = precision, origins or {}, scope
+        self.precision, self.origins, self.rounding = precision, origins or {}, rounding or Rounding(precision)
         self.core = [node for node in nodes if not self.network.is_fixed(node)] or list(nodes)
         self.skip: np.ndarray | None = None  # positions of the target that prove nothing
         self.work = 0  # values computed so far
@@ -138,7 +138,7 @@ class Span:
 
     def bound(self, is_lenient: bool = False, draws: int = DRAWS) -> Bound:
         """What the run's rounding can do to a float target; leniently, even if all its kernels are narrow inside."""
-        rounding = Rounding(self.precision, Scope.ALL if is_lenient else self.scope, is_lenient)
+        rounding = replace(self.rounding, scope=Scope.ALL, is_lenient=True) if is_lenient else self.rounding
         assert self.centre is not None
         bound = self._bound(self.centre, rounding, draws)
         self._lenient_noise = bound.limit if is_lenient and draws == DRAWS else self._lenient_noise
@@ -150,7 +150,7 @@ class Span:
             return Miss(0.0, 0.0)
         if self._noise is None:
             assert self.centre is not None
-            limit = self._bound(self.centre, Rounding(self.precision, self.scope), self._draws).limit
+            limit = self._bound(self.centre, self.rounding, self._draws).limit
             self._noise = self._with_own_rounding(limit)
         return self._noise
 
@@ -195,7 +195,7 @@ class Span:
         calm, decided = self.decided(edits)
         if calm is None or not is_float(calm):
             return Miss(0.0, 0.0)
-        return self._bound(calm, Rounding(self.precision, self.scope), self._draws, edits, decided).limit
+        return self._bound(calm, self.rounding, self._draws, edits, decided).limit
 
     def _bound(
         self, centre: np.ndarray, rounding: Rounding, draws: int, edits: Hypothesis = (), decided: Values | None = None
@@ -204,7 +204,7 @@ class Span:
         arithmetic = self.arithmetic if rounding.scope is Scope.ALL else replace(self.arithmetic, precision="fp32")
         skip = self.skip if centre.shape == self.wanted.shape else None
         masks = self.target in self.network.masks
-        return bound_of(centre, runs, self.arithmetic.margin, arithmetic.least, masks, skip)
+        return bound_of(centre, runs, self.arithmetic.margin, arithmetic.least, masks, skip, self.arithmetic.least_gain)
 
     def _with_own_rounding(self, limit: Miss) -> Miss:
         if self.centre is None or self.centre is self.baseline:

@@ -23,11 +23,12 @@ from compare_tensors.noise.masks import HUGE, MASKED
 from compare_tensors.noise.precision import FP32, PRECISIONS
 from compare_tensors.noise.precision import stored_precision as precision_of_values
 from compare_tensors.options import Options
+from compare_tensors.replay.simulation import Rounding
 from compare_tensors.replay.span import Span
 from compare_tensors.results import TensorResult, Unchecked
-from compare_tensors.results.run_findings import Scope
 
 QUANTIZATION_FAULT = PRECISIONS["int8"].network  # relative L2; rounding to eight bits adds a tenth of it
+WITH_CONSTANTS = ("Gelu", "HardSwish", "MeanVarianceNormalization")  # their bodies hold float32 numbers
 
 
 @dataclass(frozen=True)
@@ -154,13 +155,16 @@ class Trace:
             is_exact = all(map(holds_doubles, seen)) and not any(map(self._has_short_number, nodes))
             precision = "fp64" if is_exact else precision
         narrow = self.other_side.narrow
-        scope = narrow.scope if narrow and narrow.precision == precision else Scope.ALL
-        return Span(self.backend, nodes, given, name, wanted, precision, origins, scope)
+        is_found = narrow is not None and narrow.precision == precision
+        rounding = Rounding(precision, narrow.scope, truncates=narrow.truncates) if narrow and is_found else None
+        return Span(self.backend, nodes, given, name, wanted, precision, origins, rounding)
 
     def _has_short_number(self, node: Node) -> bool:
         """An attribute is a float32 even in a float64 model, where the other side may have all of its digits."""
         numbers = (each for each in self.network.attributes(node.proto).values() if isinstance(each, float))
         is_computed_with = node.op_type in self.backend.by_specification  # onnx's evaluator does that in float32
+        if node.op_type in self.backend.narrowed or node.op_type in WITH_CONSTANTS:
+            return True
         return any(is_computed_with or float(np.float32(number)) != number for number in numbers)
 
     def cover(self, name: str) -> None:

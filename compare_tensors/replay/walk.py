@@ -231,7 +231,7 @@ class _Walker:
             accumulated and self._without_spare_values(accumulated, reading),
             precision,
             reshaped=own is None or own.shape != reading.values.shape,
-            overflow=largest_overflow(accumulated or added, precision) if name not in self.network.masks else None,
+            overflow=largest_overflow(accumulated or added, precision, name in self.network.masks),
         )
 
     def _is_tie(self, node: Node, name: str, arguments: list[Value], reading: Reading, precision: str) -> bool:

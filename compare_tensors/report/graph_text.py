@@ -27,6 +27,10 @@ SCREEN = 38  # lines
 FEW = 3
 SMALL = 0.1  # relative L2
 DENSE = 0.9  # of the checked nodes, whose outputs both sides must have for the steps to be nodes and not spans
+DISPUTES = {
+    "Cast": "a value that the integer type cannot hold",
+    **dict.fromkeys(("ScatterElements", "ScatterND"), "which of two updates to one index stays"),
+}
 
 
 def lines(comparison: Comparison, everything: bool = False) -> list[str]:
@@ -188,8 +192,7 @@ def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) 
         details.append("  ".join(filter(None, [source.module, place, source.call])))
     details += dict.fromkeys(finding.evidence for finding in causes)
     if first.wrong_side is WrongSide.DISPUTED:
-        is_pool = first.op_type.endswith("Pool")
-        what = "the last window under ceil_mode" if is_pool else "which of two updates to one index stays"
+        what = DISPUTES.get(first.op_type, "the last window under ceil_mode")
         details.append(f"Neither side is plainly wrong: runtimes and specifications differ on {what}.")
     if not causes:
         details += [f"Hint: {worded(finding).summary}" for finding in first.findings[:1]]

@@ -36,6 +36,7 @@ class Culprit:
     span: int = 1  # how many nodes it may be; `nodes` may name one by more, such as the function that it is in
     dump_next: tuple[str, ...] = ()  # tensors that would narrow a span down
     wrong_side: WrongSide | None = None
+    reaches_unseen: bool = field(default=False, repr=False)  # an output that it feeds was not judged
     is_replay_right: bool = field(default=False, repr=False)  # exact arithmetic bears the replay out
 
 

@@ -10,6 +10,7 @@ class Scope(StrEnum):
     """What a run keeps in a narrow type."""
 
     WEIGHTS = "weights"  # of its products
+    ACTIVATIONS = "activations"  # as its products read them
     PRODUCTS = "products"  # both factors; the sums and all else stay wide
     ALL = "all"  # every weight and tensor
 
@@ -26,6 +27,7 @@ class NarrowArithmetic(Finding):
     tensor: str = ""  # where the same rounding gave the same error; none if the values themselves fit the type
     before: float = 0.0  # relative L2 there
     after: float = 0.0  # and with that rounding
+    truncates: bool = False
     explains_outputs: bool = False  # at that precision they pass, and no node is at fault
 
 
@@ -36,7 +38,7 @@ class InputMisread(Finding):
     cause = Cause.INPUTS
     role: str
     name: str
-    slip: "InputSlip"
+    slips: "tuple[InputSlip, ...]"
     before: float
     after: float
 
@@ -77,6 +79,7 @@ class Drift(Finding):
     output: str
     error: float  # relative L2
     simulated: float
+    has_steps: bool = True  # else one node amplifies its own rounding
 
 
 @dataclass(frozen=True)

@@ -128,3 +128,21 @@ def test_float32_inside_a_float64_run_is_found_but_an_attribute_may_have_more_di
     net = Builder(x=x)
     leaky = net.model(net.LeakyRelu("act", "x", alpha=0.1))
     assert compared(leaky, np.where(x > 0, x, 0.1 * x), inputs=x)["verdict"] == "match"
+
+
+def test_an_unwritten_last_window_is_not_disputed():
+    net = Builder(x=np.float32([[[1, 2, 3, 4, 5, 6, 7]]]))
+    model = net.model(net.AveragePool("pool", "x", kernel_shape=[2], strides=[2], ceil_mode=1))
+    assert sides(compared(model, np.float32([[[1.5, 3.5, 5.5, 0]]]), inputs=net.inputs)) == ["candidate"]
+
+
+def test_a_cast_out_of_range_is_disputed():
+    net = Builder(x=np.float32([1.5, 7, 300, 200]))
+    model = net.model(net.Cast("byte", "x", to=2))
+    assert sides(compared(model, np.uint8([1, 7, 99, 200]), inputs=net.inputs)) == ["disputed"]
+    assert sides(compared(model, np.uint8([2, 7, 99, 200]), inputs=net.inputs)) == ["candidate"]
+
+
+def test_wrong_text_has_a_culprit():
+    model = parsed("g (string[1] x) => (string[1] y) {y = StringConcat(x, x)}")
+    assert list(blamed(compared(model, np.array(["a"]), inputs=np.array(["a"])))) == ["y"]

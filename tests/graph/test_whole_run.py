@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, normal, transformer
+from tests.graph.networks import Builder, blamed, changed, compared, convnet, dumped, halved, normal, transformer
 
 LAYERS = 5
 WEIGHTS = [normal(48, 48, seed=10 + at) / 5 for at in range(LAYERS)]
@@ -91,7 +91,7 @@ def test_an_input_that_was_fed_in_another_layout():
     fed = {"image": np.ascontiguousarray(image.transpose(0, 2, 3, 1)).reshape(image.shape)}
     report = compared(model, dumped(model, fed)["classes_out"], inputs=inputs)
     assert (report["verdict"], report["culprits"]) == ("differ", [])
-    assert [each["params"]["slip"] for each in report["findings"]] == ["channels-last"]
+    assert [each["params"]["slips"] for each in report["findings"]] == [["channels-last"]]
 
 
 def test_small_errors_are_said_to_add_up_only_where_they_do():
@@ -111,7 +111,7 @@ def test_a_mask_that_changes_a_softmax_is_no_drift():
     masked = net.Add("masked", "scores", net.Mul("mask", "hidden", np.finfo("f4").min))
     model = net.model(net.Softmax("soft", masked))
     report = ct.compare(model, dumped(changed(model, mask_w1=-1e4), net.inputs))
-    assert "add up" not in str(report) and "mask" in report.to_dict()["culprits"][0]["nodes"]
+    assert "add up" not in str(report) and "fully masked" in str(report)
 
 
 @pytest.mark.parametrize("limit", [{"atol": 0.2}, {"rtol": 0.1, "atol": 0.1}, {"min_cosine": 0.99}])
@@ -178,3 +178,49 @@ def test_slight_gains_of_a_few_channels_are_not_taken_for_rounded_weights(seed):
     net = Builder(x=x)
     off = x * gains * (1 + 2e-3 * normal(3, 1, seed=100 + seed))
     assert not causes(compared(net.model(net.Mul("scale", "x", gains)), off, inputs=x))
+
+
+def test_bf16_by_truncation_is_found_and_accepted():
+    def cut(values):
+        return (values.view("u4") & 0xFFFF0000).view("f4")
+
+    report = compared(network(), run(cut, cut), inputs=X)
+    assert (report["culprits"], causes(report)) == ([], [("precision", "bf16")])
+    assert compared(network(), run(cut, cut), inputs=X, precision="bf16")["culprits"] == []
+
+
+def test_a_gain_after_a_long_sum_is_no_rounding():
+    net = Builder(x=np.abs(normal(1, 12, 16, 16)))
+    model, means = net.model(net.GlobalAveragePool("pool", "x")), net.inputs["x"].mean((2, 3), keepdims=True)
+    assert list(blamed(compared(model, means * 1.03, inputs=net.inputs, precision="bf16"))) == ["pool"]
+
+
+def test_a_limit_does_not_excuse_a_fault_before_an_output_that_was_not_given():
+    net = Builder(x=normal(8, 32))
+    model = net.model(net.Neg("y", net.Elu("act", "x")), net.Abs("z", "x"))
+    dump = dumped(changed(model, act={"alpha": 2.0}), net.inputs)
+    del dump["y_out"]
+    assert list(blamed(compared(model, dump, atol=1e-5))) == ["act"]
+
+
+def test_a_mask_that_fits_no_output_is_refused():
+    net = Builder(x=normal(8, 32))
+    model = net.model(net.Neg("y", "x"), net.Abs("z", "x"))
+    with pytest.raises(ct.UsageError, match="does not fit"):
+        compared(model, model, mask=np.ones(7))
+
+
+def test_a_raw_opencv_image_is_recognised_from_a_dump_without_its_input():
+    model, inputs = convnet(1)
+    image = inputs["image"]
+    dump = dumped(model, {"image": np.ascontiguousarray(image[:, ::-1].transpose(0, 2, 3, 1)).reshape(image.shape)})
+    del dump["image"]
+    report = compared(model, dump, inputs=inputs)
+    assert not report["culprits"] and report["findings"][0]["params"]["slips"] == ["channels-last", "reversed-channels"]
+
+
+def test_attention_scores_that_overflow_float16_are_no_mask():
+    net = Builder(x=40 * normal(4, 64))
+    scores = net.MatMul("scores", "x", net.Transpose("keys", "x"))
+    model = net.model(net.Softmax("soft", net.Div("scale", scores, np.float32(4e4))))
+    assert blamed(compared(model, halved(model), inputs=net.inputs)) == {"scores": ["overflow"]}

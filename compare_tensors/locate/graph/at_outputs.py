@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from compare_tensors.core.wording import counted
+from compare_tensors.core.wording import counted, printable
 from compare_tensors.locate.budgets import within_budgets
 from compare_tensors.locate.single import explain, with_prediction
-from compare_tensors.locate.window import windowed
+from compare_tensors.locate.window import Misfit, windowed
 from compare_tensors.noise import judge
 from compare_tensors.options import Options
 from compare_tensors.results import Comparison, TensorResult, Unchecked
@@ -47,17 +47,26 @@ def _with_outputs(comparison: Comparison, options: Options) -> Comparison:
     graph = comparison.graph
     assert graph is not None
 
+    misfits: dict[str, Misfit] = {}
+
     def again(result: TensorResult) -> TensorResult:
         if result.name not in graph.outputs or result.reopen is None:
             return result
         whole, precision = result.reopen(), result.noise.precision if result.noise else options.precision
-        pair = windowed(whole.reference, whole.candidate, replace(options, transpose=None), len(graph.outputs) == 1)
+        try:
+            pair = windowed(whole.reference, whole.candidate, replace(options, transpose=None))
+        except Misfit as misfit:
+            pair, misfits[result.name] = whole, misfit
         rule = replace(options, drift=True, precision=precision)
         new = within_budgets(judge(pair, rule, result.name), pair, options)
         new = replace(new, name_candidate=result.name_candidate, prediction=result.prediction)
         return with_prediction(new if graph.has_fault else explain(new, rule), options.class_axis)
 
-    return replace(comparison, tensors=tuple(map(again, comparison.tensors)))
+    tensors = tuple(map(again, comparison.tensors))
+    if misfits and len(misfits) == len(graph.outputs):
+        raise next(iter(misfits.values()))
+    notes = (f"All of {printable(name)} was compared: {misfit}." for name, misfit in misfits.items())
+    return replace(comparison, tensors=tensors, notes=(*notes, *comparison.notes))
 
 
 def _accepted(comparison: Comparison, options: Options) -> Comparison:
@@ -68,7 +77,7 @@ def _accepted(comparison: Comparison, options: Options) -> Comparison:
         return comparison
     has_limit = options.has_budget or options.tolerance_stated
     # A window leaves places out. It does not excuse a cause that is too slight to show anywhere.
-    kept = tuple(culprit for culprit in graph.culprits if not has_limit and _is_slight(culprit))
+    kept = tuple(each for each in graph.culprits if each.reaches_unseen or (not has_limit and _is_slight(each)))
     notes = comparison.notes
     if dropped := len(graph.culprits) - len(kept):
         flag = "the budget" if options.has_budget else "the tolerance" if has_limit else "--mask or --slice"

@@ -8,6 +8,7 @@ from compare_tensors.locate.graph import advice, drift, ranking
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.locate.single import explain, with_prediction
+from compare_tensors.match.names import selected
 from compare_tensors.match.other_side import OtherSide
 from compare_tensors.model import scores
 from compare_tensors.model.network import Network, Node
@@ -37,14 +38,20 @@ def comparison(runs: Sequence[Run], options: Options, labels: tuple[str, str] | 
         axis = options.class_axis
         if axis is None and any(step.share for step in steps):
             axis = scores.class_axis(network, name, tensors[name].shape_reference)
-        result = tensors[name] if faults or tied or has_run_fault else explain(tensors[name], options)
+        result = (
+            tensors[name]
+            if faults or tied or any(each.verified for each in findings)
+            else explain(tensors[name], options)
+        )
         tensors[name] = with_prediction(result, axis)
     reference, candidate = labels or other_side.roles(network.label, other_side.label)
     only_reference, only_candidate = other_side.roles(first.only_model, first.only_other)
+    unseen = [name for name in network.outputs if name not in outputs and selected(name, options)]
+    unjudged = set(network.upstream(unseen, lambda _: False)[0]) if faults else set()
     graph = GraphResult(
         nodes=len(network.nodes),
         checked=len(set().union(*(run.trace.covered for run in runs))),
-        culprits=tuple(_culprit(network, fault, other_side) for fault in faults),
+        culprits=tuple(_culprit(network, fault, other_side, unjudged) for fault in faults),
         steps=steps,
         outputs=outputs,
         precision=precision,
@@ -139,7 +146,7 @@ def _worst(results: Iterable[Mapping[str, TensorResult]]) -> dict[str, TensorRes
     return worst
 
 
-def _culprit(network: Network, fault: Fault, other_side: OtherSide) -> Culprit:
+def _culprit(network: Network, fault: Fault, other_side: OtherSide, unjudged: set[Node]) -> Culprit:
     if not fault.nodes:
         return Culprit((fault.tensor,), "Input", fault.findings, fault.replay)
     names = [name for node in fault.nodes for name in (node.caller, node.name) if name]
@@ -151,6 +158,7 @@ def _culprit(network: Network, fault: Fault, other_side: OtherSide) -> Culprit:
         span=len(fault.nodes),
         dump_next=advice.dump_next(network, fault) if not other_side.has_nodes else (),
         wrong_side=fault.wrong_side,
+        reaches_unseen=not unjudged.isdisjoint(fault.nodes),
         is_replay_right=fault.is_replay_right,
     )
 

@@ -1,16 +1,11 @@
 """Outputs that differ although no node does: whether small errors add up to that, tested by putting such errors in."""
 
-from dataclasses import replace
-
 from compare_tensors.backends.onnx_model import last_uses
 from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
 from compare_tensors.core.wording import printable
 from compare_tensors.locate.graph.examine import Run
-from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.noise.distance import disturbed, miss, size
-from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay.trace import Trace
-from compare_tensors.results import TensorResult
 from compare_tensors.results.run_findings import Drift
 
 LARGE = 0.1  # relative L2
@@ -18,7 +13,7 @@ SLACK = 4.0  # times; real errors lean one way more than random ones do
 
 
 def account(run: Run) -> None:
-    """Gives the run a finding of drift, a fault at which the error jumps, or a note that says where it does."""
+    """Gives the run a finding of drift, or a note that says where the error jumps."""
     trace = run.trace
     outputs = [run.tensors[name] for name in trace.network.outputs if name in run.tensors]
     differing = [result for result in outputs if not result.ok and result.name in trace.paired_tensors]
@@ -31,29 +26,15 @@ def account(run: Run) -> None:
     simulated = _simulated(trace)
     if all(result.severity <= SLACK * simulated.get(result.name, 0.0) for result in differing):
         worst = max(differing, key=lambda result: result.severity)
-        run.findings.append(Drift(worst.name, worst.severity, simulated[worst.name]))
+        run.findings.append(Drift(worst.name, worst.severity, simulated[worst.name], len(trace.network.nodes) > 1))
         return
     upstream = set(trace.network.upstream([each.name for each in differing], lambda _: False)[0])
     for name, error in simulated.items():
         result = trace.paired_tensors[name].accumulated
         if result and not result.ok and result.severity > SLACK * error and trace.network.producer[name] in upstream:
-            _name_the_jump(run, name, result)
+            node = trace.network.producer[name]
+            run.notes.append(f"At {printable(node.name)} ({node.op_type}) the error grows more than rounding explains.")
             return
-
-
-def _name_the_jump(run: Run, name: str, result: TensorResult) -> None:
-    """The size of a mask is excused where it is made. It still counts if it changes what a softmax gives."""
-    trace, node = run.trace, run.trace.network.producer[name]
-
-    def is_masked(read: str) -> bool:
-        is_shared = read in trace.network.masks and read in trace.paired_tensors
-        return is_shared and is_float(values := trace.given(read)) and bool((values <= MASKED).any())
-
-    if any(map(is_masked, trace.span(name)[1])):
-        made = (each for each in trace.span(name, is_masked)[0] if not trace.network.is_fixed(each))
-        run.faults.append(Fault(tuple(made), name, (), replace(result, findings=())))
-    else:
-        run.notes.append(f"At {printable(node.name)} ({node.op_type}) the error grows more than rounding explains.")
 
 
 def _simulated(trace: Trace) -> dict[str, float]:

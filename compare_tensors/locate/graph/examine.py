@@ -1,7 +1,7 @@
 """One set of inputs, examined: walk the graph, mend the pairs that prove false or missing, and find the faults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import Values
@@ -47,11 +47,14 @@ class Run:
 
 def examine(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options: Options) -> Run:
     trace = walk(backend, other_side, inputs, options)
+    if misread := misread_input.find(trace):
+        return _as_misread(trace, *misread)
     overwritten: set[str] = set()
     unused: list[Fault] = []  # wrong in the dump, although the next nodes were fed the right values
-    hint = None
+    hint, tried = None, set[str]()
     for _ in range(ROUNDS):
-        if other_side.narrow is None and (hint := narrow_run.find(trace)) and hint.verified:
+        hint = hint if other_side.narrow else narrow_run.find(trace, tried) or hint
+        if hint and hint.verified:
             other_side.narrow, other_side.precision, hint = hint, hint.precision, None
             trace = walk(backend, other_side, inputs, options)
         false = false_pairs.find(trace) - other_side.refused
@@ -65,20 +68,25 @@ def examine(backend: OnnxBackend, other_side: OtherSide, inputs: Values, options
         other_side.refused |= false
         _add_pairs(trace, found)
         trace = walk(backend, other_side, inputs, options)
-    misread = misread_input.find(trace)
-    as_fed = walk(backend, other_side, misread[1], options) if misread else trace
-    run = _judged(trace, blame.find_faults(as_fed), overwritten, unused)
-    run.findings += filter(None, [misread and misread[0], other_side.narrow or hint])
+    run = _judged(trace, overwritten, unused)
+    run.findings += filter(None, [other_side.narrow or hint] if options.precision is None else [])
     return run
 
 
-def _judged(trace: Trace, faults: list[Fault], overwritten: set[str], unused: list[Fault]) -> Run:
+def _as_misread(trace: Trace, finding: Finding, as_fed: Values) -> Run:
+    """The nodes are judged on the inputs that the other side had; the tensors, against those that it should have."""
+    run = examine(trace.backend, trace.other_side, as_fed, trace.options)
+    tensors = {each.name: each.accumulated for each in trace.paired_tensors.values() if each.accumulated is not None}
+    return replace(run, trace=trace, tensors=tensors, findings=[finding, *run.findings])
+
+
+def _judged(trace: Trace, overwritten: set[str], unused: list[Fault]) -> Run:
     other_side, options, paired_tensors = trace.other_side, trace.options, trace.paired_tensors.values()
     unchecked = {each.unchecked.name: each.unchecked.reason for each in paired_tensors if each.unchecked is not None}
     unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
     run = Run(
         trace,
-        wrong_side.decided(faults) + unused,
+        wrong_side.decided(blame.find_faults(trace)) + unused,
         {each.name: each.accumulated for each in paired_tensors if each.accumulated is not None},
         unchecked,
         other_side.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Container
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -41,12 +42,11 @@ def find(trace: Trace) -> dict[str, str]:
     may_round_more = not any(each.added and each.added.severity for each in trace.paired_tensors.values())
     if may_round_more and (found := _nearest(trace, taken, PRECISIONS["bf16"].kernel)):  # than its type shows
         return found
-    return (
-        _by_order(trace, taken)
-        or _by_weight(trace, set(taken))
-        or _nearest(trace, taken, RELATED)
-        or _last_outputs(trace, taken)
-    )
+    methods = (_by_order, _by_weight, partial(_nearest, limit=RELATED), _last_outputs)
+    for method in methods:
+        if found := {name: key for name, key in method(trace, set(taken)).items() if name not in other_side.refused}:
+            return found
+    return {}
 
 
 def _nearest(trace: Trace, taken: Container[str], limit: float) -> dict[str, str]:

@@ -29,6 +29,7 @@ MANY = 4  # spans, whose errors are not all of one precision's size by chance
 ROUNDINGS = (
     *(Rounding(precision, scope) for precision in ("fp16", "bf16") for scope in Scope),
     Rounding("tf32", Scope.PRODUCTS, truncates=True),
+    Rounding("bf16", Scope.PRODUCTS, truncates=True),
 )
 
 
@@ -60,31 +61,49 @@ class _Trial:
         return self.has_size and self.cosine >= LEAST_SHARE and is_significant and self.left < self.error
 
 
-def find(trace: Trace) -> NarrowArithmetic | None:
-    """Verified if the same rounding gives the same error; a hint if only the sizes agree, in many places."""
+def find(trace: Trace, tried: set[str]) -> NarrowArithmetic | None:
+    """Verified if the same rounding gives the same error; a hint if only the sizes agree, in many places.
+
+    Tensors that were `tried` in an earlier walk are not tried again.
+    """
     role, stored = trace.other_side.role, trace.other_side.precision
-    if trace.options.precision is not None or trace.options.tolerance_stated:
+    stated = trace.options.precision
+    if trace.options.tolerance_stated or stated not in (None, *HALF_PRECISIONS):
         return None
+    if stated is not None:  # that leaves open whether it truncates
+        roundings = [each for each in ROUNDINGS if each.truncates and each.precision == stated]
+        beyond = [each for each in _computed(trace) if roundings and each.exceeds_tolerance]
+        spans = (trace.replayable(each.name) for each in beyond[:TRIED])
+        return _proved(trace, [trial for span in spans for trial in _trials(span, roundings)])
     if stored in HALF_PRECISIONS:
         is_widened = all(stored_precision(each.tensor.dtype) != stored for each in trace.paired_tensors.values())
         is_shown = is_widened and not trace.other_side.has_nodes and any(map(_is_inexact, _computed(trace)))
         return NarrowArithmetic(role, stored, Scope.ALL) if is_shown else None
     if trace.is_double and _is_single(trace):
         return NarrowArithmetic(role, "fp32", Scope.ALL)
-    spans = [trace.replayable(each.name) for each in _suspects(trace)]
-    trials = [trial for span in spans for trial in _trials(span)]
-    if proofs := [trial for trial in trials if trial.is_proof]:
-        best = min(proofs, key=lambda trial: (round(trial.left / trial.error, 2), ROUNDINGS.index(trial.rounding)))
-        precision, scope = best.rounding.precision, _widest(trace, best.rounding.scope)
-        # TF32 has fp16's digits and float32's range, and is used only for products.
-        rival = "tf32" if precision == FP16.name and scope is Scope.PRODUCTS else ""
-        return NarrowArithmetic(role, precision, scope, rival, best.tensor, best.error, best.left)
+    trials: list[_Trial] = []
+    for each in _suspects(trace):
+        if each.name not in tried and not any(REPRODUCED * trial.left <= trial.error for trial in trials):
+            tried.add(each.name)
+            trials += _trials(trace.replayable(each.name), ROUNDINGS)
+    if found := _proved(trace, trials):
+        return found
     products = [each for each in _computed(trace) if each.added and _has_product(trace, each)] if trials else []
     for precision in ("fp16", "bf16") if 2 * sum(map(_is_inexact, products)) > len(products) else ():
         alike = {trial.tensor for trial in trials if trial.has_size and trial.rounding == Rounding(precision)}
         if len(alike) >= MANY:
             return NarrowArithmetic(role, precision, Scope.ALL, verified=False)
     return None
+
+
+def _proved(trace: Trace, trials: Sequence[_Trial]) -> NarrowArithmetic | None:
+    if not (proofs := [trial for trial in trials if trial.is_proof]):
+        return None
+    best = min(proofs, key=lambda trial: (round(trial.left / trial.error, 2), ROUNDINGS.index(trial.rounding)))
+    role, precision, scope = trace.other_side.role, best.rounding.precision, _widest(trace, best.rounding.scope)
+    # TF32 has fp16's digits and float32's range, and is used only for products.
+    rival = "tf32" if precision == FP16.name and scope is Scope.PRODUCTS else ""
+    return NarrowArithmetic(role, precision, scope, rival, best.tensor, best.error, best.left, best.rounding.truncates)
 
 
 def _is_single(trace: Trace) -> bool:
@@ -125,21 +144,21 @@ def _suspects(trace: Trace) -> Sequence[PairedTensor]:
     most = PRECISIONS["bf16"].network
     inexact = [each for each in computed if each.added and AUDIBLE < each.added.severity <= most]
     chosen = [each for each in inexact if _has_product(trace, each)] or inexact
-    return chosen[:: max(1, len(chosen) // TRIED)][:TRIED]
+    return sorted(chosen[:: max(1, len(chosen) // TRIED)][:TRIED], key=lambda each: len(trace.span(each.name)[0]))
 
 
 def _device(runtime: Runtime) -> tuple[str, str]:
     return runtime.name, getattr(runtime, "provider", "")
 
 
-def _trials(span: Span) -> Iterator[_Trial]:
+def _trials(span: Span, roundings: Sequence[Rounding]) -> Iterator[_Trial]:
     if not is_float(span.baseline) or span.before.l2 <= max(span.noise().l2, FP32.roundoff):
         return
     assert span.baseline is not None
     masks, wanted = span.target in span.network.masks, working(span.wanted)
     count = np.unique((wanted - working(span.baseline))[np.isfinite(wanted) & (wanted > MASKED)][:4096]).size
     has_product = any(node.op_type in operators.HEAVY for node in span.core)
-    for rounding in ROUNDINGS:
+    for rounding in roundings:
         rounded = simulated(span, rounding)
         moved = miss(span.baseline, rounded, masks).l2 if rounded is not None else math.inf
         if AUDIBLE / SAME_SIZE < moved < math.inf:

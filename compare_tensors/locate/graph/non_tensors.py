@@ -9,14 +9,23 @@ from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.locate.graph.examine import Run
+from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.match.names import selected
 from compare_tensors.match.sequences import Parts, assembled
+from compare_tensors.noise.precision import PRECISIONS
 
 
 def judge_output(run: Run, name: str, ours: Value, theirs: Value) -> None:
     trace = run.trace
     first, second = as_numbers(ours, theirs)
     run.tensors[name] = trace.judge(first, ArrayTensor(second), name, trace.other_side.precision)
+    result = run.tensors[name]
+    is_gross = result.tolerance.basis != "stated" and (
+        result.noise is None or result.severity > PRECISIONS["bf16"].network
+    )
+    if result.differs and is_gross and not run.faults:
+        nodes = tuple(node for node in trace.span(name)[0] if not trace.network.is_fixed(node))
+        run.faults += [Fault(nodes, name, (), result)] if nodes and not trace.ties else []
     run.unchecked.pop(name, None)
     trace.cover(name)
 

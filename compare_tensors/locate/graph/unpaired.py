@@ -1,5 +1,6 @@
 """Tensors that found no partner. None may be passed over in silence."""
 
+from compare_tensors.backends.runtime import is_array
 from compare_tensors.core.errors import ReadError, UsageError
 from compare_tensors.core.wording import listed, printable
 from compare_tensors.locate.graph import non_tensors
@@ -51,6 +52,10 @@ def account_for_strays(run: Run) -> None:
             trace.other_side.tensors[key]
         except ReadError as error:
             run.unchecked[key] = str(error)
+    outputs = [name for name, value in trace.outputs.items() if is_array(value) and selected(name, trace.options)]
+    lacking = [printable(name) for name in outputs if name not in trace.paired_tensors and name not in trace.unreadable]
+    if lacking and not trace.other_side.backend.is_source:
+        run.notes.append(f"The output {listed(lacking)} was not found in {trace.other_side.label}.")
     if by_values := [key for key in trace.other_side.spare if key in trace.names]:
         run.notes.append(f"Paired by their values: {listed([printable(key) for key in by_values])}.")
 

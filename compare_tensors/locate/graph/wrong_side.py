@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compare_tensors.backends.runtime import Value, is_array
+from compare_tensors.backends.runtime import Value, is_array, is_float
 from compare_tensors.causes.verification import LEAST_GAIN
+from compare_tensors.locate.graph.disputes import is_open
 from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.model import operators
 from compare_tensors.model.network import Node
@@ -22,8 +23,6 @@ from compare_tensors.results.graph import WrongSide
 from compare_tensors.results.run_findings import ReplayIsWrong
 
 WORK = 200_000_000  # values computed for all of a run's faults; later ones are left undecided
-SCATTERS = ("ScatterElements", "ScatterND")
-POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
 def decided(faults: Sequence[Fault]) -> list[Fault]:
@@ -42,17 +41,18 @@ def _decided(fault: Fault, trace: Trace, span: Span) -> Fault:
     ours, theirs = other_side.roles(WrongSide.REFERENCE, WrongSide.CANDIDATE)
     # A torch module or a second model says itself what is meant, so the candidate is what departs from it.
     departing = WrongSide.CANDIDATE if other_side.backend.is_source else theirs
-    is_open = len(fault.nodes) == 1 and (
-        _is_disputed(span, fault.nodes[0]) or (_writes_twice(span, fault.nodes[0]) and not other_side.backend.is_source)
-    )
-    if is_open and not other_side.has_nodes:
+    if (
+        len(fault.nodes) == 1
+        and not other_side.has_nodes
+        and is_open(span, fault.nodes[0], other_side.backend.is_source)
+    ):
         return replace(fault, wrong_side=WrongSide.DISPUTED)
     exact = exactly(span)
     if not is_array(exact):
         return replace(fault, wrong_side=departing) if other_side.has_nodes or departing is not theirs else fault
     assert exact is not None
     masks = span.target in span.network.masks
-    skip = _agreeing(span) if trace.paired_tensors[fault.tensor].allowed and span.precision == "fp32" else None
+    skip = _agreeing(span, exact)
     our_error, their_error = (_error(side, exact, masks, skip) for side in (span.baseline, span.wanted))
     if _is_clearly_nearer(our_error, their_error):
         is_dump = not other_side.has_nodes and not other_side.backend.is_source
@@ -70,10 +70,14 @@ def _decided(fault: Fault, trace: Trace, span: Span) -> Fault:
     return replace(fault, wrong_side=ours, findings=tuple(ranked))
 
 
-def _agreeing(span: Span) -> np.ndarray:
+def _agreeing(span: Span, exact: np.ndarray) -> np.ndarray | None:
     """Where the fault is among small values, the rounding of the large ones would drown it."""
-    assert span.baseline is not None
-    return np.isclose(span.baseline, span.wanted, rtol=FP32.rtol, atol=0)
+    if not is_float(exact) or span.baseline is None or not exact.shape == span.baseline.shape == span.wanted.shape:
+        return None
+    if span.before.l2 > FP32.network or span.precision != "fp32":
+        return None
+    agreeing = np.asarray(np.isclose(span.baseline, span.wanted, rtol=FP32.rtol, atol=0))
+    return None if agreeing.all() else agreeing
 
 
 def _error(values: np.ndarray | None, exact: np.ndarray, masks: bool, skip: np.ndarray | None) -> float:
@@ -99,37 +103,3 @@ def _ignores_an_attribute(span: Span, nodes: Sequence[Node], exact: np.ndarray) 
 
 def _is_clearly_nearer(error: float, rival: float) -> bool:
     return error <= SAME_IN_ANY_PRECISION and LEAST_GAIN * error < rival
-
-
-def _is_disputed(span: Span, node: Node) -> bool:
-    """With ceil_mode, runtimes and opsets differ on whether the last window exists, and on what it is divided by."""
-    attributes = span.network.attributes(node.proto)
-    source, ours, theirs = span.shape(node.reads[0]), span.baseline, span.wanted
-    if node.op_type not in POOLS or not attributes.get("ceil_mode") or node.outputs[0] != span.target:
-        return False
-    if source is None or ours is None or ours.ndim != theirs.ndim:
-        return False
-    if ours.shape != theirs.shape:
-        return theirs.shape == (*source[:2], *_with_every_window(source[2:], attributes))
-    inner: Any = (..., *[slice(-1)] * (ours.ndim - 2))
-    return node.op_type != "MaxPool" and not span.bound().outside(theirs)[inner].any()
-
-
-def _writes_twice(span: Span, node: Node) -> bool:
-    """Whether a scatter without a reduction has an index twice, and the other side kept another update."""
-    attributes = span.network.attributes(node.proto)
-    if node.op_type not in SCATTERS or attributes.get("reduction", "none") != "none" or node.outputs[0] != span.target:
-        return False
-    updates = span.operand(node, 2)
-    if updates is None or span.baseline is None or span.baseline.shape != span.wanted.shape:
-        return False
-    lost = updates[~np.isin(updates, span.baseline)]  # onnxruntime wrote over them
-    return bool(np.isin(span.wanted[span.wanted != span.baseline], lost).all())
-
-
-def _with_every_window(lengths: Sequence[int], attributes: dict) -> list[int]:
-    """The output's lengths, if a window that starts in the padding counts."""
-    ones = [1] * len(lengths)
-    pads = np.reshape(attributes["pads"] or [0] * 2 * len(lengths), (2, -1)).sum(0)
-    reach = (np.array(attributes["kernel_shape"]) - 1) * (attributes.get("dilations") or ones) + 1
-    return (-((reach - pads - lengths) // (attributes["strides"] or ones)) + 1).tolist()

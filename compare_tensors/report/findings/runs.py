@@ -12,6 +12,7 @@ from compare_tensors.results.run_findings import InputSlip, Scope
 IMPRECISE_BELOW = 1e-2  # relative L2; more is another result, and not the same one with fewer digits
 _SCOPES = {
     Scope.WEIGHTS: "keeps its weights in",
+    Scope.ACTIVATIONS: "multiplies activations in",
     Scope.PRODUCTS: "multiplies in",
     Scope.ALL: "computes in",
 }
@@ -46,17 +47,19 @@ def _narrow(finding: found.NarrowArithmetic) -> Worded:
         evidence = f"Every value that it computed fits {finding.precision}."
     evidence += " The nodes were judged at that precision."
     fix = f"if that is intended, give --precision {finding.precision}" if finding.explains_outputs else ""
-    return _worded(finding, f"the {finding.role} {_SCOPES[finding.scope]} {name}", params, evidence, fix)
+    how = ", by truncating" if finding.truncates else ""
+    return _worded(finding, f"the {finding.role} {_SCOPES[finding.scope]} {name}{how}", params, evidence, fix)
 
 
 @worded.register
 def _misread(finding: found.InputMisread) -> Worded:
-    summary = f"the {finding.role} was fed the input {printable(finding.name)} {_SLIPS[finding.slip]}"
+    slips = ", and ".join(_SLIPS[slip] for slip in finding.slips)
+    summary = f"the {finding.role} was fed the input {printable(finding.name)} {slips}"
     evidence = (
         f"Feeding the model so takes the error from {number(finding.before, 2)} to {number(finding.after, 2)} "
         "in relative L2."
     )
-    return _worded(finding, summary, {"name": finding.name, "slip": finding.slip}, evidence)
+    return _worded(finding, summary, {"name": finding.name, "slips": finding.slips}, evidence)
 
 
 @worded.register
@@ -80,7 +83,10 @@ def _drift(finding: found.Drift) -> Worded:
         f"Random errors of the size that each node adds move {shortened(finding.output)} by "
         f"{number(finding.simulated, 2)} in relative L2; it is off by {number(finding.error, 2)}."
     )
-    return _worded(finding, "small errors add up", {"error": finding.error, "simulated": finding.simulated}, evidence)
+    summary = (
+        "small errors add up" if finding.has_steps else "on these inputs, rounding moves the node's result that far"
+    )
+    return _worded(finding, summary, {"error": finding.error, "simulated": finding.simulated}, evidence)
 
 
 @worded.register
