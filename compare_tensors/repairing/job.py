@@ -115,12 +115,12 @@ class Job:
         for _ in range(ROUNDS):
             powers = restorer.search.powers
             chosen |= {unit for unit in restorer.units if powers[unit] > GROSS[unit.precision] ** 2}
-            self._try(chosen)
+            errors = self._try(chosen)
             written = trial.opened(self.staging.path, self.candidate)
             remaining = faults.culprits(self.reference, written, self.sets, self.options, diagnose=False)
             named = {name for culprit in remaining for name in culprit.nodes}
             more = {unit for unit in restorer.units if any(node.name in named for node in unit.nodes)}
-            spoilt = [at for at, each in enumerate(self.after) if any(r.severity == math.inf for r in each.values())]
+            spoilt = [at for at, error in enumerate(errors) if remaining or error > GROSS[self.precision or "fp32"]]
             if unseen := [at for at in spoilt if at not in self.chosen_on]:
                 self.chosen_on += unseen
                 restorer.choose_on(self.kept[at] for at in unseen)
@@ -166,7 +166,7 @@ class Job:
             corrected=self.corrected,
             remaining=remaining,
             cost=units.cost_of(restored),
-            lossy=units.cost_of({*lossy, *restored}),
+            lossy=units.cost_of({*lossy, *restored} if lossy else ()),
             curve=restorer.curve(chosen) if lossy and not self.options.has_budget else (),
             recipes=recipes.recipes(self.candidate.network, restored) if ok else (),
             notes=tuple(self.notes),

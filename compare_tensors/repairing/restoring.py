@@ -51,7 +51,7 @@ class Restorer:
                 if len(spoilt) == 1 and math.isfinite(powers[-1]) and got is not None:
                     rest = self.judge.excess(right, self.judge.less_error(outputs_of(kept[1]), right, got))
                     left[spoilt[0]] = left.get(spoilt[0], 0.0) + rest**2
-            return sum(powers) / len(powers)
+            return sum(powers) / len(powers) if self.judge.options.has_budget else max(powers)
 
         replays = EACH_ALONE if len(self.units) <= EACH_ALONE else max(self._runs_in(MEASURING_WORK), FEWEST_REPLAYS)
         found = effects({unit: unit.error for unit in self.units}, power, replays)
@@ -81,7 +81,7 @@ class Restorer:
         order = [unit for unit in self.search.by_value if unit not in chosen and self.search.powers[unit]]
         spent, total = list(accumulate(self.costs[unit] for unit in order)), sum(self.costs.values())
         lengths = {0, *(sum(each <= share * total for each in spent) for share in CURVE)}
-        choices = [self.completed([*chosen, *order[:length]]) for length in sorted(lengths)]
+        choices = dict.fromkeys(self.completed([*chosen, *order[:length]]) for length in sorted(lengths))
         return tuple(
             Point(units.cost_of(each), max(self._errors(self._plan(each), self.judge.relative_l2))) for each in choices
         )

@@ -22,6 +22,7 @@ _FORMS = {
     Rewrite.FUNCTION_BODY: "as its function body",
     Rewrite.FORMULA: "as its formula",
     Rewrite.EXPLICIT_PADDING: "with explicit padding",
+    Rewrite.SLICES: "from one slice for each place in its window",
     Rewrite.GATHER: "by gathering what each output reads",
     Rewrite.MATMUL: "as a product with a matrix of weights along each axis",
     Rewrite.REVERSED: "on the reversed axis",
@@ -99,6 +100,8 @@ def _restored_lines(repair: Repair, everything: bool) -> list[str]:
         )
         for each in repair.restored
     ]
+    if not repair.lossy.nodes:
+        return _listing("Restored", rows, everything, f"{counted(repair.cost.nodes, 'node')} from the reference")
     total = f"{repair.cost.nodes:,} of {counted(repair.lossy.nodes, 'lossy node')}: {_cost(repair.cost, repair.lossy)}"
     return _listing("Restored", rows, everything, total)
 

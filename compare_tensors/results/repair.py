@@ -41,6 +41,7 @@ class Rewrite(StrEnum):
     FUNCTION_BODY = "function-body"
     FORMULA = "formula"
     EXPLICIT_PADDING = "explicit-padding"
+    SLICES = "slices"
     GATHER = "gather"
     MATMUL = "matmul"
     REVERSED = "reversed"

@@ -87,6 +87,19 @@ def test_an_overflow_takes_its_whole_chain_and_no_cast_inside_it():
     assert error(right, evaluated(half(model, recipe(result)), inputs)) < 0.002
 
 
+def test_an_overflow_on_a_later_set_of_inputs_is_cured_too():
+    model, inputs = rms_norm()
+    result = ct.repair(model, half(model), inputs=[{"x": normal(4, 64)}, inputs])
+    assert result.ok and error(output(model, inputs), evaluated(result.model, inputs)) < 0.002
+    assert set(result.nodes) == {"square", "mean", "eps", "root"}
+
+
+def test_no_point_of_the_curve_is_repeated():
+    model, inputs = convnet(1)
+    counts = [point["cost"]["nodes"] for point in ct.repair(model, half(model), inputs=inputs).to_dict()["curve"]]
+    assert counts == sorted(set(counts))
+
+
 def test_a_quantised_mask_is_cured_without_a_budget():
     model, lossy, inputs = pair("transformer", "QDQ")
     result = ct.repair(model, lossy, inputs=inputs)

@@ -31,6 +31,11 @@ CASES = [
     ("formula", "Gelu", [IMAGE], {"approximate": "tanh"}),
     ("formula", "PRelu", [IMAGE, normal(4, 1, 1)], {}),
     ("formula", "Clip", [IMAGE, "", np.float32(1)], {}),
+    ("formula", "LRN", [IMAGE], {"size": 3, "alpha": 0.5}),
+    *(
+        ("formula", op_type, [abs(IMAGE), np.int64([-1, 1])], {"keepdims": 0})
+        for op_type in ("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
+    ),
     ("formula", "Round", [HALVES], {}),
     ("formula", "Mod", [IMAGE, np.float32(-2)], {"fmod": 1}),
     ("formula", "LayerNormalization", [IMAGE, normal(7, 9), normal(7, 9)], {"axis": -2}),
@@ -45,6 +50,10 @@ CASES = [
     ("reversed", "ArgMax", [TIED], {"axis": 1, "select_last_index": 1}),
     ("reversed", "ArgMin", [TIED], {"axis": -1, "keepdims": 0}),
     ("explicit-padding", "Conv", [IMAGE, normal(3, 4, 2, 2), normal(3)], {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+    ("slices", "MaxPool", [IMAGE], {"kernel_shape": [2, 3], "dilations": [2, 2], "strides": [1, 2]}),
+    ("slices", "AveragePool", [IMAGE], {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "strides": [2, 2]}),
+    ("slices", "LpPool", [IMAGE], {"kernel_shape": [2, 2], "p": 3}),
+    ("slices", "Conv", [IMAGE, normal(6, 2, 2, 3), normal(6)], {"dilations": [3, 2], "group": 2, "pads": [1, 0, 0, 2]}),
     ("gather", "Pad", [IMAGE, np.int64([0, 0, 2, 1, 0, 0, 0, 3])], {"mode": "wrap"}),
     ("gather", "DepthToSpace", [IMAGE], {"blocksize": 2, "mode": "CRD"}),
     ("gather", "Resize", [IMAGE, "", np.float32([1, 1, 1.7, 2])], {"nearest_mode": "ceil"}),

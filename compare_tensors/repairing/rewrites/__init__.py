@@ -16,6 +16,7 @@ WRITERS = (
     (Rewrite.FORMULA, formulas.formula),
     (Rewrite.FUNCTION_BODY, general.function_body),
     (Rewrite.REVERSED, general.reversed_axis),
+    (Rewrite.SLICES, spatial.sliced),
     (Rewrite.GATHER, spatial.gathered),
     (Rewrite.MATMUL, spatial.multiplied),
 )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from compare_tensors.backends.runtime import is_float
 from compare_tensors.model import operators
 from compare_tensors.repairing.rewrites.builder import Builder, DoesNotApply
@@ -111,6 +113,23 @@ def _batch_norm(b: Builder) -> str:
     )
 
 
+def _reduced(b: Builder, name: str) -> str:
+    """Summed over the node's own axes."""
+    axes = b.attributes.get("axes") or b.known(1)
+    axes = range(len(b.shape)) if axes is None or not len(axes) else axes
+    return b("ReduceSum", name, axes=list(map(int, axes)), keepdims=b.attributes["keepdims"])
+
+
+def _local_response(b: Builder) -> str:
+    """The sum over neighbouring channels is a product with a band matrix."""
+    size, channels = b.attributes["size"], b.shape[1]
+    band = np.tri(channels, k=size // 2) - np.tri(channels, k=-((size + 1) // 2))
+    squares = b.reshaped(b("Mul", b.x, b.x), [0, 0, -1])
+    sums = b("Reshape", b("MatMul", b.constant(band), squares), b("Shape", b.x))
+    base = b("Add", b("Mul", sums, b.attributes["alpha"] / size), b.attributes["bias"])
+    return b("Div", b.x, b("Pow", base, b.attributes["beta"]))
+
+
 def _gemm(b: Builder) -> str:
     def times(name: str, factor: float) -> str:
         return name if factor == 1 else b("Mul", name, factor)
@@ -147,5 +166,10 @@ FORMULAS: dict[str, Callable[[Builder], str]] = {
     "LayerNormalization": lambda b: _normalized(b, _from_axis(b)),
     "InstanceNormalization": lambda b: _normalized(b, _spatial(b), lambda name: _by_channel(b, name)),
     "BatchNormalization": _batch_norm,
+    "LRN": _local_response,
+    "ReduceL1": lambda b: _reduced(b, b("Abs", b.x)),
+    "ReduceL2": lambda b: b("Sqrt", _reduced(b, b("Mul", b.x, b.x))),
+    "ReduceSumSquare": lambda b: _reduced(b, b("Mul", b.x, b.x)),
+    "ReduceLogSum": lambda b: b("Log", _reduced(b, b.x)),
     "Gemm": _gemm,
 }

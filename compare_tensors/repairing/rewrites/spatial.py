@@ -1,11 +1,13 @@
 """Windows, resizes and paddings, with what runtimes disagree on worked out beforehand."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes.resizes import resize_keywords
@@ -17,24 +19,62 @@ if TYPE_CHECKING:
 RESIZES = ("Resize", "Upsample")
 REARRANGING = ("DepthToSpace", "SpaceToDepth", "Slice", "Tile", "Transpose")  # each output is one of the inputs
 MOST_TAPS = 4  # that are gathered one by one; wider kernels are a product
+MOST_OFFSETS = 256  # in a window that is written as slices
+SLICE_STEPS = 10  # the opset from which Slice has them
+TO_THE_END = np.iinfo(np.int32).max
+WINDOWED = ("MaxPool", "AveragePool", "LpPool", "Conv")
 MOST_INDICES = 1 << 24  # of a rearrangement
 
 
 def explicit_padding(b: Builder) -> str:
     """A Pad, then the operator with no padding, `auto_pad` or `ceil_mode` of its own."""
+    pads = b.attributes.get("pads") or ()
+    if b.node.op_type not in WINDOWED or not (any(pads) or b.attributes.get("ceil_mode") or _is_same(b)):
+        raise DoesNotApply
+    return _padded(b, lambda name: b(b.node.op_type, name, *b.node.proto.input[1:], **_unpadded(b)))
+
+
+def sliced(b: Builder) -> str:
+    """A Pad, then one Slice for each place in the window. A Conv takes each with a kernel of size one."""
+    if b.node.op_type not in WINDOWED or b.opset < SLICE_STEPS or math.prod(_window(b)[0]) > MOST_OFFSETS:
+        raise DoesNotApply
+    return _padded(b, partial(_from_slices, b))
+
+
+def _from_slices(b: Builder, name: str) -> str:
+    op_type, (kernel, strides, dilations) = b.node.op_type, _window(b)
+    power = b.attributes.get("p", 1)
+    terms: list[str] = []
+    for place in np.ndindex(*kernel):
+        stops = [-after or TO_THE_END for after in (kernel - 1 - place) * dilations]
+        bounds = (place * dilations, stops, range(2, len(b.shape)), strides)
+        term = b("Slice", name, *(b.constant(each, np.int64) for each in bounds))
+        if op_type == "Conv":
+            weight = b.constant(b.known(1)[(..., *(slice(at, at + 1) for at in place))])
+            bias = [b.operand(2)] if b.operand(2) and not terms else []
+            term = b("Conv", term, weight, *bias, group=b.attributes["group"], kernel_shape=[1] * len(kernel))
+        terms.append(b("Pow", b("Abs", term), power) if op_type == "LpPool" else term)
+    total = reduce(partial(b, "Max" if op_type == "MaxPool" else "Add"), terms)
+    if op_type == "LpPool":
+        return b("Pow", total, 1 / power)
+    return b("Div", total, len(terms)) if op_type == "AveragePool" else total
+
+
+def _unpadded(b: Builder) -> dict[str, Any]:
+    names = ("kernel_shape", "strides", "dilations", "group", "p")
+    return {name: b.attributes[name] for name in names if b.attributes.get(name)}
+
+
+def _padded(b: Builder, over_windows: Callable[[str], str]) -> str:
+    """`over_windows` writes the operator without any padding."""
     op_type = b.node.op_type
-    if op_type not in ("MaxPool", "AveragePool", "LpPool", "Conv") or not is_float(b.kept.value(b.x)):
+    if not is_float(b.kept.value(b.x)):
         raise DoesNotApply
     source, begin, end = _padding(b)
-    kept = {
-        name: b.attributes[name]
-        for name in ("kernel_shape", "strides", "dilations", "group", "p")
-        if b.attributes.get(name)
-    }
 
     def windowed(name: str, begin: np.ndarray, end: np.ndarray, fill: float = 0.0) -> str:
         pads = [0, 0, *map(int, begin), 0, 0, *map(int, end)]
-        return b(op_type, b("Pad", name, pads=pads, value=fill) if any(pads) else name, *b.node.proto.input[1:], **kept)
+        return over_windows(b("Pad", name, pads=pads, value=fill) if any(pads) else name)
 
     result = windowed(source, begin, end, float(ml_dtypes.finfo(b.dtype).min) if op_type == "MaxPool" else 0.0)
     stated = np.array(b.attributes.get("pads") or [0] * 2 * len(end))[len(end) :]
@@ -47,7 +87,8 @@ def explicit_padding(b: Builder) -> str:
     rest = begin - margins[:, 0], end - margins[:, 1]
     if b.fixed_shape or b.has_lengths(range(2, len(b.shape))):
         ones = np.pad(np.ones(np.add(b.shape[2:], margins.sum(1)), b.dtype), np.stack(rest, 1))
-        return b("Mul", result, b.constant(1 / b.kept.backend.run(b.nodes[-1], [ones[None, None]])[0]))
+        pool = helper.make_node(op_type, ["ones"], ["shares"], **_unpadded(b))
+        return b("Mul", result, b.constant(1 / b.kept.backend.run(pool, [ones[None, None]])[0]))
     lengths = b(
         "Add",
         b("Mul", b("Shape", b.x), b.constant([0, 0, *(1 for _ in end)], np.int64)),
@@ -64,11 +105,17 @@ def _is_same(b: Builder) -> bool:
     return b.attributes["auto_pad"].startswith("SAME")
 
 
+def _window(b: Builder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The kernel's shape, the strides and the dilations."""
+    kernel = np.array(b.attributes.get("kernel_shape") or b.kept.value(b.operand(1)).shape[2:])
+    strides, dilations = (np.array(b.attributes.get(name) or [1] * len(kernel)) for name in ("strides", "dilations"))
+    return kernel, strides, dilations
+
+
 def _padding(b: Builder) -> tuple[str, np.ndarray, np.ndarray]:
     """The input, and the padding before and after it that gives the node's windows."""
     attributes, axes = b.attributes, range(2, len(b.shape))
-    kernel = np.array(attributes.get("kernel_shape") or b.kept.value(b.operand(1)).shape[2:])
-    strides, dilations = (np.array(attributes.get(name) or [1] * len(axes)) for name in ("strides", "dilations"))
+    kernel, strides, dilations = _window(b)
     reach = (kernel - 1) * dilations + 1
     begin, end = np.array(attributes.get("pads") or [0] * 2 * len(axes)).reshape(2, -1)
     needed = (np.array(b.kept.kinds[b.node.outputs[0]][1][2:]) - 1) * strides + reach - b.shape[2:]
@@ -77,8 +124,6 @@ def _padding(b: Builder) -> tuple[str, np.ndarray, np.ndarray]:
         begin = total // 2 if attributes["auto_pad"] == "SAME_UPPER" else total - total // 2
         return b.x if (strides == 1).all() else b.pinned(axes), begin, total - begin
     if not attributes.get("ceil_mode"):
-        if not (begin + end).any():
-            raise DoesNotApply
         return b.x, begin, end
     if (end + strides <= reach).all() and not b.has_lengths(axes):  # no window can start in the padding, at any length
         return b.x, begin, end + strides - 1
