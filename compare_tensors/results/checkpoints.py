@@ -42,9 +42,12 @@ Change = Transposed | Interleaved | Regrouped | PlusOne | NegatedExp
 
 
 class Part(NamedTuple):
+    """With several groups, as where query, key and value take turns head by head, each holds an equal share of it."""
+
     axis: int
     start: int
     stop: int
+    groups: int = 1
 
 
 class Piece(NamedTuple):
@@ -101,6 +104,13 @@ class BrokenRule(Finding):
         if isinstance(change, Transposed):
             return Cause.AXIS_ORDER
         return Cause.REORDERED if isinstance(change, Interleaved | Regrouped) else Cause.AFFINE
+
+
+@dataclass(frozen=True)
+class Untied(Finding):
+    """One side lets another tensor serve for this one, and the other side's two are not equal."""
+
+    cause = Cause.WEIGHTS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import compare_tensors as ct
 from compare_tensors.match.names import pair_names
-from tests.sets.decoders import converted, decoder, exceptions, ported, write_gguf
+from tests.sets.decoders import converted, decoder, exceptions, permuted, ported, write_gguf
 
 WEIGHTS = decoder()
 PORT = ported(WEIGHTS)
@@ -41,6 +41,69 @@ def test_any_one_wrong_tensor_is_the_only_one_named(name, factor, is_reversed):
 def test_a_tensor_that_breaks_its_rule_differs(part, name):
     found = exceptions(auto(WEIGHTS, PORT | {f"blocks.2.{part}.kernel": PORT[f"blocks.2.{part}.kernel"].T}))
     assert list(found) == [f"model.layers.1.{name}.weight"] and "transposed" in str(found)
+
+
+def head_by_head(fused):
+    """Two groups, each of two query heads, a key head and a value head."""
+    q, k, v = np.split(fused, [64, 96])
+    return np.concatenate([q[:32], k[:16], v[:16], q[32:], k[16:], v[16:]])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.transpose])
+def test_query_key_and_value_that_take_turns_head_by_head(layout):
+    port = PORT | {name: layout(head_by_head(values)) for name, values in PORT.items() if "qkv" in name}
+    report = auto(WEIGHTS, port)
+    assert report.ok and "32:48 in each of 2 groups]" in str(report)
+    assert auto(port, WEIGHTS).ok
+    found = exceptions(auto(WEIGHTS, port | {"blocks.2.qkv.kernel": layout(PORT["blocks.2.qkv.kernel"])}))
+    assert sorted(found) == [f"model.layers.1.self_attn.{part}_proj.weight" for part in "kqv"]
+
+
+def attention(layers):
+    """With biases; the port fuses query, key and value, and transposes every matrix."""
+    rng, original, port = np.random.default_rng(0), {}, {}
+    for at in range(layers):
+        weights, biases = rng.standard_normal((4, 32, 32), np.float32), rng.standard_normal((4, 32), np.float32)
+        for name, weight, bias in zip("qkvo", weights, biases, strict=True):
+            original |= {f"layers.{at}.{name}.weight": weight, f"layers.{at}.{name}.bias": bias}
+        port |= {f"h.{at}.attn.w": np.vstack(weights[:3]).T, f"h.{at}.attn.b": biases[:3].ravel()}
+        port |= {f"h.{at}.proj.w": weights[3].T, f"h.{at}.proj.b": biases[3]}
+    return original, port
+
+
+def keys_last(fused):
+    return fused[..., np.r_[:32, 64:96, 32:64]]
+
+
+def test_biases_that_are_fused_in_another_order_than_their_weights_differ():
+    original, port = attention(2)
+    assert auto(original, port).ok
+    port |= {name: keys_last(values) for name, values in port.items() if name.endswith("attn.b")}
+    assert set(exceptions(auto(original, port))) == {f"layers.{at}.{name}.bias" for at in (0, 1) for name in "kv"}
+    assert not auto(port, original).ok
+
+
+def test_a_bias_is_permuted_as_its_weight_is():
+    original = attention(2)[0]
+    port = {f"m.{name}": permuted(values, 2) if ".q." in name else values for name, values in original.items()}
+    assert auto(original, port).ok
+    port |= {f"m.{name}": values for name, values in original.items() if "bias" in name}
+    assert set(exceptions(auto(original, port))) == {"layers.0.q.bias", "layers.1.q.bias"}
+
+
+@pytest.mark.parametrize("at", [0, 1])
+@pytest.mark.parametrize(("part", "slip", "names"), [("proj", np.transpose, "o"), ("attn", keys_last, "kv")])
+def test_of_two_layers_the_unusual_one_is_blamed(at, part, slip, names):
+    original, port = attention(2)
+    report = auto(original, port | {f"h.{at}.{part}.w": slip(port[f"h.{at}.{part}.w"])})
+    assert set(exceptions(report)) == {f"layers.{at}.{name}.weight" for name in names}
+    assert "as many layers follow one rule as another" in str(report)
+
+
+def test_a_head_that_was_dropped_is_not_said_to_hold_anything(tmp_path):
+    tensors = {name: values for name, values in converted(WEIGHTS).items() if name != "output.weight"}
+    found = exceptions(ct.compare(WEIGHTS, write_gguf(tmp_path / "model.gguf", tensors)))
+    assert list(found) == ["lm_head.weight"] and "no such tensor" in found["lm_head.weight"]
 
 
 def test_layers_keep_their_order():

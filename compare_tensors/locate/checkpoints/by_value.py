@@ -14,6 +14,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from compare_tensors.core.tensor import Pair, Shape, TensorSet
+from compare_tensors.core.wording import listed
+from compare_tensors.locate.checkpoints.biases import with_their_weights
 from compare_tensors.locate.checkpoints.links import Conversion, can_change
 from compare_tensors.locate.checkpoints.search import Checkpoint, Hit, Search
 from compare_tensors.match.names import LONE_NUMBER, family_of, layer_of, natural
@@ -22,6 +24,12 @@ from compare_tensors.noise.likeness import RELATED, SAME_IN_FP32
 from compare_tensors.results.checkpoints import Change, Link, Part, Piece
 
 MOST_RIVALS = 200  # leftover families whose names are weighed against each other
+# Whether a part is usually the first, and whether the last, in a fused tensor; by a word in its name.
+USUAL_PLACES = {
+    **dict.fromkeys(("q", "wq", "query", "gate"), (True, False)),
+    **dict.fromkeys(("k", "wk", "key"), (False, False)),
+    **dict.fromkeys(("v", "wv", "value", "up"), (False, True)),
+}
 
 Family = tuple[str, int]  # the name with * for the layer, and the rank
 
@@ -30,17 +38,24 @@ class _Rule(NamedTuple):
     family: Family
     change: Change | None
     share: tuple[int, Fraction, Fraction] | None  # a part, in fractions of its axis, since layers may differ in width
+    groups: int = 1  # in which that part recurs
 
 
 def conversion_by_value(reference: TensorSet, candidate: TensorSet, stated: Mapping[str, str]) -> Conversion:
     sides = Checkpoint(reference, stated), Checkpoint(candidate, set(stated.values()))
     forward, backward = _searched(*sides)
-    links = _Linker(forward, False, []).links()
-    links = _Linker(backward, True, links).links()
-    links += _with_their_weights(links, sides)
+    first = _Linker(forward, False, [])
+    second = _Linker(backward, True, first.links())
+    links = with_their_weights(second.links(), sides)
     links += _tied(links, sides)
     links += _leftovers(links, sides)
-    return Conversion(tuple(links), holds_weights=any(map(_is_mostly_weights, sides)))
+    notes = []
+    if undecided := [*first.undecided, *second.undecided]:
+        notes.append(
+            f"For {listed(undecided)}, as many layers follow one rule as another. The more usual rule was taken; "
+            "if the other is meant, it is the other layers that are wrong."
+        )
+    return Conversion(tuple(links), holds_weights=any(map(_is_mostly_weights, sides)), notes=tuple(notes))
 
 
 def _is_mostly_weights(side: Checkpoint) -> bool:
@@ -73,8 +88,16 @@ def _families(shapes: Mapping[str, Shape], names: Iterable[str] | None = None) -
 
 
 def _likeness(first: str, second: str) -> int:
-    """The words that two names share."""
-    return len(set(re.findall("[a-z]+", first.lower())) & set(re.findall("[a-z]+", second.lower())))
+    return len(_words(first) & _words(second))
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+|[0-9]+", name.lower()))
+
+
+def _is_in_usual_place(name: str, rule: _Rule) -> bool:
+    place = rule.share and (rule.share[1] == 0, rule.share[2] == 1)
+    return any(USUAL_PLACES[word] == place for word in _words(name) & USUAL_PLACES.keys())
 
 
 class _Linker:
@@ -86,7 +109,10 @@ class _Linker:
         self.target_families = _families(self.targets)
         self.taken = {link.source for link in earlier}
         self.done = {link.target.name for link in earlier}
-        self.changes = Counter(hit.change for hits in self.hits.values() for hit in hits)
+        self.changes = Counter(
+            (len(self.sources[name]), hit.change) for name, hits in self.hits.items() for hit in hits
+        )
+        self.undecided: list[str] = []  # families whose vote was tied
 
     def links(self) -> list[Link]:
         families = _families(self.sources)
@@ -105,7 +131,7 @@ class _Linker:
     def _rule_of(self, hit: Hit) -> _Rule:
         shape, part = self.targets[hit.target.name], hit.target.part
         share = part and (part.axis, Fraction(part.start, shape[part.axis]), Fraction(part.stop, shape[part.axis]))
-        return _Rule((family_of(hit.target.name), len(shape)), hit.change, share)
+        return _Rule((family_of(hit.target.name), len(shape)), hit.change, share, part.groups if part else 1)
 
     def _votes(self, members: Sequence[str]) -> Counter[_Rule]:
         return Counter(rule for name in members for rule in dict.fromkeys(map(self._rule_of, self.hits.get(name, ()))))
@@ -119,9 +145,14 @@ class _Linker:
 
         def merit(rule: _Rule) -> tuple[int, ...]:
             is_as_large = len(self.target_families[rule.family]) == len(members)
-            return votes[rule], is_as_large, self.changes[rule.change], _likeness(family[0], rule.family[0])
+            name, rank = family
+            usual = self.changes[rank, rule.change], _is_in_usual_place(name, rule), _likeness(name, rule.family[0])
+            return votes[rule], is_as_large, *usual
 
-        return max(rules, key=merit, default=None)
+        best = max(rules, key=merit, default=None)
+        if best and 0 < 2 * votes[best] == sum(name in self.hits for name in members):
+            self.undecided.append(family[0])
+        return best
 
     def _is_free(self, rule: _Rule) -> bool:
         return any(self._piece(name, rule) not in self.taken for name in self.target_families[rule.family])
@@ -131,7 +162,8 @@ class _Linker:
             return Piece(name)
         axis, start, stop = rule.share
         length = self.targets[name][axis]
-        return Piece(name, Part(axis, int(start * length), int(stop * length)))
+        ends = int(start * length), int(stop * length)
+        return Piece(name, Part(axis, *ends, math.gcd(rule.groups, length, *ends)))
 
     def _by_rule(self, members: Sequence[str], rule: _Rule) -> Iterable[Link]:
         """Layers keep their order."""
@@ -195,31 +227,6 @@ def _stacked_in_order(links: Sequence[Link]) -> list[Link]:
 def _unlinked(links: Sequence[Link], sides: Sequence[Checkpoint]) -> list[list[str]]:
     used = [{link.pieces[at].name for link in links} for at in range(2)]
     return [[name for name in side.shapes if name not in names] for side, names in zip(sides, used, strict=True)]
-
-
-def _module(name: str) -> str:
-    """What a weight and its bias have in common."""
-    return re.sub(r"[A-Za-z]+(:0)?$", "", name)
-
-
-def _with_their_weights(links: Sequence[Link], sides: Sequence[Checkpoint]) -> list[Link]:
-    """A bias that its values do not place, as when it is all zeros, goes where its weight went."""
-    biases: list[dict[str, list[str]]] = [defaultdict(list), defaultdict(list)]
-    taken = [{link.pieces[at] for link in links} for at in range(2)]
-    for side, pieces, by_module in zip(sides, taken, biases, strict=True):
-        for name in (name for name, shape in side.shapes.items() if len(shape) == 1 and Piece(name) not in pieces):
-            by_module[_module(name)].append(name)
-    found: dict[Hashable, Link] = {}
-    for link in links:
-        at, part = int(link.is_reversed), link.target.part
-        ours, theirs = biases[at][_module(link.source.name)], biases[1 - at][_module(link.target.name)]
-        if len(ours) == len(theirs) == 1:
-            (length,), (total,) = sides[at].shapes[ours[0]], sides[1 - at].shapes[theirs[0]]
-            weight = sides[1 - at].shapes[link.target.name]
-            if (length, total) == ((part.stop - part.start, weight[part.axis]) if part else (total, total)):
-                target = Piece(theirs[0], part and part._replace(axis=0))
-                found[at, target] = Link(Piece(ours[0]), target, None, link.is_reversed)
-    return [link for link in found.values() if link.pieces[0] not in taken[0] and link.pieces[1] not in taken[1]]
 
 
 def _tied(links: Sequence[Link], sides: Sequence[Checkpoint]) -> list[Link]:

@@ -14,7 +14,7 @@ from compare_tensors.match.names import Names
 from compare_tensors.noise.likeness import RELATED
 from compare_tensors.options import Options
 from compare_tensors.results import Finding, TensorResult
-from compare_tensors.results.checkpoints import BrokenRule, Change, Interleaved, Link, Misplaced, PlusOne
+from compare_tensors.results.checkpoints import BrokenRule, Change, Interleaved, Link, Misplaced, PlusOne, Untied
 
 
 class Exceptions:
@@ -49,7 +49,7 @@ class Exceptions:
         near = {other: far for other, far in self._index.within(wanted, RELATED).items() if other != names}
         for other in sorted(near, key=near.__getitem__)[:1]:
             if self._matches(self._index.read(other), theirs):
-                return Misplaced(other[0])
+                return Untied() if self.links[names].is_tied else Misplaced(other[0])
         return None
 
     @cached_property

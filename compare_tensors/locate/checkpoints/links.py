@@ -57,7 +57,9 @@ def label(piece: Piece) -> str:
     """qkv.weight[64:96], as numpy would write it."""
     if piece.part is None:
         return piece.name
-    return f"{piece.name}[{':, ' * piece.part.axis}{piece.part.start}:{piece.part.stop}]"
+    axis, start, stop, groups = piece.part
+    where = f" in each of {groups} groups" if groups > 1 else ""
+    return f"{piece.name}[{':, ' * axis}{start // groups}:{stop // groups}{where}]"
 
 
 def shapes_of(side: TensorSet) -> dict[str, Shape]:
@@ -72,7 +74,12 @@ def shapes_of(side: TensorSet) -> dict[str, Shape]:
 def cut(tensor: Tensor, part: Part | None) -> Tensor:
     if part is None:
         return tensor
-    return views.window(tensor, views.replaced(whole(tensor.shape), part.axis, slice(part.start, part.stop)))
+    axis, start, stop, groups = part
+    if groups > 1:
+        rows = np.arange(tensor.shape[axis]).reshape(groups, -1)
+        order = np.concatenate([each.ravel() for each in np.split(rows, [start // groups, stop // groups], axis=1)])
+        tensor = views.take(tensor, axis, order.__getitem__)
+    return views.window(tensor, views.replaced(whole(tensor.shape), axis, slice(start, stop)))
 
 
 def can_change(shape: Shape, change: Change | None) -> bool:
@@ -162,9 +169,9 @@ def _uncovered(side: TensorSet, name: str, covered: Sequence[Part | None]) -> It
     parts = sorted(part for part in covered if part is not None)
     if not parts or len(parts) < len(covered):
         return
-    axis, reached = parts[0].axis, 0
+    axis, groups, reached = parts[0].axis, parts[0].groups, 0
     length = side[name].shape[axis]
-    for part in (*(part for part in parts if part.axis == axis), Part(axis, length, length)):
+    for part in (*(part for part in parts if (part.axis, part.groups) == (axis, groups)), Part(axis, length, length)):
         if part.start > reached:
-            yield Part(axis, reached, part.start)
+            yield Part(axis, reached, part.start, groups)
         reached = max(reached, part.stop)

@@ -14,6 +14,7 @@ from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.results.checkpoints import Change, Interleaved, Part, Piece, Transposed
 
 HEAD_SIZES = range(8, 513, 8)
+HEAD_COUNTS = range(2, 129)
 
 Form = tuple[str, Change | None]
 
@@ -67,8 +68,8 @@ class Search:
             if self._note(Piece(name), _nearest(index, self.targets.sketches[name], limit)):
                 continue
             tensor = self.targets.tensors[name]
-            for axis in range(tensor.ndim):
-                if tiles := list(_tiles(index, tensor, axis, sizes, limit)):
+            for axis, groups in _ways_to_fuse(tensor, sizes):
+                if tiles := list(_tiles(index, tensor, axis, groups, sizes, limit)):
                     for part, forms in tiles:
                         self._note(Piece(name, part), forms)
                     break
@@ -105,17 +106,26 @@ def _nearest(index: ValueIndex[Form], wanted: Sketch, limit: float) -> dict[Form
     return {form: distance for form, distance in near.items() if distance == least}
 
 
+def _ways_to_fuse(tensor: Tensor, sizes: Collection[int]) -> Iterator[tuple[int, int]]:
+    """An axis and a number of groups: end to end, or head by head if it is as large as a query, a key and a value."""
+    yield from ((axis, 1) for axis in range(tensor.ndim))
+    if any(tensor.size - 2 * size in sizes for size in sizes):
+        for axis, length in enumerate(tensor.shape):
+            yield from ((axis, heads) for heads in HEAD_COUNTS if length % heads == 0)
+
+
 def _tiles(
-    index: ValueIndex[Form], tensor: Tensor, axis: int, sizes: Iterable[int], limit: float
+    index: ValueIndex[Form], tensor: Tensor, axis: int, groups: int, sizes: Iterable[int], limit: float
 ) -> Iterator[tuple[Part, dict[Form, float]]]:
     """Parts that follow one another from the start of the axis, and then from its end, past one that is wrong."""
     start, stop = 0, tensor.shape[axis]
     across = tensor.size // stop
-    lengths = [size // across for size in sizes if size % across == 0 and size < tensor.size]
+    lengths = [size // across for size in sizes if size % (across * groups) == 0 and size < tensor.size]
     for is_from_start in (True, False):
         while start < stop:
             fitting = [length for length in lengths if length <= stop - start]
-            parts = [Part(axis, start, start + n) if is_from_start else Part(axis, stop - n, stop) for n in fitting]
+            spans = [(start, start + n) if is_from_start else (stop - n, stop) for n in fitting]
+            parts = [Part(axis, *span, groups) for span in spans]
             found = [(part, _nearest(index, sketch(cut(tensor, part)), limit)) for part in parts]
             if not (found := [(part, forms) for part, forms in found if forms]):
                 break

@@ -56,3 +56,9 @@ def _broken_rule(finding: found.BrokenRule) -> Worded:
 def _misplaced(finding: found.Misplaced) -> Worded:
     summary = f"It holds the reference's {printable(shortened(finding.holds))}."
     return Worded(finding.cause, summary, {"holds": finding.holds}, "Compared with that, it matches.")
+
+
+@worded.register
+def _untied(finding: found.Untied) -> Worded:
+    summary = "One side has no such tensor of its own, as if it were tied to another; on the other side the two differ."
+    return Worded(finding.cause, summary, {}, "The tensor that stands for it matches its own counterpart.")
