@@ -34,7 +34,11 @@ _STORAGES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
-_LABEL = re.compile(r"(?:pathlib|datetime|uuid|_codecs)\..*|torch\.device|numpy\.dtype|(?:builtins|__builtin__)\.bytes")
+_LABEL = re.compile(
+    r"(?:pathlib|datetime|uuid|_codecs)\..*|torch\.(?:device|torch_version\.TorchVersion)|numpy\.dtype"
+    r"|(?:builtins|__builtin__)\.bytes"
+)
+_SPAN = re.compile(r"(?:builtins|__builtin__)\.(?:x?range|slice)")
 _NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state")
 _NUMPY = re.compile(r"numpy\._?core\.(?:multiarray\.(?:scalar|_reconstruct)|numeric\._frombuffer)")
@@ -113,6 +117,10 @@ class _Checkpoint:
             return self.plain(value.args[0], depth) if name == "torch.Size" else set(value.args[0])
         if name in ("collections.OrderedDict", "collections.defaultdict") or (value.items and not value.state):
             return {key: self.plain(item, depth) for key, item in value.items}
+        if _SPAN.fullmatch(name):
+            return self.plain(dict(zip(("start", "stop", "step"), value.args, strict=True)), depth)
+        if name == "collections.deque":
+            return self.plain(value.listed, depth)
         if name == "collections.Counter":
             return self.plain(value.args[0], depth)
         if not name.rpartition(".")[2].lstrip("_")[:1].isupper():  # a function: the file is more than data

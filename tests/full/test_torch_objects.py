@@ -1,6 +1,7 @@
 """Tensors inside caches and other objects, and torch files that change."""
 
 import os
+from collections import deque
 from types import SimpleNamespace
 
 import pytest
@@ -124,3 +125,15 @@ def test_a_torch_file_that_is_rewritten(tmp_path, length):
     torch.save(torch.ones(length), path)
     with pytest.raises(ct.ReadError, match="while it was read"):
         ct.compare(torch.ones(100_000), side)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_checkpoint_with_a_version_a_window_of_losses_and_a_range(tmp_path, protocol):
+    def saved(name, loss=0.5, epochs=9):
+        extras = {"torch": torch.__version__, "losses": deque([1.0, loss], 20), "epochs": range(epochs)}
+        torch.save({"x": X, "part": slice(2), **extras}, tmp_path / name, pickle_protocol=protocol)
+        return tmp_path / name
+
+    assert verdict(ct.compare(saved("a.pt"), saved("b.pt"))) == "match"
+    assert verdict(ct.compare(saved("a.pt"), saved("b.pt", loss=0.6))) == "differ"
+    assert verdict(ct.compare(saved("a.pt"), saved("b.pt", epochs=8))) == "differ"
