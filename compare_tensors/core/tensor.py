@@ -35,6 +35,7 @@ class Origin:
     nulls: bool = False  # its NaNs were JSON nulls, which stand for any non-finite value
     significant: int | None = None  # text rounded to this many significant digits
     decimals: int | None = None  # text rounded to this many decimals
+    possible_decimals: int | None = None  # short text, which is exact or else rounded to this many or more
     holds_weights: bool = False  # the format stores parameters and nothing else
     quantization: Quantization | None = None  # what the values were decoded from
     notes: tuple[str, ...] = ()  # assumptions made in reading it, for the report

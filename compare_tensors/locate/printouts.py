@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from compare_tensors.core.dtypes import float_limits, is_integral
 from compare_tensors.core.tensor import Pair, Tensor
 from compare_tensors.noise.precision import FP32, PRECISIONS
 from compare_tensors.options import Options
@@ -15,12 +16,30 @@ COARSEST = 0.5  # the last decimal's place, over the RMS of the values; beyond i
 
 
 def as_printed(result: TensorResult, pair: Pair, options: Options) -> TensorResult:
-    """Only a match can change."""
-    if not result.ok or options.has_budget:
+    if options.has_budget:
         return result
+    if not result.ok:
+        return result if options.tolerance_stated else _unless_rounded(result, pair)
     if isinstance(pair.reference, Cutout) and isinstance(pair.candidate, Cutout):
         result = _with_sums(result, (pair.reference.whole, pair.candidate.whole), options)
     return _with_digits(result, pair) if result.ok and not options.tolerance_stated else result
+
+
+def _unless_rounded(result: TensorResult, pair: Pair) -> TensorResult:
+    """A short printout may be exact or rounded. If rounding would give just these numbers, they decide nothing."""
+    sides = pair.reference, pair.candidate
+    decimals = min(filter(None, (side.origin.possible_decimals for side in sides)), default=None)
+    stats = result.stats
+    if decimals is None or stats is None or stats.mismatched_nonfinite or not stats.max_abs:
+        return result
+    size = max(stats.reference_rms or 0.0, stats.candidate_rms or 0.0)
+    stored = max(float_limits(side.dtype).epsilon for side in sides if not is_integral(side.dtype)) * size
+    if stats.max_abs > 0.5 * 10.0**-decimals + stored:
+        return result
+    from compare_tensors.results.tensor_findings import TooFewDigits
+
+    doubt = TooFewDigits(decimals=decimals, size=size, may_be_exact=True, verified=False)
+    return replace(result, verdict="incomplete", findings=(doubt,))
 
 
 def _with_digits(result: TensorResult, pair: Pair) -> TensorResult:

@@ -19,6 +19,8 @@ from compare_tensors.readers.source import Found, Malformed, Source, check_rank,
 _COMMENT_OR_TEXT = re.compile(r'//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?')
 _DEFINE = re.compile(r"(?m)^ *# *define +(\w+) +\(?(\d{1,15})[uUlL]*\)? *$")
 _START = re.compile(r"(?:=\s*+(?:new\s+\w+\s*+\[\]\s*+)?|(?<=\])\s*+)\{")
+_LIST_MACRO = re.compile(r"(?m)^ *# *define +(\w++) *+(\{.*\}) *$")
+_WITHOUT_EQUALS = re.compile(r"\b(?:vector|array)<[\w:, ]{1,80}+>\s*+\w++(?=\s*+\{)")
 _ATTRIBUTE = re.compile(r"\b(?:__attribute__|alignas|_Alignas|[A-Z_]{3,}) *\([^\[\]]*?\)++")
 _DECLARATION = re.compile(
     r"(?P<name>\b[A-Za-z_]\w*+)\s*+(?P<lengths>(?:\[[^\[\]]*+\]\s*+)++)(?:[A-Z_]\w*+\s*+)*+$"
@@ -40,7 +42,8 @@ _TYPES = {
 
 
 def read(source: Source) -> Found:
-    text = _COMMENT_OR_TEXT.sub(_blanked, brackets.decoded(source))
+    text = _COMMENT_OR_TEXT.sub(_blanked, brackets.decoded(source).replace("\\\n", " "))
+    text = _WITHOUT_EQUALS.sub(r"\g<0> =", _LIST_MACRO.sub(r"\1[] = \2;", text))
     macros = {name: int(value) for name, value in _DEFINE.findall(text)}
     origin = Origin("C array", source.path)
     members, skipped, stop = [], [], 0

@@ -12,7 +12,7 @@ from compare_tensors.readers import numerals
 from compare_tensors.readers.brackets import Gap, Group, Numbers
 from compare_tensors.readers.describe import cast_exactly
 from compare_tensors.readers.excerpt import Ends, Excerpt, with_lengths
-from compare_tensors.readers.rounding import printed_rounding
+from compare_tensors.readers.rounding import possible_decimals, printed_rounding
 from compare_tensors.readers.source import Malformed, check_rank, checked_shape
 
 _RAGGED = "its rows differ in length or depth, so they are no tensor; copy the printout whole, and unedited"
@@ -89,6 +89,8 @@ def tensor_of(literal: Literal, origin: Origin, dtype: np.dtype | None = None, s
     is_inexact = kind_of(values.dtype) in "fc"
     significant, decimals = printed_rounding(literal.words, literal.is_padded) if is_inexact else (None, None)
     origin = replace(origin, typed=dtype is not None, significant=significant, decimals=decimals)
+    if origin.format == "printout" and is_inexact and not (literal.is_padded or decimals):
+        origin = replace(origin, possible_decimals=possible_decimals(literal.words))
     if digits := _few_digits(significant, decimals):
         origin = replace(origin, notes=(*origin.notes, f"printed to {digits}, so finer errors pass."))
     axes = literal.axes if shape is None else with_lengths(literal.axes, checked_shape(shape))

@@ -19,7 +19,7 @@ from compare_tensors.readers.literal import literal_of, tensor_of
 from compare_tensors.readers.source import Found, Malformed, Opener, Source, tensor_set
 
 _TENSOR_HEAD = re.compile(r"(?:\w+\.)*(?:\w*[tT]ensor|(?:Device|nd|ND)?[aA]rray|Parameter|Variable|matrix)")
-_DATA_KEYS = (None, "data", "cpuData", "numpy", "ort_tensor", "tensor")
+_DATA_KEYS = (None, "data", "cpuData", "numpy", "ort_tensor", "tensor", "value", "primitive", "array")
 _SHAPE_KEYS = ("shape", "size", "dims")
 _DTYPE_KEYS = ("dtype", "type")
 _ABOUT_A_TENSOR = re.compile(r"(?i)(?:shapes?|sizes?|dims?|strides?)\W*$")  # a label over lengths, not over values
@@ -29,6 +29,12 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?m)^ *(?:>>>|In \[\d+\]:|\$ |#|//|```).*", ""),  # what was typed, comments, and Markdown's fences
+        (r"(?m)^ *+(?:\[rank\d+\]:|>(?= ))", ""),  # before each line: torchrun's rank, or a quotation's mark
+        (r"(?m)^[^\[\n]{0,200}\.(?:cc|cpp|py):\d+\]", ""),  # glog and absl close a bracket that they never opened
+        (
+            r"(?m)^ *+\S{1,300}:\d+: \w*Warning: .*(?:(\n)  [A-Za-z_].*)?",
+            r"\1",
+        ),  # Python's, with one line of its source
         (r"(?m)^ *Out ?\[\d+\]:|^ *\(Pdb\)|Parameter containing:", ""),
         (r"\[\d{4}-\d\d-\d\d[^\]\n]{0,80}\]|\[\d\d:\d\d:\d\d[.\d]*\]", ""),  # a log's time
         (r"\b(?:np|numpy)\.(?:float|u?int|bool)\d*_?\(([^()\n]{1,40})\)|\bnp\.(True|False)_", r"\1\2"),
@@ -165,9 +171,20 @@ def _is_flat(group: Group) -> bool:
 
 def _is_tensor(group: Group) -> bool:
     """A call or an object that holds one tensor's values, and facts about them."""
+    if _TENSOR_HEAD.fullmatch(group.head):
+        return True
     keys = {item.key for item in group.items}
-    is_record = group.bracket == "{" and bool(keys & {"data", "cpuData"}) and bool(keys & {"dims", "shape"})
-    return is_record or bool(_TENSOR_HEAD.fullmatch(group.head))
+    if group.bracket != "{" or not (keys & {"data", "cpuData", "value"} and keys & {"dims", "shape"}):
+        return False
+    # A dict may have those keys beside other tensors, which must not be passed over.
+    arrays = (item.value for item in group.items if item.key not in (*_SHAPE_KEYS, "strides", "stride"))
+    return sum(isinstance(value, Group) and (_is_values(value) or _is_tensor(value)) for value in arrays) <= 1
+
+
+def _is_variant(group: Group) -> bool:
+    """Of an enum in Rust, around one tensor: `Float(NdArrayTensor { ... })`."""
+    values = [item.value for item in group.items]
+    return group.bracket == "(" and len(values) == 1 and isinstance(values[0], Group) and _is_tensor(values[0])
 
 
 def _is_values(group: Group) -> bool:
@@ -207,7 +224,7 @@ def _with_trailing_facts(items: list[Item], position: int) -> Group:
 def _tensor(value: Group | Numbers, origin: Origin) -> Tensor:
     dtype = shape = None
     is_torch = False
-    while isinstance(value, Group) and _is_tensor(value):
+    while isinstance(value, Group) and (_is_tensor(value) or _is_variant(value)):
         facts = {item.key: item.value for item in reversed(value.items)}
         dtype = next(filter(None, (_dtype(facts.get(key)) for key in _DTYPE_KEYS)), dtype)
         shape = next((found for key in _SHAPE_KEYS if (found := _lengths(facts.get(key))) is not None), shape)
@@ -239,6 +256,8 @@ def _dtype(value: object) -> np.dtype | None:
 
 
 def _lengths(value: object) -> Shape | None:
+    if isinstance(value, Group) and value.head == "Shape" and len(value.items) == 1:  # burn's
+        value = value.items[0].value
     if not (isinstance(value, Group) and _is_flat(value)):
         return None
     words = [word for item in value.items if isinstance(item.value, Numbers) for word in item.value.words]

@@ -14,6 +14,7 @@ _FLOAT32_DIGITS = 7  # more than this loses nothing that a tolerance would notic
 _FLOAT64_DIGITS = 15
 _FLOAT32_EPSILON = 2.0**-23
 _FEWEST_DIGITS = 3  # of a number that was rounded for printing; 0.5 and 0.25 are meant as they stand
+_FEWEST_DECIMALS = 2  # that people set a library to print
 _WORDS_SAMPLED = 512
 _UNIFORM = math.sqrt(1 / 12)  # the RMS error of rounding, in units of the last place
 _SIGMAS = 4
@@ -51,6 +52,14 @@ def printed_rounding(words: list[str], is_padded: bool = False) -> tuple[int | N
         return (max(significant) if is_rounded else None), None
     is_short = max(significant) < _FEWEST_DIGITS and not is_padded and len(set(decimals)) > 1
     return None, (max(decimals) if 0 < max(decimals) <= _FLOAT64_DIGITS and not is_short else None)
+
+
+def possible_decimals(words: list[str]) -> int | None:
+    """The fewest decimals to which short numbers may have been rounded: numpy drops zeros, so 0.0004 may be `0.`."""
+    text = " ".join(words)
+    if "." not in text or "e" in text.lower():
+        return None
+    return max(_FEWEST_DECIMALS, *map(len, re.findall(r"\.(\d*)", text)))
 
 
 def rounding_beside(text: np.ndarray, other: np.ndarray) -> int | None:

@@ -13,7 +13,10 @@ _OPENS_VALUES = re.compile(
     rb"[\[{]\s*+%b|(?:[tT]ensor|[aA]rray)\(\s*+(?:\[|%b)|\(%b\S*,|\[Array\]|<tf\." % ((_NUMBER,) * 3)
 )
 _NOT_JSON = re.compile(rb"[\w.\]] +[-+\d\[]|[\d.\]]\s*\n\s*[-+\d\[]|\.\.\.|\xe2\x80\xa6|\d[.nj][\s,\]]|,\s*\]|\w\(|\w:")
-_C_ARRAY = re.compile(rb"(?:\]|[>\]]\s*+\w++)[\w ()]{0,80}+\s*+=\s*+(?:new \w+ *\[\] *)?\{|\w\[\w*\]\s*+\{\s*+[-\d{]")
+_C_ARRAY = re.compile(
+    rb'(?:\]|[>\]]\s*+\w++)[\w ()".,]{0,80}+\s*+=\s*+(?:new \w+ *\[\] *)?\{'
+    rb"|(?:\w\[\w*\]|\b(?:vector|array)<[\w:, ]{1,80}+>\s*+\w++|# *define +\w++)[\s\\]*+\{[\s\\]*+[-\d{]"
+)
 _GGML_NODE = re.compile(rb"\}\)\s++=\s++\{\d++(?:,\s*+\d++){3}\}")
 _COMMENT = re.compile(rb"(?m)^[ \t]*+(?:#|//|%).*")
 _ROW = re.compile(rb'[\s,;"|]*+(?:[-+]?(?:[\d.]++(?:[eE][-+]?\d+)?|nan|inf)(?:[\s,;"|]++|$))++')

@@ -73,6 +73,7 @@ class TooFewDigits(Finding):
     cause = "digits"
     decimals: int
     size: float  # the RMS of the values
+    may_be_exact: bool = False  # the text is too short to show whether it was rounded at all
 
 
 @dataclass(frozen=True, kw_only=True)

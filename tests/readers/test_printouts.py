@@ -42,6 +42,19 @@ LONE = {
     "candle": ("[[ 1.5000, -2.0000],\n [ 0.2500,  4.0000]]\nTensor[[2, 2], f32, cuda:0]", M),
     "candle debug": ("Tensor[1, 2; u32]", np.uint32([1, 2])),
     "burn": ('Tensor {\n  data:\n[[1.5, -2.0],\n [0.25, 4.0]],\n  shape:  [2, 2],\n  dtype:  "f32",\n}', M),
+    "burn's data": ("Data { value: [1.5, -2.0, 0.25, 4.0], shape: Shape { dims: [2, 2] } }", M.astype(float)),
+    "burn debug": (
+        "Tensor { primitive: Float(NdArrayTensor { array: [1.5, 2.0], shape=[2], strides=[1], dynamic ndim=1 }) }",
+        np.array([1.5, 2]),
+    ),
+    "mindspore": ("Tensor(shape=[2], dtype=Float32, value= [1.5, 2.0])", np.float32([1.5, 2])),
+    "glog": ("I0501 10:11:12.123456 140 run.py:33] out: [1.5 2. ]", np.array([1.5, 2])),
+    "after a warning": ("/a/b.py:12: UserWarning: it is old\n  warnings.warn(\n[1.5 2. ]", np.array([1.5, 2])),
+    "torchrun": ("[rank0]: tensor([[1.5000, -2.0000],\n[rank0]:   [0.2500, 4.0000]])", M),
+    "quoted": ("> tensor([[1.5000, -2.0000],\n>   [0.2500, 4.0000]])", M),
+    "C, in a section": ('const float x[2][2] __attribute__((section(".x"))) = {1.5, -2, 0.25, 4};', M),
+    "C, a macro": ("#define WEIGHTS {1, -2, \\\n 3}\n", np.int64([1, -2, 3])),
+    "C++, no equals sign": ("const std::vector<float> x{1.5f, 2.f};", np.float32([1.5, 2])),
     "node": ("BigInt64Array(2) [ \x1b[33m1n\x1b[39m, 9007199254740993n ]", np.int64([1, 2**53 + 1])),
     "onnxruntime-web": (
         "Tensor {\n  cpuData: Float32Array(4) [ 1.5, -2, 0.25, 4 ],\n  dims: [ 2, 2 ],\n  size: 4\n}",
@@ -77,6 +90,7 @@ def test_values_shape_and_dtype_in_any_encoding_and_line_end(saved, text, want):
     [
         ("{'a': tensor([1.]), 'b': (tensor([2.]), None, tensor([3.])), 'loss': 0.5}", ["a", "b.0", "b.2", "loss"]),
         ("Output(logits=tensor([1.], grad_fn=<A>), state=None, h=tensor([2.]))", ["logits", "h"]),
+        ("{'data': tensor([1.]), 'shape': (1,), 'mask': tensor([2.])}", ["data", "mask"]),
         ("[array([1.]), array([[2.]])]", ["0", "1"]),
         ("layer.0/out:\n[1. 2.]\nlogits = tensor([3.])\n[4. 5.]", ["layer.0/out", "logits", "2"]),
         ('float a[] = {1};\nconst char *s[] = {"x"};\nint b[2] = {1, 2};', ["a", "b"]),
@@ -173,7 +187,20 @@ def test_few_decimals_are_rounding_only_where_the_errors_look_like_it(tmp_path, 
 def test_torch_pads_its_numbers_and_numpy_does_not(saved):
     values = np.float32([0.153, -0.581, 0.021])
     assert verdict(values, saved("tensor([ 0.15, -0.58,  0.02])", "a.txt")) == "match"
-    assert verdict(values, saved("array([ 0.15, -0.58,  0.02], dtype=float32)", "b.txt")) == "differ"
+    assert verdict(values, saved("array([ 0.15, -0.58,  0.02], dtype=float32)", "b.txt")) == "incomplete"
+
+
+@pytest.mark.parametrize("values", [X * 1e-5, X[:2, :3] * 1e-4, np.float32([1e-6, 0.9996, 2e-5]), np.half([0.0904])])
+def test_numpy_drops_the_zeros_that_show_rounding(saved, values):
+    with np.printoptions(precision=3, suppress=True):
+        path = saved(repr(values), "a.txt")
+    assert verdict(values, path) == verdict(path, values) == "incomplete"
+    assert "print more digits" in str(ct.compare(values, path))
+    assert verdict(values + 0.01, path) == verdict(values, path, atol=1e-9, rtol=0) == "differ"
+
+
+def test_zeros_that_torch_prints_are_exact(saved):
+    assert verdict(np.float32([1e-4, -2e-4]), saved("tensor([0., 0.])", "a.txt")) == "differ"
 
 
 def test_too_few_digits_decide_nothing(tmp_path):

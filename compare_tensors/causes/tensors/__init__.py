@@ -17,7 +17,7 @@ from compare_tensors.readers.source import Cutout
 from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.findings import Cause
 from compare_tensors.results.noise import Yardstick
-from compare_tensors.results.tensor_findings import CoarserRun, Flipped, OtherSum, TensorFinding
+from compare_tensors.results.tensor_findings import CoarserRun, Flipped, OtherSum, TensorFinding, TooFewDigits
 
 __all__ = ["diagnose"]
 
@@ -27,17 +27,13 @@ _BY_VALUE = {Cause.RESHAPED, Cause.AFFINE, Cause.ACTIVATION, Cause.PRECISION, Ca
 
 def diagnose(pair: Pair, result: TensorResult, options: Options) -> TensorResult:
     """The result with its causes added; failing that, with hints and a description of the error."""
-    if result.ok:
+    if result.ok or any(isinstance(each, OtherSum | TooFewDigits) for each in result.findings):
         return result
     cutouts = [isinstance(side, Cutout) for side in (pair.reference, pair.candidate)]
     if any(cutouts):
-        is_comparable = all(cutouts) and pair.reference.size == pair.candidate.size and not _has_other_sum(result)
+        is_comparable = all(cutouts) and pair.reference.size == pair.candidate.size
         return _within_a_printout(_diagnosed(pair, result, options)) if is_comparable else result
     return _diagnosed(pair, result, options)
-
-
-def _has_other_sum(result: TensorResult) -> bool:
-    return any(isinstance(each, OtherSum) for each in result.findings)
 
 
 def _within_a_printout(result: TensorResult) -> TensorResult:

@@ -84,12 +84,12 @@ def _other_sum(it: found.OtherSum) -> Worded:
 
 @worded.register
 def _too_few_digits(it: found.TooFewDigits) -> Worded:
-    return Worded(
-        it.cause,
-        f"Text with {counted(it.decimals, 'decimal')} says too little of values of about {number(it.size, 2)}.",
-        {"decimals": it.decimals},
-        verified=False,
-    )
+    decimals = counted(it.decimals, "decimal")
+    if it.may_be_exact:
+        summary = f"They agree to {decimals}, and the printout does not show whether it was rounded there."
+    else:
+        summary = f"Text with {decimals} says too little of values of about {number(it.size, 2)}."
+    return Worded(it.cause, summary, {"decimals": it.decimals}, verified=False)
 
 
 @worded.register
