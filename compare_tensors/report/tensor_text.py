@@ -160,6 +160,8 @@ def _would_pass(stats: Stats, tolerance: Tolerance) -> str:
 def _errors(stats: Stats) -> str:
     assert stats.max_abs and stats.mean_abs is not None and stats.rmse is not None
     text = f"largest {number(stats.max_abs)}, mean {number(stats.mean_abs)}, RMS {number(stats.rmse)}"
+    if any(stats.reference_nonfinite) or any(stats.candidate_nonfinite):
+        text = f"over finite values, {text}"
     if stats.cosine is None or stats.relative_l2 is None:
         return f"{text}; the {'candidate' if stats.reference_rms else 'reference'} is all zeros"
     return f"{text}; relative L2 {number(stats.relative_l2)}, cosine {stats.cosine:.6f}, SNR {stats.snr_db:.1f} dB"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import compare_tensors as ct
 from tests.diagnose.planted import MEAN, STD, blocked, causes, diagnosed, fixed, noise, put, smooth
 
 PHOTO = (smooth(3, 60, 80) * 200 + 25 + noise(3, 60, 80) * 5).clip(0, 255).astype("u1").transpose(1, 2, 0)
@@ -40,6 +41,27 @@ COMPLICATIONS = {
     "NaN": (lambda image: (normalised(PHOTO), flat_put(normalised(image), [5, 1500], np.nan)), {"stray"}),
     "strays": (lambda image: (normalised(PHOTO), flat_put(normalised(image), [5, 1500], 50)), {"stray"}),
 }
+
+
+def test_a_mirrored_crop():
+    candidate = normalised(PHOTO[20:52, 9:41][:, ::-1])
+    assert set(causes(diagnosed(PHOTO, candidate))) == {"axis-order", "reordered", "shifted", "affine"}
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_blurred_ramp_was_not_moved(width):
+    ramp = np.add.outer(np.arange(40), np.arange(50)).astype("f4")
+    padded = np.pad(ramp, (width // 2, width // 2 - 1), "edge")
+    blurred = np.lib.stride_tricks.sliding_window_view(padded, (width, width)).mean((2, 3))
+    for candidate in (blurred, blurred[2:-1, 2:-1]):
+        found = set(causes(diagnosed(ramp, candidate)))
+        assert not found & {"shifted", "packed", "resized"} or (len(found) == 1 and candidate.shape != ramp.shape)
+
+
+def test_errors_beside_a_nan_are_said_to_be_of_the_rest():
+    wrong = MAPS + noise(*MAPS.shape, seed=1)
+    assert "over finite values" not in str(ct.compare(MAPS, wrong))
+    assert "over finite values, largest" in str(ct.compare(MAPS, flat_put(wrong, 5, np.nan)))
 
 
 @pytest.mark.parametrize("complication", COMPLICATIONS)
@@ -120,3 +142,8 @@ def test_an_infinity_that_was_clamped_to_float32_is_no_fp16_overflow():
     assert "overflow" not in causes(diagnosed(put(MAPS, np.s_[..., 3], -np.inf), clamped))
     with np.errstate(over="ignore"):
         assert "overflow" in causes(diagnosed(clamped, clamped.astype("f2")))
+
+
+def test_a_border_in_one_channel_is_not_said_to_be_zero_in_all():
+    maps = noise(1, 4, 24, 24)
+    assert "the wrong values there are zeros" in str(ct.compare(maps, put(maps, np.s_[0, 1, :, -1], 0)))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from compare_tensors.causes.tensors.probe import MARGIN, PROMISING, Probe
-from compare_tensors.causes.tensors.sample import Sample
-from compare_tensors.causes.tensors.views import both
+from compare_tensors.causes.tensors.sample import Sample, real
+from compare_tensors.causes.tensors.views import both, replaced
 from compare_tensors.core.dtypes import kind_of
-from compare_tensors.core.gather import held, on_grid
+from compare_tensors.core.gather import gather, held, on_grid
 from compare_tensors.core.grid import SAMPLE_SIZE, choose_grid
 from compare_tensors.core.stats import Stats, measure
 from compare_tensors.core.tensor import ArrayTensor, Pair, Shape, Tensor
@@ -28,6 +28,9 @@ LARGE = 1 << 20  # values, beyond which a mere hint is not worth a pass
 _NOISE_OUTSIDE = 0.25  # the share of the values that noise may take out of the tolerance
 _DRIFT_LEFT = 0.1  # of the error that there was
 _FINEST_FP32_RTOL = 1e-7
+_RAMP_POINTS = 256
+_RAMP_SHARE = 0.75  # of the steps; the others may be at the edges of a blur
+_UNEVEN = 0.01  # of a ramp's slope, by which rounding may change a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +143,18 @@ class Case:
         # Most values are wrong, but by far less than any two differ.
         rises = np.sort(np.abs(self.probe.rises))
         return rises.size > 32 and math.sqrt(sample.squared_error / sample.error.size) < 0.6 * rises[rises.size // 16]
+
+    def is_ramp_along(self, axes: Iterable[int]) -> bool:
+        """Whether the reference rises evenly, so that moving, stretching or blurring it only scales and offsets it."""
+        points, slopes = np.ix_(*choose_grid(self.shape, size=_RAMP_POINTS)), []
+        for axis in (axis for axis in axes if self.shape[axis] > 1):
+            first = points[axis].clip(0, self.shape[axis] - 2)
+            low, high = (real(gather(self.pair.reference, replaced(points, axis, first + n))) for n in (0, 1))
+            slope = np.median(high - low)
+            if not np.quantile(np.abs(high - low - slope), _RAMP_SHARE) <= _UNEVEN * abs(slope):
+                return False
+            slopes.append(slope)
+        return any(slopes)
 
     def with_pair(self, pair: Pair) -> Case:
         if max(pair.reference.size, pair.candidate.size) <= SAMPLE_SIZE:  # every value will be looked at, many times

@@ -59,10 +59,20 @@ class Chain:
         """Whether the agreement that the steps bring is no accident."""
         if self.steps and (is_lookalike := self.steps[-1].is_lookalike) and is_lookalike(self):
             return False
+        if self._fits_a_ramp():
+            return False
         if all(step.is_evident for step in self.steps):
             return True
         lossy = any(step.erases_noise for step in self.steps)
         return self.improves() and self.case.sample.is_telling(self.bits, lossy=lossy)
+
+    def _fits_a_ramp(self) -> bool:
+        """Any part of a ramp is any other part, scaled and offset. So only an exact fit tells which was taken."""
+        case = self.case
+        picks_values = self.causes & {Cause.SHIFTED, Cause.RESIZED, Cause.PACKED}
+        if not (picks_values and case.aligned and case.is_ramp_along(range(len(case.shape)))):
+            return False
+        return Cause.AFFINE in self.causes or not case.passes
 
     def improves(self, most_left: float = _MOST_LEFT) -> bool:
         """A fit can nudge noise under the limit by luck; a real cause takes most of the error away."""

@@ -12,6 +12,7 @@ from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Proposal
 from compare_tensors.causes.tensors.channels import arrangements
 from compare_tensors.causes.tensors.faulty import spatial_axes
+from compare_tensors.causes.tensors.reorder import reversed_axis
 from compare_tensors.causes.tensors.resized import closest_resizes
 from compare_tensors.causes.tensors.sample import COLOURS, ROLES, real
 from compare_tensors.causes.tensors.shift import overlapping
@@ -38,12 +39,26 @@ class _Frame(NamedTuple):
 
 def cropped(case: Case) -> Iterator[Proposal]:
     for first, arrays in _arranged(case):
-        for source in ROLES:
-            large, small = arrays[source], arrays[opposite(source)]
-            axes = tuple(axis for axis in range(large.ndim) if large.shape[axis] != small.shape[axis])
-            is_within = all(n >= m for n, m in zip(large.shape, small.shape, strict=True))
-            if is_within and 0 < len(axes) <= 2 and (starts := _found_in(large, small, axes)) is not None:
-                yield replace(_crop(first[-1].result if first else case, source, axes, starts), after=first)
+        yield from _crops(case, first, arrays)
+
+
+def mirrored_and_cropped(case: Case) -> Iterator[Proposal]:
+    """As training takes a photograph, and inference does when it is left with the transforms of training."""
+    for first, arrays in _arranged(case):
+        if (axes := _image_axes(arrays["reference"].shape, arrays["candidate"].shape)) is not None:
+            width = axes[1]
+            mirror = reversed_axis(first[-1].result if first else case, width)
+            yield from _crops(case, (*first, mirror), {**arrays, "candidate": np.flip(arrays["candidate"], width)})
+
+
+def _crops(case: Case, first: tuple[Proposal, ...], arrays: dict[Role, np.ndarray]) -> Iterator[Proposal]:
+    """`arrays` are the two sides after the `first` steps."""
+    for source in ROLES:
+        large, small = arrays[source], arrays[opposite(source)]
+        axes = tuple(axis for axis in range(large.ndim) if large.shape[axis] != small.shape[axis])
+        is_within = all(n >= m for n, m in zip(large.shape, small.shape, strict=True))
+        if is_within and 0 < len(axes) <= 2 and (starts := _found_in(large, small, axes)) is not None:
+            yield replace(_crop(first[-1].result if first else case, source, axes, starts), after=first)
 
 
 def resized_and_cropped(case: Case) -> Iterator[Proposal]:

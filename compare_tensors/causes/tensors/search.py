@@ -7,7 +7,7 @@ from dataclasses import replace
 from compare_tensors.causes.tensors import aside
 from compare_tensors.causes.tensors.case import Case
 from compare_tensors.causes.tensors.chain import Chain
-from compare_tensors.causes.tensors.crops import cropped, resized_and_cropped
+from compare_tensors.causes.tensors.crops import cropped, mirrored_and_cropped, resized_and_cropped
 from compare_tensors.causes.tensors.faulty import spatial_axes
 from compare_tensors.causes.tensors.hints import nearest_chain
 from compare_tensors.causes.tensors.quantized import as_codes
@@ -43,7 +43,8 @@ def _of_all_values(start: Case, tried: list[Chain]) -> list[TensorFinding]:
     # Padding that holds values may be no padding: picking values finds the input in any upsampling.
     if findings and (_only_channels_differ(start) or not _has_values_as_padding(findings[0])):
         return findings
-    for propose in (resized_and_cropped, resized) if findings else (cropped, resized_and_cropped, resized):
+    resizes = (resized_and_cropped, resized)
+    for propose in resizes if findings else (cropped, *resizes, mirrored_and_cropped):
         rival = _from([Chain(start, (*step.after, step)) for step in propose(start)], tried)  # last, as they are slow
         if rival and not (findings and any(finding.cause == Cause.SLICE for finding in rival)):
             return rival

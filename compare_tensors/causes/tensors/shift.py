@@ -59,11 +59,15 @@ def shifted(case: Case) -> Iterator[Proposal]:
         yield from _wrapped(case, tuple(offsets[i].tolist()), bits)
     for i, _ in case.probe.best(candidate, len(slides), in_memory, keep=1, floor=max(floor, lead - _AS_GOOD_FLAT)):
         step = overlapping(case, (int(slides[i]),), bits, is_flat=True)
-        yield from () if _leaves_a_blur(step.result, slides[i : i + 1]) else (step,)
+        yield from () if _may_be_a_blur(step.result, slides[i : i + 1]) else (step,)
     for i, score in found:
         if score > lead - _AS_GOOD:
             step = overlapping(case, tuple(offsets[i].tolist()), bits)
-            yield from () if case.aligned and _leaves_a_blur(step.result, offsets[i]) else (step,)
+            yield from () if case.aligned and _may_be_a_blur(step.result, offsets[i]) else (step,)
+
+
+def _may_be_a_blur(case: Case, offsets: np.ndarray) -> bool:
+    return case.is_ramp_along(np.flatnonzero(offsets).tolist()) or _leaves_a_blur(case, offsets)
 
 
 def _leaves_a_blur(case: Case, offsets: np.ndarray) -> bool:

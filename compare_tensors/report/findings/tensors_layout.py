@@ -265,14 +265,14 @@ def _border(it: found.WrongBorder) -> Worded:
 def _at_the_edge(it: found.WrongBorder) -> str:
     if it.ratio is None:
         return ""
-    where = "there" if max(map(max, it.widths)) == 1 else "outermost"
+    wrong = "the wrong values there" if max(map(max, it.widths)) == 1 else "the outermost wrong values"
     if it.is_exact and not it.ratio:
-        return f"; {where}, the candidate holds zeros"
+        return f"; {wrong} are zeros"
     if not it.is_exact:
-        return f"; {where}, the candidate is about {number(it.ratio, 2)} times the reference"
+        return f"; {wrong} are about {number(it.ratio, 2)} times the reference"
     fraction = Fraction(it.ratio).limit_denominator(_WIDEST_WINDOW)
     named = f" ({fraction})" if fraction.denominator > 1 and math.isclose(fraction, it.ratio, rel_tol=1e-3) else ""
-    return f"; {where}, the candidate is {number(it.ratio, 4)}{named} times the reference"
+    return f"; {wrong} are {number(it.ratio, 4)}{named} times the reference"
 
 
 @worded.register
