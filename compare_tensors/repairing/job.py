@@ -1,6 +1,7 @@
 """Repairing a candidate: correct its faults, choose what to restore, and prove the choice on the written file."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 from compare_tensors.backends.onnx_model import OnnxBackend
@@ -49,6 +50,20 @@ class Job:
 
     def run(self) -> tuple[Repair, Draft]:
         self._align()
+        ok, chosen, remaining = self._attempt()
+        if not ok and (hidden := self._hidden_culprits()):
+            self._restore_into(self.candidate, hidden)
+            ok, chosen, remaining = self._attempt()
+        return self._outcome(ok, chosen, remaining), self.draft
+
+    def _hidden_culprits(self) -> set[str]:
+        """Nodes that are exact on the first set of inputs, as where it does not reach a wrong weight."""
+        written = trial.opened(self.staging.path, self.candidate)
+        found = faults.culprits(self.reference, written, self.sets, self.options, diagnose=False)
+        known = {node.name for unit in self.restorer.units for node in unit.nodes}
+        return {name for culprit in found for name in culprit.nodes} - known
+
+    def _attempt(self) -> tuple[bool, frozenset[Unit], tuple[Culprit, ...]]:
         remaining: tuple[Culprit, ...] = ()
         if self.options.has_budget:
             chosen = self._within_budget()
@@ -57,7 +72,7 @@ class Job:
             chosen, remaining = self._without_culprits()
             results = [result for each in self.after for result in each.values()]
             ok = not remaining and all(each.severity < math.inf if self.precision else each.ok for each in results)
-        return self._outcome(ok, chosen, remaining), self.draft
+        return ok, chosen, remaining
 
     def _align(self) -> None:
         """Faults are looked for only where they may be, since that takes longer than all the rest."""
@@ -83,9 +98,9 @@ class Job:
         node = self.reference.network.producer.get(form.tensor) if form else None
         return node.name if node else otherwise
 
-    def _restore_into(self, candidate: OnnxBackend) -> None:
+    def _restore_into(self, candidate: OnnxBackend, culprits: Collection[str] = ()) -> None:
         self.kept: list[Kept] = list(zip(self.right, kept_runs(candidate, self.their_sets), strict=True))
-        self.restorer = Restorer(self.kept[0], self.ends, self.judge)
+        self.restorer = Restorer(self.kept[0], self.ends, self.judge, culprits)
         self.restorer.choose_on(self.kept[at] for at in self.chosen_on[1:])
         coarsest = forms.coarsest("fp32", *(unit.precision for unit in self.restorer.units))
         self.precision = None if coarsest == "fp32" else coarsest
@@ -169,7 +184,7 @@ class Job:
             lossy=units.cost_of({*lossy, *restored} if lossy else ()),
             curve=restorer.curve(chosen) if lossy and not self.options.has_budget else (),
             recipes=recipes.recipes(self.candidate.network, restored) if ok else (),
-            notes=tuple(self.notes),
+            notes=tuple(dict.fromkeys(self.notes)),
         )
 
 

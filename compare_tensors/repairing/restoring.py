@@ -1,7 +1,7 @@
 """Two aligned models on some sets of inputs: the error that each part of the candidate causes, and any mixture's."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -28,9 +28,9 @@ CURVE = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75)  # shares of the cost of restoring ev
 
 
 class Restorer:
-    def __init__(self, first: Kept, ends: Mapping[str, str], judge: Judge) -> None:
+    def __init__(self, first: Kept, ends: Mapping[str, str], judge: Judge, culprits: Collection[str] = ()) -> None:
         self.judge, self.alignment = judge, Alignment(*first, ends)
-        self.units = units.lossy_units(first[0], self.alignment)
+        self.units = units.lossy_units(first[0], self.alignment, culprits)
         self.costs = units.relative_costs(self.units)
         self.runs = [first]
         self._mixer = mixture.Mixer(first[0], first[1].network, self.alignment, ends)

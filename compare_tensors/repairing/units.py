@@ -34,8 +34,8 @@ class Unit:
         return next((node for node in self.nodes if node.op_type in operators.HEAVY), self.nodes[-1])
 
 
-def lossy_units(kept: KeptRun, alignment: Alignment) -> list[Unit]:
-    """Those that the candidate computes otherwise, or more coarsely; in the graph's order."""
+def lossy_units(kept: KeptRun, alignment: Alignment, culprits: Collection[str] = ()) -> list[Unit]:
+    """Those that the candidate computes otherwise or more coarsely, and these nodes; in the graph's order."""
     network, made = kept.network, defaultdict(list)
     for name in alignment.roots:
         if name in network.producer:
@@ -44,7 +44,8 @@ def lossy_units(kept: KeptRun, alignment: Alignment) -> list[Unit]:
     for last, tensors in sorted(made.items()):
         error = max(alignment.errors[name] for name in tensors)
         precision = forms.coarsest(*(alignment.precisions[name] for name in tensors))
-        if not error and precision == forms.HALVES.get(kept.kinds[tensors[0]][0].name, "fp32"):
+        is_exact = not error and precision == forms.HALVES.get(kept.kinds[tensors[0]][0].name, "fp32")
+        if is_exact and last.name not in culprits:
             continue
         behind = network.upstream(tensors, lambda name: name in alignment.roots or name in network.measures)[0]
         nodes = tuple(node for node in behind if not network.is_fixed(node)) or (last,)

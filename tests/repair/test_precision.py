@@ -229,3 +229,16 @@ def test_an_output_that_is_a_copy_of_an_inner_tensor_does_not_end_the_pairing():
     inner = net.Tanh("inner", "x")
     model = net.model(net.MatMul("dense", net.Sin("wave", inner), net.normal(64, 8)), net.Identity("copy", inner))
     assert ct.repair(model, renamed(four_bits(model)), inputs=net.inputs, max_relative_l2=1e-5).nodes == ("dense",)
+
+
+def clipped(bound):
+    net = Builder(x=normal(4, 8) / 9)
+    return net.model(net.Tanh("act", net.Clip("clip", "x", np.float32(-bound), np.float32(bound)))), net.inputs
+
+
+@pytest.mark.parametrize("budget", [{}, {"max_relative_l2": 1e-5}])
+def test_a_fault_that_the_first_inputs_do_not_reach_is_cured(budget):
+    (model, small), large = clipped(60), {"x": normal(4, 8) * 9}
+    result = ct.repair(model, clipped(1)[0], inputs=[small, large] if budget else small, **budget)
+    assert result.ok and result.nodes == ("clip",) and "lossy" not in str(result)
+    assert error(output(model, large), output(result.model, large)) == 0
