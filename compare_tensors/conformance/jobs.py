@@ -66,6 +66,8 @@ def conform(model: Any, options: Options) -> Conformance:
             results.append(result)
             if folder is not None and result.verdict in ("differ", "crash"):
                 _save(folder, oracle, actual)
+        if not results and not unchecked:
+            raise UsageError("there is no case to try for these operators; choose others with --only")
     found = tuple(results), tuple(left_out), tuple(unchecked), tuple(notes)
     return Conformance(runner.name, version, options.runtime_option, precision, label, *found, not options.precision)
 

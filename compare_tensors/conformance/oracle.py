@@ -32,8 +32,6 @@ NUMERICAL = (Trait.OFFSET, Trait.EXPONENTS, Trait.TINY, Trait.WIDE_INTEGERS)
 # One rounding error, or a rule that the specification leaves open, moves their integer results by one.
 ROUND_A_PRODUCT = operators.named("QLinearConv QLinearMatMul DynamicQuantizeLinear Resize")
 EVALUATOR_DECIDES = ("Resize",)  # it runs resize_impl
-# The specification refers to torch, which clamps each cubic tap to the border; the evaluator clamps the position.
-YARDSTICK_DECIDES = ("GridSample",)
 DIVIDE_FIRST = ("QuantizeLinear",)  # the quotient is rounded before the step, so a near tie may go either way
 POOLS = operators.named("AveragePool LpPool MaxPool")
 
@@ -123,8 +121,6 @@ class Oracle:
         self.expected = _typed(exact, usual)
         if self.departure(usual, "fp32", self.evaluator) is None or case.node.op_type in EVALUATOR_DECIDES:
             return self.expected
-        if case.node.op_type in YARDSTICK_DECIDES:
-            return usual
         if case.trait in NUMERICAL and case.plain is not None:  # the formula is right, and float64 has the digits
             Oracle(case.plain, self.yardstick.runtime)
             return self.expected

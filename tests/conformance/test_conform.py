@@ -172,6 +172,7 @@ def test_it_leaves_numpys_random_state_alone(conform):
     ("options", "message"),
     [
         ({"only": "Argmx"}, "did you mean ArgMax"),
+        ({"only": "RandomNormal"}, "no case to try"),
         ({"atol": 0.0}, "takes no --atol"),
         ({"dims": {"n": 2}}, "is for a model"),
         ({"only": "Abs", "exclude": "A*"}, "leaves no operator"),
