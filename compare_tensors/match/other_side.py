@@ -27,6 +27,7 @@ class OtherSide:
     spare: list[str] = field(default_factory=list)  # keys that may be paired by their values
     inferred: set[str] = field(default_factory=set)  # names paired by what later nodes make of them, in any shape
     refused: set[str] = field(default_factory=set)  # names whose pair proved false
+    failed: set[tuple[str, str, str]] = field(default_factory=set)  # node, key and precision of fruitless trials
     is_reference: bool = False
     precision: str = "fp32"  # the coarsest arithmetic behind it
     narrow: NarrowArithmetic | None = None  # if that is coarser than what it stores

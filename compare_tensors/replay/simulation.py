@@ -31,6 +31,7 @@ class Rounding:
     scope: Scope = Scope.ALL
     is_lenient: bool = False  # kernels work in the narrow type inside too
     truncates: bool = False
+    folds: bool = False  # a batch normalisation into the weights before it, which are rounded after that
 
 
 def simulated(
@@ -59,6 +60,18 @@ def terms(span: Span, node: Node) -> int:
     if source != result and "Mul" not in op_type:
         return math.prod(source) // max(math.prod(result), 1)
     return source[-1]
+
+
+def folded_gains(span: Span, node: Node) -> np.ndarray | None:
+    """For each channel of a Conv, what the batch normalisation that alone reads it multiplies by."""
+    readers = span.network.consumers[node.outputs[0]]
+    if node.op_type != "Conv" or [each.op_type for each in readers] != ["BatchNormalization"]:
+        return None
+    scale, variance = span.operand(readers[0], 1), span.operand(readers[0], 4)
+    if readers[0] not in span.core or scale is None or variance is None:
+        return None
+    gains = _widened(scale) / np.sqrt(_widened(variance) + span.network.attributes(readers[0].proto)["epsilon"])
+    return np.where(gains == 0, 1, gains).astype(np.float32)
 
 
 class _Simulation:
@@ -111,9 +124,12 @@ class _Simulation:
         elif self.half.scope is Scope.ACTIVATIONS:
             is_narrow = is_factor and not is_weight
         elif self.half.scope is Scope.WEIGHTS:
-            is_narrow = is_weight
+            is_narrow = is_weight and (is_factor or not self.half.folds)
         else:  # the others were rounded when they were stored, and a table is as soon as it is read
             is_narrow = is_weight and name in self.span.network.weights and node.op_type != "Gather"
+        if is_narrow and self.half.folds and position == 1 and (gains := folded_gains(self.span, node)) is not None:
+            gains = gains.reshape(-1, *[1] * (value.ndim - 1))
+            return self._narrowed(name, value * gains) / gains
         return self._narrowed(name, value) if is_narrow else value
 
     def _narrowed(self, name: str, values: np.ndarray) -> np.ndarray:

@@ -70,10 +70,10 @@ def _headline(comparison: Comparison, graph: GraphResult, outputs: Sequence[Tens
         return "the two runs had different inputs; no node is at fault"
     if graph.trap:
         return graph.trap
-    if graph.has_run_fault:
-        return f"{worded(comparison.findings[0]).summary}; no node is at fault"
     if graph.inherited_from:
         return f"no chosen node is at fault, but they inherit an error from {listed(graph.inherited_from, 2)}"
+    if graph.has_run_fault:
+        return f"{worded(comparison.findings[0]).summary}; no node is at fault"
     if differing := [result for result in outputs if not result.ok]:
         return counted(len(differing), "output differs", "outputs differ") + _no_culprit(comparison, graph, differing)
     if comparison.verdict == "differ":
@@ -204,9 +204,12 @@ def _entry(group: Sequence[Culprit], cuts: Mapping[str, str], everything: bool) 
 
 def _side_lines(culprits: Sequence[Culprit]) -> list[str]:
     """Where the specification bears onnxruntime out. Where it does not, the culprit itself says so."""
-    decided = [culprit for culprit in culprits if culprit.is_replay_right]
-    where = "" if len(decided) == len(culprits) else f" at {listed([each.nodes[-1] for each in decided], FEW)}"
-    return labelled("Wrong", f"the {decided[0].wrong_side}{where}, by the specification in float64") if decided else []
+    texts = []
+    for side in (WrongSide.CANDIDATE, WrongSide.REFERENCE):
+        names = [each.nodes[-1] for each in culprits if each.is_replay_right and each.wrong_side is side]
+        where = "" if len(names) == len(culprits) else f" at {listed(names, FEW)}"
+        texts += [f"the {side}{where}, by the specification in float64"] if names else []
+    return labelled("Wrong", *texts)
 
 
 def _next_steps(culprit: Culprit, everything: bool) -> Iterator[str]:

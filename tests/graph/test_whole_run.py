@@ -224,3 +224,19 @@ def test_attention_scores_that_overflow_float16_are_no_mask():
     scores = net.MatMul("scores", "x", net.Transpose("keys", "x"))
     model = net.model(net.Softmax("soft", net.Div("scale", scores, np.float32(4e4))))
     assert blamed(compared(model, halved(model), inputs=net.inputs)) == {"scores": ["overflow"]}
+
+
+@pytest.mark.parametrize(("gain", "names"), [(1.0, []), (1.03, ["dense2"])])
+def test_a_second_model_whose_weights_went_through_bf16(gain, names):
+    weights = {f"dense{at}_w1": through(bfloat16)(each * (gain if at == 2 else 1)) for at, each in enumerate(WEIGHTS)}
+    report = compared(network(), changed(network(), **weights), inputs=X)
+    assert (list(blamed(report)), causes(report)) == (names, [("precision", "bf16")])
+
+
+def test_weights_that_were_rounded_after_a_batch_norm_was_folded_in():
+    weight, scale, zeros = normal(16, 8, 1, 1), np.linspace(0.6, 1.7, 16, dtype="f4"), np.zeros(16, "f4")
+    net = Builder(x=normal(1, 8, 9, 9, seed=3))
+    model = net.model(net.BatchNormalization("norm", net.Conv("conv", "x", weight), scale, zeros, zeros, zeros + 1))
+    folded = through(np.float16)(weight[..., 0, 0] * (scale / np.sqrt(np.float32(1 + 1e-5)))[:, None])
+    report = compared(model, np.einsum("oc,nchw->nohw", folded, net.inputs["x"]), inputs=net.inputs)
+    assert (report["culprits"], causes(report)) == ([], [("precision", "fp16")])

@@ -6,8 +6,10 @@ from compare_tensors.core.wording import printable
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.noise.distance import disturbed, miss, size
 from compare_tensors.replay.trace import Trace
+from compare_tensors.results.noise import Form
 from compare_tensors.results.run_findings import Drift
 
+LEANING = (Form.GAIN, Form.OFFSET)  # which random errors do not add up to
 LARGE = 0.1  # relative L2
 SLACK = 4.0  # times; real errors lean one way more than random ones do
 
@@ -23,6 +25,8 @@ def account(run: Run) -> None:
     spans = (each for each in trace.paired_tensors.values() if each.added and each.added.severity > LARGE)
     if any(len(trace.span(each.name)[0]) > 1 and not trace.other_side.has_nodes for each in spans):
         return  # so much error in several nodes may be anything
+    if any(result.noise and result.noise.structure and result.noise.structure.form in LEANING for result in differing):
+        return
     simulated = _simulated(trace)
     if all(result.severity <= SLACK * simulated.get(result.name, 0.0) for result in differing):
         worst = max(differing, key=lambda result: result.severity)

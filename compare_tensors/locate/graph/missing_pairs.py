@@ -109,10 +109,12 @@ def _by_weight(trace: Trace, taken: set[str]) -> dict[str, str]:
         most = MANY_TRIALS if budget > 0 else 0 if by_weight else FEW_TRIALS
         for key in marked + _likely_keys(trace, name, taken)[:most]:
             budget -= key not in marked
-            if _is_input(trace, [node], name, key):
+            trial = node.name, key, other_side.precision
+            if trial not in other_side.failed and _is_input(trace, [node], name, key):
                 found[name] = key
                 taken.add(key)
                 break
+            other_side.failed.add(trial)
     return found
 
 

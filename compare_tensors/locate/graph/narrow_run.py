@@ -15,7 +15,7 @@ from compare_tensors.noise.formats import FP16
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.noise.precision import FP32, PRECISIONS
 from compare_tensors.replay.own_bound import rounds_in
-from compare_tensors.replay.simulation import Rounding, simulated
+from compare_tensors.replay.simulation import Rounding, folded_gains, simulated
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace, holds_doubles
 from compare_tensors.results.run_findings import NarrowArithmetic, Scope
@@ -30,6 +30,11 @@ ROUNDINGS = (
     *(Rounding(precision, scope) for precision in ("fp16", "bf16") for scope in Scope),
     Rounding("tf32", Scope.PRODUCTS, truncates=True),
     Rounding("bf16", Scope.PRODUCTS, truncates=True),
+    *(
+        Rounding(precision, scope, folds=True)
+        for precision in ("fp16", "bf16")
+        for scope in (Scope.WEIGHTS, Scope.PRODUCTS)
+    ),
 )
 
 
@@ -85,7 +90,7 @@ def find(trace: Trace, tried: set[str]) -> NarrowArithmetic | None:
     for each in _suspects(trace):
         if each.name not in tried and not any(REPRODUCED * trial.left <= trial.error for trial in trials):
             tried.add(each.name)
-            trials += _trials(trace.replayable(each.name), ROUNDINGS)
+            trials += _trials(trace.replayable(each.name), _possible(trace))
     if found := _proved(trace, trials):
         return found
     products = [each for each in _computed(trace) if each.added and _has_product(trace, each)] if trials else []
@@ -138,13 +143,17 @@ def _suspects(trace: Trace) -> Sequence[PairedTensor]:
     computed = [each for each in _computed(trace) if each.precision == "fp32" and each.accumulated and each.added]
     if all(each.added.ok and each.accumulated.ok for each in computed if each.added and each.accumulated):
         return []
-    other = trace.other_side.replayer
-    if other is not None and _device(other.runtime) == _device(trace.backend.runtime):
-        return []  # then its nodes and weights say how it computes
     most = PRECISIONS["bf16"].network
     inexact = [each for each in computed if each.added and AUDIBLE < each.added.severity <= most]
     chosen = [each for each in inexact if _has_product(trace, each)] or inexact
     return sorted(chosen[:: max(1, len(chosen) // TRIED)][:TRIED], key=lambda each: len(trace.span(each.name)[0]))
+
+
+def _possible(trace: Trace) -> Sequence[Rounding]:
+    """A second model on the same device computes as its nodes say, but its weights may have been through any type."""
+    other = trace.other_side.replayer
+    is_alike = other is not None and _device(other.runtime) == _device(trace.backend.runtime)
+    return [each for each in ROUNDINGS if each.scope is Scope.WEIGHTS or not is_alike]
 
 
 def _device(runtime: Runtime) -> tuple[str, str]:
@@ -158,7 +167,8 @@ def _trials(span: Span, roundings: Sequence[Rounding]) -> Iterator[_Trial]:
     masks, wanted = span.target in span.network.masks, working(span.wanted)
     count = np.unique((wanted - working(span.baseline))[np.isfinite(wanted) & (wanted > MASKED)][:4096]).size
     has_product = any(node.op_type in operators.HEAVY for node in span.core)
-    for rounding in roundings:
+    can_fold = any(folded_gains(span, node) is not None for node in span.core)
+    for rounding in (each for each in roundings if can_fold or not each.folds):
         rounded = simulated(span, rounding)
         moved = miss(span.baseline, rounded, masks).l2 if rounded is not None else math.inf
         if AUDIBLE / SAME_SIZE < moved < math.inf:

@@ -112,7 +112,7 @@ def _blame_optimizer(run: Run, theirs: Whole, ours: Outputs) -> None:
 def _try_precision(run: Run, differing: Mapping[str, Pair]) -> None:
     """The report advises --precision only if that would do."""
     trace, narrow = run.trace, run.trace.other_side.narrow
-    if narrow is not None and run.findings == [narrow] and not run.faults:
+    if narrow is not None and run.findings == [narrow] and not run.faults and not trace.left_out:
         results = (
             trace.judge(pair.reference.array(), pair.candidate, name, narrow.precision)
             for name, pair in differing.items()

@@ -9,6 +9,7 @@ from compare_tensors.results import run_findings as found
 from compare_tensors.results.findings import Finding, Worded
 from compare_tensors.results.run_findings import InputSlip, Scope
 
+REPRODUCED = 2  # times less error
 IMPRECISE_BELOW = 1e-2  # relative L2; more is another result, and not the same one with fewer digits
 _SCOPES = {
     Scope.WEIGHTS: "keeps its weights in",
@@ -38,17 +39,20 @@ def _narrow(finding: found.NarrowArithmetic) -> Worded:
             f"the errors have the size of {name} arithmetic; if the run used it, give --precision {finding.precision}"
         )
         return _worded(finding, summary, params)
-    if finding.tensor:
+    deed, place = _SCOPES[finding.scope], shortened(finding.tensor)
+    if not finding.tensor:
+        deed, evidence = "rounds its values to", f"Every value that it gave fits {finding.precision}."
+    elif finding.after * REPRODUCED <= finding.before:
         evidence = (
-            f"Rounding so gives the same error at {shortened(finding.tensor)}: "
+            f"Rounding so gives the same error at {place}: "
             f"it falls from {number(finding.before, 2)} to {number(finding.after, 2)} in relative L2."
         )
-    else:
-        evidence = f"Every value that it computed fits {finding.precision}."
+    else:  # which of its values it rounds is then not known
+        deed, evidence = "rounds to", f"Rounding so gives a part of the same error at {place}, beyond any chance."
     evidence += " The nodes were judged at that precision."
     fix = f"if that is intended, give --precision {finding.precision}" if finding.explains_outputs else ""
     how = ", by truncating" if finding.truncates else ""
-    return _worded(finding, f"the {finding.role} {_SCOPES[finding.scope]} {name}{how}", params, evidence, fix)
+    return _worded(finding, f"the {finding.role} {deed} {name}{how}", params, evidence, fix)
 
 
 @worded.register
