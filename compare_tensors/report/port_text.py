@@ -135,7 +135,7 @@ def _module(culprit: PortCulprit) -> str:
 def _pattern(modules: Sequence[str]) -> str:
     """blocks.*.attention, for those of several layers."""
     alike: dict[str, list[str]] = {}
-    for module in dict.fromkeys(modules):
+    for module in dict.fromkeys(filter(None, modules)):
         alike.setdefault(re.sub(r"\d+", "*", module), []).append(module)
     patterns = []
     for names in alike.values():

@@ -17,6 +17,7 @@ from compare_tensors.replay.tape import Change
 from compare_tensors.results.ports import Slip
 
 SAMPLED = 256  # values from which an activation is recognised
+TO_ROOT = 8  # values from the centring of a norm to its epsilon
 _ROOTS = ("rsqrt", "sqrt", "pow")
 _NORM_KERNELS = {"native_layer_norm": CENTRED, "_fused_rms_norm": RMS}
 _ANY_ACTIVATION: dict[str, functions.Function] = {**ACTIVATIONS, "no activation": np.positive}
@@ -66,6 +67,9 @@ def norm(span: Span) -> Iterator[Proposal]:
         for found in (name for name in NORMS if name != _NORM_KERNELS[step.name]):
             change = Change(step.outputs[0], step.inputs, partial(_as_norm, step, found))
             yield Proposal(Slip.NORM, step.outputs[0], only(change), _NORM_KERNELS[step.name], found)
+    for step in (step for step in span.named("sub") if _centres_for_norm(span, step)):
+        change = Change(step.outputs[0], step.inputs[:1], torch.clone)
+        yield Proposal(Slip.NORM, step.outputs[0], only(change), CENTRED, RMS)
     for start, end in span.stretches(operator.eq):
         last = span.tape[end].step
         if last is None or last.name not in ("mul", "div") or span.tape[end].shape[-1:] < (2,):
@@ -79,6 +83,15 @@ def norm(span: Span) -> Iterator[Proposal]:
             for found in (name for name in NORMS if name != expected):
                 change = Change(end, (start,), in_numpy(partial(lambda f, e, x: f(x, e), NORMS[found], small)))
                 yield Proposal(Slip.NORM, end, only(change), expected, found)
+
+
+def _centres_for_norm(span: Span, step: Step) -> bool:
+    """The centred values may be the end of the span, since the other side has them too: uncentred."""
+    mean, result = span.tape[step.inputs[-1]].step, step.outputs[0]
+    if mean is None or mean.name != "mean" or mean.inputs != step.inputs[:1] or result != span.values[-1]:
+        return False
+    later = (each.step for each in span.tape[result : result + TO_ROOT])
+    return any(each and _adds_epsilon(span, each) for each in later)
 
 
 def _as_norm(step: Step, kind: str, *inputs: torch.Tensor) -> torch.Tensor:
@@ -130,8 +143,7 @@ def _activations(span: Span) -> Iterator[tuple[int, int, str]]:
 def pooling(span: Span) -> Iterator[Proposal]:
     ends: dict[int, int] = {}  # the latest start for each, but for products with a mask
     for start, end in span.stretches(functions.pools):
-        step = span.tape[start].step
-        if end not in ends or ((chosen := span.tape[ends[end]].step) and chosen.name == "mul" and step):
+        if end not in ends or (_applies_mask(span, ends[end]) and span.tape[start].step):
             ends[end] = start
     known = set()
     for end, start in reversed(ends.items()):
@@ -145,6 +157,12 @@ def pooling(span: Span) -> Iterator[Proposal]:
                 yield Proposal(
                     Slip.POOLING, end, only(Change(end, (start,), in_numpy(POOLINGS[found]))), expected, found
                 )
+
+
+def _applies_mask(span: Span, value: int) -> bool:
+    step = span.tape[value].step
+    operands = step.inputs if step and step.name == "mul" else ()
+    return any(span.tape[each].varies and np.isin(span.replayer.array(each), (0, 1)).all() for each in operands)
 
 
 def weight_layout(span: Span) -> Iterator[Proposal]:

@@ -12,9 +12,10 @@ from compare_tensors.locate.ports.other import Other
 from compare_tensors.locate.ports.walk import Fault, Walk
 from compare_tensors.locate.single import explain, judged
 from compare_tensors.options import Options
-from compare_tensors.results import TensorResult
+from compare_tensors.results import Finding, TensorResult
 from compare_tensors.results.graph import SourceLine
-from compare_tensors.results.ports import PortCulprit, Slip
+from compare_tensors.results.ports import PortCulprit, Slip, Slipped
+from compare_tensors.results.tensor_findings import CoarserRun
 
 DIAGNOSED = 3  # faults without a cause whose tensors are searched for one, as any two tensors would be
 _PRODUCTS = ("addmm", "mm", "convolution", "bmm")
@@ -41,8 +42,27 @@ def culprits(walk: Walk, role: str, options: Options) -> list[PortCulprit]:
             continue
         if fault.explanation is None and (searches := searches - 1) >= 0:
             replay = explain(replace(replay, verdict="differ"), options)
+            replay = replace(replay, findings=tuple(each for each in replay.findings if _is_possible(each, walk)))
         found.append(_culprit(fault, walk, replay, role))
-    return found
+    return _for_both_operands(found)
+
+
+def _is_possible(finding: Finding, walk: Walk) -> bool:
+    """One span is no deep network, and a tape shows its precision."""
+    return not isinstance(finding, CoarserRun) or (walk.other.tape is None and not finding.is_drift)
+
+
+def _for_both_operands(found: list[PortCulprit]) -> list[PortCulprit]:
+    """A rotary slip that shows in the queries in one span and in the keys in another is not of either alone."""
+    slips = [each for culprit in found for each in culprit.findings if isinstance(each, Slipped)]
+    queries, keys = ({(it.slip, it.found) for it in slips if it.subject == name} for name in ("queries", "keys"))
+
+    def merged(it: Finding) -> Finding:
+        if isinstance(it, Slipped) and (it.slip, it.found) in queries & keys:
+            return replace(it, subject="queries, keys")
+        return it
+
+    return [replace(culprit, findings=tuple(map(merged, culprit.findings))) for culprit in found]
 
 
 def step_name(step: Step) -> str:
@@ -115,6 +135,8 @@ def _their_source(fault: Fault, other: Other, slip: Slip | None) -> SourceLine |
     steps = _working_steps(tape, fault.their_span) or _around(tape, fault.pair.partner.entry.key)
     if not steps:
         return None
+    if slip is Slip.NORM and not fault.their_span:  # the centring would have come first in the norm
+        steps = steps[:1]
     module = _source(steps[0], steps).module
     within = [step for step in _steps(tape, fault.their_span) if f"{step.source.module}.".startswith(f"{module}.")]
     names = _MADE_IN.get(slip, ()) if slip else ()

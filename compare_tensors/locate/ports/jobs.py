@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,17 +13,18 @@ import torch
 
 from compare_tensors import readers
 from compare_tensors.backends.pytorch.examples import Example, examples_of
-from compare_tensors.backends.pytorch.nesting import tensors
 from compare_tensors.backends.pytorch.recording import submodule_outputs
 from compare_tensors.backends.pytorch.runnable import Outputs, Runnable, Sequel
 from compare_tensors.backends.pytorch.state import preserved
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.files import is_path
 from compare_tensors.core.tensor import Tensor, TensorSet
-from compare_tensors.locate.ports import gradients, outputs
+from compare_tensors.core.wording import listed
+from compare_tensors.locate.ports import first_token, gradients, outputs, slight
 from compare_tensors.locate.ports.conclude import Replayed, concluded, dumped_outputs
 from compare_tensors.locate.ports.other import Other, of_dump
 from compare_tensors.locate.ports.walk import Walk
+from compare_tensors.match.names import matches_some, selected
 from compare_tensors.match.ports.index import Partner, entry_of, ranked
 from compare_tensors.match.ports.layouts import Layout
 from compare_tensors.noise.distance import coarsest
@@ -33,19 +34,14 @@ from compare_tensors.readers.memory import as_side
 from compare_tensors.replay.tape import KEPT, Replayer, as_numbers
 from compare_tensors.results import Comparison
 from compare_tensors.results.graph import Trap
-from compare_tensors.results.ports import PortCulprit, Slip, Slipped
 
 _PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 _NOT_FOR_PORTS = (
     *(name for name in MODEL_OPTIONS if name != "inputs"),
     "graph",
     "names",
-    "mask",
-    "slice",
     "transpose",
     "scheduler",
-    "only",
-    "exclude",
 )
 
 
@@ -66,7 +62,8 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
         if options.backward:
             raise UsageError("backward=True needs two modules or functions; a dump has no backward pass to run")
         dump = _opened(theirs, options)
-        example, other = _example(ours, options.inputs, dump), of_dump(dump)
+        example = _example(ours, options.inputs, dump)
+        other = of_dump(dump, _chosen(dump, options, "the dump's tensors"))
         follow = partial(
             _against_dump,
             ours,
@@ -74,15 +71,23 @@ def compare(reference: Any, candidate: Any, options: Options) -> Comparison:
             label=os.fspath(theirs) if is_path(theirs) else "the dump",
             options=options,
         )
-        comparison = _or_without_first_token(
-            follow, example, other, "candidate" if callable(reference) else "reference"
-        )
+        comparison = first_token.followed(follow, ours, example, other)
     if comparison.graph and not (comparison.graph.steps or comparison.graph.culprits):
         raise UsageError(
             f"none of the dump's {len(dump):,} tensors is one that the {ours.role} computes; check that both had"
             " the same inputs and weights, and that the dump records its shapes"
         )
     return comparison
+
+
+def _chosen(names: Collection[str], options: Options, what: str) -> set[str]:
+    for pattern in options.only:
+        if not matches_some(pattern, names):
+            raise UsageError(f"only={pattern!r} matches none of {what}, which are {listed(list(names), 6)}")
+    chosen = {name for name in names if selected(name, options)}
+    if names and not chosen:
+        raise UsageError(f"exclude= leaves none of {what} to compare")
+    return chosen
 
 
 def _opened(side: Any, options: Options) -> TensorSet:
@@ -173,7 +178,7 @@ def _has_only_last_token(other: Other, output: torch.Tensor) -> bool:
 
 def _two_modules(reference: Runnable, candidate: Runnable, example: Example, options: Options) -> Comparison:
     forward = _Modules(reference, candidate, example, options)
-    comparison = _or_without_first_token(forward.follow, example, forward.other, candidate.role)
+    comparison = first_token.followed(forward.follow, reference, example, forward.other)
     if comparison.verdict == "differ" and (
         trapped := _in_training(comparison, [reference, candidate], example, options)
     ):
@@ -241,19 +246,26 @@ class _Modules:
         arrays: dict[str, np.ndarray] = {}
         with submodule_outputs(self.candidate.module, lambda name, values: arrays.update({name: np.array(values)})):
             self.candidate.run(self.example)
-        return of_dump(_opened(arrays, Options()) if arrays else TensorSet({}))
+        return of_dump(_opened(arrays, Options()) if arrays else TensorSet({}), arrays)
 
     def _compared(self, ours: Replayed, other: Other, theirs: Outputs) -> Comparison:
-        pairs = outputs.paired(ours.plain, theirs)
+        every = outputs.paired(ours.plain, theirs)
+        chosen = _chosen(ours.plain, self.options, "the outputs")
+        chosen |= {name for name in ours.plain if self.sequels[0] and name.endswith(gradients.SUFFIX)}
+        pairs = {name: other for name, other in every.items() if name in chosen}
         partners = {name: self._partner(ours.plain[name], other, pairs[name], theirs) for name in pairs}
         walk = _walked(ours, other, partners, self.options, most_faults=1 if self.sequels[0] else math.inf)
         found = {name: (pairs[name], self.theirs.plain[pairs[name]]) for name in pairs}
         comparison = concluded(ours, walk, found, self.candidate.label, self.options, self.theirs)
-        only_ours = tuple(name for name in ours.plain if name not in pairs)
-        only_theirs = tuple(name for name in theirs if name not in pairs.values())
-        is_lacking = not all(outputs.is_optional(name, theirs) for name in only_ours)
+        only_ours = tuple(name for name in ours.plain if name in chosen and name not in pairs)
+        only_theirs = tuple(name for name in theirs if name not in every.values())
+        is_lacking = not pairs or not (self.options.common or all(outputs.is_optional(n, theirs) for n in only_ours))
         assert comparison.graph is not None
-        graph = replace(comparison.graph, lacks_output=is_lacking and not self.options.common)
+        graph = replace(comparison.graph, lacks_output=is_lacking)
+        if not graph.culprits and not self.sequels[0] and (hidden := slight.hidden_slips(walk, self.options)):
+            graph = replace(graph, culprits=tuple(hidden))
+            note = f"Rounding in {graph.precision} hides this, so the steps of both sides were run again in fp32."
+            comparison = replace(comparison, notes=(note, *comparison.notes))
         return replace(comparison, graph=graph, only_reference=only_ours, only_candidate=only_theirs)
 
     def _partner(self, ours: torch.Tensor, other: Other, name: str, theirs: Outputs) -> Partner | None:
@@ -263,24 +275,3 @@ class _Modules:
         value = self.theirs.taped[name][0] if other.tape else len(other.index.entries)
         entry = entry_of(other.keys.get(value, value), name, values, values.copy)
         return Partner(entry, Layout()) if ours.shape == values.shape else ranked(as_numbers(ours).real, [entry])[0]
-
-
-def _or_without_first_token(
-    follow: Callable[[Example], Comparison], example: Example, other: Other, role: str
-) -> Comparison:
-    """A tokenizer that adds no BOS token leaves every tensor one token short, and nothing pairs."""
-    given = list(tensors((example.args, example.kwargs)).values())
-    length = next((each.shape[-1] for each in given if each.ndim and not each.is_floating_point()), 0)
-    shorter, whole = (sum(count in entry.shape[:-1] for entry in other.index.entries) for count in (length - 1, length))
-    if length > 2 and shorter > whole:
-        found = follow(example.copied({id(each): each[..., 1:] for each in given if each.shape[-1:] == (length,)}))
-        if (
-            found.graph
-            and any(not step.culprit for step in found.graph.steps)
-            and all(each.stats for each in found.tensors)
-        ):
-            culprit = PortCulprit(
-                nodes=("input",), op_type="Input", findings=(Slipped(slip=Slip.FIRST_TOKEN, role=role),)
-            )
-            return replace(found, graph=replace(found.graph, culprits=(culprit, *found.graph.culprits)))
-    return follow(example)

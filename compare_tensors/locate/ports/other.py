@@ -64,9 +64,11 @@ class Other:
         return {each.name or "its own": each.given for each in read if each.given is not None and not each.varies}
 
 
-def of_dump(tensors: TensorSet) -> Other:
+def of_dump(tensors: TensorSet, chosen: Container[str]) -> Other:
     other, lattices = Other(is_ordered=tensors.ordered), []
     for key, name in enumerate(tensors if tensors.ordered else sorted(tensors, key=_by_numbers)):
+        if name not in chosen:
+            continue
         try:
             tensor = settle(tensors[name])
             values = _values(tensor)

@@ -26,6 +26,7 @@ MOST_VALUES = 160  # that are guessed at
 SPARSE = 60  # values for each of the other side's tensors, from which the next of those is never near
 ALIKE = 1.0  # relative L2; unrelated tensors are 1.4 apart
 BEST_GUESSES = 6
+HELPS = 0.9  # of the error is left, at most; of two like faults in a row, the second alone is about 0.7
 
 
 class Rejoining:
@@ -59,6 +60,18 @@ class Rejoining:
         best.sort(key=lambda each: each[0][2].entry.key if self.is_ordered else each[0][1])
         chosen = [found for each in best for found in each][:BEST_GUESSES]
         return [self.pairing.measured(value, self.replayer.array(value), partner) for _, value, partner in chosen]
+
+    def helping(self, guesses: Sequence[Pair], following: Pair) -> Pair | None:
+        """Where the next span has a fault too, only the right guess brings its end nearer."""
+        span = self.replayer.span(following.value)
+
+        def left(guess: Pair) -> float:
+            changed = self.replayer.result(span, [Change(guess.value, (), guess.theirs.copy)])
+            return row_miss(changed, following.theirs).l2
+
+        earlier = (each for each in guesses if each.partner.entry is not following.partner.entry)
+        best = min((each for each in earlier if each.value in span[:-1]), key=left, default=None)
+        return best if best and left(best) < HELPS * following.miss.l2 and not self.pairing.is_noise(best) else None
 
     def _nearby(self, size: int) -> list[Entry]:
         entries = self.pairing.upcoming(self.pairing.index.of_size(size))

@@ -10,10 +10,12 @@ from compare_tensors.causes.ports.known import Shared, slips
 from compare_tensors.core.dtypes import kind_of
 from compare_tensors.core.errors import ReadError
 from compare_tensors.core.tensor import Pair
+from compare_tensors.match.index import is_uniform
 from compare_tensors.noise.copies import is_parameter
 from compare_tensors.noise.distance import coarsest, stored_precision
-from compare_tensors.noise.ports import Rounding, grain_of
+from compare_tensors.noise.ports import Rounding, grain_of, is_within, row_miss
 from compare_tensors.results import TensorResult
+from compare_tensors.results.ports import Slip, Slipped
 
 LAST_GOOD = 6  # tensors, of those that are at least as large
 MOST_VALUES = 1 << 22  # of a tensor, since it is held in float64 several times over
@@ -30,9 +32,38 @@ def with_known_functions(results: Sequence[TensorResult], is_ordered: bool) -> t
         places = range(at)[::-1] if is_ordered else np.abs(np.arange(len(results)) - at).argsort().tolist()
         try:
             found[at] = _explained(results[at], [results[each] for each in places if results[each].ok])
+            if slip := _first_token(results[at], results):
+                found[at] = replace(found[at], findings=(slip, *found[at].findings))
         except ReadError:
             continue
     return tuple(found)
+
+
+def _first_token(bad: TensorResult, results: Sequence[TensorResult]) -> Slipped | None:
+    """Ids or embeddings that are one token apart, where the tensors that follow have the same two lengths."""
+    lengths = [_lengths(each) for each in results if each.shape_reference != each.shape_candidate]
+    own = _lengths(bad)
+    if bad.reopen is None or len(own) != 1 or len(lengths) < 2 or any(each != own for each in lengths):
+        return None
+    pair, ((ours, theirs),) = bad.reopen(), own
+    if abs(ours - theirs) != 1 or not _is_real(pair) or pair.reference.size > MOST_VALUES:
+        return None
+    shared = _shared(bad.name, pair)
+    shorter, longer = sorted((shared.reference, shared.candidate), key=np.size)
+    axis = longer.ndim - (2 if longer.dtype.kind == "f" else 1)
+    if axis not in (0, 1) or longer.shape[axis] == shorter.shape[axis] or is_parameter(bad.name, pair):
+        return None
+    precision = coarsest([stored_precision(each.dtype) for each in (pair.reference, pair.candidate)])
+    if is_uniform(shorter) or not is_within(row_miss(np.delete(longer, 0, axis), shorter), Rounding(precision).floor()):
+        return None
+    return Slipped(slip=Slip.FIRST_TOKEN, found="missing" if theirs < ours else "extra")
+
+
+def _lengths(result: TensorResult) -> set[tuple[int, int]]:
+    """Of the axes in which the two sides differ."""
+    if len(result.shape_reference) != len(result.shape_candidate):
+        return set()
+    return {(a, b) for a, b in zip(result.shape_reference, result.shape_candidate, strict=True) if a != b}
 
 
 def _explained(bad: TensorResult, earlier: Sequence[TensorResult]) -> TensorResult:

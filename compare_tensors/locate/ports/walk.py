@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from compare_tensors.backends.pytorch.tape import Slot
 from compare_tensors.causes.ports.search import Explanation, Search, changes_of, repeated
 from compare_tensors.causes.ports.span import Span
 from compare_tensors.locate.ports.other import Other
@@ -43,6 +44,7 @@ class Walk:
     outputs: Mapping[int, Partner | None]  # with the other side's, where that is known
     diagnose: bool = True
     most_faults: float = math.inf
+    most_unexplained: float = math.inf
     faults: list[Fault] = field(default_factory=list)
     errors: dict[int, float] = field(default_factory=dict)  # that each paired value's span adds
     checked: set[int] = field(default_factory=set)
@@ -68,7 +70,7 @@ class Walk:
 
     def run(self) -> None:
         at, quiet, patience = 0, 0, PATIENCE
-        while at < len(self.order) and len(self.faults) < self.most_faults:
+        while at < len(self.order) and len(self.faults) < self.most_faults and self.most_unexplained > 0:
             value, at = self.order[at], at + 1
             try:
                 quiet = 0 if value in self.checked or self._visit(value) else quiet + 1
@@ -143,6 +145,7 @@ class Walk:
             self.faults.append(fault)
         if not fault.explanation:
             self._doubtful |= escaping
+            self.most_unexplained -= 1
         site = self._site(fault.pair.value)
         if fault.explanation or site not in self._known:
             self._known[site] = fault
@@ -171,6 +174,7 @@ class Walk:
 
     def _fault(self, latest: int, is_last: bool) -> Fault | None:
         values = [value for value in self._open if self.tape[value].is_activation and not self._is_same(value)]
+        values = [value for value in values if not self._is_scaled_operand(value)]
         values.sort(key=lambda value: self._site(value) in self._unshared and self._site(value) not in self._known)
         output = self._output(latest, is_last)
         confirmed = self._rejoining.confirmed(values)
@@ -182,18 +186,29 @@ class Walk:
         # Where the next span has a fault too, only a cause can show that a guess is right.
         end = confirmed or output
         earlier = sorted(set(values) & set(self.replayer.span(end.value)[:-1])) if end else sorted(values)
-        for guess in self._rejoining.likeliest(earlier) if self.diagnose else ():
-            key = guess.value, guess.partner.entry.key
-            if key in self._refuted or (confirmed and guess.partner.entry is confirmed.partner.entry):
-                continue
-            self._refuted.add(key)
-            if not self.pairing.is_noise(guess) and (guessed := self._explained(guess)).explanation:
-                return guessed
+        guesses = self._rejoining.likeliest(earlier)
+        guesses = [each for each in guesses if not confirmed or each.partner.entry is not confirmed.partner.entry]
+        first = [each for each in guesses if each.partner.entry is guesses[0].partner.entry]
+        if guessed := self._with_cause(first):
+            return guessed
+        for following in filter(None, [*guesses[len(first) :][:1], end]) if self.other.tape is None else ():
+            if helping := self._rejoining.helping(first, following):
+                return self._described(helping, None)
+        if guessed := self._with_cause(guesses[len(first) :]):
+            return guessed
         if confirmed or output is None:
             return fault or (self._explained(confirmed) if confirmed else None)
         fault = self._explained(output)
         is_output = self.outputs[output.value] is not None or output.partner.distance < ALIKE
         return fault if fault.explanation or is_output else None
+
+    def _with_cause(self, guesses: Sequence[Pair]) -> Fault | None:
+        for guess in guesses if self.diagnose else ():
+            if (key := (guess.value, guess.partner.entry.key)) not in self._refuted:
+                self._refuted.add(key)
+                if not self.pairing.is_noise(guess) and (guessed := self._explained(guess)).explanation:
+                    return guessed
+        return None
 
     def _output(self, latest: int, is_last: bool) -> Pair | None:
         """An output that does not pair. A dump does not say which tensors are outputs, so it is the likest."""
@@ -252,6 +267,16 @@ class Walk:
             and size == math.prod(self.tape[self.tape.origin(value)].shape)
             and (self.tape.origin(value) != value)
         )
+
+    def _is_scaled_operand(self, value: int) -> bool:
+        """One side scales the queries and the other the scores, and neither is at fault."""
+        step = self.tape[self.tape.origin(value)].step
+        if step is None or step.name not in ("mul", "div") or len(step.inputs) > 1 or isinstance(step.args[1], Slot):
+            return False
+        readers = list(self.tape[value].readers)
+        while readers and all(each.is_copy for each in readers):
+            readers = [each for copy in readers for output in copy.outputs for each in self.tape[output].readers]
+        return bool(readers) and all(each.name == "bmm" for each in readers)
 
     def _updates(self, value: int) -> list[int]:
         about = self.tape[value]

@@ -35,7 +35,8 @@ def _slipped(it: Slipped) -> Worded:
         f"Doing the same in {model} takes the error from {number(it.before, 2)} to {number(it.after, 2)} (relative L2)."
     )
     if it.slip is Slip.FIRST_TOKEN:
-        evidence = f"Without its first token, {model} gives the same values."
+        change = "With that token put first" if it.found == "extra" else "Without its first token"
+        evidence = f"{change}, {model} gives the same values."
     elif it.slip is Slip.TIE:
         evidence = "Where the indices differ, the values that they point to are equal."
     return Worded(
@@ -85,6 +86,8 @@ def _summary(it: Slipped, model: str) -> str:
             return f"the bias {it.subject} is missing" if it.subject.endswith("bias") else f"{it.subject} is not added"
         case Slip.POOLING:
             return f"the pooling takes {found}; {model} takes {expected}"
+        case Slip.FIRST_TOKEN if found == "extra":
+            return f"there is a first token (BOS or CLS) that {model} lacks"
         case Slip.FIRST_TOKEN:
             return "the first token (BOS or CLS) is missing"
         case Slip.CONSTANT if it.found == 0 and it.subject == "mul":
