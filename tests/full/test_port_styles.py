@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from transformers import LlamaConfig, LlamaModel
 
 import compare_tensors as ct
 from tests.full.port_networks import Port, original, tokens
@@ -41,6 +42,24 @@ def test_a_constant_that_is_stored_in_half_precision_is_no_slip():
     layers, narrow = mlp(nn.ReLU()), mlp(nn.ReLU()).bfloat16()
     rounded = float(torch.tensor(48**0.5).bfloat16())
     assert ct.compare(lambda x: layers(x * 48**0.5), lambda x: narrow(x.bfloat16() * rounded), inputs=X)
+
+
+@pytest.mark.parametrize(("activation", "expected"), [(nn.GELU(), []), (nn.SiLU(), [["activation"]])])
+def test_a_residual_in_half_precision_does_not_vouch_for_its_update(activation, expected):
+    layers, x = mlp(nn.GELU()), X.bfloat16()
+    update = mlp(activation).bfloat16()(x)
+    dump = {"update": update.detach(), "stream": (3 * x + update).detach()}
+    dump["normed"] = F.layer_norm(dump["stream"], (WIDTH,))
+    assert slips(lambda x: F.layer_norm(3 * x + layers(x), (WIDTH,)), dump) == expected
+
+
+def test_a_new_model_matches_its_own_record(tmp_path):
+    """Its gains are all ones."""
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+    model = LlamaModel(LlamaConfig(vocab_size=50, **sizes)).eval()
+    report = ct.compare(model, recorded(model, tmp_path / "own", IDS), inputs=IDS)
+    assert report
+    assert report.comparison.graph.checked == report.comparison.graph.nodes
 
 
 def test_an_epsilon_in_half_precision():

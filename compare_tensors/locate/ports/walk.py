@@ -108,14 +108,38 @@ class Walk:
             pair = self.pairing.measured(value, ours, partner)
             found = pair if self.pairing.is_noise(pair) else None
         else:
-            found = self.pairing.find(value, ours)
+            found = self.pairing.find(value, ours) or self._unchanged_output(value, ours)
             if found and self.pairing.fits_better(found, self._updates(value)):
                 return False
+        if found is not None and (fault := self._passed_over(found)):
+            self._accept(fault)
+            return self._visit(value)
         if found is not None:
             self._take(found)
         elif self._known and (fault := self._repeat(value, ours)):
             self._accept(fault)
         return value in self.checked
+
+    def _unchanged_output(self, value: int, ours: np.ndarray) -> Pair | None:
+        """A gain of all ones changes nothing, so the dump's output has paired a step early."""
+        output = self.other.output
+        if value not in self.outputs or output is None or output.key not in self.pairing.used:
+            return None
+        if math.prod(output.shape) != ours.size:
+            return None
+        pair = self.pairing.measured(value, ours, ranked(ours, [output])[0])
+        return None if pair.miss.l2 else pair
+
+    def _passed_over(self, pair: Pair) -> Fault | None:
+        """In half precision, a residual stream may pair although the dump's tensor that was added to it is far off."""
+        if self.other.tape is not None or not self.rounding.is_coarse or not self.diagnose:
+            return None
+        passed = [each for each in self.leftovers() if each.key < pair.partner.entry.key or not self.other.is_ordered]
+        if not passed or pair.miss.l2 < self.rounding.floor().l2:
+            return None
+        values = [each for each in self.replayer.span(pair.value)[:-1] if each in self._open]
+        guesses = [each for each in self._rejoining.likeliest(values) if each.partner.entry in passed]
+        return self._with_cause([each for each in guesses if self._rejoining.helping([each], pair)])
 
     def _take(self, pair: Pair) -> None:
         vouched = self.tape.ancestry([pair.value], self.checked.__contains__)
