@@ -15,6 +15,7 @@ FEW = 4  # values; an input of no more is a setting, such as a scale or a count,
 IMAGE_RANK = 4
 # What is added to the first free length, and more to each further one. A network with strides may need the second.
 STRETCHES = (3, 32)
+LONGEST_BAKED = 513  # a draw beyond this length could cost far more than the comparison itself
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,16 @@ def further_draws(
     options: Options,
     hints: Mapping[str, Declared] | None = None,
     has_any_range: bool = True,
+    ends: Sequence[int] = (),
 ) -> Iterator[Draw]:
-    """What is `given` stays. A model in half precision or a calibrated one does not take `any range` of values."""
+    """What is `given` stays. A model in half precision or a calibrated one does not take `any range` of values.
+
+    `ends` are those of Slices, at which a length may have been baked in.
+    """
     if lengths := _other_lengths(network, first, given, options, hints):
         yield Draw("other lengths", lengths)
+    if lengths := _beyond_ends(network, first, given, options, hints, ends):
+        yield Draw("a length beyond the end of a Slice", lengths)
     invented = {name: value for name, value in first.items() if name not in given and is_array(value)}
     masks = {name for name, value in invented.items() if value.ndim and random_inputs.is_mask(network, name, value)}
     floats = {name for name, value in invented.items() if is_float(value) and value.size > FEW} - masks
@@ -54,12 +61,8 @@ def _other_lengths(
 ) -> list[Values]:
     """Every free axis is longer than one and unlike the others; failing that, only the batch is."""
     places = random_inputs.open_axes(network, given, options, hints)
-    usual = {
-        key: first[name].shape[axis] for key, (name, axis) in places.items() if "+" not in key and is_array(first[name])
-    }
+    usual, stretched = _free_lengths(places, first)
     batches = {key: 2 for key, length in usual.items() if length == 1}
-    channels = {key for key, (name, axis) in places.items() if axis == 1 and np.ndim(first[name]) >= IMAGE_RANK}
-    stretched = [key for key in usual if key not in batches and key not in channels]
     # Axes without names may have to agree from one input to the next, so those go by their place.
     order = list(dict.fromkeys(places[key][1] if ":" in key else key for key in stretched))
     turn = {key: 1 + order.index(places[key][1] if ":" in key else key) for key in stretched}
@@ -67,6 +70,32 @@ def _other_lengths(
     choices = [*(batches | choice for choice in choices), *([batches, *choices] if batches else ())]
     defaults = random_inputs.FREE_LENGTHS[0]
     return [random_inputs.drawn(network, given, options, hints, defaults, usual | choice) for choice in choices]
+
+
+def _beyond_ends(
+    network: Network,
+    first: Values,
+    given: Values,
+    options: Options,
+    hints: Mapping[str, Declared] | None,
+    ends: Sequence[int],
+) -> list[Values]:
+    """The longest first, since it passes the other ends too."""
+    usual, stretched = _free_lengths(random_inputs.open_axes(network, given, options, hints), first)
+    shortest = min((usual[key] for key in stretched), default=LONGEST_BAKED)
+    unreached = sorted((end for end in ends if shortest <= end < LONGEST_BAKED), reverse=True)[: len(STRETCHES)]
+    choices = (dict.fromkeys(stretched, end + step) for end in unreached for step in STRETCHES)
+    defaults = random_inputs.FREE_LENGTHS[0]
+    return [random_inputs.drawn(network, given, options, hints, defaults, usual | choice) for choice in choices]
+
+
+def _free_lengths(places: Mapping[str, tuple[str, int]], first: Values) -> tuple[dict[str, int], list[str]]:
+    """Those of the first draw, and which of them are neither a batch nor channels."""
+    usual = {
+        key: first[name].shape[axis] for key, (name, axis) in places.items() if "+" not in key and is_array(first[name])
+    }
+    channels = {key for key, (name, axis) in places.items() if axis == 1 and np.ndim(first[name]) >= IMAGE_RANK}
+    return usual, [key for key, length in usual.items() if length != 1 and key not in channels]
 
 
 def _left_padded(mask: np.ndarray) -> np.ndarray:

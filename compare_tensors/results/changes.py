@@ -142,6 +142,7 @@ class ReplaceWeight(WeightChange):
     old_shape: tuple[int, ...] | None = None  # if it is another
     same_as: RearrangeWeight | ReorderGates | OffsetWeight | None = None
     rows: range | None = field(default=None, repr=False)  # of a table, if these few hold all that is changed
+    scaled: tuple[str, float] | None = None  # the scale of a quantised weight, and the factor by which it is off
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, compared, copied, dumped, halved, normal, session_dump
+from tests.graph.networks import Builder, compared, copied, dumped, halved, normal, quantized, session_dump
 from tests.graph.test_edits import repaired
 
 X = normal(3, 6, 8, 8)
@@ -55,6 +55,9 @@ POOL = {"kernel_shape": [3, 3], "strides": [2, 2]}
 QUANTIZED = np.float32(0.02), np.uint8(128), np.float32(0.01), np.int8(0), np.float32(0.2), np.uint8(128)
 MECHANISMS = {
     "as from opset 13 on": (one("Softmax", X, opset=11, axis=1), X, lambda x: softmax(x, 1)),
+    "this axis alone": (one("Hardmax", X, opset=11, axis=1), X, lambda x: (x == x.max(1, keepdims=True)).astype("f4")),
+    "ignores the diagonal k": (one("Trilu", X, np.int64(2)), X, np.triu),
+    "is 2 in the candidate, 4 in": (one("Pow", X, np.float32(4)), X, np.square),
     "as before opset 13": (one("LogSoftmax", X, axis=2), X, lambda x: np.log(softmax(x, (2, 3)))),
     "whole kernel as the divisor": (
         one("AveragePool", X, **POOL, ceil_mode=1),
@@ -280,6 +283,58 @@ def test_a_fused_gelu_blames_its_pattern(wobble):
     assert "tanh approximation of GELU" in said(report)[0]
 
 
+def test_a_gelu_that_is_approximate_from_its_erf_on_blames_its_pattern():
+    net = Builder(x=2 * X)
+    gate = net.Add("one", net.Erf("erf", net.Div("root", "x", np.float32(2**0.5))), np.float32(1))
+    model = net.model(net.Mul("gated", net.Mul("half", "x", np.float32(0.5)), gate))
+    u = net.inputs["x"]
+    report = compared(model, {"x": u, "gated_out": 0.5 * u * (1 + np.tanh(0.7978845608 * (u + 0.044715 * u**3)))})
+    assert set(report["culprits"][0]["nodes"]) == {"root", "erf", "one", "gated", "half"}
+
+
+def test_another_exponent_is_not_taken_for_another_norm():
+    net = Builder(x=X)
+    centred = net.Sub("centre", "x", net.ReduceMean("mean", "x", np.int64([-1])))
+    moment = net.ReduceMean("moment", net.Pow("power", centred, np.float32(4)), np.int64([-1]))
+    model = net.model(net.Div("divide", centred, net.Sqrt("root", net.Add("epsilon", moment, np.float32(1e-5)))))
+    (summary,) = said(compared(model, {"x": X, "divide_out": rms(X - X.mean(-1, keepdims=True))}))
+    assert "is 2 in the candidate, 4 in" in summary
+
+
+def test_a_fitted_number_in_half_precision_does_not_clear_a_node_whose_gain_fits_too():
+    x, weight = normal(64, 32).astype("f2"), (normal(32, 32, seed=3) / 6).astype("f2")
+    net = Builder(x=x)
+    model = net.model(net.Tanh("tanh", net.Mul("scale", net.MatMul("product", "x", weight), np.float16(0.5))))
+    y = np.tanh(x @ (weight * np.float16(1.1)) * np.float16(0.5))
+    (culprit,) = compared(model, {"x": x, "tanh_out": y})["culprits"]
+    assert "product" in culprit["nodes"] and "tanh" not in culprit["nodes"]
+
+
+def test_the_scale_of_a_quantised_weight_is_named(tmp_path):
+    net = Builder(x=X)
+    model = net.model(net.Conv("conv", "x", normal(8, 6, 3, 3, seed=4), GAIN))
+    other = quantized(model, net.inputs, tmp_path, "QDQ")
+    other = other if isinstance(other, onnx.ModelProto) else onnx.load(other)
+    assert ct.compare(model, other, inputs=X).ok
+    (scale,) = (each for each in other.graph.initializer if each.name == f"{model.graph.node[0].input[1]}_scale")
+    scale.CopyFrom(onnx.numpy_helper.from_array(np.asarray(0.9 * onnx.numpy_helper.to_array(scale), "f4"), scale.name))
+    assert f"about 0.9 times as large, by its scale {scale.name}" in said(compared(model, other, inputs=X))[0]
+
+
+def test_a_constant_too_long_to_show_is_not_cut_in_a_number():
+    (summary,) = said(compared(one("Add", X, GAIN), one("Add", X, GAIN * np.float32(1.1)), inputs=X))
+    assert "has other weights" in summary and "..." not in summary
+
+
+def test_an_overflow_of_float32_is_not_called_one_of_float16():
+    x, weight = 1e30 * normal(4, 64), 1e10 * normal(64, 8, seed=3)
+    net = Builder(x=x)
+    model = net.model(net.MatMul("product", net.Mul("scale", "x", np.float32(1e-30)), weight))
+    with np.errstate(all="ignore"):
+        y = (x[:, :, None] * weight).sum(1) * np.float32(1e-30)
+    assert "float16" not in str(said(compared(model, {"x": x, "product_out": y})))
+
+
 def test_a_pad_that_was_folded_into_a_pool():
     net = Builder(x=X)
     padded = net.Pad("pad", "x", np.int64([0, 0, 1, 1] * 2))
@@ -308,6 +363,17 @@ def test_the_fix_for_an_overflow_cures_it_in_the_converter():
     cured.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True, node_block_list=kept)
     cured.remove_cascaded_cast_nodes()
     assert ct.compare(model, cured.model, inputs=x).ok
+
+
+def test_the_fix_covers_an_overflow_that_the_first_one_hides():
+    def normalised(x, at):
+        total = net.ReduceSum(f"sum{at}", net.Mul(f"square{at}", x, x), np.int64([1]))
+        return net.Div(f"divide{at}", x, net.Sqrt(f"root{at}", total))
+
+    net = Builder(x=60 * normal(4, 64))
+    model = net.model(normalised(net.Mul("scale", normalised("x", 1), np.float32(2000)), 2))
+    culprit = compared(model, halved(model), inputs=net.inputs)["culprits"][0]
+    assert culprit["findings"][0]["params"]["keep_in_float32"] == ["sum1", "root1", "square2", "sum2", "root2"]
 
 
 def test_no_fix_is_given_where_an_output_itself_is_too_large():

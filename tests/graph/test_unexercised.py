@@ -92,6 +92,22 @@ def test_a_table_that_lost_its_last_rows():
     assert blamed(compared(*sides, inputs=np.arange(8)[None])) == {"y": ["weights"]}
 
 
+@pytest.mark.parametrize("factor", [4, 512**0.5])
+def test_a_stale_row_under_a_folded_factor(factor):
+    plain = net(LOOKUP, "[lookup] t = Gather(e, x) y = Mul(t, c)", e=TABLE, c=np.float32(factor))
+    folded, ids = TABLE * np.float32(factor), np.arange(8)[None]
+    right, stale = (net(LOOKUP, "y = Gather(e, x)", e=table) for table in (folded, folded[[*range(999), 0]]))
+    assert ct.compare(plain, right, inputs=ids).ok and ct.compare(right, plain, inputs=ids).ok
+    for sides in ((plain, stale), (stale, plain)):
+        assert "all in row 999," in str(ct.compare(*sides, inputs=ids))
+
+
+def test_a_draw_goes_beyond_a_baked_end_of_a_slice():
+    signature = "(float[1, L, 4] x) => (float[1, M, 4] y)"
+    sides = (net(signature, "y = Slice(x, start, end, axis)", start=[0], end=[end], axis=[1]) for end in (2**62, 64))
+    assert blamed(compared(*sides)) == {"y": ["weights"]}
+
+
 def test_two_spellings_of_no_bound():
     highs = np.float32(np.inf), np.finfo("f4").max
     assert ct.compare(*(net(ROWS, "y = Clip(x, low, high)", low=np.float32(0), high=high) for high in highs)).ok

@@ -12,7 +12,7 @@ from compare_tensors import readers
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.runtime import RunError, Value, is_float
 from compare_tensors.causes.nodes import variants
-from compare_tensors.causes.nodes.weights import weight_edit
+from compare_tensors.causes.nodes.weights import rescaled, weight_edit
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.model import operators
@@ -147,7 +147,10 @@ class Counterpart:
             ours = span.operand(node, position) if name in network.fixed else None
             if key in other.fixed and (ours is not None or not name):
                 with suppress(RunError):
-                    if edit := weight_edit(node, position, ours, self.other.constant(key), span.precision):
+                    theirs, maker = self.other.constant(key), other.producer.get(key)
+                    is_quantized = maker is not None and maker.op_type == "DequantizeLinear"
+                    edit = rescaled(node, position, ours, theirs, maker.reads[1]) if maker and is_quantized else None
+                    if edit := edit or weight_edit(node, position, ours, theirs, span.precision):
                         yield edit
             elif not key and ours is not None:
                 yield Edit(node, changes.DropWeight(name, position), True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.fits import dot
 from compare_tensors.causes.nodes import variants
 from compare_tensors.causes.nodes.proof import may_be_epsilon
@@ -61,6 +62,27 @@ def fit(span: Span, knob: Knob, applied: Hypothesis) -> Hypothesis:
             break
     chosen, allowed = min(fitting, key=fitting.__getitem__, default=best), _allowed(residual, start, best, enough)
     return tuple(replace(edit, change=replace(edit.change, allowed=allowed)) for edit in knob.at(chosen))  # type: ignore[call-arg]
+
+
+def miss_with_gain(span: Span, name: str, applied: Hypothesis) -> float:
+    """The relative L2 that is left if this tensor is scaled by the factor that fits best."""
+    places = _telling_places(span, applied)
+    wanted = span.wanted.ravel()[places].astype(np.float64)
+
+    def scaled(gain: float) -> np.ndarray | None:
+        def watch(made: str, values: np.ndarray) -> np.ndarray:
+            return (values * np.float32(gain)).astype(values.dtype) if made == name and is_float(values) else values
+
+        values = span.replay(applied, watch)
+        return values if values is not None and values.shape == span.wanted.shape else None
+
+    def residual(gain: float) -> np.ndarray | None:
+        error = None if (values := scaled(gain)) is None else wanted - values.ravel()[places]
+        return error if error is not None and np.isfinite(error).all() else None
+
+    with np.errstate(all="ignore"):
+        found = _secant(residual, 1.0)
+        return math.inf if found is None else span.miss(scaled(found[0])).l2
 
 
 def _allowed(residual: Residual, start: float, best: float, enough: float) -> tuple[float, float]:

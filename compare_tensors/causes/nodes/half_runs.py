@@ -25,13 +25,14 @@ class HalfRuns:
         self.trace, self.network = trace, trace.network
 
     def overflow(self, node: Node, largest: float) -> NodeOverflows:
-        """With the nodes that must stay in float32 with it, if keeping all such chains gives the right outputs."""
+        """With all nodes that must stay in float32, its own chain first, if keeping them gives the right outputs."""
         chain, pending = set(), [node]
         while pending:
             if (node := pending.pop()) not in chain:
                 chain.add(node)
                 pending += [each for name in node.outputs if name in self._beyond for each in self._users(name)]
-        return NodeOverflows(largest, tuple(node.name for node in sorted(chain)) if self._is_cured else ())
+        kept = (*sorted(chain), *sorted(self._kept - chain)) if self._is_cured else ()
+        return NodeOverflows(largest, tuple(node.name for node in kept))
 
     def overflowing_mask(self, name: str, nans: np.ndarray) -> tuple[Node, MaskOverflows] | None:
         """The node at which a mask becomes minus infinity, if that makes this tensor NaN at just these places."""
@@ -79,10 +80,14 @@ class HalfRuns:
         return found
 
     @cached_property
+    def _kept(self) -> set[Node]:
+        """One overflow can hide the next, by feeding it zeros."""
+        large = [name for name in self._beyond if name not in self.network.masks]
+        return {node for name in large for node in (self.network.producer[name], *self._users(name))}
+
+    @cached_property
     def _is_cured(self) -> bool:
-        network = self.network
-        large = [name for name in self._beyond if name not in network.masks]
-        kept = {node for name in large for node in (network.producer[name], *self._users(name))}
+        network, kept = self.network, self._kept
 
         def store(node: Node, name: str, values: np.ndarray) -> np.ndarray:
             if node in kept and name not in network.outputs and kept.issuperset(self._users(name)):

@@ -27,12 +27,18 @@ def hidden(span: Span) -> tuple[Node, float] | None:
     if not excess or narrow is None:
         return None
     name, (dtype, largest) = next(iter(excess.items()))
-    is_cause = dtype == np.float16 if ours else np.array_equal(np.isfinite(narrow), np.isfinite(span.wanted))
+    is_cause = dtype == np.float16 if ours else _overflows_alike(narrow, span.wanted)
     return (
         (span.network.producer[name], largest)
         if is_cause and span.network.producer[name].op_type not in POLES
         else None
     )
+
+
+def _overflows_alike(narrow: np.ndarray, wanted: np.ndarray) -> bool:
+    """Where no value is finite, float32 may have overflowed as well, and only the NaNs and signs tell."""
+    finite = np.isfinite(wanted)
+    return np.array_equal(np.isfinite(narrow), finite) and (finite.any() or np.array_equal(narrow, wanted, True))
 
 
 def _with_overflow(span: Span) -> tuple[dict[str, tuple[np.dtype, float]], np.ndarray | None]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from compare_tensors.causes.verification import LEAST_GAIN, WIDE, is_verified
+from compare_tensors.causes.verification import LEAST_GAIN, MOST_LEFT, WIDE, is_verified
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, quiet
 from compare_tensors.noise.propagation import ACROSS_FRAMEWORKS, APPROXIMATION, approximation_bound
 from compare_tensors.replay.edits import Edit, Hypothesis
@@ -62,6 +62,8 @@ def _outweighs_noise(span: Span, edits: Hypothesis, after: Miss, subtle: bool) -
     others = [edit for edit in edits if edit.cause is not Cause.ATTRIBUTE]
     if not subtle and after.l2 <= min(span.before.l2 / NEARLY_ALL, APPROXIMATION.l2):
         return not others
+    if span.precision not in WIDE and span.noise().l2 > MOST_LEFT:  # the values are little but rounding
+        return False
     if span.precision not in WIDE:  # an attribute that removes most of the rounding was no rounding
         return all(_is_plain_swap(span, edit) or is_telling(edit) for edit in others)
     if all(edit.change.name == "approximate" for edit in edits):  # for small values, a tanh GELU is this near

@@ -3,16 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
 from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes import proof, rivals, variants
-from compare_tensors.causes.nodes.fitting import Knob, fit
+from compare_tensors.causes.nodes.fitting import Knob, fit, miss_with_gain
 from compare_tensors.causes.nodes.rivals import Explanation
 from compare_tensors.causes.verification import LEAST_GAIN
+from compare_tensors.model import operators
 from compare_tensors.model.network import Node
-from compare_tensors.noise.distance import NO_MATCH, Miss, quiet
+from compare_tensors.noise.distance import HALF_PRECISIONS, NO_MATCH, Miss, quiet
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
 from compare_tensors.results.findings import Cause
@@ -110,7 +112,22 @@ class Search:
             for more in self._proposals(rest, self.span.before, nodes):
                 if other := self._accepted(rest + more, self._miss(rest + more)):
                     found.append(other)
-        return rivals.ranked(found, quiet(self.span.precision))
+        return self._with_gains(rivals.ranked(found, quiet(self.span.precision)))
+
+    def _with_gains(self, found: Explanation) -> Explanation:
+        """In half precision a fitted number passes for a gain at other nodes. Those stay under suspicion."""
+        places, self.limit = dict(found.rivals), self.span.work + RIVALS_WORK
+        for edit in found.edits if self.span.precision in HALF_PRECISIONS else ():
+            rest = tuple(other for other in found.edits if other is not edit)
+            others = [
+                node for node in self.span.core if edit.is_fitted and all(e.node is not node for e in found.edits)
+            ]
+            for node in sorted(others, key=lambda node: abs(node.index - edit.node.index)):
+                if self.span.work > self.limit or node.op_type in operators.MOVERS:
+                    continue
+                if miss_with_gain(self.span, node.outputs[0], rest) <= NEEDLESS * found.after.l2:
+                    places[edit.node] = {*places.get(edit.node, ()), node}
+        return replace(found, rivals=places)
 
     def completed(self, found: Explanation) -> Explanation:
         """What is left may pass for noise and yet be a second fault, if one more telling change removes most of it."""

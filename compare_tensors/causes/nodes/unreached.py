@@ -11,8 +11,9 @@ import numpy as np
 from compare_tensors.backends.draws import LARGE
 from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
 from compare_tensors.causes.nodes.differences import Counterpart
-from compare_tensors.causes.nodes.weights import FEW, weight_edit
+from compare_tensors.causes.nodes.weights import CHUNK, FEW, weight_edit
 from compare_tensors.causes.verification import WIDE
+from compare_tensors.core.grid import thinned
 from compare_tensors.model.network import Network, Node
 from compare_tensors.noise.distance import coarsest, miss, size, stored_precision
 from compare_tensors.noise.masks import HUGE
@@ -39,8 +40,9 @@ def other_weights(trace: Trace, name: str, counterpart: Counterpart | None, stor
 
 
 def _of_model(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[Edit]:
-    """With other nodes around it, a weight may rightly be another."""
-    if counterpart.only_ours or counterpart.only_theirs:
+    """With other nodes around it, a weight may rightly be another; but a factor leaves a table's rows comparable."""
+    unmatched = {node.op_type for node in (*counterpart.only_ours, *counterpart.only_theirs)}
+    if not unmatched <= {"Mul", "Div"}:
         return
     ours, theirs = trace.backend, counterpart.other
     for node, twin in counterpart.matched:
@@ -50,9 +52,26 @@ def _of_model(trace: Trace, name: str, counterpart: Counterpart) -> Iterator[Edi
                 and key in theirs.network.fixed
                 and not _is_copy(ours.network, own, theirs.network, key)
             ):
-                yield from _differing(trace, name, node, position, partial(theirs.constant, key))
-        if trace.paired_tensors[name].precision in WIDE:
+                read = partial(theirs.constant, key)
+                if not unmatched:
+                    yield from _differing(trace, name, node, position, read)
+                elif node.op_type == "Gather" and position == 0:
+                    yield from _differing(trace, name, node, 0, partial(_unscaled, read, partial(ours.constant, own)))
+        if trace.paired_tensors[name].precision in WIDE and not unmatched:
             yield from counterpart.body_weight_edits(node, twin)
+
+
+def _unscaled(read: Callable[[], Value], read_ours: Callable[[], Value]) -> Value:
+    """Their table without the factor that was folded into it or into ours, which is what most values differ by."""
+    ours, theirs = read_ours(), read()
+    if not is_float(ours) or not is_float(theirs) or ours.shape[1:] != theirs.shape[1:] or ours.dtype != theirs.dtype:
+        return None
+    shared = min(ours.size, theirs.size)
+    own, other = (thinned(side.ravel()[:shared], CHUNK).astype(np.float64) for side in (ours, theirs))
+    with np.errstate(all="ignore"):
+        ratios = own / other
+        ratios = ratios[np.isfinite(ratios)]
+        return theirs * theirs.dtype.type(np.median(ratios)) if ratios.size else None
 
 
 def _of_module(trace: Trace, name: str, stored: Weights) -> Iterator[Edit]:

@@ -66,6 +66,7 @@ FAMILIES = [
     )
 ]
 SCALAR_READERS = ("Add", "Sub", "Mul", "Div", "Pow", "Clip", "Max", "Min", "Pad", "Where", "PRelu", "DequantizeLinear")
+WHOLE_POWERS = (2.0, 3.0, 4.0)  # which no fit reaches, since those between are NaN for a negative base
 UNFITTED = ("momentum", "seed", "ratio")
 MOST_TRIPS = 33  # of a Loop, up to which every count is tried
 NO_LIMIT = 2**31  # a trip count from which it stands for none
@@ -77,6 +78,7 @@ OPTIONAL_INPUTS = {
     "RNN": (4, 5),
     "Clip": (1, 2),
     "Attention": (3,),
+    "Trilu": (1,),
 }
 NEUTRAL = {"pads": 0, "output_padding": 0, "strides": 1, "dilations": 1}  # of each entry, if the attribute is left out
 ESSENTIAL = operators.named("kernel_shape group to hidden_size blocksize stash_type")
@@ -101,6 +103,8 @@ def choices(span: Span, node: Node, subtle: bool) -> Iterator[Edit]:
     edit = partial(Edit, node)
     yield from map(edit, _attribute_choices(span, node.proto, subtle))
     yield from map(edit, () if subtle else _operand_choices(span, node))
+    for dial in dials(span, node) if node.op_type == "Pow" and not subtle else ():
+        yield from (dial.edit(power) for power in WHOLE_POWERS if power != dial.value)
     yield from formulas.alternatives(span, node)
     for inner, proto in bodies(node):
         slips = itertools.chain(_attribute_choices(span, proto, subtle), () if subtle else _siblings(span, proto))

@@ -8,7 +8,9 @@ from contextlib import suppress
 import numpy as np
 
 from compare_tensors.backends.runtime import Value, is_array, is_float
+from compare_tensors.causes.fits import dot
 from compare_tensors.causes.nodes.parts import LONGEST_PATTERN
+from compare_tensors.causes.verification import LEAST_GAIN
 from compare_tensors.core.grid import thinned
 from compare_tensors.core.tensor import Shape
 from compare_tensors.model import operators
@@ -177,6 +179,21 @@ def weight_edit(
     else:
         same_as, rows = _same_as(node, position, ours, theirs, rounding), _rows(changed)
         change = changes.ReplaceWeight(name, position, theirs, int(changed.sum()), error, same_as=same_as, rows=rows)
+    return Edit(node, change, stated=True)
+
+
+def rescaled(node: Node, position: int, ours: Value, theirs: Value, scale: str) -> Edit | None:
+    """A stated edit, if their dequantised weight is ours times one factor. Rounding to steps gives no such gain."""
+    if not is_float(ours) or not is_float(theirs) or ours.shape != theirs.shape or ours.size <= FEW:
+        return None
+    own, other = (thinned(side.ravel(), CHUNK).astype(np.float64) for side in (ours, theirs))
+    with np.errstate(all="ignore"):
+        factor = float(dot(own, other) / dot(own, own))
+    error = miss(other, own).l2
+    if not factor > 0 or not error > max(LEAST_GAIN * miss(other / factor, own).l2, epsilon("bf16")):
+        return None
+    values = theirs.astype(ours.dtype, copy=False)
+    change = changes.ReplaceWeight(node.reads[position], position, values, ours.size, error, scaled=(scale, factor))
     return Edit(node, change, stated=True)
 
 

@@ -14,7 +14,7 @@ from compare_tensors.core.wording import listed, printable
 from compare_tensors.locate.graph import masking
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.match import second_model
-from compare_tensors.model.network import Declared
+from compare_tensors.model.network import Declared, Network
 from compare_tensors.noise.distance import miss
 from compare_tensors.noise.propagation import APPROXIMATION
 
@@ -59,8 +59,10 @@ def most_telling(
     outputs = [first.tensors[name] for name in network.outputs if name in first.tensors]
     if first.faults or first.unchecked or not all(result.ok for result in outputs):
         return first
+    theirs = trace.other_side.replayer.network if trace.other_side.replayer else network
     is_wide = all(each.precision in WIDE for each in trace.paired_tensors.values())
-    draws = list(further_draws(network, given | trace.inputs, given, trace.options, hints, is_wide))
+    ends = sorted(_slice_ends(network) ^ _slice_ends(theirs))
+    draws = list(further_draws(network, given | trace.inputs, given, trace.options, hints, is_wide, ends))
     try:
         sides = load() if draws else None
     except RunError:
@@ -82,6 +84,11 @@ def most_telling(
                 return run
     first.notes += [f"Further draws show no fault either: {listed(tried, len(tried))}."] if tried else []
     return first
+
+
+def _slice_ends(network: Network) -> set[int]:
+    names = (name for node in network.nodes if node.op_type == "Slice" for name in node.reads[2:3])
+    return {int(end) for name in names if name in network.weights for end in network.weight(name).ravel()}
 
 
 def _outputs(side: Whole, inputs: Values) -> tuple[Values, Values] | None:

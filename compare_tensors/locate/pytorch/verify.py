@@ -8,7 +8,7 @@ from compare_tensors.backends.pytorch.examples import Example
 from compare_tensors.backends.pytorch.nesting import subscripted
 from compare_tensors.backends.pytorch.program import Program
 from compare_tensors.backends.pytorch.reference import Reference
-from compare_tensors.causes.calls import baking, traps
+from compare_tensors.causes.calls import baking, traps, unexercised
 from compare_tensors.causes.calls.blame import with_culprits
 from compare_tensors.core.errors import UsageError
 from compare_tensors.core.wording import bracketed, listed, printable
@@ -63,6 +63,8 @@ def verify(
     keeps_branches = isinstance(reference.module, Program)
     if comparison.verdict == "match" and not (keeps_branches or are_steps):
         notes += filter(None, [baking.untested_read(taken)])
+    if comparison.verdict == "match" and not are_steps:
+        notes += unexercised.notes(taken)
     comparison = _with_unread(_with_ends(comparison, taken, notes), first.reference, options)
     comparison = traps.check_repeats(_with_refusals(comparison, trials), taken)
     return comparison if training is None else traps.left_in_training(comparison, first, training)

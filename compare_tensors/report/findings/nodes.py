@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from compare_tensors.results.findings import Cause, Finding, Worded
 
 SHOWN_VALUES = 8  # of an attribute that is a tensor
 SHOWN_RIVALS = 2
+LIST_WIDTH = 50  # characters, after which the rest of a list is left out
 SHARP = 1e-3  # relative; a number that the values fix more loosely than this is given as "about"
 TORCH_GATES = ("ifco", "rzh")
 _LAYOUTS = {
@@ -93,6 +95,7 @@ _OPTIONAL_INPUTS = {
     "Clip": {1: "lower bound", 2: "upper bound"},
     "Pad": {2: "value to pad with"},
     "Attention": {3: "mask"},
+    "Trilu": {1: "diagonal k"},
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT_INPUTS),
 }
 _PARTS = {
@@ -310,6 +313,9 @@ def _terms(change: Change) -> _Terms:
         case changes.Setting("approximate", ours, theirs, steps=changes.Steps()):
             forms = {"none": "the exact GELU for its tanh approximation", "tanh": "the tanh approximation of GELU"}
             return _Terms(f"computes {forms[str(theirs)]}", ours, theirs)
+        case changes.SetConstant(name, list(ours), list(theirs)) if _spelled(ours).endswith("...]"):
+            changed = sum(own != other for own, other in zip_longest(ours, theirs))
+            return _Terms(f"has other weights in {printable(name)}: {changed} of {len(ours)} values", ours, theirs)
         case changes.Setting(_, np.ndarray() as ours, np.ndarray() as theirs):
             return _Terms("", ours.ravel()[:SHOWN_VALUES].tolist(), theirs.ravel()[:SHOWN_VALUES].tolist())
         case changes.Setting(_, ours, theirs):
@@ -360,8 +366,12 @@ def _weight_terms(change: Change) -> _Terms:
             return _Terms(_BIAS_SLIPS[slip].format(name))
         case changes.ReplaceWeight(same_as=Change() as rearrangement):
             return _weight_terms(rearrangement)
+        case changes.ReplaceWeight(scaled=(scale, factor)):
+            phrase = f"has {name} about {number(factor, 2)} times as large, by its scale {printable(scale)}"
+            return _Terms(phrase, 1.0, factor)
         case changes.ReplaceWeight(values=values, old_shape=tuple(shape)):
-            return _Terms(f"has {name} in another shape", bracketed(shape), bracketed(values.shape))
+            ours, theirs = bracketed(shape), bracketed(values.shape)
+            return _Terms(f"has {name} in another shape: {theirs}, not {ours}", ours, theirs)
         case changes.ReplaceWeight(_, _, values, changed, error):
             share = f"{changed:,} of {counted(values.size, 'value')}"
             share += f", all in {_rows(change.rows)}" if change.rows else ""
@@ -383,7 +393,10 @@ def _rows(rows: range) -> str:
 
 def _spelled(value: Plain) -> str:
     if isinstance(value, list):
-        return shortened(bracketed([_spelled(item) for item in value]))
+        items = [_spelled(item) for item in value]
+        widths = accumulate(len(item) + len(", ") for item in items)
+        whole = [item for item, width in zip(items, widths, strict=True) if width <= LIST_WIDTH]
+        return bracketed(items if whole == items else [*whole, "..."])
     if isinstance(value, float):
         return number(value, 7)
     return "not set" if value is None else printable(str(value))

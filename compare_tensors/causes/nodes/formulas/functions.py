@@ -10,6 +10,7 @@ from compare_tensors.backends.non_finite import FP16_LARGEST
 from compare_tensors.backends.runtime import Value, is_float
 from compare_tensors.causes.nodes.formulas.site import Site
 from compare_tensors.causes.verification import WIDE
+from compare_tensors.model.network import Node
 from compare_tensors.noise.masks import MASKED
 from compare_tensors.replay.edits import Edit
 from compare_tensors.replay.steps import Term
@@ -24,8 +25,9 @@ EXP_LARGEST = {"fp16": math.log(FP16_LARGEST), "fp32": 88.7}  # arguments
 def proposals(site: Site) -> Iterator[Edit]:
     match site.op_type:
         case "Erf":  # in a GELU, which gives it x / sqrt(2)
-            yield site.edit(Setting("approximate", "none", "tanh"), lambda u: _cubic(u * math.sqrt(2)).op("Tanh"))
-            yield site.formula(Formula.QUICK_GELU, lambda u: 2 * (QUICK_GELU * math.sqrt(2) * u).op("Sigmoid") - 1)
+            root, gelu = math.sqrt(2), _gelu_around(site)
+            yield site.edit(Setting("approximate", "none", "tanh"), lambda u: _cubic(u * root).op("Tanh"), (), gelu)
+            yield site.formula(Formula.QUICK_GELU, lambda u: 2 * (QUICK_GELU * root * u).op("Sigmoid") - 1, (), gelu)
         case "Tanh" if site.maker(site.node.reads[0], "Mul"):
             yield site.edit(Setting("approximate", "tanh", "none"), _erf_of_root)
         case "Gelu":
@@ -50,13 +52,31 @@ def proposals(site: Site) -> Iterator[Edit]:
             yield site.formula(Formula.POWER_OF_MAGNITUDE, lambda x, y: x.op("Abs").op("Pow", y))
         case "ReduceSum" | "ReduceMean" | "GlobalAveragePool" if is_float(site.operand(0)):
             yield from _half_sum(site)
-        case "Softmax" | "LogSoftmax" if site.rank:
+        case "Softmax" | "LogSoftmax" | "Hardmax" if site.rank:
             yield from _other_opset(site)
         case "Div" if is_float(divisor := site.operand(1)):
             yield site.formula(Formula.FLOOR_DIVISION, lambda a, b: (a / b).op("Floor"))
             if not divisor.all():
                 yield site.formula(Formula.ZERO_OVER_ZERO, lambda a, b: (a.op("Abs") > 0).where(a / b, a))
     yield from _overflowing(site)
+
+
+def _gelu_around(site: Site) -> list[Node]:
+    """The nodes that spell out the GELU of this Erf; none if they are not of that form."""
+    first, network = site.maker(site.node.reads[0], "Div", "Mul"), site.network
+    if first is None or len(source := network.data(first)) != 1:
+        return []
+    nodes = [first, site.node]
+    for op_type in ("Add", "Mul", "Mul"):
+        readers = network.consumers[nodes[-1].outputs[0]]
+        if len(readers) != 1 or readers[0].op_type != op_type:
+            break
+        others = [name for name in network.data(readers[0]) if name not in (nodes[-1].outputs[0], *source)]
+        halves = [node for name in others if (node := site.maker(name, "Mul")) and network.data(node) == source]
+        if len(halves) < len(others):
+            break
+        nodes += [*halves, readers[0]]
+    return nodes if nodes[-1].op_type == "Mul" else []
 
 
 def softmax_axes(site: Site) -> list[int]:
@@ -67,6 +87,8 @@ def softmax_axes(site: Site) -> list[int]:
 def _other_opset(site: Site) -> Iterator[Edit]:
     def over(axes: list[int], x: Term) -> Term:
         shifted = x - x.along("ReduceMax", axes)
+        if site.op_type == "Hardmax":
+            return (shifted < 0).where(0, 1)
         return _softmax(site.op_type, axes, shifted, shifted.op("Exp"))
 
     if (axis := site.attributes["axis"] % site.rank) == site.rank - 1:

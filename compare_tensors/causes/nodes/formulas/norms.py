@@ -62,10 +62,17 @@ def _spelled_out(site: Site) -> Iterator[Edit]:
     if not chain or site.span.shape(chain[-2].outputs[0]) != (*(site.shape() or ())[:-1], 1):
         return
     terms = [site.span.value(name) for name in chain[-3].reads if name in site.network.fixed]
-    if not terms or terms[0] is None or terms[0].size != 1 or chain[-1].reads[0] != source:
+    if not terms or terms[0] is None or terms[0].size != 1 or not _squares(site, chain[-1], source):
         return
     for formula, normalised in _slips(site.shape() or (), [site.rank - 1], float(terms[0].item()), False).items():
         yield site.formula(formula, lambda x, _, body=normalised: body(x), pattern=(*chain, site.node))
+
+
+def _squares(site: Site, node: Node, name: str) -> bool:
+    if node.op_type == "Mul":
+        return set(node.reads) == {name}
+    exponent = site.span.operand(node, 1)
+    return node.reads[0] == name and exponent is not None and bool(np.all(exponent == 2))
 
 
 def _root_mean_square(site: Site) -> list[Node]:
