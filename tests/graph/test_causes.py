@@ -170,7 +170,10 @@ def test_tanh_gelu_is_seen_through_a_spelled_out_gelu():
     model, inputs = transformer()
     for keep in (None, {"widen0_bias", "gelu0_half", "widen1_bias", "gelu1_half"}):
         report = compared(model, dumped(model, inputs, keep, new_ops=[Erf]))
-        assert blamed(report) == {"gelu0_erf": [("approximate", "tanh")], "gelu1_erf": [("approximate", "tanh")]}
+        assert blamed(report) == {
+            " ".join(f"gelu{at}_{part}" for part in ("erf", "div", "one", "gate", "half")): [("approximate", "tanh")]
+            for at in range(2)
+        }
 
 
 def test_an_unbiased_variance_is_not_called_an_epsilon():

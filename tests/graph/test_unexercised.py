@@ -108,6 +108,11 @@ def test_a_draw_goes_beyond_a_baked_end_of_a_slice():
     assert blamed(compared(*sides)) == {"y": ["weights"]}
 
 
+def test_integers_that_are_never_negative_here_get_a_note():
+    report = ct.compare(*(net("(int64[16] x) => (int64[16] y)", f"y = {op}(x)") for op in ("Abs", "Identity")))
+    assert report.ok and "not if fed negative integers" in str(report)
+
+
 def test_two_spellings_of_no_bound():
     highs = np.float32(np.inf), np.finfo("f4").max
     assert ct.compare(*(net(ROWS, "y = Clip(x, low, high)", low=np.float32(0), high=high) for high in highs)).ok

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from compare_tensors.backends.runtime import RunError, Values, is_array
+from compare_tensors.backends.runtime import RunError, Values
 from compare_tensors.core.wording import bracketed, printable
 from compare_tensors.model.network import Network, Node
 from compare_tensors.replay.torch_backend import TorchBackend
@@ -67,6 +67,8 @@ def _baked_batches(trials: Sequence[TorchBackend]) -> Iterator[str]:
         yield f"{start} it does not run. {end}"
         return
     for output, values in outputs.items():
-        is_merged = is_array(values) and values.shape[:1] == (length,)
-        if is_merged and values.shape != np.shape(first.whole.get(output, values)):
+        before = first.whole.get(output)
+        if not isinstance(values, np.ndarray) or not isinstance(before, np.ndarray):
+            continue
+        if values.shape != before.shape and values.shape[:1] == (length,):
             yield f"{start} its {printable(output)} is {bracketed(values.shape)}. {end}"

@@ -51,10 +51,17 @@ def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful
     """Whether edits that settle it are no other fault in disguise, and no rounding."""
     if any(_is_disguise(span, edit) for edit in edits):
         return False
+    if span.precision in HALF_PRECISIONS and _is_lost_in_noise(span, after):
+        return False
     may_be_rounding = is_doubtful or (len(edits) > 1 and span.precision in HALF_PRECISIONS)
     if may_be_rounding and _only_tips(span, edits, after):
         return False
     return not is_doubtful or span.before.l2 > span.noise().l2 or _outweighs_noise(span, edits, after, subtle)
+
+
+def _is_lost_in_noise(span: Span, after: Miss) -> bool:
+    """Where the values are little but rounding, as a mean of centred ones is, only a near copy of them is proof."""
+    return after.l2 > span.before.l2 / NEARLY_ALL and span.steady_noise(()).l2 > max(MOST_LEFT, span.before.l2)
 
 
 def _outweighs_noise(span: Span, edits: Hypothesis, after: Miss, subtle: bool) -> bool:
@@ -62,8 +69,6 @@ def _outweighs_noise(span: Span, edits: Hypothesis, after: Miss, subtle: bool) -
     others = [edit for edit in edits if edit.cause is not Cause.ATTRIBUTE]
     if not subtle and after.l2 <= min(span.before.l2 / NEARLY_ALL, APPROXIMATION.l2):
         return not others
-    if span.precision not in WIDE and span.noise().l2 > MOST_LEFT:  # the values are little but rounding
-        return False
     if span.precision not in WIDE:  # an attribute that removes most of the rounding was no rounding
         return all(_is_plain_swap(span, edit) or is_telling(edit) for edit in others)
     if all(edit.change.name == "approximate" for edit in edits):  # for small values, a tanh GELU is this near

@@ -24,6 +24,7 @@ from compare_tensors.replay.trace import Trace
 Weights = Mapping[str, Callable[[], np.ndarray]]
 GROSS = 0.01  # relative L2, and at least
 NOISE_MARGIN = 10  # times the span's noise; from there two spans do not compute the same function
+SIGN_READERS = ("Abs", "Relu", "Clip", "Sign")  # without one, integers are ids and counts, and never negative
 Probe = Callable[[Network, str, np.ndarray], np.ndarray]
 
 
@@ -131,6 +132,8 @@ def parting_probe(trace: Trace, name: str, counterpart: Counterpart) -> str | No
     if any(seen[key].shape != np.shape(span.given[own]) for key, own in keys.items()):
         return None
     probes: dict[str, Probe] = {"negative values": _negative, "large values": _large}
+    if any(node.op_type in SIGN_READERS for node in (*counterpart.only_ours, *counterpart.only_theirs)):
+        probes["negative integers"] = _negative_integers
     if network.measures.isdisjoint(span.given):  # which would have to change with the lengths
         probes["another length of a free axis"] = _longer
 
@@ -155,6 +158,10 @@ def _is_signal(network: Network, name: str, values: np.ndarray) -> bool:
 
 def _negative(network: Network, name: str, values: np.ndarray) -> np.ndarray:
     return -np.abs(values) - values.dtype.type(size(values, False)) if _is_signal(network, name, values) else values
+
+
+def _negative_integers(network: Network, name: str, values: np.ndarray) -> np.ndarray:
+    return -np.abs(values) - 1 if values.dtype.kind == "i" and name not in network.measures else values
 
 
 def _large(network: Network, name: str, values: np.ndarray) -> np.ndarray:
