@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from compare_tensors.core.dtypes import parse_dtype
+from compare_tensors.core.errors import ReadError
 from compare_tensors.core.files import PathLike
 from compare_tensors.core.tensor import Shape, Side, Tensor, TensorSet
 from compare_tensors.options import Options, parse_integers
 from compare_tensors.readers import detect
+from compare_tensors.readers.converted import runtime_of
 from compare_tensors.readers.source import Partial, blaming
 
 __all__ = ["Arrays", "comparable", "load", "model_kind", "open_pair", "open_side", "reconcile", "settle", "visible"]
@@ -28,6 +30,8 @@ def open_side(path: PathLike | Side, dtype: Any = None, shape: Sequence[int] | s
 
         side = open_folder(os.fspath(path))
     elif os.fspath(path) != "-" and os.path.isfile(path):
+        if dtype is None and (runtime := runtime_of(path)):
+            raise ReadError(f"{path}: a model for {runtime}, not saved tensors; compare it with its ONNX model")
         side = detect.open_file(os.fspath(path))
     else:
         side = _open_other(os.fspath(path))

@@ -38,3 +38,12 @@ class OnlyTogether(Finding):
     cause = "fusion"
     runtime: str
     nodes: Named
+
+
+@dataclass(frozen=True)
+class SwappedOutputs(Finding):
+    """The runtime gives the outputs in another order than the model lists them."""
+
+    cause = "output_order"
+    runtime: str
+    places: tuple[tuple[str, str], ...]  # each output, and the one in whose place it comes

@@ -209,3 +209,30 @@ def test_a_module_is_followed_from_its_line_to_the_runtime(is_saved, tmp_path):
 def test_integers_that_ncnn_only_moves_are_read_as_integers():
     model = parsed("y = Transpose <perm = [0, 2, 1]> (x)", "int64[1,4,5] x", "int64[1,5,4] y")
     assert ct.compare(model, runtime="ncnn", inputs=np.arange(-3, 17).reshape(1, 4, 5)).ok
+
+
+def test_what_pnnx_numbered_is_not_reordered_to_fit(tmp_path):
+    def model(body):
+        return parsed(body, "float[1,8,64] a, float[1,8,64] b", "float[1,8,64] y, float[1,8,64] z")
+
+    onnx.save(model("d = Sub(a, b) y = Relu(d) z = Sigmoid(d)"), tmp_path / "m.onnx")
+    pnnx = Path(find_spec("pnnx").origin).with_name("pnnx")
+    subprocess.run([pnnx, "m.onnx"], cwd=tmp_path, check=True, capture_output=True)
+    assert ct.compare(tmp_path / "m.onnx", tmp_path / "m.ncnn.param").ok
+    for body in ("d = Sub(b, a) y = Relu(d) z = Sigmoid(d)", "d = Sub(a, b) z = Relu(d) y = Sigmoid(d)"):
+        assert ct.compare(model(body), tmp_path / "m.ncnn.param").verdict == "differ"
+
+
+def test_a_converted_file_gets_further_draws(tmp_path):
+    """MNN's Softplus stops at 87."""
+    onnx.save(around("Softplus(n)"), tmp_path / "m.onnx")
+    subprocess.run([sys.executable, "-c", CONVERT], cwd=tmp_path, check=True, capture_output=True)
+    assert ct.compare(tmp_path / "m.onnx", tmp_path / "m.mnn", inputs=X).ok
+    report = ct.compare(tmp_path / "m.onnx", tmp_path / "m.mnn")
+    assert blamed(report.to_dict()) == [["guilty"]] and "with large values" in str(report)
+
+
+def test_the_script_of_a_refusal_stops_at_the_refusal(tmp_path):
+    ct.compare(parsed("[guilty] y = Hardmax(x)"), runtime="ncnn", repro=tmp_path / "bug")
+    done = subprocess.run([sys.executable, tmp_path / "bug/01-guilty/run.py"], capture_output=True, text=True)
+    assert done.returncode == 1 and "does not load" in done.stderr and "Traceback" not in done.stderr

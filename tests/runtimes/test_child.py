@@ -152,3 +152,31 @@ def test_a_provider_that_takes_no_node_is_no_match():
     """This provider is in every CPU build, and runs none of the standard operators."""
     report = ct.compare(MODEL, MODEL, candidate_provider="azure", inputs=X)
     assert report.verdict == "incomplete" and "left 1 node to the CPU: Neg" in str(report)
+
+
+def test_a_function_may_give_nested_lists_but_not_text():
+    with opened(runtime=lambda model, feeds: {"y": (-feeds["x"]).tolist()}) as runner:
+        np.testing.assert_array_equal(runner.run(MODEL, X)["y"], -X["x"], strict=True)
+    with opened(runtime=lambda model, feeds: {"y": "ok"}) as runner, pytest.raises(ct.UsageError, match="no numbers"):
+        runner.run(MODEL, X)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(-1, "match"), (-1.01, "differ")])
+def test_the_rounding_of_a_commands_text_is_no_fault(factor, verdict):
+    values = f"{factor} * n.load(sys.argv[2] + '/input_0.npy').ravel()"
+    script = f"import sys, numpy as n; n.savetxt(sys.argv[3] + '/output_0.txt', {values}, '%.3f')"
+    command = [sys.executable, "-c", script, "{model}", "{inputs}", "{outputs}"]
+    assert ct.compare(MODEL, runtime_command=command, inputs=X).verdict == verdict
+
+
+def test_a_commands_file_gets_no_advice_on_flags():
+    command = shell('head -c 256 /dev/zero > "$2/output_0.bin"')
+    with opened(runtime_command=command) as runner, pytest.raises(Refused, match=r"write it as \.npy"):
+        runner.run(MODEL, X)
+
+
+@pytest.mark.parametrize(("name", "head"), [("m.tflite", b"\x1c\0\0\0TFL3"), ("m.xml", b"<?xml?><net>")])
+def test_a_converted_model_is_no_tensor_file(name, head, tmp_path):
+    (tmp_path / name).write_bytes(head + bytes(64))
+    with pytest.raises(ct.ReadError, match="a model for"):
+        ct.load(tmp_path / name)

@@ -136,3 +136,35 @@ def test_a_node_that_fails_only_on_what_a_fault_hands_it_is_not_blamed():
         return {output.name: values[output.name] for output in model.graph.output}
 
     assert blamed(driven(parsed("[odd] h = Tanh(x) [soft] s = Softplus(h) [end] y = Neg(s)"), runtime)) == [["odd"]]
+
+
+GELU = "d = Div(x, root) [erf] e = Erf(d) a = Add(e, one) m = Mul(x, a) [last] y = Mul(m, half)"
+
+
+def test_a_fused_gelu_is_named_with_its_formula():
+    def fast_gelu(model, feeds):
+        """As in MNN: the pattern's last tensor comes from a kernel whose tanh has a clamped argument."""
+        given = sound(model, feeds)
+        if "y" in given and len(model.graph.node) >= 5 and any(node.op_type == "Div" for node in model.graph.node):
+            x = feeds["x"] if "x" in feeds else -feeds["u"]
+            given["y"] = x / 2 * (1 + np.tanh(np.clip(0.7978846 * (x + 0.044715 * x**3), -5, 5)))
+        return given
+
+    weights = "float root = {1.4142135}, float one = {1}, float half = {0.5}"
+    model = parsed(f"x = Neg(u) {GELU}", "float[8,16] u", weights=weights)
+    x = np.random.default_rng(0).standard_normal((8, 16), "f4").clip(-2) - 1.5
+    x[0, 0] = -4  # beyond the clamp
+    said = driven(model, fast_gelu, inputs={"u": -x})
+    (nodes,) = blamed(said)
+    assert "erf" in nodes and "tanh approximation" in said["text"]
+
+
+def test_outputs_in_another_order_are_no_nodes_fault():
+    def backwards(model, feeds):
+        given = sound(model, feeds)
+        return dict(zip(given, reversed(given.values()), strict=True))
+
+    model = parsed("h = Sin(x) y = Relu(h) z = Exp(h)", outputs="float[8,16] y, float[8,16] z")
+    said = driven(model, backwards)
+    assert said["verdict"] == "differ" and not said["culprits"]
+    assert [each["params"] for each in said["findings"]] == [{"places": {"y": "z", "z": "y"}}]

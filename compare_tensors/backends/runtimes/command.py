@@ -41,6 +41,10 @@ class Command(Driver):
     def __init__(self, words: Sequence[str]) -> None:
         super().__init__({})
         self.words = words
+        self.rounded: dict[str, dict[str, int | None]] = {}
+
+    def remarks(self) -> dict[str, Any]:
+        return {"rounded": self.rounded}
 
     def run(self, job: Job) -> dict[str, Any]:
         inputs, outputs, log = (job.folder / name for name in ("inputs", "outputs", "log"))
@@ -58,10 +62,13 @@ class Command(Driver):
         wanted = {name: files.get(f"output_{position}") for position, name in enumerate(job.outputs)}
         if not any(wanted.values()):
             raise Refused("it ended well, but wrote no output_0 to the folder {outputs}")
-        return {name: _read(path, job.outputs[name]) for name, path in wanted.items() if path}
+        given = {name: _read(path, job.outputs[name]) for name, path in wanted.items() if path}
+        for name, tensor in given.items():
+            self.rounded[name] = {"decimals": tensor.origin.decimals, "significant": tensor.origin.significant}
+        return {name: tensor.array() for name, tensor in given.items()}
 
 
-def _read(path: Path, expected: Declared) -> np.ndarray:
+def _read(path: Path, expected: Declared) -> Tensor:
     """A file that records no type or shape takes the expected one."""
     try:
         side = readers.open_side(path)
@@ -71,6 +78,9 @@ def _read(path: Path, expected: Declared) -> np.ndarray:
             (side,) = side.values()
         if expected.dtype is not None and expected.lengths is not None:
             side = readers.reconcile(ArrayTensor(np.zeros(expected.lengths, expected.dtype)), side)[1]
-        return np.array(readers.settle(side).array())
+        tensor = readers.settle(side)
+        return ArrayTensor(np.array(tensor.array()), tensor.origin)
     except UsageError as error:
-        raise Refused(str(error).replace(f"{path.parent}/", "")) from None
+        reason, _, advice = str(error).replace(f"{path.parent}/", "").partition("; ")
+        is_for_flags = "--" in advice  # which describe no file of a command
+        raise Refused(f"{reason}; {'write it as .npy' if is_for_flags or not advice else advice}") from None

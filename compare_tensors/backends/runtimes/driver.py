@@ -83,7 +83,10 @@ class Driver(ABC):
         return self.run(job)
 
     def remarks(self) -> dict[str, Any]:
-        """Of the last run: its "precision", the operators in "fallback" to the CPU, and if the device "is_idle"."""
+        """Of the last run: its "precision", the operators in "fallback" to the CPU, and if the device "is_idle".
+
+        For outputs that came as text, "rounded" has the digits of each, as in an Origin.
+        """
         return {}
 
     def check_settings(self, known: Collection[str]) -> None:

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compare_tensors.backends.runtimes.driver import Driver, Job, Settings
+from compare_tensors.backends.runtimes.driver import Driver, Job, Settings, restored
 from compare_tensors.core.errors import UsageError
+from compare_tensors.core.wording import printable
+from compare_tensors.model.network import Declared
 
 
 class Function(Driver):
@@ -26,13 +28,20 @@ class Function(Driver):
             given = dict(zip(job.outputs, given, strict=True))
         if not isinstance(given, Mapping):
             raise UsageError(f"the runtime function must return a dict of name to array, not {type(given).__name__}")
-        return {name: _plain(values) for name, values in given.items() if name in job.outputs}
+        return {name: _plain(name, given.get(name), expected) for name, expected in job.outputs.items()}
 
 
-def _plain(values: Any) -> Any:
+def _plain(name: str, values: Any, expected: Declared) -> Any:
+    """A list is a sequence, unless the model makes numbers there."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
-    return values if values is None or isinstance(values, list) else np.asarray(values)
+    if values is None or expected.dtype is None or expected.dtype.kind in "OSU":
+        return values if values is None or isinstance(values, list) else np.asarray(values)
+    array = np.asarray(values)
+    if array.dtype.kind in "OSU":
+        kind = type(values).__name__
+        raise UsageError(f"the runtime function gives no numbers for {printable(name)} ({kind}); return numpy arrays")
+    return restored(array, Declared(expected.dtype)) if isinstance(values, list) else array
 
 
 @dataclass(frozen=True)

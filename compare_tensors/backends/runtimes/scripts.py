@@ -122,8 +122,8 @@ with open("model_ncnn.py") as file:
 net = ncnn.Net()
 for key, value in settings.items():
     setattr(net.opt, key, value)
-net.load_param("model.ncnn.param")
-net.load_model("model.ncnn.bin")
+if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
+    raise SystemExit("ncnn does not load what pnnx made of model.onnx")
 with net.create_extractor() as extractor:
     for at, values in enumerate(feeds.values()):
         values = np.ascontiguousarray(values, np.int32 if values.dtype.kind in "iu" else np.float32)

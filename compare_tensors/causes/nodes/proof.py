@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from compare_tensors.causes.verification import LEAST_GAIN, MOST_LEFT, WIDE, is_verified
 from compare_tensors.noise.distance import HALF_PRECISIONS, Miss, quiet
-from compare_tensors.noise.propagation import ACROSS_FRAMEWORKS, APPROXIMATION, approximation_bound
+from compare_tensors.noise.propagation import APPROXIMATION, approximation_bound
 from compare_tensors.replay.edits import Edit, Hypothesis
 from compare_tensors.replay.span import Span
 from compare_tensors.results import changes
@@ -16,6 +16,7 @@ EPSILON_BELOW = 1e-2  # a positive term that is smaller than this is there to ke
 NEARLY_ALL = 1000  # a fall in the error that no rounding gives
 FITTED_MARGIN = 1.5  # by which a fit must stay under the bound, which is about twice what rounding leaves
 APPROXIMATE_GAIN = 5  # the least that the other form of GELU must gain, if it leaves more than rounding
+FAST_TANH = 1e-4  # relative L2; MNN clamps the argument at 5, where tanh is this far from 1
 DECADES_BELOW = 0.1  # from here up, a power of ten is as likely to be a scale as an epsilon
 OMISSIONS = (changes.IgnoreAttribute, changes.IgnoreInput, changes.SkipNode, changes.Overflow)
 
@@ -44,7 +45,7 @@ def _bounds(span: Span, edits: Hypothesis) -> Iterator[Miss]:
     if all(_is_round(edit.change.number or 0.0) for edit in edits):
         yield approximation_bound(span.before)
     if all(edit.change.name == "approximate" for edit in edits):  # who approximates GELU approximates its tanh too
-        yield Miss(min(ACROSS_FRAMEWORKS, span.before.l2 / APPROXIMATE_GAIN), math.inf)
+        yield Miss(min(FAST_TANH, span.before.l2 / APPROXIMATE_GAIN), math.inf)
 
 
 def counts(span: Span, edits: Hypothesis, after: Miss, subtle: bool, is_doubtful: bool) -> bool:

@@ -34,7 +34,7 @@ def confirm(cutter: Cutter, run: Run, tensors: Tensors, was_exposed: bool) -> li
         if is_settled or cutter.runner.compilations >= last:
             kept.append(fault)
             continue
-        earlier = cutter.nearest_first(nodes, barred=blamed)  # whose errors would pass for this one's
+        earlier = cutter.nearest_first(nodes, barred=blamed - {*fault.nodes})  # their errors would pass for this one's
         guess = [earlier[at] for at in needed.get(signature, ()) if at < len(earlier)]
         is_misfed = _is_fed_nonsense(run, fault)
         together = _Trial(cutter, fault, {} if is_misfed else tensors).smallest(nodes, earlier, guess)

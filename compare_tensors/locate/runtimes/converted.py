@@ -38,7 +38,10 @@ class Converted:
             self.contents = runner.contents(self.path)
         except RunFailure as failure:
             reason = f"{runner.label} cannot load it ({printable(str(failure))})"
-            raise ReadError(f"{self.label}: {reason}; convert or copy it again") from None
+            advice = "convert or copy it again"
+            if RUNTIMES[runner.name].reads_onnx:
+                advice = f"if it is whole, run its ONNX model with --runtime {runner.name}, which names what it refuses"
+            raise ReadError(f"{self.label}: {reason}; {advice}") from None
 
     def run(self, feeds: Values, inner: tuple[str, ...] = ()) -> Values:
         """Raises RunFailure."""
@@ -53,6 +56,12 @@ class Converted:
                 f"{self.label}: {self.runner.label} gives no outputs ({failure.kind}: {printable(str(failure))}); "
                 f"check the files beside it and the shapes of the inputs"
             ) from None
+
+    def stated(self, network: Network, options: Options, is_reference: bool) -> dict[str, str]:
+        """The pairs that --names gives."""
+        ports = (*self.contents.inputs, *self.contents.outputs)
+        known = dict.fromkeys((*(port.name for port in ports), *self.contents.inner))
+        return stated_pairs(options, {**network.inputs, **network.producer}, known, is_reference)
 
     def lengths(self, network: Network) -> dict[str, Declared]:
         """For random inputs, where the converter has fixed what the model leaves free."""
@@ -75,13 +84,12 @@ class Converted:
 
 def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options: Options, is_reference: bool) -> Run:
     network, runner, contents = backend.network, converted.runner, converted.contents
-    known = dict.fromkeys((*(port.name for port in (*contents.inputs, *contents.outputs)), *contents.inner))
-    stated = stated_pairs(options, {**network.inputs, **network.producer}, known, is_reference)
+    stated = converted.stated(network, options, is_reference)
     try:
         ours = backend.untouched(inputs, "none")
     except RunError as error:
         raise UsageError(f"{network.label} does not run on onnxruntime ({error}); check the inputs") from None
-    fed, outputs = _best_run(converted, inputs, ours, stated)
+    fed, outputs = best_run(converted, inputs, ours, stated)
     if options.precision is None and runner.remarks.get("precision") == "int8":
         options = replace(options, precision="int8")
     exposed: Values = {}
@@ -107,7 +115,7 @@ def examine(backend: OnnxBackend, converted: Converted, inputs: Values, options:
     return run
 
 
-def _best_run(
+def best_run(
     converted: Converted, inputs: Values, ours: Values, stated: dict[str, str]
 ) -> tuple[ends.Mapped, ends.Mapped]:
     tried = []
@@ -152,7 +160,7 @@ def _account_for_ends(run: Run, converted: Converted, fed: ends.Mapped, outputs:
     run.notes = [note.replace(" in the dump", f" in {converted.label}") for note in notes]
     if turned := [*fed.turned, *outputs.turned]:
         run.notes.append(f"{converted.label} holds the channels of {listed(turned)} on another axis, which was undone.")
-    for mapped, how in ((fed, "order"), (outputs, "values")):
-        if mapped.by_position:
+    for mapped in (fed, outputs):
+        if mapped.basis:
             pairs = [printable(f"{name} = {key}") for name, key in mapped.keys.items() if name != key]
-            run.notes.append(f"Paired by their {how}: {listed(pairs)}. --names says otherwise.")
+            run.notes.append(f"Paired by their {mapped.basis}: {listed(pairs)}. --names says otherwise.")

@@ -17,6 +17,7 @@ from compare_tensors.noise.distance import miss
 
 MOST_WAYS = 12  # of feeding it, each of which costs a run
 MOST_PERMUTED = 4  # inputs
+NUMBERED = re.compile(r"(?:in|out)(\d+)")  # by pnnx, in the model's order
 Axes = tuple[int, ...]
 
 
@@ -27,7 +28,7 @@ class Mapped:
     values: Values = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)  # the model's name -> the file's
     turned: list[str] = field(default_factory=list)  # the model's names of those whose channel axis was moved
-    by_position: bool = False
+    basis: str = ""  # "order" or "values", where names left a choice
 
 
 def by_name(names: Sequence[str], keys: Sequence[str], stated: Mapping[str, str]) -> dict[str, str]:
@@ -44,6 +45,14 @@ def by_name(names: Sequence[str], keys: Sequence[str], stated: Mapping[str, str]
     return pairs
 
 
+def _by_number(names: Sequence[str], keys: Sequence[str]) -> dict[str, str]:
+    """Users go by these numbers, so a file that fits only in another order is wrong."""
+    numbers = {key: int(found[1]) for key in keys if (found := NUMBERED.fullmatch(key))}
+    if not len(names) == len(keys) == len(numbers):
+        return {}
+    return dict(zip(names, sorted(keys, key=numbers.__getitem__), strict=True))
+
+
 def ways_to_feed(
     inputs: Values, ports: Sequence[Port], stated: Mapping[str, str], turns_images: bool, label: str
 ) -> list[Mapped]:
@@ -53,10 +62,13 @@ def ways_to_feed(
     names, keys = [name for name in inputs if name not in pairs], [key for key in declared if key not in pairs.values()]
     if len(keys) > len(names):
         raise UsageError(f"{label} has more inputs than the model: {listed(list(map(printable, declared)))}")
+    numbered = _by_number(names, keys)
+    keys = list(numbered.values()) or keys
+    in_order = tuple(names[: len(keys)])
 
     def ways() -> Iterator[Mapped]:
         """A converter treats all images alike, so where several layouts fit, all inputs take the same."""
-        orders = list(permutations(names, len(keys))) if len(names) <= MOST_PERMUTED else [tuple(names[: len(keys)])]
+        orders = [in_order] if numbered or len(names) > MOST_PERMUTED else list(permutations(names, len(keys)))
         for prefers_turned, order in product((turns_images, not turns_images), orders):
             paired = pairs | dict(zip(order, keys, strict=True))
             choices = {name: _layouts(inputs[name], declared[key], turns_images) for name, key in paired.items()}
@@ -65,7 +77,8 @@ def ways_to_feed(
                 chosen = {name: each[min(prefers_turned, len(each) - 1)] for name, each in choices.items()}
                 fed = {key: restored(chosen[name][1], declared[key]) for name, key in paired.items()}
                 turned = [name for name in paired if chosen[name][0]]
-                yield Mapped({key: fed[key] for key in declared}, paired, turned, len(names) > 1 and bool(keys))
+                basis = "order" if order == in_order else "values"
+                yield Mapped({key: fed[key] for key in declared}, paired, turned, basis if names[1:] and keys else "")
 
     if found := list(islice(ways(), MOST_WAYS)):
         return found
@@ -75,7 +88,7 @@ def ways_to_feed(
 
 
 def as_model_gives(ours: Values, theirs: Values, stated: Mapping[str, str], turns_images: bool) -> Mapped:
-    """Outputs pair by their names, then by their values, and last by their order."""
+    """Outputs pair by their names or numbers, then by their values, and last by their order."""
     ours = {name: values for name, values in ours.items() if is_array(values)}
 
     def best(name: str, key: str) -> tuple[float, bool, np.ndarray]:
@@ -87,13 +100,16 @@ def as_model_gives(ours: Values, theirs: Values, stated: Mapping[str, str], turn
     mapped = Mapped(keys=by_name(list(ours), list(theirs), stated))
     names = [name for name in ours if name not in mapped.keys]
     keys = [key for key in theirs if key not in mapped.keys.values()]
+    if numbered := _by_number(names, keys):
+        mapped = Mapped(keys=mapped.keys | numbered, basis="order" if names[1:] else "")
+        names, keys = [], []
     errors = {pair: best(*pair)[0] for pair in product(names, keys)}
     in_order = list(zip(names, keys, strict=False)) if len(names) == len(keys) else []
     close = sorted((pair for pair, error in errors.items() if error < 1), key=errors.__getitem__)
     for name, key in (*close, *in_order, *(pair for pair, error in errors.items() if in_order or error < math.inf)):
         if name not in mapped.keys and key not in mapped.keys.values():
             mapped.keys[name] = key
-            mapped.by_position |= len(names) > 1
+            mapped.basis = "values" if len(names) > 1 else ""
     for name, key in mapped.keys.items():
         _, is_turned, mapped.values[name] = best(name, key)
         mapped.turned += [name] * is_turned

@@ -13,7 +13,7 @@ from compare_tensors.locate.graph import conclude, jobs
 from compare_tensors.locate.graph import repro as dump_repro
 from compare_tensors.locate.graph.examine import Run
 from compare_tensors.locate.runtimes import converted, repro
-from compare_tensors.locate.runtimes.drawing import most_telling
+from compare_tensors.locate.runtimes.drawing import most_telling, most_telling_of_file
 from compare_tensors.locate.runtimes.pieces import Cutter
 from compare_tensors.locate.runtimes.search import search
 from compare_tensors.options import Options
@@ -49,6 +49,8 @@ def on_converted(
     for inputs, notes in input_sets:
         run = converted.examine(backend, file, inputs, options, is_reference)
         run.notes += notes
+        if notes and options.inputs is None:
+            run = most_telling_of_file(run, file, inputs, options, is_reference)
         _account_for_fallback(run, runner, runner.remarks)
         runs.append(run)
     use = RuntimeUse(runner.name, runner.version, options.runtime_option, runner.compilations)

@@ -18,6 +18,7 @@ from compare_tensors.noise.distance import coarsest, miss
 from compare_tensors.noise.precision import PRECISIONS
 from compare_tensors.options import Options
 
+PLAINLY_SAME = 0.05  # relative L2, up to which two tensors are the same one at any precision
 PARTED = 3  # times the error of the exposed run, from which the untouched run is more than another rounding of it
 
 
@@ -89,3 +90,18 @@ def hides_fault(run: Run, outputs: Values, while_exposed: Mapping[str, Tensor]) 
         if miss(theirs, ours).l2 > limit and miss(theirs, exposed).l2 >= max(limit, rounding):
             return True
     return False
+
+
+def swapped(outputs: Values, own: Mapping[str, Tensor]) -> dict[str, str]:
+    """If the outputs that are far off are each other's: for each, the name under which it came."""
+
+    def fits(name: str, key: str) -> bool:
+        return miss(outputs[key], own[name].array()).l2 <= PLAINLY_SAME
+
+    wrong = [name for name in outputs if name in own and is_array(outputs[name]) and not fits(name, name)]
+    places: dict[str, str] = {}
+    for name in wrong:
+        if (key := next((key for key in wrong if key not in places.values() and fits(name, key)), None)) is None:
+            return {}
+        places[name] = key
+    return places

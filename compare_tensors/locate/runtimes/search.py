@@ -20,12 +20,13 @@ from compare_tensors.locate.runtimes.observed import (
     judge_untouched,
     rounding_limit,
     stored,
+    swapped,
 )
 from compare_tensors.locate.runtimes.pieces import Cutter, Tensors, computing
 from compare_tensors.match.names import selected
 from compare_tensors.model.network import Node
 from compare_tensors.options import Options
-from compare_tensors.results.runtimes import OnlyTogether
+from compare_tensors.results.runtimes import OnlyTogether, SwappedOutputs
 
 MOST_ROUNDS = 40  # of narrowing down; one fault takes about the logarithm of the number of nodes
 
@@ -46,8 +47,11 @@ def search(cutter: Cutter, options: Options) -> Outcome:
     except RunFailure as failure:
         return _around_failures(cutter, failure, options)
     remarks = runner.remarks
-    exposed = _exposed(cutter)
-    run = _Narrowing(cutter, exposed or stored(outputs), exposed, options).settled()
+    places = swapped(outputs, cutter.own)
+    exposed = {} if places else _exposed(cutter)  # which would come in another order too
+    in_order = outputs | {name: outputs[key] for name, key in places.items()}
+    run = _Narrowing(cutter, exposed or stored(in_order), exposed, options).settled()
+    run.findings += [SwappedOutputs(runner.name, tuple(places.items()))] if places else []
     if exposed and hides_fault(run, outputs, exposed):
         narrow = run.trace.other_side.narrow  # which few tensors would not show again
         at_precision = replace(options, precision=narrow.precision) if narrow else options
@@ -133,7 +137,9 @@ class _Narrowing:
         label = f"{self.network.label} on {self.cutter.runner.label}"
         options = replace(self.options, names=None, diagnose=diagnose and self.options.diagnose)
         others = {name: value for name, value in self.cutter.inputs.items() if not is_array(value)}
-        observed = Observed(label, self.network, dict(self.tensors), self.stand_ins, others)
+        rounded = self.cutter.runner.remarks.get("rounded", {})
+        tensors = {name: each.noting(**rounded.get(name, {})) for name, each in self.tensors.items()}
+        observed = Observed(label, self.network, tensors, self.stand_ins, others)
         run = examined(self.cutter.backend, observed, options)
         # A runtime that reuses buffers hands back tensors that the next nodes never read.
         if stale := run.trace.other_side.refused & self.tensors.keys() - {*self.network.outputs, *self.cutter.inputs}:

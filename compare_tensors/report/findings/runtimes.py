@@ -3,7 +3,7 @@
 from compare_tensors.core.wording import counted, listed
 from compare_tensors.report.findings.dispatch import worded
 from compare_tensors.results.findings import Worded
-from compare_tensors.results.runtimes import DoesNotRun, Named, OnlyTogether
+from compare_tensors.results.runtimes import DoesNotRun, Named, OnlyTogether, SwappedOutputs
 
 _DEEDS = {"refusal": "refuses", "crash": "crashes on", "hang": "hangs on"}
 
@@ -37,3 +37,11 @@ def _only_together(finding: OnlyTogether) -> Worded:
     summary = f"{finding.runtime} goes wrong only when it runs {operators} together, as in a fusion"
     evidence = f"Cut out together they are wrong, and the last {finding.nodes[-1][1]} alone is right."
     return Worded(finding.cause, summary, params, evidence)
+
+
+@worded.register
+def _swapped_outputs(finding: SwappedOutputs) -> Worded:
+    places = listed([f"{name} comes in the place of {other}" for name, other in finding.places])
+    summary = f"{finding.runtime} gives the outputs in another order: {places}"
+    evidence = "The nodes were judged with that undone."
+    return Worded(finding.cause, summary, {"places": dict(finding.places)}, evidence, "keep the order of graph.output")
