@@ -3,6 +3,7 @@
 The other side's values come from numpy.
 """
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -381,3 +382,16 @@ def test_no_fix_is_given_where_an_output_itself_is_too_large():
     model = net.model(net.Mul("square", "x", "x"))
     report = ct.compare(model, halved(model, keep_ends=False), inputs=net.inputs)
     assert "overflows float16" in str(report) and "Fix" not in str(report)
+
+
+def test_no_cause_is_verified_on_values_that_are_only_rounding():
+    def rounded(values):
+        return values.astype(ml_dtypes.bfloat16).astype("f4")
+
+    net = Builder(x=rounded(normal(96, 32)))
+    last, values, dump = "x", net.inputs["x"], dict(net.inputs)
+    for at in range(5):
+        mean, residue = net.ReduceMean(f"mean{at}", last, np.int64([-1])), rounded(values.mean(-1, keepdims=True))
+        dump |= {mean: residue} if at > 2 else {}
+        last, values = net.Sub(f"centre{at}", last, mean), rounded(values - residue)
+    assert not said(compared(net.model(last), dump | {last: values}))
