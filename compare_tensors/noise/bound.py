@@ -87,7 +87,8 @@ def bound_of(
     # Where few values, or few causes, decide the error, its size is itself a matter of chance.
     doubt = min(math.sqrt(max(sizes) / min(sizes)) * (1 + math.sqrt(FEW / max(centre.size, 1))), MOST_DOUBT)
     limit = Miss(margin.l2 * doubt * max(sizes), margin.peak * peak)
-    most_gain = least_gain + MOST_DOUBT * max(gains) if centre.size >= FEWEST_FOR_GAIN else math.inf
+    has_gain = centre.size >= FEWEST_FOR_GAIN and max(sizes) < 1  # values that are only rounding may lean any way
+    most_gain = least_gain + MOST_DOUBT * max(gains) if has_gain else math.inf
     return Bound(centre, limit, moved, least.l2, most_gain, masks, skip)
 
 
