@@ -142,11 +142,11 @@ class Trace:
         """The same in the other side's model, if it has one."""
         return self.other_side.backend.span(key, self.names.__contains__)
 
-    def replayable(self, name: str, through: Callable[[str], bool] = lambda _: False) -> Span:
+    def replayable(self, name: str, through: Callable[[str], bool] = lambda _: False, precision: str = "") -> Span:
         nodes, frontier = self.span(name, through)
         paired_tensor = self.paired_tensors[name]
         seen = [self.paired_tensors[read] for read in (*frontier, name) if read in self.paired_tensors]
-        precision = paired_tensor.precision
+        precision = precision or paired_tensor.precision
         given = {read: self.given(read) for read in frontier}
         origins = {each.name: each.tensor.origin for each in seen}
         wanted = paired_tensor.values()

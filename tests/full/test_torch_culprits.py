@@ -271,3 +271,27 @@ def test_a_correct_export_has_no_culprit(name):
     for export in (dynamo, older)[: 1 if name == "nearest-exact" else 2]:
         report = ct.verify_export(module, image, export(module, (image,)))
         assert report.ok, str(report)
+
+
+def test_an_untrained_encoder_matches_its_float16_conversion(tmp_path):
+    """Its norms hardly change their inputs, so many of its tensors are within float16's rounding of each other."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    class Encoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norms = torch.nn.ModuleList(torch.nn.LayerNorm(48) for _ in range(6))
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(48, 48) for _ in range(6))
+
+        def forward(self, x):
+            for norm, layer in zip(self.norms, self.layers, strict=True):
+                x = norm(x + 0.03 * layer(x))
+            return x
+
+    torch.manual_seed(0)
+    module, args = Encoder().eval(), (torch.randn(2, 10, 48),)
+    torch.onnx.export(module, args, tmp_path / "m.onnx", dynamo=False, opset_version=14)
+    report = ct.verify_export(
+        module, args, convert_float_to_float16(onnx.load(tmp_path / "m.onnx"), keep_io_types=True)
+    )
+    assert report.ok, report

@@ -86,7 +86,7 @@ def _judged(trace: Trace, overwritten: set[str], unused: list[Fault]) -> Run:
     unchecked |= {name: reason for name, reason in trace.unreadable.items() if selected(name, options)}
     run = Run(
         trace,
-        wrong_side.decided(blame.find_faults(trace)) + unused,
+        wrong_side.decided(false_pairs.without_near_misses(trace, blame.find_faults(trace))) + unused,
         {each.name: each.accumulated for each in paired_tensors if each.accumulated is not None},
         unchecked,
         other_side.notes + trace.notes + [ties.note(node) for node in trace.ties] + _arithmetic_notes(trace),

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compare_tensors.backends.runtime import is_float
 from compare_tensors.causes.nodes.differences import Counterpart
+from compare_tensors.locate.graph.faults import Fault
 from compare_tensors.model import operators
 from compare_tensors.model.network import Network, Node
-from compare_tensors.noise.distance import quiet
+from compare_tensors.noise.distance import HALF_PRECISIONS, coarsest, quiet
 from compare_tensors.noise.likeness import CLEARLY_NEARER, SAME_IN_FP32, pairing_limit
 from compare_tensors.replay.span import Span
 from compare_tensors.replay.trace import PairedTensor, Trace
@@ -35,6 +37,29 @@ def find(trace: Trace) -> set[str]:
         )
         false |= undone or _made_later(trace, paired_tensor)
     return (false | _without_effect(trace, suspects)) - set(trace.network.outputs) - set(trace.network.inputs)
+
+
+def without_near_misses(trace: Trace, faults: list[Fault]) -> list[Fault]:
+    """In half precision, a torch tensor that was paired by its values may be a near neighbour of the right one.
+
+    So an error that pairing could have made counts only if the outputs, too, are beyond what rounding does.
+    """
+    if not trace.other_side.backend.is_source:
+        return faults
+
+    def is_slight(fault: Fault) -> bool:
+        precision = trace.paired_tensors[fault.tensor].precision
+        return precision in HALF_PRECISIONS and 0 < fault.replay.severity <= 2 * pairing_limit(precision)
+
+    outputs = [name for name in trace.network.outputs if name in trace.paired_tensors]
+    if not outputs or not any(map(is_slight, faults)) or trace.network.inputs.keys() - trace.inputs.keys():
+        return faults
+    precision = coarsest(each.precision for each in trace.paired_tensors.values())
+    for name in outputs:
+        span = trace.replayable(name, lambda _: True, precision)
+        if span.before.l2 and not (is_float(span.baseline) and span.bound().admits(span.wanted)):
+            return faults
+    return [fault for fault in faults if not is_slight(fault)]
 
 
 def _was_taken_early(trace: Trace, paired_tensor: PairedTensor) -> bool:

@@ -10,7 +10,7 @@ import torch
 from compare_tensors.backends.onnx_model import OnnxBackend
 from compare_tensors.backends.pytorch.nesting import as_onnx_array, onnx_shape
 from compare_tensors.backends.pytorch.trace import TorchTrace, Value
-from compare_tensors.backends.runtime import RunError, Values, is_array
+from compare_tensors.backends.runtime import RunError, Values, is_array, is_float
 from compare_tensors.core.tensor import ArrayTensor
 from compare_tensors.match.downstream import run_node
 from compare_tensors.match.index import FULL_CHECKS, ValueIndex, sketch
@@ -18,7 +18,7 @@ from compare_tensors.match.pytorch import siblings
 from compare_tensors.match.pytorch.siblings import COUNTERPARTS
 from compare_tensors.match.pytorch.values import WalkValues
 from compare_tensors.model.network import Node
-from compare_tensors.noise.likeness import limit_of_dtype, same_values
+from compare_tensors.noise.likeness import RELATED, limit_of_dtype, same_values
 
 SMALLEST_CONSTANT = 8  # smaller ones are shapes and scalars, which agree by chance
 
@@ -94,6 +94,11 @@ class PairingWalk:
     def equals(self, array: np.ndarray, source: Value | None) -> dict[Value, float]:
         """Torch's tensors with these values, and their distances: those made from `source` first, then the nearest."""
         near = self.index.within(sketch(array), limit_of_dtype(array.dtype))
+        if array.dtype.itemsize < 4 and is_float(array) and near:
+            # A variance that is near 1 everywhere is as near to any other such tensor as half precision can tell.
+            ours = sketch(array)
+            spread = float(np.abs(ours.values - np.median(ours.values)).sum()) / ours.scale
+            near = {value: distance for value, distance in near.items() if distance <= RELATED * spread or not spread}
         # Distance counts even here: an untrained batch norm moves its input by only 5e-6.
         ranked = sorted(near, key=lambda value: (not value.descends_from(source), near[value], value is source))
         for place, value in enumerate(ranked[:FULL_CHECKS]):
