@@ -1,10 +1,11 @@
 """A comparison along a model's graph, in words: the nodes at fault first, each fault once."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 
-from compare_tensors.core.wording import counted, cut_apart, listed, number, share
+from compare_tensors.core.wording import counted, cut_apart, listed, number, share, shortened
 from compare_tensors.report.findings import pattern_text, worded
 from compare_tensors.report.findings.prediction import prediction_text
 from compare_tensors.report.lossy_text import NAME_WIDTH, closeness, ranking_lines
@@ -231,6 +232,9 @@ def _title(culprit: Culprit, cuts: Mapping[str, str]) -> str:
     names = [cuts[name] for name in culprit.nodes]
     if culprit.span == 1:
         return names[0] + (f" ({', '.join(names[1:])})" if names[1:] else "")
+    scope = os.path.commonprefix(culprit.nodes).rpartition("/")[0]  # noqa: RUF071
+    if scope:  # it is said once
+        names[1:] = [shortened(name[len(scope) + 1 :], NAME_WIDTH) for name in culprit.nodes[1:]]
     return ", ".join(names) if len(names) <= FEW else f"{names[0]} ... {names[-1]}"
 
 
