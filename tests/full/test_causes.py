@@ -80,7 +80,8 @@ def test_activations(fault):
     for layer, reference, candidate in tensors():
         with np.errstate(all="ignore"):
             result = diagnosed(reference, np.ascontiguousarray(plant(candidate)))
-        if not found_as_planted(result, expected):
+        is_feature = fault == "last column" and layer in (*LAYERS["minilm"], "output")  # which is no spatial edge
+        if not found_as_planted(result, "slice" if is_feature else expected):
             missed[layer] = [(finding.verified, finding.summary) for finding in result.findings]
     assert not missed
 

@@ -219,7 +219,9 @@ def test_it_tells_the_runtime_the_run_s_cause_the_wrong_side_and_both_source_lin
     graph = replace(comparison.graph, culprits=culprits, precision="bf16", runtime=runtime)
     page = show(replace(comparison, graph=graph, findings=(NarrowArithmetic("candidate", "bf16", Scope.ALL),)))
     expect(page.locator(".sides dd")).to_contain_text(["bf16", "openvino 2026.5, threads=1"])
-    expect(page.locator(".cause")).to_contain_text(["the candidate computes in bf16", "the reference is wrong"])
+    expect(page.locator(".cause")).to_contain_text(
+        ["the candidate rounds its values to bf16", "the reference is wrong"]
+    )
     expect(page.locator(".source")).to_contain_text(["model.py:30", "model.py:45", "original.py:7"])
 
 
