@@ -80,7 +80,7 @@ def test_activations(fault):
     for layer, reference, candidate in tensors():
         with np.errstate(all="ignore"):
             result = diagnosed(reference, np.ascontiguousarray(plant(candidate)))
-        is_feature = fault == "last column" and layer in (*LAYERS["minilm"], "output")  # which is no spatial edge
+        is_feature = fault == "last column" and reference.shape[-1] != reference.shape[-2]  # and so no edge of an image
         if not found_as_planted(result, "slice" if is_feature else expected):
             missed[layer] = [(finding.verified, finding.summary) for finding in result.findings]
     assert not missed

@@ -240,3 +240,9 @@ def test_weights_that_were_rounded_after_a_batch_norm_was_folded_in():
     folded = through(np.float16)(weight[..., 0, 0] * (scale / np.sqrt(np.float32(1 + 1e-5)))[:, None])
     report = compared(model, np.einsum("oc,nchw->nohw", folded, net.inputs["x"]), inputs=net.inputs)
     assert (report["culprits"], causes(report)) == ([], [("precision", "fp16")])
+
+
+@pytest.mark.parametrize("gain", [0.9993, 0.994])
+def test_a_slight_loss_of_gain_is_not_taken_for_truncation(gain):
+    report = compared(network(), run(gains=dict.fromkeys(range(LAYERS), gain))["act4_out"], inputs=X)
+    assert report["culprits"] and not causes(report)

@@ -47,6 +47,7 @@ class _Trial:
     left: float  # and between the two
     count: int
     has_product: bool
+    control: float  # what is left after truncating to another lattice, equally fine
 
     @property
     def cosine(self) -> float:
@@ -61,6 +62,8 @@ class _Trial:
         """Rounding errors are as good as random, so only the same rounding gives an error that points the same way."""
         if not self.has_product:  # then a few weights may decide the whole error, and point that way by chance
             return REPRODUCED * self.left <= self.error and self.count >= FEW
+        if self.rounding.truncates:  # that is mostly a gain, so any fault that shrinks the values points its way
+            return 2 * self.left <= min(self.error, self.control) and self.count >= FEW
         unexplained = math.sqrt(max(1 - self.cosine**2, 1e-12))
         is_significant = self.cosine * math.sqrt(self.count - 1) > SIGNIFICANT * unexplained
         return self.has_size and self.cosine >= LEAST_SHARE and is_significant and self.left < self.error
@@ -172,4 +175,7 @@ def _trials(span: Span, roundings: Sequence[Rounding]) -> Iterator[_Trial]:
         rounded = simulated(span, rounding)
         moved = miss(span.baseline, rounded, masks).l2 if rounded is not None else math.inf
         if AUDIBLE / SAME_SIZE < moved < math.inf:
-            yield _Trial(rounding, span.target, span.before.l2, moved, span.miss(rounded).l2, count, has_product)
+            control = span.miss(simulated(span, rounding, draw=1)).l2 if rounding.truncates else math.inf
+            yield _Trial(
+                rounding, span.target, span.before.l2, moved, span.miss(rounded).l2, count, has_product, control
+            )
