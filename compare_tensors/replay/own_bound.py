@@ -19,6 +19,7 @@ TWO_ROUNDINGS = 0.75  # epsilons; any node may add as much
 NOISE_PEAK = 4  # times the RMS that rounding is allowed, which no single value of it reaches
 WRONG = 0.01  # of a value's own size
 FEWEST_WRONG = 4  # values
+LONGEST_ACTIVATION = 4  # nodes after its curve
 SAMPLED = 4099  # values
 # Every runtime gives each result of these to within its own rounding, or that of the terms of its sum.
 ACCURATE = operators.MOVERS | operators.named(
@@ -83,10 +84,21 @@ def _among_small_values(
     if _wrong(thinned(ours.ravel(), SAMPLED), thinned(theirs.ravel(), SAMPLED)).sum() < FEWEST_WRONG:
         return None
     span = trace.replayable(paired_tensor.name)
-    if span.baseline is None or any(node.op_type not in ACCURATE for node in span.core):
+    if span.baseline is None or any(node.op_type not in ACCURATE for node in span.core) or _follows_a_curve(span):
         return None
     wrong = span.bound().outside(theirs) & _wrong(ours, theirs)
     return float(np.median(np.abs(theirs - ours)[wrong])) / NOISE_PEAK**2 if wrong.sum() >= FEWEST_WRONG else None
+
+
+def _follows_a_curve(span: Span) -> bool:
+    """A runtime may fuse these nodes with an erf or a sigmoid before them, whose tail it then approximates anew."""
+    network, names = span.network, set(span.given)
+    for _ in range(LONGEST_ACTIVATION):
+        makers = [network.producer[name] for name in names if name in network.producer]
+        if any(node.op_type in operators.SATURATING | operators.SOFTMAXES for node in makers):
+            return True
+        names = {name for node in makers if node.op_type not in operators.HEAVY for name in network.data(node)}
+    return False
 
 
 def _wrong(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

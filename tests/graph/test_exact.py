@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import compare_tensors as ct
-from tests.graph.networks import Builder, blamed, compared, normal, parsed
+from tests.graph.networks import Builder, blamed, compared, dumped, normal, parsed
 
 
 def sides(report):
@@ -146,3 +146,11 @@ def test_a_cast_out_of_range_is_disputed():
 def test_wrong_text_has_a_culprit():
     model = parsed("g (string[1] x) => (string[1] y) {y = StringConcat(x, x)}")
     assert list(blamed(compared(model, np.array(["a"]), inputs=np.array(["a"])))) == ["y"]
+
+
+def test_a_fused_gelu_need_not_agree_in_its_tail_with_the_parts_that_were_exposed():
+    net = Builder(x=3 * normal(40, 50))
+    gate = net.Add("gate", net.Erf("erf", net.Div("div", "x", np.float32(2**0.5))), np.float32(1))
+    model, x = net.model(net.Mul("gelu", "x", gate)), net.inputs["x"]
+    fused = x * np.vectorize(math.erfc)(-x.astype("f8") / 2**0.5)
+    assert compared(model, dumped(model, net.inputs) | {"gelu_out": fused.astype("f4")})["verdict"] == "match"

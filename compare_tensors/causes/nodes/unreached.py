@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
+import onnx
 
 from compare_tensors.backends.draws import LARGE
 from compare_tensors.backends.runtime import RunError, Value, Values, is_array, is_float
@@ -24,6 +26,7 @@ from compare_tensors.replay.trace import Trace
 Weights = Mapping[str, Callable[[], np.ndarray]]
 GROSS = 0.01  # relative L2, and at least
 NOISE_MARGIN = 10  # times the span's noise; from there two spans do not compute the same function
+PIECE = 1 << 16  # bytes
 SIGN_READERS = ("Abs", "Relu", "Clip", "Sign")  # without one, integers are ids and counts, and never negative
 Probe = Callable[[Network, str, np.ndarray], np.ndarray]
 
@@ -97,9 +100,24 @@ def other_settings(trace: Trace, counterpart: Counterpart) -> list[str]:
 
 def _is_copy(network: Network, name: str, other: Network, key: str) -> bool:
     ours, theirs = network.weights.get(name), other.weights.get(key)
-    if ours is None or theirs is None or not ours.HasField("raw_data"):
+    if ours is None or theirs is None or (ours.data_type, ours.dims) != (theirs.data_type, theirs.dims):
         return False
-    return ours.data_type == theirs.data_type and ours.raw_data == theirs.raw_data
+    if ours.data_location == theirs.data_location == onnx.TensorProto.EXTERNAL:
+        return _same_bytes(network.model.place(ours), other.model.place(theirs))
+    return ours.HasField("raw_data") and ours.raw_data == theirs.raw_data
+
+
+def _same_bytes(ours: tuple[Path, int, int | None], theirs: tuple[Path, int, int | None]) -> bool:
+    """Of two places in files. Reading a piece at a time is several times faster than loading both weights."""
+    left = ours[2]
+    if left is None or left != theirs[2]:
+        return False
+    with open(ours[0], "rb", 0) as first, open(theirs[0], "rb", 0) as second:
+        first.seek(ours[1])
+        second.seek(theirs[1])
+        return all(
+            first.read(size) == second.read(size) for size in (min(PIECE, left - at) for at in range(0, left, PIECE))
+        )
 
 
 def _differing(trace: Trace, name: str, node: Node, position: int, read: Callable[[], Value]) -> Iterator[Edit]:
