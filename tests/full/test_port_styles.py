@@ -1,5 +1,7 @@
 """Ports in other styles than those of `port_networks`, each small enough to read whole."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -165,3 +167,17 @@ def test_an_unknown_fault_in_every_dumped_block_is_placed_in_each():
     report = ct.compare(model, dump, inputs=X)
     assert [each.replay.name_candidate for each in report.comparison.graph.culprits] == list(dump)
     assert "drift" not in str(report)
+
+
+def test_a_later_variance_does_not_vouch_for_a_slight_fault():
+    """The residual stream is large, so an epsilon moves one norm by 5e-5, and the next variance by far less."""
+    from transformers import LlamaConfig, LlamaModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 6, "num_attention_heads": 4}
+    original = LlamaModel(LlamaConfig(vocab_size=99, use_cache=False, initializer_range=0.1, **sizes)).eval()
+    original.embed_tokens.weight.data *= 100
+    port = copy.deepcopy(original)
+    port.layers[2].input_layernorm.variance_epsilon = 1e-2
+    (culprit,) = ct.compare(original, port, inputs=torch.randint(99, (1, 20))).to_dict()["culprits"]
+    assert culprit["source"]["module"] == "layers.2.input_layernorm"

@@ -61,9 +61,15 @@ class Pairing:
                 if not pairs[-1].miss.l2:
                     break
             best = min(pairs, key=lambda pair: pair.miss.l2, default=None)
+            if best and is_statistic and best.miss.l2 and self._has_product(value):  # nor can it vouch for a layer
+                continue
             if best and best.miss.l2 <= self.reach and self._is_telling(best) and self.is_noise(best, changes):
                 return best
         return None
+
+    def _has_product(self, value: int) -> bool:
+        steps = (self.tape[each].step for each in self.replayer.span(value) if self.tape[each].is_activation)
+        return any(step is not None and step.is_product for step in steps)
 
     def is_noise(self, pair: Pair, changes: Sequence[Change] = ()) -> bool:
         if is_within(pair.miss, self.rounding.floor(pair.partner.entry.grain)):
